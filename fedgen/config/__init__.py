@@ -1,0 +1,1 @@
+"""Settings: their definitions, and reading them from YAML and the command line."""

@@ -1,0 +1,178 @@
+"""Every setting, with its type, bounds and default."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+MAX_CLASSES = 10_000
+MAX_SIDE = 4096
+
+
+def _pair(value: Any) -> Any:
+    """Accept `28` and `28x32` as well as `[28, 32]`."""
+    if isinstance(value, str):
+        sides = value.lower().replace("×", "x").split("x")
+        return sides * 2 if len(sides) == 1 else sides
+    return (value, value) if isinstance(value, int) else value
+
+
+def _listed(value: Any) -> Any:
+    """Accept `a,b` and a lone value as well as `[a, b]`."""
+    if isinstance(value, str):
+        return value.split(",")
+    return [value] if isinstance(value, int) else value
+
+
+Side = Annotated[int, Field(ge=4, le=MAX_SIDE)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_pair)]
+Channels = Annotated[Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))]
+ClassName = Annotated[str, Field(min_length=1, max_length=500)]
+Classes = Annotated[
+    tuple[ClassName, ...], BeforeValidator(_listed), Field(min_length=2, max_length=MAX_CLASSES)
+]
+Width = Annotated[int, Field(ge=1, le=1024)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        str_strip_whitespace=True,
+        ser_json_inf_nan="strings",
+    )
+
+
+class DataSettings(Section):
+    source: str = Field(default="demo", min_length=1)
+    test: str | None = None
+    classes: Classes | None = None
+    size: Size | None = None
+    channels: Channels | None = None
+    validation: float = Field(default=0, ge=0, lt=1)
+
+
+class PartitionSettings(Section):
+    clients: int = Field(default=10, ge=1, le=10_000)
+    alpha: float = Field(default=0.01, ge=1e-6, le=1e6)
+    scheme: Literal["by_client", "by_class", "even"] = "by_client"
+
+
+class PrivacySettings(Section):
+    epsilon: float = Field(default=10, gt=0, allow_inf_nan=True)
+    delta: float = Field(default=1e-5, gt=0, lt=1)
+    unit: Literal["record"] = "record"
+    reproducible: bool = False
+
+    @field_validator("epsilon")
+    @classmethod
+    def _epsilon_can_be_accounted(cls, epsilon: float) -> float:
+        if not (0.01 <= epsilon <= 500 or epsilon == math.inf):
+            raise ValueError("should lie between 0.01 and 500, or be inf to turn privacy off")
+        return epsilon
+
+    @field_validator("delta")
+    @classmethod
+    def _delta_can_be_accounted(cls, delta: float) -> float:
+        if delta < 1e-11:
+            raise ValueError("should be at least 1e-11, below which the accountant loses precision")
+        return delta
+
+    @property
+    def private(self) -> bool:
+        return math.isfinite(self.epsilon) and not self.reproducible
+
+
+class CodecSettings(Section):
+    kind: Literal["dct", "pixels"] = "dct"
+    size: int = Field(default=32, ge=4, le=256)
+
+
+class PriorSettings(Section):
+    enabled: bool = True
+    components: int = Field(default=12, ge=1, le=64)
+    dimensions: int = Field(default=400, ge=4, le=2048)
+
+
+class DenoiserSettings(Section):
+    kind: Literal["conv", "unet", "none"] = "conv"
+    channels: Annotated[tuple[Width, ...], BeforeValidator(_listed)] = Field(
+        default=(16, 16, 16), min_length=1, max_length=8
+    )
+    steps: int = Field(default=150, ge=1, le=1_000_000)
+    sample_rate: float = Field(default=0.03, ge=1e-6, le=1)
+    learning_rate: float = Field(default=0.01, gt=0, le=1)
+    ema: float = Field(default=0, ge=0, lt=1)
+    share: float | None = Field(default=None, ge=0.01, le=0.99)
+
+
+class SamplingSettings(Section):
+    count: int | None = Field(default=None, ge=1, le=10_000_000)
+    steps: int | None = Field(default=None, ge=1, le=1000)
+    scheduler: Literal["ddim", "ddpm"] = "ddim"
+
+
+class FmfSettings(Section):
+    drop: float = Field(default=0.05, ge=0, lt=1)
+
+
+class ClassifierSettings(Section):
+    epochs: int = Field(default=4, ge=1, le=10_000)
+    batch_size: int = Field(default=128, ge=1, le=65_536)
+    learning_rate: float = Field(default=0.003, gt=0, le=1)
+
+
+class RaySettings(Section):
+    address: str | None = None
+    cpus: float = Field(default=1, gt=0)
+    gpus: float = Field(default=0, ge=0)
+
+
+class Method(Section):
+    """The settings that decide what a site computes."""
+
+    strategy: Literal["feddiff"] = "feddiff"
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    privacy: PrivacySettings = PrivacySettings()
+    codec: CodecSettings = CodecSettings()
+    prior: PriorSettings = PriorSettings()
+    denoiser: DenoiserSettings = DenoiserSettings()
+
+    @model_validator(mode="after")
+    def _has_a_generator(self) -> Self:
+        if not self.prior.enabled and self.denoiser.kind == "none":
+            raise ValueError("prior.enabled=false with denoiser.kind=none leaves no generator; keep one")
+        return self
+
+
+class Job(Method):
+    """All that the server tells a site: the method and the public facts about the images."""
+
+    classes: Classes
+    size: Size
+    channels: Channels
+
+
+class Settings(Method):
+    data: DataSettings = DataSettings()
+    partition: PartitionSettings = PartitionSettings()
+    sampling: SamplingSettings = SamplingSettings()
+    fmf: FmfSettings = FmfSettings()
+    classifier: ClassifierSettings = ClassifierSettings()
+    engine: Literal["local", "ray"] = "local"
+    ray: RaySettings = RaySettings()
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+
+    def job(self) -> Job:
+        """The sites' part of these settings. The data's classes, size and channels must be filled in."""
+        method = {name: getattr(self, name) for name in Method.model_fields}
+        return Job.model_validate(method | self.data.model_dump(include={"classes", "size", "channels"}))

@@ -1,0 +1,94 @@
+"""Atomic writes, and the folders that fedgen keeps for a user."""
+
+import errno
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from fedgen.errors import FedgenError
+
+PARTIAL = ".partial"
+
+
+def cache_folder() -> Path:
+    """Where downloads are kept. Deleting it loses nothing."""
+    return _user_folder("FEDGEN_CACHE", "XDG_CACHE_HOME", ".cache")
+
+
+def state_folder() -> Path:
+    """Where sites keep what must outlive a run and stay out of its folder."""
+    return _user_folder("FEDGEN_STATE", "XDG_STATE_HOME", ".local/state")
+
+
+def _user_folder(own: str, standard: str, fallback: str) -> Path:
+    if os.environ.get(own):
+        return Path(os.environ[own]).expanduser()
+    return Path(os.environ.get(standard) or Path.home() / fallback) / "fedgen"
+
+
+class WriteError(FedgenError):
+    """A file or folder could not be written."""
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's failure to write `path` into one clear sentence."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise WriteError(
+                f"The disk is full, so {path} could not be written; free some space and repeat the command."
+            ) from error
+        raise WriteError(
+            f"Cannot write {path} ({error.strerror or error}); choose a place where you can write."
+        ) from error
+
+
+@contextmanager
+def atomic(path: Path, *, owner_only: bool = False) -> Iterator[BinaryIO]:
+    """Open a file that appears at `path`, whole and on disk, only if the block succeeds."""
+    partial = path.with_name(f".{secrets.token_hex(6)}{PARTIAL}")
+    mode = 0o600 if owner_only else 0o666
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+            _sync_folder(path.parent)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename survive a power cut, on the systems that can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def write_bytes(path: Path, content: bytes, *, owner_only: bool = False) -> None:
+    with atomic(path, owner_only=owner_only) as file:
+        file.write(content)
+
+
+def write_json(path: Path, value: Any, *, owner_only: bool = False) -> None:
+    text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
+    write_bytes(path, f"{text}\n".encode(), owner_only=owner_only)
+
+
+def remove_partial(folder: Path) -> None:
+    """Delete what a killed writer left behind. The caller must hold the folder's lock."""
+    for partial in folder.rglob(f".*{PARTIAL}"):
+        partial.unlink(missing_ok=True)
