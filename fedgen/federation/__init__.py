@@ -1,0 +1,1 @@
+"""The Flower apps, and the grids that carry their messages."""
