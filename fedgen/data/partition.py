@@ -1,0 +1,79 @@
+"""Seeded divisions of a simulation's records: among clients, and into training and validation."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen.config.settings import PartitionSettings
+from fedgen.errors import FedgenError
+
+# Each use of the run's seed has a stream of its own, so that no two are correlated.
+_ORDER, _WEIGHTS, _VALIDATION = 1, 2, 3
+
+
+def partition(
+    labels: NDArray[np.integer], n_classes: int, settings: PartitionSettings, seed: int
+) -> list[NDArray[np.int64]]:
+    """The ascending record indices of each client. Every record goes to one client; some may get none."""
+    if len(labels) and not 0 <= labels.min() <= labels.max() < n_classes:
+        raise ValueError(f"labels must lie between 0 and {n_classes - 1}")
+    rng = np.random.default_rng([seed, _ORDER])
+    order = rng.permutation(len(labels))
+    owners = np.empty(len(labels), np.int64)
+    if settings.scheme == "even":
+        owners[order] = np.arange(len(labels)) % settings.clients
+    else:
+        members = _positions(labels[order], n_classes)
+        for positions, log_weights in zip(members, _log_weights(n_classes, settings, seed), strict=True):
+            owners[order[positions]] = _apportion(len(positions), log_weights, rng)
+    return _positions(owners, settings.clients)
+
+
+def hold_out(count: int, share: float, seed: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The ascending indices of the records that are kept, and of the `share` that is held out."""
+    held = round(share * count)
+    if not 0 < held < count:
+        raise FedgenError(
+            f"data.validation={share:g} holds out {held:,} of {count:,} images; "
+            "choose a share that leaves images on both sides."
+        )
+    order = np.random.default_rng([seed, _VALIDATION]).permutation(count)
+    return np.sort(order[held:]), np.sort(order[:held])
+
+
+def _log_weights(n_classes: int, settings: PartitionSettings, seed: int) -> Iterator[NDArray[np.float64]]:
+    """For each class, the log of every client's claim on it, up to a constant.
+
+    A Dirichlet draw is a set of Gamma(α) draws over their sum. `by_class` sums over clients, which
+    `_apportion` does anyway; `by_client` first sums over each client's classes. Repeating the same
+    draws for that sum saves holding a table of clients × classes.
+    """
+
+    def draws() -> Iterator[NDArray[np.float64]]:
+        rng = np.random.default_rng([seed, _WEIGHTS])
+        return (_log_gamma(settings.alpha, settings.clients, rng) for _ in range(n_classes))
+
+    log_totals = functools.reduce(np.logaddexp, draws()) if settings.scheme == "by_client" else 0.0
+    return (draw - log_totals for draw in draws())
+
+
+def _log_gamma(alpha: float, count: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Logs of Gamma(α) draws, by Gamma(α) = Gamma(α + 1) · U^(1/α). At small α the draws underflow to 0."""
+    return np.log(rng.standard_gamma(alpha + 1, count)) - rng.standard_exponential(count) / alpha
+
+
+def _apportion(count: int, log_weights: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.int64]:
+    """A client for each of `count` records, so that each gets its share to within one record.
+
+    The random offset makes rounding fair: without it, the same clients would get every small class.
+    """
+    edges = np.cumsum(np.exp(log_weights - log_weights.max()))
+    points = (np.arange(count) + rng.random()) / max(count, 1) * edges[-1]
+    return np.searchsorted(edges[:-1], points, side="right")
+
+
+def _positions(keys: NDArray[np.integer], count: int) -> list[NDArray[np.int64]]:
+    """For each key below `count`, the ascending positions at which it occurs."""
+    return np.split(np.argsort(keys, kind="stable"), np.cumsum(np.bincount(keys, minlength=count))[:-1])
