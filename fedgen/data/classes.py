@@ -21,9 +21,8 @@ def require_distinct(classes: tuple[str, ...], origin: str) -> None:
 
 def relabel(images: ImageSet, classes: tuple[str, ...], origin: str) -> ImageSet:
     """The same images with labels that index `classes`. Only classes that have images need be listed."""
-    if _indexes(images, classes):
-        return ImageSet(images.images, images.labels, classes)
-    position = {name: index for index, name in enumerate(classes)}
+    names = numerals(len(classes)) if _indexes(images, classes) else classes
+    position = {name: index for index, name in enumerate(names)}
     labels = np.array([position.get(name, -1) for name in images.classes], dtype=np.int64)[images.labels]
     if (labels < 0).any():
         name = images.classes[images.labels[labels.argmin()]]
@@ -35,11 +34,9 @@ def relabel(images: ImageSet, classes: tuple[str, ...], origin: str) -> ImageSet
 
 
 def _indexes(images: ImageSet, classes: tuple[str, ...]) -> bool:
-    """Whether the labels are bare integers that are positions in `classes` and cannot be names in it."""
-    return (
-        images.classes == numerals(len(images.classes))
-        and set(classes).isdisjoint(numerals(len(classes)))
-        and bool((images.labels < len(classes)).all())
+    """Whether the labels are bare integers to be read as positions in `classes`, not as names in it."""
+    return images.classes == numerals(len(images.classes)) and set(classes).isdisjoint(
+        numerals(max(len(classes), len(images.classes)))
     )
 
 

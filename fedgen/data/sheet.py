@@ -1,5 +1,6 @@
 """A picture of an image set, with a row for each class."""
 
+import bisect
 import math
 
 import numpy as np
@@ -61,7 +62,7 @@ def _shorten(name: str, font: Font) -> str:
     name = " ".join(name.split())
     if font.getlength(name) <= _NAME_WIDTH:
         return name
-    name = name[:_NAME_WIDTH]
-    while font.getlength(f"{name}...") > _NAME_WIDTH:
-        name = name[:-1]
-    return f"{name}..."
+    too_long = bisect.bisect(
+        range(len(name)), _NAME_WIDTH, key=lambda end: font.getlength(f"{name[:end]}...")
+    )
+    return f"{name[: too_long - 1]}..."
