@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from fedgen.data.images import ImageSet
+from fedgen.data.sheet import contact_sheet
+
+
+def coloured(labels, classes, size=(8, 8)):
+    """Each image is one colour that tells its label and that black text on white cannot have."""
+    labels = np.array(labels, np.int64)
+    images = np.zeros((len(labels), *size, 3), np.uint8)
+    images[..., 0], images[..., 1] = 255, labels[:, None, None]
+    return ImageSet(images, labels, tuple(classes))
+
+
+def places(sheet, label):
+    return np.nonzero((np.asarray(sheet) == (255, label, 0)).all(axis=2))
+
+
+def test_each_class_has_a_row_with_its_name_at_the_left():
+    sheet = contact_sheet(coloured([2, 0] + [2] * 9, ["first", "empty", "last"]), per_class=4)
+    (first_y, first_x), (last_y, last_x) = places(sheet, 0), places(sheet, 2)
+    assert len(last_y) == 4 * len(first_y)
+    assert first_x.min() == last_x.min()
+    ink = (np.asarray(sheet)[:, : first_x.min()] < 128).any(axis=(1, 2))
+    for top, bottom in [(0, first_y.max()), (first_y.max(), last_y.min()), (last_y.min(), last_y.max())]:
+        assert ink[top:bottom].any()
+
+
+@pytest.mark.parametrize(("size", "tile"), [((4, 4), (64, 64)), ((28, 14), (56, 28)), ((256, 512), (32, 64))])
+def test_images_are_scaled_and_keep_their_shape(size, tile):
+    rows, columns = places(contact_sheet(coloured([0], "ab", size)), 0)
+    assert (np.ptp(rows) + 1, np.ptp(columns) + 1) == tile
+
+
+@pytest.mark.parametrize("count", [200, 10_000])
+def test_many_classes_and_long_names_give_a_sensible_size(count):
+    sheet = contact_sheet(coloured(range(200), [f"猫\n{number} " * 20 for number in range(count)]))
+    assert max(sheet.size) < 3000
+    colours = {colour: area for area, colour in sheet.getcolors(1000)}
+    assert {colours.get((255, label, 0)) for label in range(200)} == {32 * 32}
+
+
+def test_grey_images_and_no_images():
+    grey = ImageSet(np.full((1, 8, 8, 1), 77, np.uint8), np.zeros(1, np.int64), ("a", "b"))
+    assert (np.asarray(contact_sheet(grey)) == 77).all(axis=2).sum() >= 64 * 64
+    assert contact_sheet(grey.subset(np.arange(0))).size == contact_sheet(grey).size
