@@ -12,7 +12,7 @@ from fedgen.data.images import ImageSet
 MAX_CLASSES_SHOWN = 200
 _ROWS_PER_PANEL = 50
 _ROWS_AT_FULL_SIZE = 25
-_NAME_WIDTH = 240
+_NAME_WIDTH = 240.0
 _GAP = 2
 _MARGIN = 8
 
