@@ -1,0 +1,139 @@
+"""The grid that runs each message as a Ray task."""
+
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from typing import Self
+
+import ray
+from flwr.app import Message
+from ray import cloudpickle
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
+
+from fedgen.config.settings import RaySettings
+from fedgen.errors import FedgenError
+from fedgen.federation.grids.attempt import Failure
+from fedgen.federation.grids.base import Handler
+from fedgen.federation.grids.ray_runtime import running_ray
+from fedgen.federation.grids.ray_task import Outcome, run_call
+from fedgen.federation.grids.simulated import Delivery, SimulatedGrid
+from fedgen.progress import Progress, silent
+
+WAIT_SECONDS = 1
+# A submitted task holds a copy of its site's images: submit enough to keep the workers busy, and no more.
+TASKS_PER_SLOT = 2
+SMALLEST_SHARE = 0.0001
+
+
+class RayGrid(SimulatedGrid):
+    """Ray runs, or is joined, from entering the `with` block to leaving it."""
+
+    def __init__(
+        self, handlers: Mapping[str, Handler], settings: RaySettings, progress: Progress = silent
+    ) -> None:
+        super().__init__(handlers, progress)
+        _check_shares(settings)
+        self._settings = settings
+        self._running: dict[ray.ObjectRef, Delivery] = {}
+        self._connection: ExitStack | None = None
+        # Only the end of its process frees all of a worker's GPU memory. On CPUs, workers are reused.
+        self._task = ray.remote(
+            num_cpus=settings.cpus, num_gpus=settings.gpus, max_retries=0, max_calls=int(settings.gpus > 0)
+        )(run_call)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(running_ray(self._settings.address))
+            _count_slots(self._settings)
+            self._connection = stack.pop_all()
+        return self
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        with connection or ExitStack():
+            super().close()
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        if self._connection is None:
+            raise RuntimeError("A RayGrid works only inside its `with` block.")
+        message_ids = super().push_messages(messages)
+        self._submit()
+        return message_ids
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        """Wait until a task ends, for a second at most, and return the replies that are ready."""
+        wanted = set(message_ids)
+        if replies := self._take_replies(wanted):
+            return replies
+        self._submit()
+        if self._running:
+            ended, _ = ray.wait(list(self._running), timeout=WAIT_SECONDS)
+            for task in ended:
+                self._collect(task)
+            self._submit()
+        return self._take_replies(wanted)
+
+    def withdraw(self, message_ids: Iterable[str]) -> None:
+        super().withdraw(message_ids)
+        for task, delivery in list(self._running.items()):
+            if delivery.id not in self._pending:
+                del self._running[task]
+                ray.cancel(task, force=True)
+
+    def _submit(self) -> None:
+        if not self._pending:
+            return
+        limit = TASKS_PER_SLOT * _count_slots(self._settings)
+        threads = max(1, math.floor(self._settings.cpus))
+        busy = {delivery.node_id for delivery in self._running.values()}
+        for delivery in self._pending.values():
+            if len(self._running) >= limit:
+                break
+            if delivery.node_id not in busy:
+                busy.add(delivery.node_id)
+                call = cloudpickle.dumps(self._call(delivery))
+                self._running[self._task.remote(call, threads)] = delivery
+
+    def _collect(self, task: ray.ObjectRef) -> None:
+        outcome = _outcome(task)
+        delivery = self._running.pop(task)
+        if isinstance(outcome, BaseException):
+            raise outcome
+        self._settle(delivery, outcome)
+
+
+def _outcome(task: ray.ObjectRef) -> Outcome:
+    try:
+        return ray.get(task)
+    except RayTaskError as error:
+        return Failure.of(error.cause)
+    except OutOfMemoryError:
+        return Failure("Ray ended its worker because the machine ran out of memory")
+    except RayError as error:
+        return Failure(f"its worker died: {type(error).__name__}")
+
+
+def _check_shares(settings: RaySettings) -> None:
+    for name, share in (("cpus", settings.cpus), ("gpus", settings.gpus)):
+        if 0 < share < SMALLEST_SHARE or (share > 1 and share % 1):
+            raise FedgenError(
+                f"Ray cannot give a client ray.{name}={share:g}; "
+                f"use a whole number, or a fraction between {SMALLEST_SHARE} and 1."
+            )
+
+
+def _count_slots(settings: RaySettings) -> int:
+    """How many clients the live nodes can run at once. With none, Ray would wait for ever."""
+    request = {"CPU": settings.cpus, "GPU": settings.gpus}
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    slots = sum(
+        min(math.floor(node.get(name, 0) / share) for name, share in request.items() if share)
+        for node in nodes
+    )
+    if not slots:
+        cpus, gpus = (max((node.get(name, 0) for node in nodes), default=0) for name in request)
+        raise FedgenError(
+            f"No Ray node can fit ray.cpus={settings.cpus:g} with ray.gpus={settings.gpus:g} (the most on "
+            f"one node is {cpus:g} CPUs and {gpus:g} GPUs); lower the request or add a larger node."
+        )
+    return slots

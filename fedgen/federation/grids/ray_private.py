@@ -1,0 +1,53 @@
+"""All that the Ray grid needs from outside Ray's public API. Check it when Ray's minor version changes."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from types import ModuleType
+
+import grpc  # type: ignore[import-untyped]
+from ray._private import ray_constants, services, worker
+
+
+def without_route_lookup() -> AbstractContextManager[None]:
+    """Keep Ray from replacing a loopback address by that of the route to a public host.
+
+    Ray copies `RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER` when it is imported, so the variable alone comes too late.
+    """
+    return _switched_off(ray_constants, "ENABLE_RAY_CLUSTER")
+
+
+def without_cluster_messages() -> AbstractContextManager[None]:
+    """Keep the cluster's reports, of a dead worker for one, off the terminal; `log_to_driver` does not."""
+    return _switched_off(worker, "_worker_logs_enabled")
+
+
+def head_address(address: str) -> str | None:
+    """The `host:port` that Ray would dial for `address`, or None if it names no cluster."""
+    try:
+        return services.canonicalize_bootstrap_address(address)
+    except (ValueError, ConnectionError):
+        return None
+
+
+def head_answers(address: str, timeout: float) -> bool:
+    """Ask once whether a Ray head is at `host:port`; `ray.init` would go on trying for minutes."""
+    with grpc.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)]) as channel:
+        try:
+            channel.unary_unary("/ray.rpc.NodeInfoGcsService/GetClusterId")(b"", timeout=timeout)
+        except grpc.RpcError as error:
+            return bool(error.code() == grpc.StatusCode.UNAUTHENTICATED)
+    return True
+
+
+def machine_has_a_node() -> bool:
+    return bool(services.find_node_ids())
+
+
+@contextmanager
+def _switched_off(module: ModuleType, flag: str) -> Iterator[None]:
+    before = getattr(module, flag)
+    setattr(module, flag, False)
+    try:
+        yield
+    finally:
+        setattr(module, flag, before)

@@ -1,0 +1,175 @@
+"""Start a private Ray, or join a cluster, and leave this process as it was found."""
+
+import logging
+import os
+import signal
+import site
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from fedgen.errors import FedgenError
+from fedgen.federation.grids import ray_private
+from fedgen.federation.grids.attempt import Failure
+from fedgen.files import writing
+from fedgen.offline import SWITCHES
+
+CONNECT_SECONDS = 5
+# Ray keeps Unix sockets about 85 characters below this folder, and their paths end at 103 on macOS.
+MAX_TEMP_PATH = 16
+
+
+@contextmanager
+def running_ray(address: str | None) -> Iterator[None]:
+    """Be connected to Ray: the program's own, else the cluster at `address`, else a private one."""
+    if ray.is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        stack.enter_context(_quiet())
+        stack.enter_context(_keeping_sigterm())
+        if address is None:
+            folder = stack.enter_context(_private_folder())
+            stack.callback(_shut_down)
+            _start(folder)
+        else:
+            stack.callback(_shut_down)
+            _join(address)
+        yield
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """Prepare `home`, and return the variables that keep Ray's processes on loopback.
+
+    Ray asks the clouds' metadata addresses unless its home folder has a cluster configuration. What
+    handlers find through the real home (user-site packages, caches, state) is pinned where it is.
+    """
+    with writing(home):
+        (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return SWITCHES | {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+        "XDG_STATE_HOME": os.environ.get("XDG_STATE_HOME") or str(Path.home() / ".local/state"),
+    }
+
+
+def _start(folder: Path) -> None:
+    # After a `kill -9` of this process, Ray's agents live on for as long as they try to reach its head.
+    variables = private_environment(folder) | {"RAY_gcs_rpc_server_reconnect_timeout_s": "5"}
+    with _environment(variables), ray_private.without_route_lookup(), _uninterrupted():
+        try:
+            _init("local", include_dashboard=False, _node_ip_address="127.0.0.1", _temp_dir=str(folder))
+        except Exception as error:
+            raise FedgenError(
+                f"Ray did not start ({Failure.of(error).cause}); use engine=local, or put that right."
+            ) from error
+
+
+def _join(address: str) -> None:
+    with _environment(SWITCHES), ray_private.without_route_lookup():
+        head = None if "://" in address else ray_private.head_address(address)
+        if head is None:
+            raise FedgenError(
+                f"ray.address={address} names no Ray cluster; give its head as host:port, "
+                "or leave the setting out to use this machine."
+            )
+        if not ray_private.head_answers(head, CONNECT_SECONDS):
+            raise FedgenError(
+                f"No Ray cluster answers at {head}; start it, correct ray.address, "
+                "or leave the setting out to use this machine."
+            )
+        if not ray_private.machine_has_a_node():
+            raise FedgenError(
+                f"This machine is not a node of the Ray cluster at {head}; run fedgen on one that is."
+            )
+        try:
+            _init(head)
+        except Exception as error:
+            raise FedgenError(
+                f"Cannot join the Ray cluster at {head} ({Failure.of(error).cause}); "
+                "run fedgen on one of its nodes, with its versions of Python and Ray."
+            ) from error
+
+
+def _init(address: str, **options: Any) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
+
+
+def _shut_down() -> None:
+    with _uninterrupted():
+        ray.shutdown()
+
+
+@contextmanager
+def _private_folder() -> Iterator[Path]:
+    """Ray's home, logs, sockets and spilled objects, readable by this user only."""
+    parent = tempfile.gettempdir()
+    if len(parent) > MAX_TEMP_PATH and os.name == "posix":
+        parent = "/tmp"
+    with writing(Path(parent)):
+        folder = tempfile.TemporaryDirectory(prefix="fedgen-ray-", dir=parent, ignore_cleanup_errors=True)
+    with folder as name:
+        yield Path(name)
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set `variables` for the processes started in the block, then undo that and Ray's own changes."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    logger = logging.getLogger("ray")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with ray_private.without_cluster_messages():
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """`ray.init` installs a SIGTERM handler and `ray.shutdown` leaves it there."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C until the block ends: a half-started or half-stopped Ray loses its processes."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    interrupted = threading.Event()
+    signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if interrupted.is_set():
+            signal.raise_signal(signal.SIGINT)

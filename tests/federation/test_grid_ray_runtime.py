@@ -1,0 +1,167 @@
+"""Starting, joining and leaving Ray."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+import ray
+from flwr.app import ConfigRecord, Message, RecordDict
+
+from fedgen.config.settings import RaySettings
+from fedgen.errors import FedgenError
+from fedgen.federation.grids import ray_runtime
+from fedgen.federation.grids.ray import RayGrid
+from tests.ray_cluster import two_node_cluster
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+DRIVER = """
+import json, os, signal, sys, time
+from pathlib import Path
+
+from fedgen.config.settings import RaySettings
+from fedgen.federation.grids.ray import RayGrid
+from flwr.app import Message, RecordDict
+
+def busy(message, context):
+    Path("partial").write_text(str(Path.home()))
+    Path("partial").rename("busy")
+    time.sleep(600)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+before = dict(os.environ), signal.getsignal(signal.SIGTERM)
+try:
+    with RayGrid({"a": busy}, RaySettings()) as grid:
+        grid.send_and_receive([Message(RecordDict(), grid.get_node_ids()[0], "train")])
+except KeyboardInterrupt:
+    print(json.dumps(before == (dict(os.environ), signal.getsignal(signal.SIGTERM))), flush=True)
+    sys.stdin.read()
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+
+
+def session(driver):
+    """The live processes of the driver's session, itself included."""
+    members = set()
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, _, _, session_id = stat.read_text().rpartition(")")[2].split()[:4]
+            if int(session_id) == driver.pid and state != "Z":
+                members.add(int(stat.parent.name))
+    return members
+
+
+def socket_addresses(pids):
+    """The local addresses of these processes' TCP sockets, as /proc spells them."""
+    links = set()
+    for pid in pids:
+        for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+            with suppress(OSError):
+                links.add(str(descriptor.readlink()))
+    rows = [row.split() for table in Path("/proc/net").glob("tcp*") for row in table.read_text().splitlines()]
+    return {row[1].split(":")[0] for row in rows if f"socket:[{row[9]}]" in links}
+
+
+@contextmanager
+def busy_driver(folder):
+    """Yield a program whose private Ray is in the middle of a task, and that Ray's home."""
+    (folder / "home").mkdir()
+    with subprocess.Popen(
+        [sys.executable, "-c", DRIVER],
+        cwd=folder,
+        env=os.environ | {"HOME": str(folder / "home"), "RAY_ADDRESS": "127.0.0.1:1"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as driver:
+        try:
+            wait_for(lambda: (folder / "busy").exists() or driver.poll() is not None)
+            assert driver.poll() is None, driver.stdout.read()
+            assert len(session(driver)) > 3
+            yield driver, Path((folder / "busy").read_text())
+        finally:
+            for pid in session(driver):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+
+@linux_only
+def test_a_private_ray_stays_on_loopback_and_ctrl_c_leaves_no_trace(tmp_path):
+    loopback = {"0100007F", "0000000000000000FFFF00000100007F", "00000000000000000000000001000000"}
+    with busy_driver(tmp_path) as (driver, ray_home):
+        addresses = socket_addresses(session(driver))
+        assert addresses
+        assert addresses <= loopback
+        os.killpg(driver.pid, signal.SIGINT)
+        assert json.loads(driver.stdout.readline()) is True
+        wait_for(lambda: session(driver) == {driver.pid})
+        assert driver.communicate()[0] == ""
+    assert not ray_home.exists()
+    assert list((tmp_path / "home").iterdir()) == []
+
+
+@linux_only
+def test_no_ray_process_outlives_a_killed_driver(tmp_path):
+    with busy_driver(tmp_path) as (driver, ray_home):
+        driver.kill()
+        wait_for(lambda: not session(driver))
+    shutil.rmtree(ray_home)
+
+
+def test_sites_spread_over_a_cluster_which_outlives_the_grid(tmp_path):
+    def meet(message, context):
+        (tmp_path / context.node_config["site"]).touch()
+        while len(list(tmp_path.iterdir())) < 2:
+            time.sleep(0.05)
+        node = ConfigRecord({"id": ray.get_runtime_context().get_node_id()})
+        return Message(RecordDict({"node": node}), reply_to=message)
+
+    with two_node_cluster() as address:
+        with (
+            pytest.raises(FedgenError, match="most on one node is 1 CPUs"),
+            RayGrid({"a": meet}, RaySettings(address=address, cpus=2)),
+        ):
+            pass
+        assert not ray.is_initialized()
+        with RayGrid(dict.fromkeys("ab", meet), RaySettings(address=address)) as grid:
+            messages = [Message(RecordDict(), node_id, "query") for node_id in grid.get_node_ids()]
+            replies = grid.send_and_receive(messages, timeout=120)
+        assert len({reply.content["node"]["id"] for reply in replies}) == 2
+        assert not ray.is_initialized()
+
+
+@pytest.mark.parametrize("listening", [False, True])
+def test_an_address_where_no_ray_answers_is_refused(monkeypatch, listening):
+    monkeypatch.setattr(ray_runtime, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as other:
+        other.bind(("127.0.0.1", 0))
+        if listening:
+            other.listen()
+        address = f"127.0.0.1:{other.getsockname()[1]}"
+        with (
+            pytest.raises(FedgenError, match=f"^No Ray cluster answers at {address};"),
+            RayGrid({}, RaySettings(address=address)),
+        ):
+            pass
+
+
+@pytest.mark.parametrize("address", ["", "local", "localhost", "ray://127.0.0.1:10001"])
+def test_an_address_that_is_not_host_and_port_is_refused(address):
+    with pytest.raises(FedgenError, match="as host:port"), RayGrid({}, RaySettings(address=address)):
+        pass
