@@ -106,18 +106,25 @@ class PriorSettings(Section):
 class DenoiserSettings(Section):
     kind: Literal["conv", "unet", "none"] = "conv"
     channels: Annotated[tuple[Width, ...], BeforeValidator(_listed)] = Field(
-        default=(16, 16, 16), min_length=1, max_length=8
+        default=(12, 12, 12), min_length=1, max_length=8
     )
-    steps: int = Field(default=150, ge=1, le=1_000_000)
+    steps: int = Field(default=100, ge=1, le=1_000_000)
     sample_rate: float = Field(default=0.03, ge=1e-6, le=1)
     learning_rate: float = Field(default=0.01, gt=0, le=1)
     ema: float = Field(default=0, ge=0, lt=1)
     share: float | None = Field(default=None, ge=0.01, le=0.99)
 
+    @model_validator(mode="after")
+    def _fits_group_norm(self) -> Self:
+        if self.kind == "unet" and any(width % 8 for width in self.channels):
+            raise ValueError("denoiser.kind=unet needs multiples of 8 in denoiser.channels")
+        return self
+
 
 class SamplingSettings(Section):
     count: int | None = Field(default=None, ge=1, le=10_000_000)
     steps: int | None = Field(default=None, ge=1, le=1000)
+    refined: float = Field(default=0.5, ge=0, le=1)
     scheduler: Literal["ddim", "ddpm"] = "ddim"
 
 
@@ -126,7 +133,7 @@ class FmfSettings(Section):
 
 
 class ClassifierSettings(Section):
-    epochs: int = Field(default=4, ge=1, le=10_000)
+    epochs: int = Field(default=3, ge=1, le=10_000)
     batch_size: int = Field(default=128, ge=1, le=65_536)
     learning_rate: float = Field(default=0.003, gt=0, le=1)
 

@@ -1,5 +1,6 @@
 """The one in-memory form that every source is read into."""
 
+import hashlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,3 +31,10 @@ class ImageSet:
 
     def counts(self) -> NDArray[np.int64]:
         return np.bincount(self.labels, minlength=len(self.classes))
+
+    def fingerprint(self) -> str:
+        """A hash of the whole content. It is as private as the images."""
+        digest = hashlib.sha256(repr((self.images.shape, self.classes)).encode())
+        for array in (self.images, self.labels):
+            digest.update(np.ascontiguousarray(array).ravel().data)
+        return digest.hexdigest()

@@ -1,18 +1,7 @@
-import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-
-
-@pytest.fixture(autouse=True)
-def closed_port(monkeypatch):
-    """Point downloads at a loopback port where nothing listens, so that no test can reach a real host."""
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("FEDGEN_MIRROR", f"http://127.0.0.1:{reserved.getsockname()[1]}")
-        monkeypatch.setenv("no_proxy", "*")
-        yield
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -1,0 +1,113 @@
+"""Settings from a file, a mapping and KEY=VALUE words, with errors that name the key."""
+
+import difflib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from fedgen.config.settings import Settings
+from fedgen.config.yaml_text import parse_yaml, read_yaml
+from fedgen.errors import FedgenError
+
+Config = str | os.PathLike[str] | Mapping[str, Any] | Settings | None
+
+
+def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested sections as dotted keys. Keys that are dotted already stay so."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and prefix.count(".") < 2:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def flat(settings: BaseModel) -> dict[str, Any]:
+    return dict(flatten(settings.model_dump()))
+
+
+_DEFAULTS = flat(Settings())
+_SECTIONS = {key.partition(".")[0] for key in _DEFAULTS if "." in key}
+
+
+def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Settings:
+    """The defaults, changed by `config` and then by `overrides`."""
+    values = _from_config(config) | dict(map(_override, overrides))
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        if key in _SECTIONS and value is None:
+            continue
+        if key not in _DEFAULTS:
+            raise FedgenError(_unknown(key))
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        elif isinstance(value, str) and value.lower() == ".inf":
+            value = "inf"
+        section, _, name = key.rpartition(".")
+        (tree.setdefault(section, {}) if section else tree)[name] = value
+    try:
+        return Settings.model_validate(tree)
+    except ValidationError as error:
+        raise FedgenError(_explain(error, values)) from None
+
+
+def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    """A copy with these dotted keys set."""
+    return load_settings(flat(settings) | dict(values))
+
+
+def to_yaml(settings: Settings) -> str:
+    return yaml.safe_dump(settings.model_dump(), sort_keys=False, allow_unicode=True)
+
+
+def _from_config(config: Config) -> dict[str, Any]:
+    if isinstance(config, Settings):
+        return flat(config)
+    tree = read_yaml(Path(config).expanduser()) if isinstance(config, str | os.PathLike) else config
+    if tree is None:
+        return {}
+    if not isinstance(tree, Mapping):
+        raise FedgenError(f"{str(config)[:200]} holds no settings; write them as lines of 'key: value'.")
+    values: dict[str, Any] = {}
+    for key, value in flatten(tree):
+        if key in values:
+            raise FedgenError(f"The setting '{key}' is given twice; keep one.")
+        values[key] = value
+    return values
+
+
+def _override(word: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in word.partition("="))
+    if not (key and equals):
+        raise FedgenError(f"'{word}' is not a setting; write KEY=VALUE, such as privacy.epsilon=1.")
+    if value.startswith("[") and value.endswith("]"):
+        return key, parse_yaml(value, f"The value of {key}")
+    return key, None if value in ("", "null") else value
+
+
+def _unknown(key: str) -> str:
+    if key in _SECTIONS:
+        inside = ", ".join(known for known in _DEFAULTS if known.startswith(f"{key}."))
+        return f"'{key}' is a section, not a setting; use one of {inside}."
+    name = key.rpartition(".")[2].lower()
+
+    def likeness(known: str) -> float:
+        whole = difflib.SequenceMatcher(None, key.lower(), known).ratio()
+        return whole + difflib.SequenceMatcher(None, name, known.rpartition(".")[2]).ratio()
+
+    return f"Unknown setting '{key}'; did you mean '{max(_DEFAULTS, key=likeness)}'?"
+
+
+def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
+    first = error.errors()[0]
+    reason = first["msg"].removeprefix("Value error, ")
+    key = ".".join(map(str, first["loc"][:2]))
+    if key not in values:
+        return f"{reason}."
+    if "should" in reason:
+        reason = "it should" + reason.partition("should")[2].partition(", unable")[0]
+    given = "an empty value" if values[key] is None else str(values[key])[:80]
+    return f"The setting {key} cannot be {given}: {reason}."

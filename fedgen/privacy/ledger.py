@@ -1,0 +1,29 @@
+"""One job's budget at one site. Each entry of the plan can be spent once, and nothing else at all."""
+
+from torch import Tensor
+
+from fedgen.errors import PrivacyError
+from fedgen.privacy.plan import Plan, Training
+from fedgen.privacy.randomness import SecretStream
+from fedgen.privacy.statistics import Allowance, Records
+
+
+class Ledger:
+    def __init__(self, plan: Plan, stream: SecretStream) -> None:
+        self.plan = plan
+        self.stream = stream
+        self._statistics = dict(plan.statistics)
+        self._training = plan.training
+
+    def records(self, name: str, rows: Tensor) -> Records:
+        """Charge the plan's entry `name`, and give `rows` (one for each record) its allowance."""
+        if name not in self._statistics:
+            raise PrivacyError(f"The plan has no budget left for '{name}'.")
+        return Records(rows, Allowance(self._statistics.pop(name)), self.stream)
+
+    def training(self) -> Training:
+        """Charge the plan's run of DP-SGD."""
+        training, self._training = self._training, None
+        if training is None:
+            raise PrivacyError("The plan has no budget left for training.")
+        return training
