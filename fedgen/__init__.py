@@ -1,1 +1,28 @@
 """One-shot federated learning with differentially private diffusion models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fedgen.errors import FedgenError
+from fedgen.offline import switch_off_outside_calls
+
+if TYPE_CHECKING:
+    from fedgen.api.simulation import run
+    from fedgen.runs.result import Result
+
+__all__ = ["FedgenError", "Result", "run"]
+
+switch_off_outside_calls()
+
+# Imported on first use, so that `fedgen --help` does not wait for torch.
+_HOMES = {"run": "fedgen.api.simulation", "Result": "fedgen.runs.result"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedgen' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""What the commands, and programs that import fedgen, call."""

@@ -1,0 +1,1 @@
+"""The classifier that a run produces: its networks, their training and their storage."""

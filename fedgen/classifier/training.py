@@ -1,0 +1,65 @@
+"""Training a classifier on images that need no protection, and applying it."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedgen.classifier.augment import mix_up, roughen
+from fedgen.config.settings import ClassifierSettings
+from fedgen.data.images import ImageSet
+from fedgen.progress import Progress, Step
+
+_WARM_UP = 0.1
+_LABEL_SMOOTHING = 0.1
+_WEIGHT_DECAY = 0.05
+_PIXELS_AT_ONCE = 2**18
+
+
+def as_input(images: NDArray[np.uint8], device: torch.device) -> Tensor:
+    """uint8 N×H×W×C to float N×C×H×W in [0, 1]. Channels stay last in memory, where CPUs are fastest."""
+    return torch.tensor(images, device=device).permute(0, 3, 1, 2) / 255
+
+
+def train_classifier(
+    model: nn.Module,
+    data: ImageSet,
+    settings: ClassifierSettings,
+    seed: int,
+    device: torch.device,
+    progress: Progress,
+) -> None:
+    """Train for a fixed number of steps and keep the last weights: no held-out data chooses anything."""
+    model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
+    order = np.random.default_rng(seed)
+    generator = torch.Generator(device).manual_seed(seed)
+    batches = math.ceil(len(data) / settings.batch_size)
+    steps = settings.epochs * batches
+    for epoch in range(settings.epochs):
+        for index, batch in enumerate(np.array_split(order.permutation(len(data)), batches)):
+            step = epoch * batches + index
+            done = (step + 0.5) / steps
+            rate = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+            optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
+            images = roughen(as_input(data.images[batch], device), generator)
+            labels = functional.one_hot(torch.from_numpy(data.labels[batch]), len(data.classes)).to(images)
+            images, labels = mix_up(images, labels, order)
+            logits = model(images)
+            optimizer.zero_grad()
+            functional.cross_entropy(logits, labels, label_smoothing=_LABEL_SMOOTHING).backward()
+            optimizer.step()
+            progress(Step("Training the classifier", step + 1, steps))
+    model.eval()
+
+
+@torch.no_grad()
+def probabilities(model: nn.Module, images: NDArray[np.uint8], device: torch.device) -> NDArray[np.float32]:
+    """N×classes, for at least one image."""
+    model.to(device).eval()
+    size = max(1, _PIXELS_AT_ONCE // (images.shape[1] * images.shape[2]))
+    parts = [model(as_input(images[at : at + size], device)) for at in range(0, len(images), size)]
+    return torch.cat(parts).softmax(1).cpu().numpy()

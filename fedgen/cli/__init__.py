@@ -1,0 +1,49 @@
+"""The `fedgen` command: parse, call the library, print. Commands import the library only when they run."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from fedgen.cli import run
+from fedgen.errors import FedgenError
+
+app = typer.Typer(
+    help="One-shot federated learning with differentially private diffusion models.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run")(run.command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"fedgen {version('fedgen')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        # A console that cannot show ε, or a class's name, should not end the run.
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="fedgen")
+    except FedgenError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)
+    except MemoryError:
+        typer.echo("Error: Memory ran out; lower data.size or sampling.count, or free some.", err=True)
+        sys.exit(2)

@@ -1,0 +1,25 @@
+"""The `[CONFIG.yaml] [KEY=VALUE ...]` words that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgen.config.loading import load_settings
+from fedgen.config.settings import Settings
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[CONFIG.yaml] [KEY=VALUE ...]",
+        help="A settings file, and settings that override it.",
+        show_default=False,
+    ),
+]
+
+
+def settings_from(words: list[str] | None) -> Settings:
+    words = words or []
+    if words and ("=" not in words[0] or (words[0].endswith((".yaml", ".yml")) and Path(words[0]).is_file())):
+        return load_settings(words[0], words[1:])
+    return load_settings(None, words)

@@ -1,0 +1,88 @@
+"""Progress on standard error: bars on a terminal, and plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+from rich import progress as bars
+from rich.console import Console
+
+from fedgen.progress import Notice, Progress, Step
+
+_SECONDS_BETWEEN_LINES = 10.0
+_INTERRUPTED = 130
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, whole = divmod(round(seconds), 60)
+    return f"{minutes} min {whole} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._began: dict[str, tuple[float, float]] = {}
+        self._finished: set[str] = set()
+        self._last = 0.0
+
+    def __call__(self, event: Step | Notice) -> None:
+        if isinstance(event, Notice):
+            typer.echo(event.text, err=True)
+            return
+        now, new, finished = time.monotonic(), event.task not in self._began, event.done == event.total
+        start, at_start = self._began.setdefault(event.task, (now, event.done))
+        if event.task in self._finished or not (new or finished or now - self._last > _SECONDS_BETWEEN_LINES):
+            return
+        self._last = now
+        if finished:
+            self._finished.add(event.task)
+            state = f"done in {duration(now - start)}"
+        elif not event.total:
+            state = f"{event.done:,.0f}"
+        else:
+            state = f"{event.done / event.total:.0%}"
+            if event.done > at_start:
+                left = (now - start) * (event.total - event.done) / (event.done - at_start)
+                state += f", about {duration(left)} left"
+        typer.echo(f"{event.task}: {state}", err=True)
+
+
+@contextmanager
+def _bars() -> Iterator[Progress]:
+    display = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeRemainingColumn(elapsed_when_finished=True),
+        console=Console(stderr=True),
+        refresh_per_second=4,
+        speed_estimate_period=120,
+    )
+    tasks: dict[str, bars.TaskID] = {}
+
+    def show(event: Step | Notice) -> None:
+        if isinstance(event, Notice):
+            display.console.print(event.text, markup=False, highlight=False, emoji=False)
+            return
+        if event.task not in tasks:
+            tasks[event.task] = display.add_task(event.task, total=event.total, completed=int(event.done))
+        display.update(tasks[event.task], completed=event.done, total=event.total)
+
+    with display:
+        yield show
+
+
+@contextmanager
+def reporting() -> Iterator[Progress]:
+    try:
+        if sys.stderr.isatty():
+            with _bars() as show:
+                yield show
+        else:
+            yield _Lines()
+    except KeyboardInterrupt:
+        typer.echo("Interrupted; the same command carries on from here.", err=True)
+        raise typer.Exit(_INTERRUPTED) from None

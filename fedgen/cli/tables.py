@@ -1,0 +1,134 @@
+"""The tables that commands print. Users' text is never read as markup."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fedgen.api.simulation import Simulation
+from fedgen.cli.progress import duration
+from fedgen.privacy import accounting
+from fedgen.privacy.events import Event, Gaussian
+from fedgen.privacy.plan import Plan
+from fedgen.runs.result import Client, Result
+
+_MOST_CLIENTS = 30
+_MAIN_CLASSES = 3
+
+
+def say(text: str) -> None:
+    Console().print(Text(text), soft_wrap=True)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)) -> None:
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, header in enumerate(headers):
+        grid.add_column(Text(header), justify="left" if index in left else "right", overflow="fold")
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    console = Console()
+    (console if console.is_terminal else Console(width=200)).print(grid, "")
+
+
+def size(count: int) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+
+
+def print_preview(simulation: Simulation) -> None:
+    train, shares = simulation.data.train, simulation.shares
+    height, width = train.size
+    say(
+        f"{len(train):,} training images of {height}×{width}×{train.channels} in {len(train.classes)} classes"
+    )
+    _print_assumed(simulation.data.assumed_public)
+    empty = sum(not len(share) for share in shares.values())
+    say(f"\nPartition over {len(shares):,} clients, {empty:,} of them empty (true counts, not private):")
+    rows = [
+        (name, f"{len(share):,}", _main_classes(train.labels[share], train.classes))
+        for name, share in shares.items()
+    ]
+    table(("Client", "Images", "Classes"), rows, left=(0, 2))
+    _print_plan(simulation.plan, simulation.settings.privacy.reproducible)
+
+
+def _main_classes(labels: np.ndarray, classes: Sequence[str]) -> str:
+    counts = np.bincount(labels, minlength=len(classes))
+    held = [index for index in np.argsort(-counts, kind="stable") if counts[index]]
+    named = [f"{classes[index]} {counts[index]:,}" for index in held[:_MAIN_CLASSES]]
+    return ", ".join(named + ([f"and {len(held) - len(named)} more"] if held[_MAIN_CLASSES:] else []))
+
+
+def _print_plan(plan: Plan, reproducible: bool) -> None:
+    if plan.epsilon is None:
+        say("Privacy is off: nothing is clipped or noised.")
+        return
+    say(f"Each client's budget, ε={plan.epsilon:.3g} and δ={plan.delta:g} in all:")
+    rows = [
+        (event.name, _mechanism(event), f"{accounting.epsilon([event], plan.delta):.3g}")
+        for event in plan.events
+    ]
+    table(("Release", "Mechanism", "ε alone"), rows, left=(0, 1))
+    say("Together the releases cost less than the sum of that column.")
+    if reproducible:
+        say("NOT PRIVATE: privacy.reproducible=true lets anyone who knows the seed remove the noise.")
+
+
+def _mechanism(event: Event) -> str:
+    if isinstance(event, Gaussian):
+        return f"Gaussian, μ²={event.mu_squared:.3g}"
+    return (
+        f"DP-SGD, {event.steps:,} steps at rate {event.sample_rate:g}, "
+        f"noise multiplier {event.noise_multiplier:.3g}"
+    )
+
+
+def print_result(result: Result) -> None:
+    say("")
+    table(("Client", "Status", "ε", "δ", "Upload"), _client_rows(result.clients), left=(0, 1))
+    stages = [*result.stages.items(), ("total", result.seconds)]
+    table(("Stage", "Time"), ((stage, duration(seconds)) for stage, seconds in stages))
+    if result.accuracy is None:
+        say("Accuracy: not measured, as there are no test images")
+    else:
+        say(f"Accuracy: {result.accuracy:.2%} on {result.metrics['images']:,} {result.evaluation} images")
+    variant = ", ".join(f"{part} {kind}" for part, kind in result.variant.items())
+    say(f"Method:   {result.strategy} ({variant}), {result.samples:,} synthetic images")
+    say(f"Privacy:  {_guarantee(result)}")
+    say(f"Folder:   {result.folder}")
+    _print_assumed(result.assumed_public)
+    if missing := [client.name for client in result.clients if client.status != "ok"]:
+        say(f"The run went on without {len(missing)} of {len(result.clients)} clients: {', '.join(missing)}.")
+
+
+def _client_rows(clients: Sequence[Client]) -> list[Sequence[str]]:
+    def row(name: str, client: Client, upload: int) -> Sequence[str]:
+        if client.status != "ok":
+            return name, client.status, "", "", ""
+        if client.epsilon is None:
+            return name, client.status, "off", "", size(upload)
+        return name, client.status, f"{client.epsilon:.3g}", f"{client.delta:g}", size(upload)
+
+    done = [client for client in clients if client.status == "ok"]
+    if len(done) <= _MOST_CLIENTS:
+        return [row(client.name, client, client.upload_bytes) for client in clients]
+    together = row(f"{len(done):,} clients, uploads summed", done[0], sum(c.upload_bytes for c in done))
+    return [together, *(row(client.name, client, 0) for client in clients if client.status != "ok")]
+
+
+def _guarantee(result: Result) -> str:
+    spent = [client for client in result.clients if client.epsilon is not None]
+    if not spent:
+        return "NOT PRIVATE (privacy.epsilon=inf)"
+    if not result.private:
+        return "NOT PRIVATE (privacy.reproducible=true seeds the noise)"
+    epsilon = max(client.epsilon or 0 for client in spent)
+    return f"ε={epsilon:.3g}, δ={spent[0].delta:g} for each {result.unit}, over all that its site released"
+
+
+def _print_assumed(facts: Sequence[str]) -> None:
+    if facts:
+        names = ", ".join(f"data.{fact}" for fact in facts)
+        say(f"Read from the images and assumed to be public: {names}.")

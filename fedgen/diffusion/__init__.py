@@ -1,0 +1,1 @@
+"""Class-conditioned latent diffusion: codecs, the private prior, denoising networks and samplers."""

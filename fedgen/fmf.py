@@ -1,0 +1,37 @@
+"""Fourier Magnitude Filtering: drop the samples whose spectrum is least like that of the site's images."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fedgen.diffusion import moments
+from fedgen.privacy.statistics import Records
+
+
+def magnitudes(latents: Tensor) -> Tensor:
+    """|FFT2| of N×C×H×W, as N×D. The transform is orthonormal, so each row keeps its latent's norm."""
+    if not len(latents):
+        return latents.flatten(1)
+    return torch.fft.fft2(latents, norm="ortho").abs().flatten(1)
+
+
+def mean_magnitudes(records: Records, count: float, values: int) -> Tensor:
+    """The site's half: the private mean (D) over one class's latents, each of `values` = D numbers."""
+    spectra = records.map(magnitudes)
+    radius = moments.typical_norm(spectra, count, 2 * math.sqrt(values), 0.05)
+    return (spectra.sum(1.25 * radius, 0.95) / count).clamp(min=0).float()
+
+
+def distances(latents: Tensor, reference: Tensor) -> Tensor:
+    """The server's half: each sample's L2 distance (N) from the site's mean magnitudes for its class."""
+    return (magnitudes(latents) - reference).norm(dim=1)
+
+
+def keep(scores: NDArray[np.floating], drop: float) -> NDArray[np.bool_]:
+    """Mark all but the share `drop` with the highest scores."""
+    kept = np.ones(len(scores), dtype=bool)
+    kept[np.argsort(-scores, kind="stable")[: min(round(drop * len(scores)), len(scores) - 1)]] = False
+    return kept

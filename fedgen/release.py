@@ -1,0 +1,118 @@
+"""The only thing that leaves a site: one safetensors file with tensors and allow-listed metadata."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from torch import Tensor
+
+from fedgen.config.settings import Job
+from fedgen.errors import ReleaseError
+from fedgen.privacy.events import Event
+from fedgen.privacy.plan import Plan
+
+FORMAT = 1
+_KEY = "fedgen"
+_LARGEST_HEADER = 16 * 2**20
+# No honest tensor comes near this, and sums of such values stay finite in float32.
+_LARGEST_VALUE = 1e9
+
+SiteName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+class Metadata(BaseModel):
+    """The allow-list. Every field follows from the job and the site's name, and none from its data."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="strings")
+
+    format: int
+    site: SiteName
+    job: Job
+    private: bool
+    epsilon: float | None
+    delta: float
+    events: tuple[Event, ...]
+
+
+def pack(site: str, job: Job, plan: Plan, tensors: Mapping[str, Tensor]) -> bytes:
+    metadata = Metadata(
+        format=FORMAT,
+        site=site,
+        job=job,
+        private=job.privacy.private,
+        epsilon=plan.epsilon,
+        delta=plan.delta,
+        events=plan.events,
+    )
+    plain = {name: tensor.detach().to("cpu", torch.float32).contiguous() for name, tensor in tensors.items()}
+    return safetensors.torch.save(plain, {_KEY: metadata.model_dump_json()})
+
+
+@dataclass(frozen=True)
+class Release:
+    """A release on disk. Tensors are read only when asked for, so that many releases need little memory."""
+
+    path: Path
+    metadata: Metadata
+    shapes: Shapes
+
+    def tensor(self, name: str) -> Tensor:
+        with safetensors.safe_open(self.path, "pt") as file:
+            return file.get_tensor(name).clone()
+
+    def tensors(self, prefix: str) -> dict[str, Tensor]:
+        """Those whose name starts with `prefix`, named without it."""
+        with safetensors.safe_open(self.path, "pt") as file:
+            names = [name for name in self.shapes if name.startswith(prefix)]
+            return {name.removeprefix(prefix): file.get_tensor(name).clone() for name in names}
+
+    def require(self, expected: Shapes) -> None:
+        """Refuse any other set of tensors, before reading one, and then any wild value."""
+        for name in sorted({*expected, *self.shapes}):
+            if name not in self.shapes:
+                raise ReleaseError(f"it lacks the tensor {name!r}")
+            if self.shapes[name] != expected.get(name):
+                raise ReleaseError(f"its tensor {name[:80]!r} does not fit the job")
+        with safetensors.safe_open(self.path, "pt") as file:
+            for name in expected:
+                if not (file.get_tensor(name).abs() <= _LARGEST_VALUE).all():
+                    raise ReleaseError(f"its tensor {name!r} holds non-finite or absurdly large values")
+
+
+def open_release(path: Path) -> Release:
+    """Read and check the header alone. A `ReleaseError` gives the cause as a clause."""
+    try:
+        with path.open("rb") as raw:
+            if int.from_bytes(raw.read(8), "little") > _LARGEST_HEADER:
+                raise ReleaseError("it is not a release file")
+        with safetensors.safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(_KEY)
+            slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+            shapes = {name: tuple(part.get_shape()) for name, part in slices.items()}
+            if any(part.get_dtype() != "F32" for part in slices.values()):
+                raise ReleaseError("it holds tensors that are not float32")
+    except (OSError, safetensors.SafetensorError) as error:
+        raise ReleaseError("it is cut off, unreadable or not a release file") from error
+    if text is None:
+        raise ReleaseError("it is not a release file")
+    return Release(path, _metadata(text), shapes)
+
+
+class _Versioned(BaseModel):
+    format: int
+
+
+def _metadata(text: str) -> Metadata:
+    try:
+        version = _Versioned.model_validate_json(text).format
+        if version != FORMAT:
+            raise ReleaseError(f"it has format {version}, which needs a newer fedgen")
+        return Metadata.model_validate_json(text)
+    except ValidationError as error:
+        raise ReleaseError("its metadata does not follow the release format") from error

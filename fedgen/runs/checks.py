@@ -1,0 +1,28 @@
+"""A release is untrusted until it has passed these checks."""
+
+import math
+from pathlib import Path
+
+from fedgen.config.settings import Job
+from fedgen.errors import ReleaseError
+from fedgen.release import Release, open_release
+from fedgen.strategies import STRATEGIES
+
+# Two machines' accountants may differ in the last digits.
+_ROUNDING = 1e-6
+
+
+def checked_release(path: Path, site: str, job: Job) -> Release:
+    release = open_release(path)
+    claimed = release.metadata
+    if claimed.site != site:
+        raise ReleaseError(f"it names another site, {claimed.site}")
+    for field in Job.model_fields:
+        if getattr(claimed.job, field) != getattr(job, field):
+            raise ReleaseError(f"it was made with other settings for '{field}'")
+    epsilon = math.inf if claimed.epsilon is None else claimed.epsilon
+    within = 0 <= epsilon <= job.privacy.epsilon * (1 + _ROUNDING) and claimed.delta == job.privacy.delta
+    if not within or claimed.private != job.privacy.private:
+        raise ReleaseError("the guarantee that it states is not the job's")
+    release.require(STRATEGIES[job.strategy].shapes(job, release.shapes))
+    return release

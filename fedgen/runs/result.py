@@ -1,0 +1,44 @@
+"""What a run found: the content of result.json."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FORMAT = 1
+
+Status = Literal["ok", "failed", "rejected"]
+
+
+class Client(BaseModel):
+    """`epsilon` is None with privacy off, and for a client whose release is not in the run."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    status: Status
+    epsilon: float | None = None
+    delta: float | None = None
+    upload_bytes: int = 0
+
+
+class Result(BaseModel):
+    """The fields of result.json, and the run's `folder`. docs/runs.md describes each."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    strategy: str
+    variant: dict[str, str]
+    private: bool
+    unit: str
+    accuracy: float | None
+    evaluation: Literal["test", "validation"] | None
+    metrics: dict[str, Any]
+    samples: int
+    assumed_public: tuple[str, ...]
+    seconds: float
+    stages: dict[str, float]
+    versions: dict[str, str]
+    clients: tuple[Client, ...]
+    folder: Path = Field(default=Path(), exclude=True)

@@ -1,0 +1,86 @@
+"""A site's generator, and its place in a release.
+
+A release has `counts` (one for each class) and, for each class c that the site modelled,
+`magnitudes.c` and `prior.c.*`; then `denoiser.*`, unless it modelled none.
+"""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from fedgen.config.settings import Job
+from fedgen.devices import seeded
+from fedgen.diffusion.codecs import make_codec
+from fedgen.diffusion.frequencies import Frequencies
+from fedgen.diffusion.from_noise import FromNoise
+from fedgen.diffusion.from_prior import FromPrior
+from fedgen.diffusion.mixture import Mixture, stored_shapes
+from fedgen.diffusion.networks import make_network
+from fedgen.errors import ReleaseError
+from fedgen.release import Release, Shapes
+
+Diffusion = FromPrior | FromNoise
+
+
+def variant(job: Job) -> dict[str, str]:
+    start = "prior" if job.prior.enabled else "noise"
+    return {"codec": job.codec.kind, "start": start, "denoiser": job.denoiser.kind}
+
+
+def new_network(job: Job) -> nn.Module | None:
+    if job.denoiser.kind == "none":
+        return None
+    inputs = job.channels * (2 if job.prior.enabled else 1)
+    with seeded(job.seed):
+        return make_network(job.denoiser, inputs, job.channels, len(job.classes))
+
+
+def new_diffusion(job: Job, mixtures: Mapping[int, Mixture], device: torch.device) -> Diffusion:
+    """A model with an untrained network."""
+    shape = make_codec(job).shape
+    network = new_network(job)
+    if network is not None:
+        network.to(device).eval()
+        if not job.prior.enabled:
+            return FromNoise(shape, network, math.sqrt(job.channels) if job.codec.kind == "dct" else 1.0)
+    return FromPrior(Frequencies(shape), {label: one.to(device) for label, one in mixtures.items()}, network)
+
+
+def prefixed(prefix: str, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {prefix + name: value for name, value in values.items()}
+
+
+def modelled(job: Job, shapes: Shapes) -> list[int]:
+    return [label for label in range(len(job.classes)) if f"magnitudes.{label}" in shapes]
+
+
+def load_diffusion(release: Release, labels: list[int], device: torch.device) -> Diffusion:
+    """The model in a checked release, ready to sample these `labels`."""
+    job = release.metadata.job
+    with_prior = labels if job.prior.enabled else []
+    mixtures = {label: Mixture.from_tensors(release.tensors(f"prior.{label}.")) for label in with_prior}
+    diffusion = new_diffusion(job, mixtures, device)
+    if diffusion.network is not None:
+        diffusion.network.load_state_dict(release.tensors("denoiser."))
+    return diffusion
+
+
+def shapes(job: Job, claimed: Shapes) -> Shapes:
+    """A site chooses its classes, and each mixture's size within the job's bounds; the job fixes the rest."""
+    values = math.prod(make_codec(job).shape)
+    expected: dict[str, tuple[int, ...]] = {"counts": (len(job.classes),)}
+    labels = modelled(job, claimed)
+    for label in labels:
+        expected[f"magnitudes.{label}"] = (values,)
+        if job.prior.enabled:
+            size = claimed.get(f"prior.{label}.means", ())
+            limits = (job.prior.components, min(job.prior.dimensions, values))
+            if len(size) != 2 or not all(1 <= n <= limit for n, limit in zip(size, limits, strict=True)):
+                raise ReleaseError(f"its prior for class {job.classes[label]!r} does not fit the job")
+            for name, shape in stored_shapes(size[0], size[1], values).items():
+                expected[f"prior.{label}.{name}"] = shape
+    if labels and (network := new_network(job)) is not None:
+        expected |= {f"denoiser.{name}": tuple(value.shape) for name, value in network.state_dict().items()}
+    return expected

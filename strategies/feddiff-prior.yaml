@@ -1,0 +1,4 @@
+# A control: the private prior alone, with the budget that the network would have had.
+strategy: feddiff
+denoiser:
+  kind: none

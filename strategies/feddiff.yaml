@@ -1,0 +1,8 @@
+# FedDiff as fedgen runs it by default: a private prior, refined by a small network.
+strategy: feddiff
+privacy:
+  epsilon: 10
+  delta: 1e-5
+partition:
+  clients: 10
+  alpha: 0.01

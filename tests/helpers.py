@@ -1,0 +1,61 @@
+"""Small, learnable data and quick settings."""
+
+import subprocess
+import sys
+
+import numpy as np
+
+from fedgen.config.loading import load_settings
+from fedgen.data.images import ImageSet
+from fedgen.federation.client_app import Site
+from fedgen.release import open_release
+
+CLASSES = ("top", "middle", "bottom")
+FEDGEN = [sys.executable, "-m", "fedgen"]
+
+QUICK = {
+    "partition.clients": 3,
+    "denoiser.steps": 6,
+    "denoiser.sample_rate": 0.1,
+    "sampling.count": 600,
+    "sampling.steps": 2,
+    "classifier.batch_size": 32,
+    "classifier.epochs": 3,
+}
+
+
+def stripes(counts=(200, 200, 200), size=(9, 8), channels=1, seed=0):
+    """Noisy images with a bright stripe whose height tells the class."""
+    random = np.random.default_rng(seed)
+    labels = random.permutation(np.repeat(np.arange(3), counts))
+    stripe = np.arange(size[0]) * 3 // size[0] == labels[:, None]
+    brightness = random.uniform(120, 220, (len(labels), 1))
+    pixels = (stripe * brightness)[:, :, None, None] + random.normal(20, 10, (len(labels), *size, channels))
+    return ImageSet(pixels.clip(0, 255).astype(np.uint8), labels, CLASSES)
+
+
+def write_stripes(path, seed=0, **options):
+    train, test = stripes(seed=seed, **options), stripes(seed=99, **options | {"counts": (30, 30, 30)})
+    arrays = {"train_images": train.images, "train_labels": train.labels, "classes": CLASSES}
+    np.savez(path, **arrays, test_images=test.images, test_labels=test.labels)
+    return path
+
+
+def settings_for(data, changes=()):
+    facts = {"data.classes": data.classes, "data.size": data.size, "data.channels": data.channels}
+    return load_settings(QUICK | facts | dict(changes))
+
+
+def make_release(path, data, changes=(), name="site"):
+    path.write_bytes(Site(name, data).answer("job", settings_for(data, changes).job()))
+    return open_release(path)
+
+
+def words(values):
+    return [f"{key}={value}" for key, value in values.items()]
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [*FEDGEN, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )

@@ -1,0 +1,107 @@
+import json
+import pickle
+import stat
+
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+
+from fedgen.config.settings import PrivacySettings
+from fedgen.errors import PrivacyError
+from fedgen.privacy.account import Account
+from fedgen.privacy.gradients import refuse_unsafe
+from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.plan import Training, make_plan
+from fedgen.privacy.randomness import SecretStream
+
+PLAN = make_plan(PrivacySettings(epsilon=2), (("counts", 0.5),), Training("sgd", 0.1, 10))
+
+
+def test_each_entry_of_the_plan_is_spent_once_and_nothing_else():
+    ledger = Ledger(PLAN, SecretStream())
+    ledger.records("counts", torch.zeros(3, 1))
+    ledger.training()
+    for name in ("counts", "other"):
+        with pytest.raises(PrivacyError, match=f"no budget left for '{name}'"):
+            ledger.records(name, torch.zeros(3, 1))
+    with pytest.raises(PrivacyError, match="no budget left for training"):
+        ledger.training()
+
+
+def test_an_allowance_is_shared_by_views_and_cannot_be_overdrawn():
+    records = Ledger(PLAN, SecretStream()).records("counts", torch.zeros(3, 1))
+    records.map(torch.neg).count(0.3)
+    part, _ = records.split(lambda rows: rows[:, 0].long(), 2, 0.3)
+    records.portion(0.3)
+    assert part.noise_multiplier() == pytest.approx(records.noise_multiplier(0.3))
+    for share in (0.2, 0, -1, float("nan")):
+        with pytest.raises(PrivacyError, match=r"10\.0% left"):
+            records.count(share)
+
+
+def test_a_function_that_merges_records_is_refused():
+    records = Ledger(PLAN, SecretStream()).records("counts", torch.zeros(3, 1))
+    with pytest.raises(PrivacyError, match="one result for each record"):
+        records.map(lambda rows: rows.sum(0, keepdim=True))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [nn.BatchNorm2d(2), nn.BatchNorm2d(2, affine=False), nn.InstanceNorm2d(2, track_running_stats=True)],
+)
+def test_layers_that_mix_records_are_refused(layer):
+    with pytest.raises(PrivacyError, match="statistics of the batch"):
+        refuse_unsafe(nn.Sequential(nn.Conv2d(1, 2, 1), layer))
+
+
+def test_half_precision_is_refused():
+    with pytest.raises(PrivacyError, match="float32"):
+        refuse_unsafe(nn.Linear(2, 2).half())
+
+
+@pytest.mark.parametrize(("draw", "law"), [("noise", "norm"), ("normal", "norm"), ("uniform", "uniform")])
+def test_the_stream_follows_its_distribution(draw, law):
+    values = getattr(SecretStream.guessable(0, "test"), draw)(200_000)
+    assert stats.kstest(values, law).pvalue > 0.01
+
+
+def test_the_stream_ignores_torchs_seed_and_cannot_be_sent():
+    draws = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        draws.append(SecretStream().noise(4))
+    assert not torch.equal(*draws)
+    with pytest.raises(PrivacyError):
+        pickle.dumps(SecretStream())
+
+
+def crash():
+    raise RuntimeError
+
+
+def test_a_job_is_charged_first_computed_once_and_resent(tmp_path):
+    account = Account(tmp_path / "site")
+    with pytest.raises(RuntimeError):
+        account.release_once("job", "data", PLAN, crash)
+    assert [charge.epsilon for charge in account.charges()] == [PLAN.epsilon]
+    assert account.release_once("job", "data", PLAN, lambda: b"first") == b"first"
+    assert Account(account.folder).release_once("job", "data", PLAN, crash) == b"first"
+    assert len(account.charges()) == 1
+    assert all(stat.S_IMODE(path.stat().st_mode) == 0o600 for path in account.folder.iterdir())
+
+
+def test_other_data_or_another_job_is_a_new_charge(tmp_path):
+    account = Account(tmp_path)
+    with pytest.raises(RuntimeError):
+        account.release_once("job", "data", PLAN, crash)
+    account.release_once("job", "other data", PLAN, bytes)
+    account.release_once("other job", "other data", PLAN, bytes)
+    assert len(account.charges()) == 3
+
+
+@pytest.mark.parametrize("content", ["{", json.dumps({"format": 2, "charges": []})])
+def test_nothing_runs_on_a_ledger_that_cannot_be_read(tmp_path, content):
+    (tmp_path / "ledger.json").write_text(content)
+    with pytest.raises(PrivacyError, match=r"ledger\.json"):
+        Account(tmp_path).release_once("job", "data", PLAN, crash)

@@ -1,0 +1,147 @@
+import errno
+import json
+import os
+
+import numpy as np
+import pytest
+
+import fedgen
+from fedgen import files
+from fedgen.federation.client_app import Site
+from fedgen.progress import Notice, Step
+from tests.helpers import CLASSES, QUICK, write_stripes
+from tests.ray_cluster import two_node_cluster
+
+
+@pytest.fixture
+def config(tmp_path):
+    return QUICK | {"data.source": write_stripes(tmp_path / "data.npz")}
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("[!.]*.*")}
+
+
+def test_a_run_learns_and_fills_its_folder(config, tmp_path):
+    result = fedgen.run(config, out=tmp_path / "run")
+    assert result.accuracy > 0.9
+    assert set(contents(result.folder)) == {
+        *("config.yaml", "run.json", "result.json", "synthetic.npz", "samples.png", "classifier.safetensors"),
+        *(f"releases/client-{index}.safetensors" for index in range(3)),
+    }
+    stored = json.loads((result.folder / "result.json").read_text())
+    assert (stored["format"], stored["private"], stored["unit"]) == (1, True, "record")
+    assert stored["assumed_public"] == ["classes", "size", "channels"]
+    for client in stored["clients"]:
+        assert 9.9 < client["epsilon"] <= 10
+        assert (
+            client["upload_bytes"]
+            == (result.folder / f"releases/{client['name']}.safetensors").stat().st_size
+        )
+    with np.load(result.folder / "synthetic.npz") as synthetic:
+        assert synthetic["images"].shape == (result.samples, 9, 8, 1)
+        assert (synthetic["images"].dtype, tuple(synthetic["classes"])) == (np.uint8, CLASSES)
+    assert [path.name for path in files.state_folder().rglob("*.*")] == ["data.json"]
+
+
+@pytest.mark.parametrize(
+    ("change", "has_epsilon"), [({"privacy.epsilon": "inf"}, False), ({"privacy.reproducible": True}, True)]
+)
+def test_a_run_without_a_guarantee_says_so(config, tmp_path, change, has_epsilon):
+    result = fedgen.run(config | change, out=tmp_path / "run")
+    assert not result.private
+    assert all((client.epsilon is not None) == has_epsilon for client in result.clients)
+
+
+def test_the_test_set_decides_nothing_but_the_score(config, tmp_path):
+    np.savez(tmp_path / "other.npz", images=np.zeros((3, 9, 8), np.uint8), labels=[0, 1, 2], classes=CLASSES)
+    config |= {"privacy.reproducible": True}
+    first = fedgen.run(config, out=tmp_path / "first")
+    second = fedgen.run(config | {"data.test": tmp_path / "other.npz"}, out=tmp_path / "second")
+    assert second.accuracy == pytest.approx(1 / 3)
+    assert (
+        contents(first.folder)["classifier.safetensors"] == contents(second.folder)["classifier.safetensors"]
+    )
+
+
+def test_empty_and_tiny_clients_take_part(config, tmp_path):
+    result = fedgen.run(
+        config | {"partition.clients": 100, "partition.scheme": "by_class"}, out=tmp_path / "run"
+    )
+    assert [client.status for client in result.clients] == ["ok"] * 100
+    assert result.accuracy > 0.9
+
+
+def test_a_used_folder_is_never_overwritten(config, tmp_path):
+    out = tmp_path / "run"
+    result = fedgen.run(config, out=out)
+    before = contents(out)
+    assert fedgen.run(config, out=out) == result
+    assert fedgen.run(out / "config.yaml", out=out) == result
+    with pytest.raises(fedgen.FedgenError, match=r"privacy\.epsilon=10\.0, not 5\.0"):
+        fedgen.run(config | {"privacy.epsilon": 5}, out=out)
+    write_stripes(config["data.source"], seed=1)
+    with pytest.raises(fedgen.FedgenError, match="images have changed"):
+        fedgen.run(config, out=out)
+    assert contents(out) == before
+
+
+def test_a_folder_with_other_files_is_refused(config, tmp_path):
+    with pytest.raises(fedgen.FedgenError, match="something other than a fedgen run"):
+        fedgen.run(config, out=tmp_path)
+    assert not (tmp_path / "config.yaml").exists()
+
+
+def test_a_folder_in_use_is_refused(config, tmp_path):
+    def intrude(event):
+        if isinstance(event, Step) and event.task == "Sampling":
+            fedgen.run(config, out=tmp_path / "run")
+
+    with pytest.raises(fedgen.FedgenError, match="Another fedgen is using"):
+        fedgen.run(config, out=tmp_path / "run", progress=intrude)
+
+
+def test_the_run_goes_on_without_failed_and_unsound_clients(config, tmp_path, monkeypatch):
+    real, attempts, events = Site.answer, [], []
+
+    def answer(site, *job):
+        attempts.append(site.name)
+        if site.name == "client-0" or attempts.count(site.name) == 1:
+            raise RuntimeError("patient-17.png")
+        return real(site, *job)[: -1 if site.name == "client-1" else None]
+
+    monkeypatch.setattr(Site, "answer", answer)
+    config |= {"partition.scheme": "even"}
+    result = fedgen.run(config, out=tmp_path / "run", progress=events.append)
+    assert [client.status for client in result.clients] == ["failed", "rejected", "ok"]
+    assert result.accuracy > 0.9
+    assert Notice("client-0 failed; the run goes on without it.") in events
+    assert "rejected/client-1.1.safetensors" in contents(result.folder)
+    assert not any(b"patient-17" in content for content in contents(result.folder).values())
+
+
+def test_a_full_disk_is_named_and_loses_nothing(config, tmp_path, monkeypatch):
+    out, real = tmp_path / "run", os.fsync
+
+    def fsync(descriptor):
+        if (out / "releases/client-0.safetensors").exists():
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(fedgen.FedgenError, match="The disk is full"):
+        fedgen.run(config, out=out)
+    first = contents(out)["releases/client-0.safetensors"]
+    monkeypatch.setattr(os, "fsync", real)
+    assert fedgen.run(config, out=out).accuracy > 0.9
+    assert contents(out)["releases/client-0.safetensors"] == first
+
+
+def test_a_two_node_ray_cluster_gives_the_local_result(config, tmp_path):
+    config |= {"privacy.reproducible": True}
+    local = fedgen.run(config, out=tmp_path / "local")
+    with two_node_cluster() as address:
+        remote = fedgen.run(config | {"engine": "ray", "ray.address": address}, out=tmp_path / "ray")
+    assert (remote.accuracy, remote.clients) == (local.accuracy, local.clients)
+    here, there = contents(local.folder), contents(remote.folder)
+    assert all(here[name] == there[name] for name in here if name.endswith(".safetensors"))
