@@ -1,6 +1,6 @@
 # FedDiff in the form of its paper (Mendieta, Sun and Chen, arXiv 2405.01494): a pixel-space U-Net,
-# sampled from pure noise. It needs a GPU. The paper has no public code; docs/method.md says which
-# values are fedgen's own.
+# sampled from pure noise. It needs a GPU. The widths, rates and averaging are fedgen's own choices
+# at about the paper's size, and have not been run to the end.
 strategy: feddiff
 data:
   source: fashion-mnist
