@@ -1,64 +1,12 @@
-"""Every setting, with its type, bounds and default."""
+"""Every setting, with its type, bounds and default. Those of the data are in `data`."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-MAX_CLASSES = 10_000
-MAX_SIDE = 4096
-
-
-def _pair(value: Any) -> Any:
-    """Accept `28` and `28x32` as well as `[28, 32]`."""
-    if isinstance(value, str):
-        sides = value.lower().replace("×", "x").split("x")
-        return sides * 2 if len(sides) == 1 else sides
-    return (value, value) if isinstance(value, int) else value
-
-
-def _listed(value: Any) -> Any:
-    """Accept `a,b` and a lone value as well as `[a, b]`."""
-    if isinstance(value, str):
-        return value.split(",")
-    return [value] if isinstance(value, int) else value
-
-
-Side = Annotated[int, Field(ge=4, le=MAX_SIDE)]
-Size = Annotated[tuple[Side, Side], BeforeValidator(_pair)]
-Channels = Annotated[Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))]
-ClassName = Annotated[str, Field(min_length=1, max_length=500)]
-Classes = Annotated[
-    tuple[ClassName, ...], BeforeValidator(_listed), Field(min_length=2, max_length=MAX_CLASSES)
-]
-Width = Annotated[int, Field(ge=1, le=1024)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        str_strip_whitespace=True,
-        ser_json_inf_nan="strings",
-    )
-
-
-class DataSettings(Section):
-    source: str = Field(default="demo", min_length=1)
-    test: str | None = None
-    classes: Classes | None = None
-    size: Size | None = None
-    channels: Channels | None = None
-    validation: float = Field(default=0, ge=0, lt=1)
+from fedgen.config.base import Channels, Classes, Section, Size, Width, listed
+from fedgen.config.data import DataSettings
 
 
 class PartitionSettings(Section):
@@ -105,7 +53,7 @@ class PriorSettings(Section):
 
 class DenoiserSettings(Section):
     kind: Literal["conv", "unet", "none"] = "conv"
-    channels: Annotated[tuple[Width, ...], BeforeValidator(_listed)] = Field(
+    channels: Annotated[tuple[Width, ...], BeforeValidator(listed)] = Field(
         default=(12, 12, 12), min_length=1, max_length=8
     )
     steps: int = Field(default=100, ge=1, le=1_000_000)
@@ -133,9 +81,15 @@ class FmfSettings(Section):
 
 
 class ClassifierSettings(Section):
+    kind: str = Field(default="cnn", pattern=r"^(cnn|resnet|mlp|linear|own|[\w.]+:\w+)$")
     epochs: int = Field(default=3, ge=1, le=10_000)
     batch_size: int = Field(default=128, ge=1, le=65_536)
     learning_rate: float = Field(default=0.003, gt=0, le=1)
+
+
+class ReportSettings(Section):
+    real_images: bool = False
+    tensorboard: bool = False
 
 
 class RaySettings(Section):
@@ -175,6 +129,7 @@ class Settings(Method):
     sampling: SamplingSettings = SamplingSettings()
     fmf: FmfSettings = FmfSettings()
     classifier: ClassifierSettings = ClassifierSettings()
+    report: ReportSettings = ReportSettings()
     engine: Literal["local", "ray"] = "local"
     ray: RaySettings = RaySettings()
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")

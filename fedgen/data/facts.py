@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from fedgen.config.settings import MAX_CLASSES, MAX_SIDE, DataSettings
+from fedgen.config.base import MAX_CLASSES, MAX_SIDE
+from fedgen.config.data import DataSettings
 from fedgen.data.classes import require_distinct
 from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError

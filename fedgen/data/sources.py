@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from fedgen.config.settings import DataSettings
+from fedgen.config.data import DataSettings
 from fedgen.data import idx, npz
 from fedgen.data.classes import relabel
 from fedgen.data.convert import convert

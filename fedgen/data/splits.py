@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen.config.settings import MAX_CLASSES
+from fedgen.config.base import MAX_CLASSES
 from fedgen.data.classes import numerals
 from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError

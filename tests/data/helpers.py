@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from fedgen.config.settings import DataSettings
+from fedgen.config.data import DataSettings
 from fedgen.data.sources import load
 from fedgen.errors import FedgenError
 from fedgen.progress import silent

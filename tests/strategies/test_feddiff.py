@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedgen
+from fedgen.config.data import DataSettings
 from fedgen.config.loading import flat, load_settings
-from fedgen.config.settings import DataSettings
 from fedgen.data import sources
 from fedgen.diffusion.codecs import make_codec
 from fedgen.errors import FedgenError

@@ -1,0 +1,44 @@
+"""The types that settings are made of."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+MAX_CLASSES = 10_000
+MAX_SIDE = 4096
+
+
+def _pair(value: Any) -> Any:
+    """Accept `28` and `28x32` as well as `[28, 32]`."""
+    if isinstance(value, str):
+        sides = value.lower().replace("×", "x").split("x")
+        return sides * 2 if len(sides) == 1 else sides
+    return (value, value) if isinstance(value, int) else value
+
+
+def listed(value: Any) -> Any:
+    """Accept `a,b` and a lone value as well as `[a, b]`."""
+    if isinstance(value, str):
+        return value.split(",")
+    return [value] if isinstance(value, int) else value
+
+
+Side = Annotated[int, Field(ge=4, le=MAX_SIDE)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_pair)]
+Channels = Annotated[Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))]
+ClassName = Annotated[str, Field(min_length=1, max_length=500)]
+Classes = Annotated[
+    tuple[ClassName, ...], BeforeValidator(listed), Field(min_length=2, max_length=MAX_CLASSES)
+]
+Width = Annotated[int, Field(ge=1, le=1024)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        str_strip_whitespace=True,
+        ser_json_inf_nan="strings",
+    )
