@@ -1,14 +1,76 @@
 """The settings that say where images are and how they are read."""
 
-from pydantic import Field
+import os
+import re
+from typing import Annotated, Any, Literal, Self
 
-from fedgen.config.base import Channels, Classes, Section, Size
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from fedgen.config.base import Channels, Classes, Section, Size, listed
+
+MAX_SITES = 10_000
+
+
+def _path_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _two(value: Any) -> Any:
+    bounds = listed(value)
+    if not isinstance(bounds, list | tuple) or len(bounds) != 2:
+        raise ValueError("should be two numbers, such as 0,4095")
+    return bounds
+
+
+def colour(text: str) -> tuple[int, int, int]:
+    """The red, green and blue of `black`, `white`, a grey level or `#rrggbb`."""
+    text = {"black": "0", "white": "255"}.get(text.lower(), text)
+    if re.fullmatch(r"[0-9]{1,3}", text) and int(text) <= 255:
+        return int(text), int(text), int(text)
+    if re.fullmatch(r"#[0-9a-fA-F]{6}", text):
+        red, green, blue = bytes.fromhex(text[1:])
+        return red, green, blue
+    raise ValueError("should be black, white, a grey level from 0 to 255, or '#rrggbb' in quotes")
+
+
+Location = Annotated[str, Field(min_length=1), BeforeValidator(_path_text)]
+Locations = Annotated[
+    tuple[Location, ...], BeforeValidator(listed), Field(min_length=1, max_length=MAX_SITES)
+]
+Column = Annotated[str, Field(min_length=1)]
 
 
 class DataSettings(Section):
-    source: str = Field(default="demo", min_length=1)
-    test: str | None = None
+    source: Location = "demo"
+    test: Location | None = None
+    sites: Locations | None = None
+    site_column: Column | None = None
+    file_column: Column | None = None
+    label_column: Column | None = None
     classes: Classes | None = None
     size: Size | None = None
     channels: Channels | None = None
+    range: Annotated[tuple[float, float], BeforeValidator(_two)] | None = None
+    background: str = "black"
+    unreadable: Literal["error", "skip"] = "error"
+    holdout: float = Field(default=0.2, ge=0, lt=1)
     validation: float = Field(default=0, ge=0, lt=1)
+
+    @field_validator("range")
+    @classmethod
+    def _range_rises(cls, bounds: tuple[float, float] | None) -> tuple[float, float] | None:
+        if bounds and bounds[0] >= bounds[1]:
+            raise ValueError("should give the lower value first, such as 0,4095")
+        return bounds
+
+    @field_validator("background", mode="before")
+    @classmethod
+    def _background_is_a_colour(cls, value: Any) -> Any:
+        colour(str(value).strip())
+        return value
+
+    @model_validator(mode="after")
+    def _one_natural_split(self) -> Self:
+        if self.sites and self.site_column:
+            raise ValueError("data.sites and data.site_column should not both be set; keep one")
+        return self

@@ -1,7 +1,7 @@
-"""The one in-memory form that every source is read into."""
+"""The in-memory forms that every source is read into."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,11 +9,15 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:
-    """`images` is uint8 N×H×W×C; `labels` is int64 N and indexes `classes`."""
+    """`images` is uint8 N×H×W×C; `labels` is int64 N and indexes `classes`.
+
+    `files` says where each image came from, relative to its source and with forward slashes.
+    """
 
     images: NDArray[np.uint8]
     labels: NDArray[np.int64]
     classes: tuple[str, ...]
+    files: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -27,14 +31,32 @@ class ImageSet:
         return self.images.shape[3]
 
     def subset(self, indices: NDArray[np.integer]) -> "ImageSet":
-        return replace(self, images=self.images[indices], labels=self.labels[indices])
+        files = self.files and tuple(self.files[index] for index in np.arange(len(self))[indices])
+        return ImageSet(self.images[indices], self.labels[indices], self.classes, files)
 
     def counts(self) -> NDArray[np.int64]:
         return np.bincount(self.labels, minlength=len(self.classes))
 
     def fingerprint(self) -> str:
-        """A hash of the whole content. It is as private as the images."""
+        """A hash of the pixels, labels and classes. It is as private as the images."""
         digest = hashlib.sha256(repr((self.images.shape, self.classes)).encode())
         for array in (self.images, self.labels):
             digest.update(np.ascontiguousarray(array).ravel().data)
         return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A file that was left out. `cause` completes a sentence that starts with the file's name."""
+
+    file: str
+    cause: str
+
+
+@dataclass(frozen=True, eq=False)
+class Pictures:
+    """Images without labels: uint8 N×H×W×C, and a name for each."""
+
+    images: NDArray[np.uint8]
+    files: tuple[str, ...]
+    skipped: tuple[Skipped, ...]
