@@ -1,0 +1,72 @@
+"""Numbers and names as the page writes them."""
+
+from decimal import ROUND_CEILING, Context, Decimal
+
+
+def whole(value: float) -> str:
+    return f"{round(value):,}"
+
+
+def counted(value: int, noun: str, plural: str = "") -> str:
+    return f"1 {noun}" if value == 1 else f"{value:,} {plural or noun + 's'}"
+
+
+def brief(value: float) -> str:
+    """A count in at most five characters."""
+    if value < 9_999.5:
+        return whole(value)
+    return f"{value / 1e3:.0f}k" if value < 999_500 else f"{value / 1e6:.3g}M"
+
+
+def percent(share: float) -> str:
+    """To one decimal, but 0% and 100% only when they are exact."""
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return f"{min(max(share, 0.001), 0.999):.1%}"
+
+
+def auroc(area: float) -> str:
+    return f"{area if area == 1 else min(area, 0.999):.3f}"
+
+
+def score(value: float) -> str:
+    return whole(value) if value >= 99.95 else f"{value:#.3g}"
+
+
+def at_most(bound: float, digits: int = 3) -> str:
+    """An upper bound, rounded up so that it still is one."""
+    rounded = Context(prec=digits, rounding=ROUND_CEILING).normalize(Decimal(str(bound)))
+    return f"{rounded:,f}"
+
+
+def decimal(value: float) -> str:
+    """Without an exponent, as in 0.00001."""
+    return f"{Decimal(str(value)).normalize():f}"
+
+
+def size(total_bytes: int) -> str:
+    return f"{total_bytes / 1e6:,.1f} MB" if total_bytes >= 1e6 else f"{total_bytes / 1e3:.1f} kB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, whole = divmod(round(seconds), 60)
+    return f"{minutes} min {whole} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def shorten(name: str, longest: int) -> str:
+    """Cut out the middle, as long names often differ only at their ends."""
+    if len(name) <= longest:
+        return name
+    tail = longest // 3
+    return f"{name[: longest - tail - 1]}…{name[-tail:]}"
+
+
+def setting(value: object) -> str:
+    """As it would be typed after KEY=."""
+    if value is None:
+        return "null"
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(setting, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,86 @@
+"""report.html: one file, with no script and no request to anywhere."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files as package_files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from fedgen import files
+from fedgen.config.loading import flat
+from fedgen.config.settings import Settings
+from fedgen.runs.report import formats, guarantee, heat, pictures, rarity
+from fedgen.runs.report.contents import Contents
+
+_PACKAGE = "fedgen.runs.report"
+_FILTERS = (
+    formats.at_most,
+    formats.auroc,
+    formats.brief,
+    formats.whole,
+    formats.counted,
+    formats.decimal,
+    formats.duration,
+    formats.percent,
+    formats.score,
+    formats.setting,
+    formats.shorten,
+    formats.size,
+)
+
+
+def write_report(path: Path, contents: Contents) -> None:
+    page = _environment().get_template("page.html").render(_facts(contents))
+    files.write_bytes(path, page.encode(errors="replace"))
+
+
+def _facts(contents: Contents) -> dict[str, Any]:
+    result, classes, gallery = contents.result, contents.classes, contents.gallery
+    promise = guarantee.accounted(result)
+    scored, size_noise = rarity.scored_classes(contents), rarity.size_noise(contents)
+    matrix = result.metrics.get("confusion")
+    confusion = heat.confusion(matrix, classes) if matrix else None
+    counts = {"true": contents.true_counts or {}, "noised": contents.noised_counts}
+    top = max((float(row.max()) for sites in counts.values() for row in sites.values()), default=0)
+    defaults = flat(Settings())
+    return {
+        "contents": contents,
+        "result": result,
+        "metrics": result.metrics,
+        "used": [client for client in result.clients if client.status == "ok"],
+        "promise": promise,
+        "costs": guarantee.costs(contents.events, promise.delta) if promise else [],
+        "count_noise": guarantee.count_noise(contents.events),
+        "partitions": {kind: heat.partition(sites, classes, top) for kind, sites in counts.items() if sites},
+        "top_count": top,
+        "samples": pictures.samples(gallery, classes, contents.noised_counts) if gallery else None,
+        "real": pictures.real_rows(contents.real) if contents.real else [],
+        "confusion": confusion,
+        "mistakes": heat.commonest_mistakes(confusion) if confusion else [],
+        "scored": scored,
+        "size_noise": size_noise,
+        "rarity": rarity.rarity(scored, size_noise),
+        "settings": [
+            (key, value, value != defaults.get(key)) for key, value in flat(contents.settings).items()
+        ],
+    }
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(_PACKAGE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update({function.__name__: function for function in _FILTERS})
+    style = package_files(_PACKAGE).joinpath("style.css").read_text(encoding="utf-8")
+    style += "".join(f".h{index} {{ background: {shade}; }}\n" for index, shade in enumerate(heat.SHADES))
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    environment.globals.update(style=style, style_digest=digest, shade_count=len(heat.SHADES))
+    return environment
