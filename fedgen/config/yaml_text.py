@@ -3,13 +3,13 @@
 So `1e-5` is a number where a number is wanted, and a class called `no` or `010` keeps its name.
 """
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any, ClassVar
 
 import yaml
 
+from fedgen.config.text import decode_text
 from fedgen.errors import FedgenError
 
 _LARGEST_FILE = 2**22
@@ -58,16 +58,4 @@ def read_yaml(path: Path) -> Any:
         ) from error
     if len(raw) > _LARGEST_FILE:
         raise FedgenError(f"{path} is too large for a settings file; name data with data.source={path}.")
-    return parse_yaml(decode_text(raw), str(path))
-
-
-def decode_text(raw: bytes) -> str:
-    """UTF-8 or UTF-16, with or without a byte-order mark; failing those, Windows-1252."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", errors="replace")
-    if b"\0" in raw[:2]:
-        return raw.decode("utf-16-be" if raw[0] == 0 else "utf-16-le", errors="replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
+    return parse_yaml(decode_text(raw, str(path)), str(path))

@@ -75,7 +75,8 @@ def test_a_bad_setting_is_named(override, message):
         (b"fmf.drop: 0\nfmf: {drop: 0.1}\n", "'fmf.drop' is given twice"),
         (b"- seed\n", "holds no settings"),
         (b"seed: 1\n---\nseed: 2\n", "2 YAML documents"),
-        (b"\x89PNG\r\n\x1a\n\x00\x00", "not YAML text"),
+        (b"\x89PNG\r\n\x1a\n\x00\x00", "not a text file"),
+        (b"seed: \x07", "not YAML text"),
     ],
 )
 def test_a_broken_file_is_named(tmp_path, content, message):
@@ -84,7 +85,7 @@ def test_a_broken_file_is_named(tmp_path, content, message):
 
 
 def test_the_manual_lists_every_setting():
-    manual = (ROOT / "docs/settings.md").read_text()
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("settings", "data"))
     assert [key for key in flat(load_settings()) if f"`{key}`" not in manual] == []
 
 

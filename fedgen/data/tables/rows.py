@@ -1,0 +1,135 @@
+"""A label table as one checked row per image."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedgen.data.tables import columns, words
+from fedgen.data.tables.body import locate
+from fedgen.data.tables.cells import Line, read_lines
+from fedgen.data.tables.disk import Disk
+from fedgen.data.tables.header import Table, find_table
+from fedgen.errors import FedgenError
+
+_ONE_CLASS = "multi-label data is not supported, so give each image one class"
+
+
+@dataclass(frozen=True)
+class Row:
+    """`file` exists. `name` is the table's name for it, with forward slashes."""
+
+    file: Path
+    name: str
+    label: str | None
+    split: words.Split | None
+    site: str | None
+
+
+def read_table(
+    path: Path,
+    *,
+    file_column: str | None,
+    label_column: str | None,
+    site_column: str | None,
+    need_labels: bool,
+) -> list[Row]:
+    """Each image once, in the table's order. Without `need_labels`, absent or unclear labels are None."""
+    disk = Disk(path.parent)
+    stated = [name for name in (file_column, label_column, site_column) if name]
+    table = find_table(path, read_lines(path, disk), disk, stated)
+    file = columns.stated(table, file_column, "data.file_column")
+    label = columns.stated(table, label_column, "data.label_column")
+    site = columns.stated(table, site_column, "data.site_column")
+
+    def besides(*taken: int | None) -> list[int]:
+        return [column for column in range(len(table.headings)) if column not in taken]
+
+    if file is None:
+        file = columns.file_column(table, disk, besides(label, site))
+    table, files = locate(table, disk, file)
+    _require_aligned(table)
+    split = columns.split_column(table, besides(file, label, site))
+    try:
+        labels = _labels(
+            table,
+            columns.label_column(table, besides(file, split, site)) if label is None else label,
+            need_labels,
+        )
+    except FedgenError:
+        if need_labels:
+            raise
+        labels = [None] * len(files)
+    names = [name.replace("\\", "/") for name in table.column(file)]
+    sites = [None] * len(files) if site is None else _values(table, site, "site")
+    return _once_each(table, map(Row, files, names, labels, _splits(table, split), sites), need_labels)
+
+
+def _require_aligned(table: Table) -> None:
+    """Cells beyond the header mean that a delimiter inside a cell has shifted the row."""
+    for line in table.lines if table.header else []:
+        if extra := [cell for cell in line.cells[len(table.header) :] if cell]:
+            raise table.error(
+                line,
+                f"has more cells than the header ({extra[0][:60]!r} is left over); "
+                "give each column a heading, and put quotes around cells that hold the delimiter",
+            )
+
+
+def _values(table: Table, column: int, needed: str | None) -> list[str | None]:
+    cells = table.column(column)
+    meanings = {cell: words.value(cell) for cell in set(cells)}
+    values = [meanings[cell] for cell in cells]
+    if needed and None in values:
+        first = values.index(None)
+        raise table.error(
+            table.lines[first],
+            f"has no {needed} ({cells[first]!r} in the column {table.describe([column])}; rows without one: "
+            f"{values.count(None):,}); fill or remove those rows",
+        )
+    return values
+
+
+def _labels(table: Table, column: int, needed: bool) -> list[str | None]:
+    labels = _values(table, column, "label" if needed else None)
+    if several := words.several_labels(filter(None, labels)):
+        raise table.error(table.lines[labels.index(several)], f"has the labels {several!r}; {_ONE_CLASS}")
+    if table.headings[column + 1 : column + 2] == [""]:
+        known = set(table.column(column)) - {""}
+        for line in table.lines if table.header else []:
+            if (second := line.cell(column + 1)) in known:
+                raise table.error(line, f"has the second label {second!r}; {_ONE_CLASS}")
+    return labels
+
+
+def _splits(table: Table, column: int | None) -> list[words.Split | None]:
+    if column is None:
+        return [None] * len(table.lines)
+    splits = [words.SPLITS.get(cell.lower()) for cell in table.column(column)]
+    if None in splits:
+        line = table.lines[splits.index(None)]
+        raise table.error(
+            line,
+            f"has the split {line.cell(column)!r}; write train, val or test in every row, "
+            f"or remove the column {table.describe([column])}",
+        )
+    return splits
+
+
+def _once_each(table: Table, rows: Iterable[Row], need_labels: bool) -> list[Row]:
+    """Drop repeats: an image that is read twice would have half the stated privacy."""
+    kept: dict[str, tuple[Line, Row]] = {}
+    for line, row in zip(table.lines, rows, strict=True):
+        earlier, first = kept.setdefault(str(row.file), (line, row))
+        if first is row:
+            continue
+        facts = {"split": (row.split, first.split), "site": (row.site, first.site)}
+        if need_labels:
+            facts["label"] = (row.label, first.label)
+        for fact, (here, there) in facts.items():
+            if words.fold(here or "") != words.fold(there or ""):
+                raise table.error(
+                    line,
+                    f"gives {row.name!r} the {fact} {here!r}, but line {earlier.number} gives it {there!r}; "
+                    + (_ONE_CLASS if fact == "label" else "keep one of the rows"),
+                )
+    return [row for _, row in kept.values()]

@@ -1,0 +1,253 @@
+import csv
+import io
+import unicodedata
+import zipfile
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedgen.data.tables import Row, read_table
+from fedgen.errors import FedgenError
+
+FILES = ("img/a1.png", "img/b 2.png", "img/é3.JPG")
+LABELS = ("cat", "bénin", "cat")
+PLAIN = "file,label\nimg/a1.png,cat\nimg/b 2.png,bénin\nimg/é3.JPG,cat\n"
+BODY = PLAIN.partition("\n")[2]
+IDS = "id,label\na1,cat\nb 2,bénin\né3,cat\n"
+
+
+def read(folder, content, files=FILES, need_labels=True, **columns):
+    for name in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    (folder / "labels.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    stated = {"file_column": None, "label_column": None, "site_column": None} | columns
+    return read_table(folder / "labels.csv", need_labels=need_labels, **stated)
+
+
+def pairs(folder, content, files=FILES, **options):
+    return [
+        (row.file.relative_to(folder).as_posix(), row.label)
+        for row in read(folder, content, files, **options)
+    ]
+
+
+def rows(template, header=""):
+    lines = [
+        template.format(file=file, label=label, n=n)
+        for n, (file, label) in enumerate(zip(FILES, LABELS, strict=True))
+    ]
+    return "\n".join([header, *lines])
+
+
+ORDINARY = {
+    "plain": PLAIN,
+    **{
+        name: PLAIN.encode(name)
+        for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+    },
+    "two encodings": PLAIN[:-16].encode() + PLAIN[-16:].encode("cp1252"),
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "cr": PLAIN.replace("\n", "\r"),
+    "end-of-file mark": PLAIN + "\x1a",
+    **{f"delimiter {mark!r}": PLAIN.replace(",", mark) for mark in (";", "\t", "|", " , ", ",\xa0")},
+    "spaces": rows('"{file}"   {label}', "file  label"),
+    "sep line": "sep=:\n" + PLAIN.replace(",", ":"),
+    "titles": "Images, by class\nFile:,labels.csv\nExported,2024-01-02\n\n" + PLAIN,
+    "titles without header": "Our scans\n\n" + BODY,
+    "comments": f"# see img/a0.png\n{PLAIN}# img/old.png,dog\n",
+    "empty rows and columns": rows(",{file},,{label},,\n,,,,,", ",,,,,\n,file,,label,,"),
+    "no header": BODY,
+    "no header, label first": rows("{label},{file}"),
+    "no header, row numbers": rows("{n},{file},{label}"),
+    "pandas without names": rows("{n},{file},{label}", ",0,1"),
+    "R": rows('"{n}","{file}","{label}"', '"file","label"'),
+    "other names": rows("{label},{file}", "Tierart,Aufnahme"),
+    "extra columns": rows("{n},{label},7,{file},x{n}.png", "id,Class Name,age,Image path (relative),mask"),
+    "numbers beside names": rows("{file},{label},{label}", "file,label_id,label")
+    .replace("cat,", "0,")
+    .replace("bénin,", "1,"),
+    "a note of two lines": rows('{file},{label},"one, two\nthree"', "file,label,notes"),
+    "commas in a semicolon table": rows("{file};{label};1,5, or 2,5", "file;label;notes"),
+    "backslashes": PLAIN.replace("img/", ".\\img\\"),
+    "padded quotes": rows(' "{file}" , "{label}" ', '"file" , "label"'),
+    "single quotes": rows("'{file}','{label}'", "'file','label'"),
+    "markdown": rows("| {file} | {label} |", "| file | label |\n|---|---|"),
+    "bare names": PLAIN.replace("img/", ""),
+    "ids": IDS,
+    "ids without header": IDS.partition("\n")[2],
+    "ids with a title and a total": f"Our scans\n{IDS}Total,3\n",
+    "case": PLAIN.replace("img/a1.png", "IMG/A1.PNG").replace("JPG", "jpg"),
+    "decomposed": PLAIN.replace("é3", unicodedata.normalize("NFD", "é3")),
+    "footers": PLAIN + "\nTotal,3\n,3\ncat,2\nExported by Ann on Monday\n",
+    "joined tables": PLAIN.replace("img/é", "\ufefffile,label\nimg/é"),
+    "repeated rows": PLAIN + "img/a1.png,cat\n./img/../img/A1.png,Cat\n",
+}
+
+
+@pytest.mark.parametrize("content", ORDINARY.values(), ids=ORDINARY)
+def test_a_table_means_the_same_however_it_was_saved(tmp_path, content):
+    assert pairs(tmp_path, content) == list(zip(FILES, LABELS, strict=True))
+
+
+def workbook():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("xl/workbook.xml", "<workbook/>")
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (workbook(), "is a workbook"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
+        (PLAIN.replace("bénin", "кошка").replace("é", "e").encode("cp1251"), "unknown encoding .line 3"),
+        (PLAIN.encode("mac-roman"), "unknown encoding .line 3"),
+        ("", "lists no images"),
+        ("file,label\n", "lists no images"),
+        (PLAIN + "x.png,cat\ny.png,cat\n", r"line 5, names 'x.png', .*2 of 5 files"),
+        ("x.png,dog\n" + BODY, "line 1, names 'x.png'"),
+        (IDS + "d4,dog\n", "line 5, names 'd4'"),
+        (IDS.replace("id,label", "z,cat"), "line 1, names 'z'"),
+        (IDS.replace("id,label", "z17,dog"), "line 1, names 'z17'"),
+        (PLAIN + "d4,cat\n", "line 5, names 'd4'"),
+        (PLAIN + "img/d4.pn,dog\n", "line 5, names 'img/d4.pn'"),
+        (PLAIN + ",cat\n", "line 5, names no file"),
+        (PLAIN.replace("img/", "C:\\scans\\"), "3 of 3 files"),
+        ("what,label\nx,cat\ny,dog\n", "line 2, names 'x'"),
+        ("what,kind\np,cat\nq,dog\n", "No column .* data.file_column"),
+        (PLAIN.replace("bénin", ""), "line 3, has no label"),
+        (PLAIN.replace("bénin", "#N/A"), "line 3, has no label .'#N/A'"),
+        (PLAIN + "img/a1.png,dog\n", "line 5, .* 'dog', but line 2 gives it 'cat'; multi-label"),
+        (PLAIN.replace("bénin", "dog|fox"), r"line 3, has the labels 'dog\|fox'"),
+        (PLAIN.replace("bénin", "cat;fox"), "line 3, has the labels 'cat;fox'"),
+        (PLAIN.replace("bénin", "\"['a', 'b']\""), "line 3, has the labels"),
+        ("file,label\nimg/a1.png,x\nimg/b 2.png,y\nimg/é3.JPG,x y", "line 4, has the labels 'x y'"),
+        (PLAIN.replace("bénin", "dog,cat"), "line 3, has more cells"),
+        (PLAIN.replace("bénin", "dog,cat").replace("label", "label,"), "line 3, has the second label 'cat'"),
+        (rows("{file},0,1.0", "file,cat,dog"), "several 0/1 columns .'cat', 'dog'"),
+        (rows("{file},{label},x{n}", "file,label1,label2"), "'label1', 'label2'; .* data.label_column"),
+        (rows("{file},{label},red", "file,animal,colour"), "'animal', 'colour'; .* data.label_column"),
+        (rows("{file},p{n}", "file,patient_id"), "no column of labels"),
+        (rows("{file},img/a1.png,{label}", "a,b,label").replace("a1.png,b", "é3.JPG,b"), "data.file_column"),
+        (rows("{file},{label},{n}", "file,label,split"), "line 2, has the split '0'"),
+        (rows("{file},{label},train", "file,label,set") + "\nimg/a1.png,cat,test", "the split 'test', but"),
+        (PLAIN.replace("bénin", '"bénin'), "line 3, opens a quote"),
+        (rows('{file},{label},"5', "file,label,notes"), "line 2, opens a quote"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_a_doubtful_table_is_refused_with_the_place(tmp_path, content, message):
+    with pytest.raises(FedgenError, match=message) as refusal:
+        read(tmp_path, content)
+    assert str(tmp_path / "labels.csv") in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [("a.png", ["x/a.png", "y/a.png"]), ("a", ["a.png", "a.jpg"]), ("7", ["x/07.png", "x/007.png"])],
+)
+def test_a_name_that_fits_two_files_is_refused(tmp_path, name, files):
+    with pytest.raises(FedgenError, match=r"line 2, names .* could be .* or "):
+        read(tmp_path, f"file,label\n{name},cat\n", files)
+
+
+def test_a_namesake_in_a_subfolder_does_not_stand_in_for_a_missing_image(tmp_path):
+    with pytest.raises(FedgenError, match=r"names 'b\.png', which is not there"):
+        read(tmp_path, "a.png,cat\nb.png,dog\n", ["a.png", "masks/a.png", "masks/b.png"])
+
+
+def test_numbers_survive_a_spreadsheet(tmp_path):
+    files = ["x/000.png", "x/001.png", "x/02.png", "x/2.png", "x/3.png"]
+    content = "0;1.0\n1.0;1,00\n2;0.000000e+00\n'02;01\n3;1.5\n"
+    assert pairs(tmp_path, content, files) == [
+        *[("x/000.png", "1"), ("x/001.png", "1"), ("x/2.png", "0"), ("x/02.png", "01"), ("x/3.png", "1.5")]
+    ]
+
+
+def test_paths_may_be_absolute_or_leave_the_folder(tmp_path):
+    (folder := tmp_path / "notes").mkdir()
+    content = f"{tmp_path}/a.png,x\n../b.png,y\nnotes/c.png,z\n"
+    found = [row.file.resolve() for row in read(folder, content, ["../a.png", "../b.png", "c.png"])]
+    assert found == [tmp_path / "a.png", tmp_path / "b.png", folder / "c.png"]
+
+
+def test_a_loop_of_links_is_searched_once(tmp_path):
+    (tmp_path / "again").symlink_to(tmp_path)
+    assert [row.file.name for row in read(tmp_path, IDS)] == ["a1.png", "b 2.png", "é3.JPG"]
+
+
+def test_splits_and_sites(tmp_path):
+    content = "Usage,file,animal,Hospital\nTraining,img\\a1.png,train,1.0\nvalid,img/b 2.png,None,Köln\n"
+    assert read(tmp_path, content, site_column="hospital") == [
+        Row(tmp_path / "img/a1.png", "img/a1.png", "train", "train", "1"),
+        Row(tmp_path / "img/b 2.png", "img/b 2.png", "None", "val", "Köln"),
+    ]
+    with pytest.raises(FedgenError, match="line 3, has no site"):
+        read(tmp_path, content.replace("Köln", ""), site_column="hospital")
+
+
+def test_settings_choose_columns_by_heading_or_number(tmp_path):
+    content = "file,mask,label,Grade 2\nimg/a1.png,img/b 2.png,cat,high\n"
+    assert pairs(tmp_path, content, file_column="mask", label_column="grade_2") == [("img/b 2.png", "high")]
+    assert pairs(tmp_path, content, file_column="2", label_column="4") == [("img/b 2.png", "high")]
+    with pytest.raises(
+        FedgenError, match=r"no column 'ward'; set data\.site_column to one of 'file', 'mask'"
+    ):
+        read(tmp_path, content, site_column="ward")
+
+
+@pytest.mark.parametrize(
+    ("content", "labels"),
+    [
+        (rows("{file}"), [None] * 3),
+        (rows("{file}", "Aufnahme"), [None] * 3),
+        (rows("{file},0,1", "file,cat,dog"), [None] * 3),
+        (PLAIN.replace("bénin", ""), ["cat", None, "cat"]),
+    ],
+)
+def test_labels_are_optional_for_prediction(tmp_path, content, labels):
+    assert pairs(tmp_path, content, need_labels=False) == list(zip(FILES, labels, strict=True))
+
+
+STEMS = st.text("abcé ,;'#1", max_size=6)
+NAMES = st.text('abcñ,"-/. 1', max_size=6).map(lambda text: f"<{' '.join(text.split())}>")
+
+
+@given(
+    records=st.lists(
+        st.tuples(STEMS, NAMES, st.sampled_from(["train", "val", "test"])), min_size=1, max_size=8
+    ),
+    order=st.permutations(range(3)),
+    header=st.booleans(),
+    delimiter=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]),
+)
+def test_what_a_csv_writer_wrote_is_read_back(
+    tmp_path_factory, records, order, header, delimiter, quoting, ending, encoding
+):
+    records = [(f"f{n}{stem}.png", label, split) for n, (stem, label, split) in enumerate(records)]
+    writer = csv.writer(text := io.StringIO(), delimiter=delimiter, quoting=quoting, lineterminator=ending)
+    writer.writerows(
+        [record[at] for at in order] for record in [("file", "label", "split")] * header + records
+    )
+    folder = tmp_path_factory.mktemp("table")
+    found = read(folder, text.getvalue().encode(encoding), [name for name, _, _ in records])
+    assert found == [Row(folder / name, name, label, split, None) for name, label, split in records]
+
+
+@given(
+    st.lists(st.sampled_from([*FILES, "file", "label", "a1", "1", "~x/", "..", *',,;"\t\n\n '])).map("".join)
+)
+def test_any_text_gives_labelled_files_or_a_refusal(tmp_path_factory, content):
+    try:
+        found = read(tmp_path_factory.mktemp("table"), content)
+    except FedgenError as refusal:
+        assert "labels.csv" in str(refusal)
+        assert "\n" not in str(refusal)
+    else:
+        assert found
+        assert all(row.file.is_file() and row.label for row in found)
