@@ -210,6 +210,15 @@ def test_exactly_what_comes_from_raw_data_is_marked(render):
     assert "4 unreadable files. not private" in page.part("skipped").text
 
 
+def test_unmarked_parts_do_not_depend_on_the_true_counts(render):
+    contents = contents_for()
+    other = replace(contents, true_counts={name: 9 * row[::-1] for name, row in contents.true_counts.items()})
+    first, second = render(contents), render(other)
+    assert first.part("true-counts") != second.part("true-counts")
+    for name in ("summary", "guarantee", "noised-counts", "budget", "samples", "filter", "run"):
+        assert first.part(name) == second.part(name)
+
+
 def test_missing_clients_are_named_and_left_out_of_class_sizes(render):
     contents = contents_for(clients=3)
     lost = Client(name="site-1", status="failed"), Client(name="site-2", status="rejected")

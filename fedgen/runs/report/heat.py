@@ -41,10 +41,13 @@ class Mistake:
     share: float
 
 
-def partition(counts: Mapping[str, NDArray], classes: Sequence[str], top: float) -> Heat:
-    """Classes × sites, darkest at the count `top`. Noised counts below zero are shown as zero."""
+def partition(counts: Mapping[str, NDArray], classes: Sequence[str]) -> Heat:
+    """Classes × sites, with noised counts below zero as zero.
+
+    Each map has its own scale: one shared with the true counts would put a true count in the noised map.
+    """
     values = np.stack(list(counts.values()), axis=1).clip(min=0).round()
-    return _heat(classes, list(counts), values, values / max(top, 1))
+    return _heat(classes, list(counts), values, values / max(values.max(), 1))
 
 
 def confusion(matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> Heat:

@@ -44,7 +44,6 @@ def _facts(contents: Contents) -> dict[str, Any]:
     matrix = result.metrics.get("confusion")
     confusion = heat.confusion(matrix, classes) if matrix else None
     counts = {"true": contents.true_counts or {}, "noised": contents.noised_counts}
-    top = max((float(row.max()) for sites in counts.values() for row in sites.values()), default=0)
     defaults = flat(Settings())
     return {
         "contents": contents,
@@ -54,8 +53,7 @@ def _facts(contents: Contents) -> dict[str, Any]:
         "promise": promise,
         "costs": guarantee.costs(contents.events, promise.delta) if promise else [],
         "count_noise": guarantee.count_noise(contents.events),
-        "partitions": {kind: heat.partition(sites, classes, top) for kind, sites in counts.items() if sites},
-        "top_count": top,
+        "partitions": {kind: heat.partition(sites, classes) for kind, sites in counts.items() if sites},
         "samples": pictures.samples(gallery, classes, contents.noised_counts) if gallery else None,
         "real": pictures.real_rows(contents.real) if contents.real else [],
         "confusion": confusion,

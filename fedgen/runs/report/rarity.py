@@ -111,8 +111,9 @@ def _trend(sizes: np.ndarray, found: np.ndarray, noise: float) -> tuple[Finding,
 
 def _ticks(low: float, high: float) -> list[int]:
     """The finest set of round numbers that leaves room for their labels."""
-    for leads in ((1, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
-        ticks = [lead * 10**power for power in range(10) for lead in leads if low <= lead * 10**power <= high]
+    for leads in ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
+        round_sizes = {int(lead * 10**power) for power in range(10) for lead in leads}
+        ticks = sorted(size for size in round_sizes if low <= size <= high)
         if len(ticks) <= _MOST_TICKS:
             break
     return ticks
