@@ -2,15 +2,15 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_origin
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
 from fedgen.config.settings import Settings
-from fedgen.config.yaml_text import parse_yaml, read_yaml
+from fedgen.config.yaml_text import dump_yaml, parse_yaml, read_yaml
 from fedgen.errors import FedgenError
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | Settings | None
@@ -44,8 +44,8 @@ def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Setti
             raise FedgenError(_unknown(key))
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
-        elif isinstance(value, str) and value.lower() == ".inf":
-            value = "inf"
+        elif isinstance(value, str):
+            value = _text(key, value)
         section, _, name = key.rpartition(".")
         (tree.setdefault(section, {}) if section else tree)[name] = value
     try:
@@ -60,7 +60,7 @@ def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
 
 
 def to_yaml(settings: Settings) -> str:
-    return yaml.safe_dump(settings.model_dump(), sort_keys=False, allow_unicode=True)
+    return dump_yaml(settings.model_dump())
 
 
 def _from_config(config: Config) -> dict[str, Any]:
@@ -77,6 +77,23 @@ def _from_config(config: Config) -> dict[str, Any]:
             raise FedgenError(f"The setting '{key}' is given twice; keep one.")
         values[key] = value
     return values
+
+
+def _text(key: str, value: str) -> str:
+    """A value as its setting's type should see it. Refuses those that the type would misread."""
+    section, _, name = key.rpartition(".")
+    owner = type(Settings.model_fields[section].default) if section else Settings
+    kind = owner.model_fields[name].annotation
+    if kind in (int, int | None) and re.fullmatch(r"[1-9]\d{0,2}\.000", value):
+        raise FedgenError(f"The setting {key} cannot be {value}: write {value[:-4]} or {value[:-4]}000.")
+    if re.search(r"[\x00-\x1f\x85]", value.rstrip("\n")):
+        raise FedgenError(
+            f"The setting {key} cannot be {value[:80]!r}: it holds a control character; "
+            "put a path with backslashes in single quotes."
+        )
+    if get_origin(kind) is Literal:
+        return value.lower()
+    return "inf" if value.lower() == ".inf" else value
 
 
 def _override(word: str) -> tuple[str, Any]:

@@ -13,6 +13,14 @@ from fedgen.config.text import decode_text
 from fedgen.errors import FedgenError
 
 _LARGEST_FILE = 2**22
+_CURLY = re.compile(r"[\u201c\u201e].*[\u201c\u201d]$|\u2018.*\u2019$")
+# Quoted text and comments are matched first, so that the repairs leave them alone.
+_SLIPS = re.compile(
+    r'(?<=: )"(?P<path>[A-Za-z]:\\(?!\\)[^"\n]*)"'
+    r"""|(?<![^\s\[,])(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*'|#[^\n]*)"""
+    r"|(?P<gap>\t|(?<=[:,-])\xa0+|\xa0+(?=[#:]|$))",
+    re.DOTALL | re.MULTILINE,
+)
 
 
 class _Loader(yaml.SafeLoader):
@@ -33,13 +41,43 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+class _Dumper(yaml.SafeDumper):
+    """Escapes the text that would be taken for a slip when it is read back."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        style = '"' if _CURLY.match(text) or re.search(r"""[\xa0\n"']""", text) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Loader.add_implicit_resolver("!curly", _CURLY, list("\u201c\u201e\u2018"))
+_Loader.add_constructor("!curly", lambda _, node: node.value[1:-1])
+
+
+def _repaired(text: str) -> str:
+    """Tabs and no-break spaces as spaces, and a Windows path in double quotes as it was typed."""
+    tab = min(map(len, re.findall(r"(?m)^ +(?=[^\s#])", text)), default=2)
+    text = re.sub(r"(?m)^[ \t\xa0]+", lambda run: run[0].replace("\xa0", " ").expandtabs(tab), text)
+
+    def repair(slip: re.Match[str]) -> str:
+        if slip["path"]:
+            return slip[0].replace("\\", "\\\\")
+        return " " if slip["gap"] else slip[0]
+
+    return _SLIPS.sub(repair, text)
+
+
+def dump_yaml(tree: Any) -> str:
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=_LARGEST_FILE)
+
+
 def parse_yaml(text: str, origin: str) -> Any:
-    indented = re.sub(r"(?m)^[ \t\xa0]+", lambda run: run[0].replace("\xa0", " ").expandtabs(4), text)
     try:
-        documents = [document for document in yaml.load_all(indented, _Loader) if document is not None]
+        documents = [document for document in yaml.load_all(_repaired(text), _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise FedgenError(f"{origin} is not valid YAML{line} ({error.problem}); correct it there.") from error
+        remedy = "put paths in single quotes" if "escape" in str(error.problem) else "correct it there"
+        raise FedgenError(f"{origin} is not valid YAML{line} ({error.problem}); {remedy}.") from error
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise FedgenError(f"{origin} is not YAML text; give settings such as 'seed: 1'.") from error
     if len(documents) > 1:
@@ -58,4 +96,7 @@ def read_yaml(path: Path) -> Any:
         ) from error
     if len(raw) > _LARGEST_FILE:
         raise FedgenError(f"{path} is too large for a settings file; name data with data.source={path}.")
-    return parse_yaml(decode_text(raw, str(path)), str(path))
+    text = decode_text(raw, str(path))
+    if not text.strip():
+        raise FedgenError(f"{path} is empty; write settings in it, or leave it out to use the defaults.")
+    return parse_yaml(text, str(path))

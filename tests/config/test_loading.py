@@ -2,6 +2,8 @@ import math
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fedgen.config.loading import flat, load_settings, to_yaml
 from fedgen.errors import FedgenError
@@ -30,6 +32,11 @@ def test_values_take_their_settings_type(tmp_path):
         TEXT.encode("cp1252"),
         TEXT.replace("\n", "\r\n").encode(),
         TEXT.replace("  ", "\t").encode(),
+        TEXT.replace("  ", "\t", 1).encode(),
+        TEXT.replace(" ", "\xa0").encode(),
+        TEXT.replace(": ", ":\t").replace("\n", "\t# it's so\n").encode(),
+        TEXT.replace("bénin", "\u201cbénin\u201d").encode(),
+        f"{TEXT}engine: Local\n".encode(),
         f"---\n# settings\n{TEXT}fmf:\n...\n".encode(),
         TEXT.replace("privacy:\n  epsilon: 2\n  ", "privacy.epsilon: '2'\nprivacy.").encode(),
     ],
@@ -73,6 +80,11 @@ def test_a_bad_setting_is_named(override, message):
         (b"seed: 1\nprivacy: [1,\n", "not valid YAML at line 3"),
         (b"seed: 1\nseed: 2\n", "'seed' is given twice"),
         (b"fmf.drop: 0\nfmf: {drop: 0.1}\n", "'fmf.drop' is given twice"),
+        (b" \r\n", "is empty"),
+        (b"sampling.count: 60.000", "write 60 or 60000"),
+        (rb'data.source: "scans\new"', "control character; .* single quotes"),
+        (rb'data.source: "scans\old"', "line 1 .* single quotes"),
+        ("data.source: снимки".encode("cp1251"), "unknown encoding"),
         (b"- seed\n", "holds no settings"),
         (b"seed: 1\n---\nseed: 2\n", "2 YAML documents"),
         (b"\x89PNG\r\n\x1a\n\x00\x00", "not a text file"),
@@ -82,6 +94,22 @@ def test_a_bad_setting_is_named(override, message):
 def test_a_broken_file_is_named(tmp_path, content, message):
     with pytest.raises(FedgenError, match=message):
         from_bytes(tmp_path, content)
+
+
+@pytest.mark.parametrize("typed", [r"C:\new\x", r"'C:\new\x'", r'"C:\new\x"', r'"C:\\new\\x"'])
+def test_a_windows_path_is_read_as_typed(tmp_path, typed):
+    assert from_bytes(tmp_path, f"data.source: {typed}".encode()).data.source == r"C:\new\x"
+
+
+NAMES = st.lists(
+    st.sampled_from([*"a1 \t\n\xa0\u201c\u201d'\"#:,-\\[", "C:\\", "null", "long " * 20]), min_size=1
+)
+
+
+@given(st.lists(NAMES.map(lambda parts: "".join(parts).strip()[:400] or "a"), min_size=2, max_size=4))
+def test_any_class_names_are_stored_and_read_back(tmp_path_factory, names):
+    stored = load_settings({"data.classes": names})
+    assert from_bytes(tmp_path_factory.mktemp("stored"), to_yaml(stored).encode()) == stored
 
 
 def test_the_manual_lists_every_setting():

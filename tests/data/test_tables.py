@@ -73,6 +73,7 @@ ORDINARY = {
     "backslashes": PLAIN.replace("img/", ".\\img\\"),
     "padded quotes": rows(' "{file}" , "{label}" ', '"file" , "label"'),
     "single quotes": rows("'{file}','{label}'", "'file','label'"),
+    "each row quoted whole": rows('"{file},""{label}"""', '"file,label"'),
     "markdown": rows("| {file} | {label} |", "| file | label |\n|---|---|"),
     "bare names": PLAIN.replace("img/", ""),
     "ids": IDS,
@@ -113,6 +114,9 @@ def workbook():
         (IDS.replace("id,label", "z17,dog"), "line 1, names 'z17'"),
         (PLAIN + "d4,cat\n", "line 5, names 'd4'"),
         (PLAIN + "img/d4.pn,dog\n", "line 5, names 'img/d4.pn'"),
+        (PLAIN + "d,fox\n", "line 5, names 'd'"),
+        (PLAIN + "d4.png fox\n", "line 5, names 'd4.png fox'"),
+        (PLAIN + ",fox\n", "line 5, names no file"),
         (PLAIN + ",cat\n", "line 5, names no file"),
         (PLAIN.replace("img/", "C:\\scans\\"), "3 of 3 files"),
         ("what,label\nx,cat\ny,dog\n", "line 2, names 'x'"),
@@ -120,7 +124,10 @@ def workbook():
         (PLAIN.replace("bénin", ""), "line 3, has no label"),
         (PLAIN.replace("bénin", "#N/A"), "line 3, has no label .'#N/A'"),
         (PLAIN + "img/a1.png,dog\n", "line 5, .* 'dog', but line 2 gives it 'cat'; multi-label"),
+        (PLAIN.replace("bénin", "Cat."), r"line 3, has the label 'Cat\.' beside 'cat'"),
         (PLAIN.replace("bénin", "dog|fox"), r"line 3, has the labels 'dog\|fox'"),
+        (PLAIN.replace("bénin", '"cat,fox"'), "line 3, has the labels 'cat,fox'"),
+        ("file,label,fold\na1,x,train\nb 2,y,test\né3,x,spare", "line 4, has the split 'spare'"),
         (PLAIN.replace("bénin", "cat;fox"), "line 3, has the labels 'cat;fox'"),
         (PLAIN.replace("bénin", "\"['a', 'b']\""), "line 3, has the labels"),
         ("file,label\nimg/a1.png,x\nimg/b 2.png,y\nimg/é3.JPG,x y", "line 4, has the labels 'x y'"),
@@ -162,8 +169,17 @@ def test_numbers_survive_a_spreadsheet(tmp_path):
     files = ["x/000.png", "x/001.png", "x/02.png", "x/2.png", "x/3.png"]
     content = "0;1.0\n1.0;1,00\n2;0.000000e+00\n'02;01\n3;1.5\n"
     assert pairs(tmp_path, content, files) == [
-        *[("x/000.png", "1"), ("x/001.png", "1"), ("x/2.png", "0"), ("x/02.png", "01"), ("x/3.png", "1.5")]
+        ("x/000.png", "1"),
+        ("x/001.png", "1"),
+        ("x/2.png", "0"),
+        ("x/02.png", "01"),
+        ("x/3.png", "1.5"),
     ]
+
+
+def test_a_number_in_a_title_is_not_an_id(tmp_path):
+    content = "Images,2\nid,label\n1,2\n2,1\nTotal,2\n"
+    assert pairs(tmp_path, content, ["1.png", "2.png"]) == [("1.png", "2"), ("2.png", "1")]
 
 
 def test_paths_may_be_absolute_or_leave_the_folder(tmp_path):
@@ -186,6 +202,11 @@ def test_splits_and_sites(tmp_path):
     ]
     with pytest.raises(FedgenError, match="line 3, has no site"):
         read(tmp_path, content.replace("Köln", ""), site_column="hospital")
+
+
+def test_a_site_keeps_its_first_spelling(tmp_path):
+    content = "img/a1.png,cat,St Mary's\nimg/b 2.png,dog,ST  MARY\u2019S\n"
+    assert [row.site for row in read(tmp_path, content, site_column="3")] == ["St Mary's"] * 2
 
 
 def test_settings_choose_columns_by_heading_or_number(tmp_path):

@@ -2,14 +2,15 @@
 
 import re
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 from fedgen.data.tables.cells import Line
-from fedgen.data.tables.disk import Disk, is_image_name
+from fedgen.data.tables.disk import IMAGE_SUFFIXES, Disk, is_image_name
 from fedgen.data.tables.header import Table
 
 _REMARK = re.compile(
-    r"#( .*)?|[-=_:+| ]{3,}|\(?\d+ rows?( affected)?\)?"
+    r"#\D*|[-=_:+|` ]{3,}|\(?\d+ rows?( affected)?\)?"
     r"|((grand |sub-?)?totals?|sum|count|summe|gesamt|somme|suma|totale|totaal)([ :].*)?",
     re.IGNORECASE,
 )
@@ -24,18 +25,17 @@ def locate(table: Table, disk: Disk, column: int) -> tuple[Table, list[Path]]:
     for position, name in enumerate(names):
         if not found[position] and name.rpartition("/")[0] not in in_place:
             found[position] = disk.below(name)
-    rows = [(line, files) for line, files in zip(table.lines, found, strict=True) if files]
-    for line, files in rows:
+    for line, files in zip(table.lines, found, strict=True):
         if len(files) > 1:
             first, second, *_ = sorted(files)
             raise table.error(
                 line, f"names {line.cell(column)!r}, which could be {first} or {second}; give its whole path"
             )
-    table_of_images = replace(table, lines=[line for line, _ in rows])
+    table_of_images = replace(table, lines=list(compress(table.lines, found)))
     others = [line for line, files in zip(table.lines, found, strict=True) if not files]
     if others:
         _require_remarks(table_of_images, others, column)
-    return table_of_images, [files[0] for _, files in rows]
+    return table_of_images, [files[0] for files in found if files]
 
 
 def _require_remarks(table: Table, others: list[Line], column: int) -> None:
@@ -46,17 +46,20 @@ def _require_remarks(table: Table, others: list[Line], column: int) -> None:
 
     def is_remark(line: Line) -> bool:
         name, filled = line.cell(column), [cell for cell in line.cells if cell]
-        if not table.lines or (is_image_name(name) and not filled[0].startswith("# ")):
+        if not table.lines:
             return False
-        if _REMARK.fullmatch(filled[0]) or (filled[0].startswith("#") and len(filled) == 1):
+        if filled[0].startswith("# "):
             return True
-        if any(cell in known for cell, known in zip(line.cells, values, strict=False)):
+        if any(suffix in name.lower() for suffix in IMAGE_SUFFIXES):
             return False
-        outside = not table.lines[0].number < line.number < table.lines[-1].number
-        unlike_a_name = (
-            not name or (" " in name and not spaced) or (suffixed and not re.search(r"/|\.\w", name))
-        )
-        return unlike_a_name and (outside or len(filled) == 1)
+        familiar = [cell for cell, known in zip(line.cells, values, strict=False) if cell in known]
+        if _REMARK.fullmatch(filled[0]) and filled[0] not in familiar:
+            return True
+        if familiar or re.search(r"^\S*(/|\.\w)\S*$", name):
+            return False
+        unlike_a_name = not name or suffixed or (" " in name and not spaced)
+        inside = table.lines[0].number < line.number < table.lines[-1].number
+        return unlike_a_name and (len(filled) == 1 or not inside) and _reads_as_remark(name, filled)
 
     missing = [line for line in others if not is_remark(line)]
     if not missing:
@@ -70,3 +73,11 @@ def _require_remarks(table: Table, others: list[Line], column: int) -> None:
         f"{len(missing) + len(table.lines):,} files); correct or remove those rows, "
         f"noting that paths start from {table.path.parent}",
     )
+
+
+def _reads_as_remark(name: str, filled: list[str]) -> bool:
+    """A lone phrase, a caption with figures, or a phrase with a value; not an id with a new label."""
+    figures = not any(character.isalpha() for cell in filled if cell != name for character in cell)
+    if len(filled) == 1:
+        return figures or " " in filled[0]
+    return not any(map(str.isdigit, name)) and (figures or " " in name or name.endswith(":"))

@@ -17,6 +17,7 @@ _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\x1f"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\u202a-\u202e]")
+_WRAPPED = re.compile(r'(?=.*[,;\t])"(?:[^"]|"")*"')
 _QUOTED = re.compile(r"""=?"([^"]*)"|'(.*)'|\u201c(.*)\u201d|'(\d+)""")
 
 
@@ -36,12 +37,20 @@ def read_lines(path: Path, disk: Disk) -> list[Line]:
         raise FedgenError(f"{path} is a workbook or an archive, not text; use Save As and choose CSV UTF-8.")
     text = _INVISIBLE.sub("", decode_text(raw, str(path)))
     # The added empty line ends up inside a cell only if a quote is left open.
-    texts = [f"{line}\n" for line in text.split("\n")] + ["\n"]
+    texts = [f"{line}\n" for line in _unwrapped(text.split("\n"))] + ["\n"]
     if stated := re.fullmatch(r'"?sep=(.)"?[,;\t ]*\n', texts[0], re.IGNORECASE):
         texts[0], delimiter = "\n", stated[1]
     else:
         delimiter = _delimiter(texts, disk)
     return list(_split(texts, delimiter, path))
+
+
+def _unwrapped(texts: list[str]) -> list[str]:
+    """Undo a spreadsheet that expected another delimiter, and so saved each row as one quoted cell."""
+    if not all(_WRAPPED.fullmatch(text) for text in texts if text):
+        return texts
+    rows = [text[1:-1].replace('""', '"') for text in texts]
+    return texts if all(is_image_name(row) for row in rows if row) else rows
 
 
 def _delimiter(texts: list[str], disk: Disk) -> str:
@@ -100,8 +109,7 @@ def _open_quote(path: Path, number: int) -> FedgenError:
 
 
 def _clean(cells: list[str]) -> list[str]:
-    cells = [cell.strip() for cell in cells]
-    return [_unquote(cell) if cell.startswith(("'", '"', "=", "\u201c")) else cell for cell in cells]
+    return [_unquote(cell) if cell[:1] in "'\"=\u201c" else cell for cell in map(str.strip, cells)]
 
 
 def _unquote(cell: str) -> str:

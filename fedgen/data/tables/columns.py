@@ -69,12 +69,13 @@ def split_column(table: Table, free: Sequence[int]) -> int | None:
     found = []
     for column in free:
         name = words.heading(table.headings[column])
-        cells = {cell.lower() for cell in set(table.column(column))} - {""}
+        cells = {words.loose(cell) for cell in set(table.column(column))} - {""}
         if cells and name == "split":
             return column
         if any(rank.fullmatch(name) for rank in words.LABEL_RANKS):
             continue
-        if cells & words.SPLITS.keys() and (words.SPLIT.fullmatch(name) or cells <= words.SPLITS.keys()):
+        splits = cells & words.SPLITS.keys()
+        if len(splits) > 1 or (splits and (splits == cells or words.SPLIT.fullmatch(name))):
             found.append(column)
     if len(found) > 1:
         raise FedgenError(

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from fedgen.data.tables.words import fold, whole
@@ -37,21 +37,32 @@ class _Folder:
                         self.folders.append(entry.name)
 
     @cached_property
-    def images(self) -> dict[str, list[str]]:
-        """The names of the images here, by each key that finds them."""
-        images = defaultdict(list)
-        for name in filter(is_image_name, self.files):
-            if not name.startswith("._"):
-                images[_key(name)].append(name)
-                images[_key(name.rpartition(".")[0])].append(name)
-        return images
-
-    @cached_property
     def subfolders(self) -> dict[str, list[str]]:
         subfolders = defaultdict(list)
         for name in self.folders:
             subfolders[fold(name)].append(name)
         return subfolders
+
+
+class _Images:
+    """The images in some folders, by name with or without the extension."""
+
+    def __init__(self, folders: list[_Folder]) -> None:
+        self._by_key: dict[str, list[tuple[Path, str]]] = defaultdict(list)
+        for folder in folders:
+            for name in folder.files:
+                if is_image_name(name) and not name.startswith("._"):
+                    self._by_key[_key(name.rpartition(".")[0])].append((folder.path, name))
+
+    def named(self, base: str) -> list[Path]:
+        found = self._by_key.get(_key(base), [])
+        if not found and is_image_name(base):
+            namesakes = self._by_key.get(_key(base.rpartition(".")[0]), [])
+            found = [(folder, name) for folder, name in namesakes if fold(name) == fold(base)]
+        if len(found) > 1:
+            exact = [(folder, name) for folder, name in found if base in (name, name.rpartition(".")[0])]
+            found = exact or found
+        return [folder / name for folder, name in found]
 
 
 class Disk:
@@ -61,6 +72,8 @@ class Disk:
         self._root = root
         self._by_real_path: dict[str, _Folder] = {}
         self._by_prefix: dict[str, list[_Folder]] = {}
+        self._images_at = cache(lambda prefix: _Images(self._folders(prefix)))
+        self._images_below = cache(lambda ending: _Images(self._by_ending.get(ending, [])))
 
     def find(self, name: str) -> list[Path]:
         return self.at(name) or self.below(name)
@@ -70,12 +83,12 @@ class Disk:
         prefix, slash, base = name.rpartition("/")
         folders = self._folders(prefix + slash)
         exact = [folder.path / base for folder in folders if base in folder.files]
-        return exact or _closest(folders, base)
+        return exact or self._images_at(prefix + slash).named(base)
 
     def below(self, name: str) -> list[Path]:
         """The images anywhere in the table's folder whose path ends in this name."""
         prefix, _, base = name.removeprefix("./").rpartition("/")
-        return _closest(self._holders.get((fold(prefix), _key(base)), []), base)
+        return self._images_below(fold(prefix)).named(base)
 
     def _open(self, path: Path) -> _Folder:
         real = os.path.realpath(path)
@@ -97,15 +110,13 @@ class Disk:
         return [path / name for name in self._open(path).subfolders.get(fold(part), [])]
 
     @cached_property
-    def _holders(self) -> dict[tuple[str, str], list[_Folder]]:
-        """Folders, by each ending of their path and each key of an image in them."""
-        holders = defaultdict(list)
+    def _by_ending(self) -> dict[str, list[_Folder]]:
+        """Every folder under each ending of its path, the empty one included."""
+        folders = defaultdict(list)
         for folder, parts in self._walk():
             for start in range(len(parts) + 1):
-                ending = fold("/".join(parts[start:]))
-                for key in folder.images:
-                    holders[ending, key].append(folder)
-        return holders
+                folders[fold("/".join(parts[start:]))].append(folder)
+        return folders
 
     def _walk(self) -> Iterator[tuple[_Folder, tuple[str, ...]]]:
         waiting: list[tuple[Path, tuple[str, ...]]] = [(self._root, (self._root.resolve().name,))]
@@ -121,13 +132,5 @@ class Disk:
 
 def _key(name: str) -> str:
     """A spreadsheet turns the id `007` into `7` or `7.0`, so those share a key."""
-    name = whole(name)
-    return name.lstrip("0") or "0" if name.isdigit() else fold(name)
-
-
-def _closest(folders: list[_Folder], base: str) -> list[Path]:
-    key = _key(base)
-    found = [(folder, name) for folder in folders for name in folder.images.get(key, [])]
-    if len(found) > 1:
-        found = [(folder, name) for folder, name in found if base in (name, name.rpartition(".")[0])] or found
-    return [folder.path / name for folder, name in found]
+    number = name if name.isdigit() else whole(name)
+    return (number.lstrip("0") or "0") if number.isdigit() else fold(name)

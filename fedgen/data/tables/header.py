@@ -9,6 +9,7 @@ from fedgen.data.tables.cells import SAMPLE, Line
 from fedgen.data.tables.disk import Disk, is_image_name
 from fedgen.errors import FedgenError
 
+_COMPARED = 5000
 _KNOWN = (words.FILE, words.IDENTIFIER, words.SPLIT, *words.LABEL_RANKS)
 
 
@@ -22,7 +23,7 @@ class Table:
     lines: list[Line]
 
     def column(self, index: int) -> list[str]:
-        return [line.cell(index) for line in self.lines]
+        return [cells[index] if index < len(cells) else "" for _, cells in self.lines]
 
     def describe(self, columns: Sequence[int]) -> str:
         return words.brief([self.headings[column] or str(column + 1) for column in columns])
@@ -59,9 +60,12 @@ def _first_row(lines: list[Line], disk: Disk) -> int | None:
     """The position of the first line that names an image."""
     names = [[cell.replace("\\", "/") for cell in line.cells] for line in lines]
     for position, cells in enumerate(names):
-        if any(is_image_name(cell) and disk.at(cell) for cell in cells):
+        if any(is_image_name(cell) and disk.find(cell) for cell in cells):
             return position
-    for position, cells in enumerate(names):
+    # An id is weaker evidence than a header: a number in a title may also be some image's id.
+    headers = (position for position, line in enumerate(lines) if _is_plainly_header(line))
+    start = next(headers, -1) + 1
+    for position, cells in enumerate(names[start:], start):
         if any(is_image_name(file.name) for cell in cells for file in disk.find(cell)):
             return position
     return next((position for position, cells in enumerate(names) if any(map(is_image_name, cells))), None)
@@ -71,19 +75,27 @@ def _header(lines: list[Line], first: int | None, stated: set[str]) -> int | Non
     """The line above the rows with most known headings; failing that, the last that could be a header."""
     above = lines[: SAMPLE if first is None else first]
     width = 1 if first is None else min(2, _filled(lines[first]))
-    below = {words.fold(cell) for line in lines[len(above) :] for cell in line.cells if cell}
+    below = {words.fold(cell) for line in lines[len(above) :][:_COMPARED] for cell in line.cells if cell}
     ranks = {}
     for position, line in enumerate(above):
         if _filled(line) < width or any(map(is_image_name, line.cells)):
             continue
-        headings = [words.heading(cell) for cell in line.cells if cell]
-        known = sum(name in stated or any(kind.fullmatch(name) for kind in _KNOWN) for name in headings)
-        counted = headings == [str(number) for number in range(len(headings))] and first is not None
+        known, cells = _known(line, stated), [cell for cell in line.cells if cell]
+        counted = cells == [str(number) for number in range(len(cells))] and first is not None
         if known > 1 or (below.isdisjoint(map(words.fold, line.cells)) and (known or _is_prose(line))):
             ranks[position] = (known, position if first is not None else -position)
         elif counted and width > 1 and any(map(is_image_name, lines[len(above)].cells)):
             ranks[position] = (0, position)
     return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def _is_plainly_header(line: Line) -> bool:
+    return _known(line, set()) > 1 and not any(character.isdigit() for character in "".join(line.cells))
+
+
+def _known(line: Line, stated: set[str]) -> int:
+    headings = [words.heading(cell) for cell in line.cells if cell]
+    return sum(name in stated or any(kind.fullmatch(name) for kind in _KNOWN) for name in headings)
 
 
 def _is_prose(line: Line) -> bool:

@@ -1,12 +1,11 @@
 """A label table as one checked row per image."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedgen.data.tables import columns, words
 from fedgen.data.tables.body import locate
-from fedgen.data.tables.cells import Line, read_lines
+from fedgen.data.tables.cells import read_lines
 from fedgen.data.tables.disk import Disk
 from fedgen.data.tables.header import Table, find_table
 from fedgen.errors import FedgenError
@@ -14,7 +13,7 @@ from fedgen.errors import FedgenError
 _ONE_CLASS = "multi-label data is not supported, so give each image one class"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     """`file` exists. `name` is the table's name for it, with forward slashes."""
 
@@ -60,8 +59,9 @@ def read_table(
             raise
         labels = [None] * len(files)
     names = [name.replace("\\", "/") for name in table.column(file)]
-    sites = [None] * len(files) if site is None else _values(table, site, "site")
-    return _once_each(table, map(Row, files, names, labels, _splits(table, split), sites), need_labels)
+    sites = [None] * len(files) if site is None else _sites(table, site)
+    rows = list(map(Row, files, names, labels, _splits(table, split), sites))
+    return _once_each(table, rows, need_labels)
 
 
 def _require_aligned(table: Table) -> None:
@@ -93,6 +93,12 @@ def _labels(table: Table, column: int, needed: bool) -> list[str | None]:
     labels = _values(table, column, "label" if needed else None)
     if several := words.several_labels(filter(None, labels)):
         raise table.error(table.lines[labels.index(several)], f"has the labels {several!r}; {_ONE_CLASS}")
+    for label, first in _first_spellings(labels).items():
+        if words.fold(label) != words.fold(first):
+            raise table.error(
+                table.lines[labels.index(label)],
+                f"has the label {label!r} beside {first!r}; spell them alike",
+            )
     if table.headings[column + 1 : column + 2] == [""]:
         known = set(table.column(column)) - {""}
         for line in table.lines if table.header else []:
@@ -101,10 +107,22 @@ def _labels(table: Table, column: int, needed: bool) -> list[str | None]:
     return labels
 
 
+def _sites(table: Table, column: int) -> list[str | None]:
+    sites = _values(table, column, "site")
+    spellings = _first_spellings(sites)
+    return [site and spellings[site] for site in sites]
+
+
+def _first_spellings(values: list[str | None]) -> dict[str, str]:
+    firsts: dict[str, str] = {}
+    return {value: firsts.setdefault(words.loose(value), value) for value in dict.fromkeys(values) if value}
+
+
 def _splits(table: Table, column: int | None) -> list[words.Split | None]:
     if column is None:
         return [None] * len(table.lines)
-    splits = [words.SPLITS.get(cell.lower()) for cell in table.column(column)]
+    meanings = {cell: words.SPLITS.get(words.loose(cell)) for cell in set(table.column(column))}
+    splits = [meanings[cell] for cell in table.column(column)]
     if None in splits:
         line = table.lines[splits.index(None)]
         raise table.error(
@@ -115,13 +133,14 @@ def _splits(table: Table, column: int | None) -> list[words.Split | None]:
     return splits
 
 
-def _once_each(table: Table, rows: Iterable[Row], need_labels: bool) -> list[Row]:
+def _once_each(table: Table, rows: list[Row], need_labels: bool) -> list[Row]:
     """Drop repeats: an image that is read twice would have half the stated privacy."""
-    kept: dict[str, tuple[Line, Row]] = {}
-    for line, row in zip(table.lines, rows, strict=True):
-        earlier, first = kept.setdefault(str(row.file), (line, row))
-        if first is row:
+    kept: dict[str, int] = {}
+    for position, row in enumerate(rows):
+        earliest = kept.setdefault(str(row.file), position)
+        if earliest == position:
             continue
+        line, earlier, first = table.lines[position], table.lines[earliest], rows[earliest]
         facts = {"split": (row.split, first.split), "site": (row.site, first.site)}
         if need_labels:
             facts["label"] = (row.label, first.label)
@@ -132,4 +151,4 @@ def _once_each(table: Table, rows: Iterable[Row], need_labels: bool) -> list[Row
                     f"gives {row.name!r} the {fact} {here!r}, but line {earlier.number} gives it {there!r}; "
                     + (_ONE_CLASS if fact == "label" else "keep one of the rows"),
                 )
-    return [row for _, row in kept.values()]
+    return [rows[position] for position in kept.values()]

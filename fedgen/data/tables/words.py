@@ -39,6 +39,7 @@ NOT_LABEL = re.compile(
     r"|notes?|comments?|remarks?|description|caption|date|time|width|height|size|age|url|mask(path|file)?"
 )
 
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u2013\u2014", "''--")
 _WHOLE = re.compile(r"[+-]?\d{1,18}[.,](0|00|0{4,})|[+-]?\d(\.\d+)?[eE]\+\d\d", re.ASCII)
 _NO_VALUE = re.compile(r"|NA|N/A|n/a|NaN|nan|<NA>|NULL|null|\\N|[-–—?]|#N/A|#NV|#[A-Z/0]+[!?]")
 
@@ -46,6 +47,11 @@ _NO_VALUE = re.compile(r"|NA|N/A|n/a|NaN|nan|<NA>|NULL|null|\\N|[-–—?]|#N/A|
 def fold(text: str) -> str:
     """One form for spellings that differ only in letter case or Unicode normal form."""
     return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
+
+
+def loose(text: str) -> str:
+    """As `fold`, and also without a final full stop or a word processor's apostrophes and dashes."""
+    return fold(text).translate(_TYPOGRAPHY).removesuffix(".")
 
 
 def heading(text: str) -> str:
@@ -81,7 +87,7 @@ def several_labels(labels: Iterable[str]) -> str | None:
         spaced = set(fold(label).split())
         if (
             re.search(r"\S\s*\|\s*\S|^[\[{].*,.*[\]}]$", label)
-            or (len(parts) > 1 and (parts <= known or (";" in label and parts & known)))
+            or (len(parts) > 1 and (parts <= known or (re.search(r";|,[^\s\d]", label) and parts & known)))
             or (len(spaced) > 1 and spaced <= known)
         ):
             return label
