@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedgen.data.splits import damaged, reading
+from fedgen.data.faults import damaged, reading
 from fedgen.data.tables import words
 from fedgen.data.tables.disk import is_hidden, is_image_name
 from fedgen.errors import FedgenError

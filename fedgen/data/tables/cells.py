@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedgen.config.text import decode_text
-from fedgen.data.splits import reading
+from fedgen.data.faults import reading
 from fedgen.data.tables.disk import Disk, is_image_name
 from fedgen.errors import FedgenError
 
