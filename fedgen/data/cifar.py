@@ -1,33 +1,86 @@
-"""CIFAR-10's binary batches, read straight from their tarball."""
+"""The binary batches of CIFAR-10 and CIFAR-100, in their folder or straight from their tarball."""
 
 import tarfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from fedgen.data.images import ImageSet
-from fedgen.data.splits import Splits, damaged, from_arrays, reading
+from fedgen.data.arrays import from_arrays, read_labels
+from fedgen.data.faults import damaged, limit_expansion, reading
+from fedgen.data.listing import Listing, Source, Split
+from fedgen.errors import FedgenError
 
-_TRAIN = tuple(f"data_batch_{number}.bin" for number in range(1, 6))
-_TEST = "test_batch.bin"
-_RECORD_BYTES = 1 + 3 * 32 * 32
+_SHAPE = (3, 32, 32)
+_PIXEL_BYTES = 3 * 32 * 32
 
 
-def read_tarball(path: Path) -> Splits:
-    batches = {}
+@dataclass(frozen=True)
+class _Edition:
+    """A record is `label_bytes`, of which the last is the class, then the red, green and blue planes."""
+
+    folder: str
+    train: tuple[str, ...]
+    test: str
+    names: str
+    label_bytes: int
+
+
+_EDITIONS = (
+    _Edition(
+        "cifar-10-batches-bin",
+        tuple(f"data_batch_{number}.bin" for number in range(1, 6)),
+        "test_batch.bin",
+        "batches.meta.txt",
+        1,
+    ),
+    _Edition("cifar-100-binary", ("train.bin",), "test.bin", "fine_label_names.txt", 2),
+)
+_BATCHES = {name for edition in _EDITIONS for name in (*edition.train, edition.test)}
+_FILES = _BATCHES | {edition.names for edition in _EDITIONS}
+
+
+def read_folder(folder: Path) -> Source | None:
+    """The batches in `folder`, or in the subfolder that the tarball unpacks to."""
+    with reading(folder):
+        for place in (folder, *(folder / edition.folder for edition in _EDITIONS)):
+            if any((place / name).is_file() for name in _BATCHES):
+                present = [name for name in _FILES if (place / name).is_file()]
+                return _read({name: (place / name).read_bytes() for name in present}, place)
+    return None
+
+
+def read_tarball(path: Path) -> Source:
+    files, unpacked = {}, 0
     with reading(path), tarfile.open(path) as archive:
         for member in archive:
+            unpacked += member.size
+            limit_expansion(path, unpacked)
             name = PurePosixPath(member.name).name
-            if name in (*_TRAIN, _TEST) and member.isfile() and (file := archive.extractfile(member)):
-                batches[name] = file.read()
-    if len(batches) != len(_TRAIN) + 1 or any(len(batch) % _RECORD_BYTES for batch in batches.values()):
-        raise damaged(path)
-    train = b"".join(batches.pop(name) for name in _TRAIN)
-    return Splits(_decode(train, path), _decode(batches[_TEST], path))
+            if name in _FILES and member.isfile() and (file := archive.extractfile(member)):
+                files[name] = file.read()
+    if _BATCHES.isdisjoint(files):
+        raise FedgenError(
+            f"{path} holds no CIFAR binary batches; unpack it if it holds images, "
+            "or fetch CIFAR's binary version, since the Python one needs pickle."
+        )
+    return _read(files, path)
 
 
-def _decode(content: bytes, origin: Path) -> ImageSet:
-    """A record is a label byte, then the red, green and blue planes."""
-    records = np.frombuffer(content, np.uint8).reshape(-1, _RECORD_BYTES)
-    images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-    return from_arrays(images, records[:, 0], None, origin)
+def _read(files: Mapping[str, bytes], origin: Path) -> Source:
+    edition = next(one for one in _EDITIONS if files.keys() & {*one.train, one.test})
+    classes = files.get(edition.names, b"").decode(errors="replace").split() or None
+    batches: dict[Split, Sequence[str]] = {"train": edition.train, "test": [edition.test]}
+    splits: dict[Split, Listing] = {}
+    for split, names in batches.items():
+        if files.keys().isdisjoint(names):
+            continue
+        length = edition.label_bytes + _PIXEL_BYTES
+        if any(name not in files or len(files[name]) % length for name in names):
+            raise damaged(origin)
+        records = np.frombuffer(b"".join(files[name] for name in names), np.uint8).reshape(-1, length)
+        labels = read_labels(records[:, edition.label_bytes - 1], classes, str(origin))
+        images = records[:, edition.label_bytes :].reshape(-1, *_SHAPE)
+        splits[split] = from_arrays(images, labels, str(origin), f"{split}/")
+    return Source(splits)

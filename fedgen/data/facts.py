@@ -1,51 +1,87 @@
 """The public facts about a data set: its classes, size and channels, stated or else inferred."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from fedgen.config.base import MAX_CLASSES, MAX_SIDE
+from fedgen.config.base import MAX_CLASSES, ClassName
 from fedgen.config.data import DataSettings
-from fedgen.data.classes import require_distinct
-from fedgen.data.images import ImageSet
+from fedgen.data.classes import class_list, union
+from fedgen.data.convert import IMAGES_PER_STEP
+from fedgen.data.decoding import form_of
+from fedgen.data.faults import Unreadable
+from fedgen.data.listing import Form, Listing, Stack
 from fedgen.errors import FedgenError
+from fedgen.progress import Notice, Progress, Step
+
+LONGEST_INFERRED_SIDE = 128
+_SHORTEST_SIDE = 4
+_CLASS_NAMES = TypeAdapter(tuple[ClassName, ...])
 
 
-@dataclass(frozen=True)
-class Facts:
-    """`inferred` names the other fields that the settings left open."""
-
-    classes: tuple[str, ...]
-    size: tuple[int, int]
-    channels: int
-    inferred: tuple[str, ...]
+def left_open(settings: DataSettings) -> tuple[str, ...]:
+    return tuple(name for name in ("classes", "size", "channels") if getattr(settings, name) is None)
 
 
-def settle(settings: DataSettings, train: ImageSet) -> Facts:
-    """Take each fact from the settings or else from `train`, and hold it to the settings' own bounds."""
-    facts = Facts(
-        classes=settings.classes or train.classes,
-        size=settings.size or train.size,
-        channels=settings.channels or train.channels,
-        inferred=tuple(name for name in ("classes", "size", "channels") if getattr(settings, name) is None),
-    )
-    require_distinct(facts.classes, "data.classes")
-    if not 2 <= len(facts.classes) <= MAX_CLASSES:
-        found = "only one class" if len(facts.classes) == 1 else f"{len(facts.classes):,} classes"
-        raise FedgenError(f"{settings.source} has {found}; list 2 to {MAX_CLASSES:,} in data.classes.")
-    if not _allowed(classes=facts.classes):
-        raise FedgenError(f"{settings.source} has an empty or very long class name; give each a short name.")
-    if not _allowed(size=facts.size):
-        raise FedgenError(
-            f"The images in {settings.source} are {facts.size[0]}×{facts.size[1]} pixels; "
-            f"set data.size to sides between 4 and {MAX_SIDE}."
-        )
-    return facts
-
-
-def _allowed(**values: object) -> bool:
+def settle_classes(settings: DataSettings, listings: Sequence[Listing], origin: str) -> tuple[str, ...]:
+    if settings.classes:
+        class_list(settings.classes, "data.classes")
+        return settings.classes
+    classes = union([listing.required_labels() for listing in listings], origin)
+    if len(classes) > MAX_CLASSES:
+        raise FedgenError(f"There are {len(classes):,} classes in {origin}; give at most {MAX_CLASSES:,}.")
     try:
-        DataSettings.model_validate(values)
-    except ValidationError:
-        return False
-    return True
+        return _CLASS_NAMES.validate_python(classes)
+    except ValidationError as error:
+        raise FedgenError(
+            f"There is an empty or very long class name in {origin}; give each class a short name."
+        ) from error
+
+
+def settle_form(settings: DataSettings, listings: Sequence[Listing], progress: Progress) -> Form:
+    """Inferred, the size is the most common one within bounds, and one image in colour makes all so."""
+    if settings.size and settings.channels:
+        return Form(settings.size, settings.channels == 3)
+    forms = _survey(listings, progress)
+    colour = settings.channels == 3 if settings.channels else any(form.colour for form in forms)
+    if settings.size:
+        return Form(settings.size, colour)
+    sizes: Counter[tuple[int, int]] = Counter()
+    for form, count in forms.items():
+        sizes[form.size] += count
+    common = max(sizes, key=lambda size: (sizes[size], size[0] * size[1], size), default=(0, 0))
+    scale = LONGEST_INFERRED_SIDE / max(*common, LONGEST_INFERRED_SIDE)
+    height, width = (max(_SHORTEST_SIDE, round(side * scale)) for side in common)
+    if sizes.keys() - {(height, width)}:
+        found = "are" if len(sizes) == 1 else f"come in {len(sizes):,} sizes, most often"
+        progress(
+            Notice(
+                f"The images {found} {common[0]}×{common[1]}, and are read at {height}×{width}; "
+                "set data.size to choose another size."
+            )
+        )
+    return Form((height, width), colour)
+
+
+def _survey(listings: Sequence[Listing], progress: Progress) -> Counter[Form]:
+    """How many images have each form. Unreadable ones are dealt with when the pixels are read."""
+    forms: Counter[Form] = Counter()
+    unseen = []
+    for pixels in (listing.pixels for listing in listings):
+        if isinstance(pixels, Stack):
+            forms[pixels.form] += pixels.count
+        elif pixels.forms is not None:
+            forms += pixels.forms
+        else:
+            unseen.append(pixels)
+    total = sum(pixels.count for pixels in unseen)
+    for done, stored in enumerate((stored for pixels in unseen for stored in pixels.each()), start=1):
+        try:
+            forms[form_of(stored)] += 1
+        except Unreadable:
+            continue
+        finally:
+            if done % IMAGES_PER_STEP == 0 or done == total:
+                progress(Step("Finding the images' size", done, total))
+    return forms

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen.data.images import ImageSet
-from fedgen.data.splits import Splits, damaged, from_arrays, reading
+from fedgen.data.arrays import from_arrays, read_labels
+from fedgen.data.faults import damaged, limit_expansion, reading
+from fedgen.data.listing import Listing, Source, Split
 from fedgen.errors import FedgenError
 
 _NAME = re.compile(
@@ -21,31 +22,37 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-def read_folder(folder: Path) -> Splits:
+def read_folder(folder: Path, need_labels: bool = True) -> Source | None:
     """The IDX files in `folder`, or else in its `raw` subfolder, where torchvision keeps them."""
     with reading(folder):
         files = _find(folder)
         if not files and (folder / "raw").is_dir():
             files = _find(folder / "raw")
-    if not files:
-        raise FedgenError(
-            f"{folder} holds no IDX files such as train-images-idx3-ubyte.gz; "
-            "give a folder that does, or an .npz file."
-        )
-    return Splits(_split(files, "train"), _split(files, "test"))
+    splits: dict[Split, Listing] = {}
+    for split, _ in files:
+        images, labels = files.get((split, "images")), files.get((split, "labels"))
+        if not images or (need_labels and not labels):
+            raise FedgenError(
+                f"{images or labels} has no file of {'labels' if images else 'images'} beside it; "
+                "add the missing file."
+            )
+        if split not in splits:
+            splits[split] = read_pair(images, labels if need_labels else None, split)
+    return Source(splits) if splits else None
 
 
-def read_pair(images: Path, labels: Path) -> ImageSet:
-    return from_arrays(_array(images), _array(labels), None, images.parent)
+def read_pair(images: Path, labels: Path | None, split: Split) -> Listing:
+    named = read_labels(_array(labels), None, str(labels)) if labels else None
+    return from_arrays(_array(images), named, str(images.parent), f"{split}/")
 
 
-def _find(folder: Path) -> dict[tuple[str, str], Path]:
+def _find(folder: Path) -> dict[tuple[Split, str], Path]:
     """Files by split and part. Sorting puts an unpacked file before its packed twin, and the first wins."""
-    files: dict[tuple[str, str], Path] = {}
+    files: dict[tuple[Split, str], Path] = {}
     prefixes = set()
-    for path in sorted(folder.iterdir()):
+    for path in sorted(folder.iterdir(), key=str):
         if (match := _NAME.fullmatch(path.name.lower())) and path.is_file():
-            split = "train" if match["split"] == "train" else "test"
+            split: Split = "train" if match["split"] == "train" else "test"
             files.setdefault((split, match["part"]), path)
             prefixes.add(match["prefix"])
     if len(prefixes) > 1:
@@ -53,29 +60,23 @@ def _find(folder: Path) -> dict[tuple[str, str], Path]:
     return files
 
 
-def _split(files: dict[tuple[str, str], Path], split: str) -> ImageSet | None:
-    images, labels = files.get((split, "images")), files.get((split, "labels"))
-    if images and labels:
-        return read_pair(images, labels)
-    if lone := images or labels:
-        raise FedgenError(
-            f"{lone} has no file of {'labels' if images else 'images'} beside it; add the missing file."
-        )
-    return None
-
-
 def _array(path: Path) -> NDArray[Any]:
-    with reading(path):
-        content = path.read_bytes()
+    with reading(path), path.open("rb") as stored:
         # Browsers unpack downloads without renaming them, so the suffix proves nothing.
-        if content.startswith(_GZIP_MAGIC):
-            content = gzip.decompress(content)
-        if len(content) < 4:
+        packed = stored.peek(2).startswith(_GZIP_MAGIC)
+        file = gzip.GzipFile(fileobj=stored) if packed else stored
+        if len(head := file.read(4)) < 4:
             raise damaged(path)
-        if content[:2] != b"\0\0" or content[2] not in _TYPES or not 1 <= content[3] <= 4:
+        if head[:2] != b"\0\0" or head[2] not in _TYPES or not 1 <= head[3] <= 4:
             raise FedgenError(f"{path} is not an IDX file; copy or download it again.")
-        dtype, start = np.dtype(_TYPES[content[2]]), 4 + 4 * content[3]
-        shape = [int.from_bytes(content[at : at + 4], "big") for at in range(4, start, 4)]
-        if len(content) != start + math.prod(shape) * dtype.itemsize:
+        if len(sides := file.read(4 * head[3])) < 4 * head[3]:
             raise damaged(path)
-        return np.frombuffer(content, dtype, offset=start).reshape(shape).copy()
+        dtype, shape = np.dtype(_TYPES[head[2]]), np.frombuffer(sides, ">u4").tolist()
+        length = math.prod(shape) * dtype.itemsize
+        if packed:
+            limit_expansion(path, length)
+        elif length > path.stat().st_size:
+            raise damaged(path)
+        if len(content := file.read(length + 1)) != length:
+            raise damaged(path)
+        return np.frombuffer(content, dtype).reshape(shape)

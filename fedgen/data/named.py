@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedgen.data import cifar, idx, npz
-from fedgen.data.classes import numerals
+from fedgen.data.classes import Kind, Labels, numerals
 from fedgen.data.download import Remote, fetch
-from fedgen.data.splits import Splits
+from fedgen.data.listing import Source
+from fedgen.errors import FedgenError
 from fedgen.progress import Progress
 
 
@@ -17,21 +18,33 @@ class Named:
 
     classes: tuple[str, ...]
     files: tuple[Remote, ...]
-    reader: Callable[..., Splits]
+    reader: Callable[..., Source]
 
 
-def read_named(name: str, progress: Progress) -> Splits:
+def read_named(name: str, progress: Progress) -> Source:
     named = NAMED[name]
-    splits = named.reader(*(fetch(name, remote, progress) for remote in named.files))
-    return Splits(*(part and replace(part, classes=named.classes) for part in (splits.train, splits.test)))
+    source = named.reader(*(fetch(name, remote, progress) for remote in named.files))
+    kind: Kind = "numbered" if named.classes == numerals(len(named.classes)) else "listed"
+    return Source(
+        {
+            split: replace(
+                part, origin=name, labels=Labels(part.required_labels().indices, named.classes, kind)
+            )
+            for split, part in source.splits.items()
+        }
+    )
 
 
-def _read_demo() -> Splits:
-    return idx.read_folder(Path(__file__).with_name("demo"))
+def _read_demo() -> Source:
+    folder = Path(__file__).with_name("demo")
+    if (source := idx.read_folder(folder)) is None:
+        raise FedgenError(f"The demo data is missing from {folder}; install fedgen again.")
+    return source
 
 
-def _read_idx(train_images: Path, train_labels: Path, test_images: Path, test_labels: Path) -> Splits:
-    return Splits(idx.read_pair(train_images, train_labels), idx.read_pair(test_images, test_labels))
+def _read_idx(train_images: Path, train_labels: Path, test_images: Path, test_labels: Path) -> Source:
+    train = idx.read_pair(train_images, train_labels, "train")
+    return Source({"train": train, "test": idx.read_pair(test_images, test_labels, "test")})
 
 
 def _mnist(name: str, sha256: str) -> Remote:
@@ -139,6 +152,6 @@ NAMED = {
                 algorithm="md5",
             ),
         ),
-        npz.read_splits,
+        npz.read_source,
     ),
 }

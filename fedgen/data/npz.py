@@ -1,19 +1,24 @@
 """NumPy archives: MedMNIST's layout, and fedgen's own of `images`, `labels` and `classes`."""
 
+import math
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen.data.classes import require_distinct
+from fedgen.data.arrays import block_length, channels_last, paired, read_labels, stack_form, texts
+from fedgen.data.classes import Labels
+from fedgen.data.faults import brief, damaged, limit_expansion, reading
 from fedgen.data.images import ImageSet
-from fedgen.data.splits import Splits, damaged, from_arrays, reading
+from fedgen.data.listing import SPLITS, Listing, Source, Split, Stack
+from fedgen.data.tree import open_zip
 from fedgen.errors import FedgenError
 from fedgen.files import atomic
 
@@ -21,33 +26,42 @@ FORMAT = 1
 
 
 def write_npz(path: Path, images: ImageSet) -> None:
+    arrays: dict[str, Any] = {
+        "images": images.images,
+        "labels": images.labels,
+        "classes": np.array(images.classes, dtype=np.str_),
+        "format": np.int64(FORMAT),
+    }
+    if images.files is not None:
+        arrays["files"] = np.array(images.files, dtype=np.str_)
     with atomic(path) as file:
-        np.savez(
-            file,
-            images=images.images,
-            labels=images.labels,
-            classes=np.array(images.classes, dtype=np.str_),
-            format=np.int64(FORMAT),
-        )
+        np.savez(file, **arrays)
 
 
 def read_npz(path: Path) -> ImageSet:
     """Read what `write_npz` wrote."""
     with _open(path) as archive:
-        images = archive.split("")
-        if images is None:
+        if not archive.names.issuperset({"images", "labels"}):
             raise archive.lacks("images and labels")
-        return images
+        labels, images = archive.labels(""), archive.array("images")
+        files = tuple(texts(archive.array("files"))) if "files" in archive.names else None
+    stack_form(images.shape, images.dtype, str(path))
+    if images.dtype != np.uint8 or len(images) != len(labels.indices):
+        raise damaged(path)
+    return ImageSet(channels_last(images), labels.indices, labels.classes, files)
 
 
-def read_splits(path: Path) -> Splits:
-    """Read either layout. The `val_` arrays are read only to stand in for missing `test_` ones."""
+def read_source(path: Path, need_labels: bool = True) -> Source:
+    """Either layout. The images stay in the file until they are converted, a block at a time."""
+    splits: dict[Split, Listing] = {}
     with _open(path) as archive:
-        train = archive.split("train_") or archive.split("")
-        test = archive.split("test_") or archive.split("val_")
-        if train is None and not archive.names & {"train_images", "test_images", "val_images"}:
+        for split in SPLITS:
+            plain = split == "train" and archive.names.isdisjoint({"train_images", "train_labels"})
+            if (listing := archive.listing("" if plain else f"{split}_", need_labels)) is not None:
+                splits[split] = listing
+        if not splits:
             raise archive.lacks("images and labels, or train_images and train_labels")
-        return Splits(train, test)
+    return Source(splits)
 
 
 @dataclass(frozen=True)
@@ -56,57 +70,77 @@ class _Archive:
     members: zipfile.ZipFile
     names: frozenset[str]
 
-    def split(self, prefix: str) -> ImageSet | None:
+    def listing(self, prefix: str, need_labels: bool) -> Listing | None:
         images, labels = f"{prefix}images", f"{prefix}labels"
         if self.names.isdisjoint({images, labels}):
             return None
-        if not self.names.issuperset({images, labels}):
+        if images not in self.names or (need_labels and labels not in self.names):
             raise self.lacks(f"both {images} and {labels}")
-        return from_arrays(self.array(images), self.array(labels), self.classes(), self.path)
+        with self.member(images) as (_, shape, _, dtype):
+            form = stack_form(shape, dtype, str(self.path))
+        stack = Stack(shape[0], form, partial(_blocks, self.path, images))
+        named = self.labels(prefix) if need_labels else None
+        return paired(Listing(str(self.path), stack, named, prefix=prefix.replace("_", "/")))
 
-    def classes(self) -> tuple[str, ...] | None:
+    def labels(self, prefix: str) -> Labels:
+        return read_labels(self.array(f"{prefix}labels"), self.classes(), str(self.path))
+
+    def classes(self) -> list[str] | None:
         if "classes" not in self.names:
             return None
         array = self.array("classes")
         if array.ndim != 1 or array.dtype.kind not in "USiu":
             raise FedgenError(f"The classes in {self.path} are not a list of names; store one per class.")
-        if array.dtype.kind == "S":
-            array = np.char.decode(array, "utf-8", "replace")
-        classes = tuple(str(name).strip() for name in array)
-        require_distinct(classes, str(self.path))
-        return classes
+        return texts(array)
 
     def array(self, name: str) -> NDArray[Any]:
+        with self.member(name) as (file, *_):
+            file.seek(0)
+            return np.lib.format.read_array(file, allow_pickle=False)
+
+    @contextmanager
+    def member(self, name: str) -> Iterator[tuple[IO[bytes], tuple[int, ...], bool, np.dtype[Any]]]:
+        """The file at its first value, then the shape, whether it is in Fortran order, and the type."""
+        npy, entry = np.lib.format, self.members.getinfo(f"{name}.npy")
         try:
-            with self.members.open(f"{name}.npy") as member:
-                array = np.lib.format.read_array(member, allow_pickle=False)
-                # A member's checksum is verified only once it has been read to its end.
-                if member.read(1):
+            with self.members.open(entry) as file:
+                header = (
+                    npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
+                )
+                shape, fortran, dtype = header(file)
+                if dtype.hasobject:
+                    raise FedgenError(
+                        f"The array {name!r} in {self.path} needs pickle, which can run code; "
+                        "save it as a plain array of numbers or strings."
+                    )
+                # Reading the values then reaches the member's end, where its checksum is verified.
+                if file.tell() + math.prod(shape) * dtype.itemsize != entry.file_size:
                     raise damaged(self.path)
-                return array
+                yield file, shape, fortran, dtype
         except (ValueError, TypeError, SyntaxError, TokenError, RuntimeError) as error:
-            if "allow_pickle" not in str(error):
-                raise damaged(self.path) from error
-            raise FedgenError(
-                f"The array {name!r} in {self.path} needs pickle, which can run code; "
-                "save it as a plain array of numbers or strings."
-            ) from error
+            raise damaged(self.path) from error
 
     def lacks(self, wanted: str) -> FedgenError:
-        found = ", ".join(repr(name) for name in sorted(self.names)[:10]) or "no arrays"
+        found = brief(sorted(self.names), 10) or "no arrays"
         return FedgenError(f"{self.path} holds {found}; save it with arrays named {wanted}.")
+
+
+def _blocks(path: Path, name: str) -> Iterator[NDArray[Any]]:
+    with _open(path) as archive, archive.member(name) as (file, shape, fortran, dtype):
+        # In Fortran order, every image is spread over the whole file.
+        step = shape[0] if fortran else block_length(shape)
+        for start in range(0, shape[0], step):
+            block = (min(step, shape[0] - start), *shape[1:])
+            values = np.frombuffer(file.read(math.prod(block) * dtype.itemsize), dtype)
+            yield channels_last(values.reshape(block, order="F" if fortran else "C"))
 
 
 @contextmanager
 def _open(path: Path) -> Iterator[_Archive]:
-    with reading(path):
-        try:
-            members = zipfile.ZipFile(path)
-        except (NotImplementedError, ValueError) as error:
-            raise damaged(path) from error
-        with members:
-            names = frozenset(name[:-4] for name in members.namelist() if name.endswith(".npy"))
-            archive = _Archive(path, members, names)
-            if "format" in names and archive.array("format").tolist() != FORMAT:
-                raise FedgenError(f"{path} is not in format {FORMAT}; upgrade fedgen to read it.")
-            yield archive
+    with reading(path), open_zip(path) as members:
+        limit_expansion(path, sum(member.file_size for member in members.infolist()))
+        names = frozenset(name[:-4] for name in members.namelist() if name.endswith(".npy"))
+        archive = _Archive(path, members, names)
+        if "format" in names and archive.array("format").tolist() != FORMAT:
+            raise FedgenError(f"{path} is not in format {FORMAT}; upgrade fedgen to read it.")
+        yield archive

@@ -1,4 +1,4 @@
-"""Seeded divisions of a simulation's records: among clients, and into training and validation."""
+"""Seeded divisions of a simulation's records: among clients, and into training and held-out ones."""
 
 import functools
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from fedgen.config.settings import PartitionSettings
 from fedgen.errors import FedgenError
 
 # Each use of the run's seed has a stream of its own, so that no two are correlated.
-_ORDER, _WEIGHTS, _VALIDATION = 1, 2, 3
+_ORDER, _WEIGHTS, _VALIDATION, _HOLDOUT = 1, 2, 3, 4
 
 
 def partition(
@@ -25,10 +25,10 @@ def partition(
     if settings.scheme == "even":
         owners[order] = np.arange(len(labels)) % settings.clients
     else:
-        members = _positions(labels[order], n_classes)
+        members = group(labels[order], n_classes)
         for positions, log_weights in zip(members, _log_weights(n_classes, settings, seed), strict=True):
             owners[order[positions]] = _apportion(len(positions), log_weights, rng)
-    return _positions(owners, settings.clients)
+    return group(owners, settings.clients)
 
 
 def hold_out(count: int, share: float, seed: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -41,6 +41,24 @@ def hold_out(count: int, share: float, seed: int) -> tuple[NDArray[np.int64], ND
         )
     order = np.random.default_rng([seed, _VALIDATION]).permutation(count)
     return np.sort(order[held:]), np.sort(order[:held])
+
+
+def hold_out_by_class(
+    labels: NDArray[np.int64], owners: NDArray[np.int64], share: float, seed: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Like `hold_out`, but takes `share` of each class, spread evenly over the records' `owners`.
+
+    Every class keeps at least one record, so few records may leave nothing to hold out.
+    """
+    rng = np.random.default_rng([seed, _HOLDOUT])
+    order = np.lexsort((rng.random(len(labels)), owners))
+    held = np.zeros(len(labels), np.bool_)
+    for members in group(labels[order], int(labels.max(initial=0)) + 1):
+        count = min(round(share * len(members)), len(members) - 1)
+        if count > 0:
+            picks = (np.arange(count) * len(members) + rng.integers(len(members))) // count
+            held[order[members[picks]]] = True
+    return np.flatnonzero(~held), np.flatnonzero(held)
 
 
 def _log_weights(n_classes: int, settings: PartitionSettings, seed: int) -> Iterator[NDArray[np.float64]]:
@@ -74,6 +92,6 @@ def _apportion(count: int, log_weights: NDArray[np.float64], rng: np.random.Gene
     return np.searchsorted(edges[:-1], points, side="right")
 
 
-def _positions(keys: NDArray[np.integer], count: int) -> list[NDArray[np.int64]]:
+def group(keys: NDArray[np.integer], count: int) -> list[NDArray[np.int64]]:
     """For each key below `count`, the ascending positions at which it occurs."""
     return np.split(np.argsort(keys, kind="stable"), np.cumsum(np.bincount(keys, minlength=count))[:-1])

@@ -1,89 +1,189 @@
-"""From the data settings to training and test images that share one class list, size and channel count."""
+"""From the data settings to images that share one class list, size and channel count."""
 
-import difflib
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen.config.base import MAX_CLASSES
 from fedgen.config.data import DataSettings
-from fedgen.data import idx, npz
-from fedgen.data.classes import relabel
-from fedgen.data.convert import convert
-from fedgen.data.facts import Facts, settle
-from fedgen.data.images import ImageSet
-from fedgen.data.named import NAMED, read_named
-from fedgen.data.partition import hold_out
-from fedgen.data.splits import Splits, reading
+from fedgen.data.facts import left_open, settle_classes, settle_form
+from fedgen.data.faults import counted
+from fedgen.data.images import ImageSet, Pictures, Skipped
+from fedgen.data.listing import SPLITS, Listing, Request, Split
+from fedgen.data.partition import group, hold_out, hold_out_by_class
+from fedgen.data.pool import Pool, gather, kept_names, match_labels, owners, read_part, read_pixels, single
 from fedgen.errors import FedgenError
-from fedgen.progress import Progress, silent
+from fedgen.progress import Notice, Progress, silent
+
+Evaluation = Literal["test", "validation", "held_out"]
+Sites = dict[str, NDArray[np.int64]]
 
 
 @dataclass(frozen=True)
 class Data:
     """`assumed_public` names the facts that were inferred from the user's files, outside any guarantee.
 
-    `evaluation` says whether `test` is a real test split or was held out of the training data.
+    `evaluation` says where `test` came from. `sites` is a natural split, as indices into `train`.
     """
 
     train: ImageSet
     test: ImageSet | None
     assumed_public: tuple[str, ...]
-    evaluation: Literal["test", "validation"]
+    evaluation: Evaluation
+    sites: Sites | None = None
+    skipped: tuple[Skipped, ...] = ()
 
 
-def load(settings: DataSettings, seed: int, progress: Progress = silent) -> Data:
-    """Read and convert what `settings` names. `seed` only chooses the validation images."""
-    splits = _read(settings.source, progress)
-    if not splits.train:
-        raise FedgenError(f"{settings.source} holds no training images; set data.source to data that does.")
-    facts = settle(settings, splits.train)
-    assumed_public = () if settings.source in NAMED else facts.inferred
-    train = _conform(splits.train, facts, settings.source, "training", progress)
-    if settings.validation:
-        kept, held_out = hold_out(len(train), settings.validation, seed)
-        return Data(train.subset(kept), train.subset(held_out), assumed_public, "validation")
-    found = _read_test(settings.test, progress) if settings.test else splits.test
-    test = _conform(found, facts, settings.test or settings.source, "test", progress) if found else None
-    return Data(train, test, assumed_public, "test")
+@dataclass(frozen=True)
+class Inspection:
+    """Every split that exists, with nothing held out. An unsplit source is "train"."""
+
+    splits: dict[str, ImageSet]
+    skipped: tuple[Skipped, ...]
+    assumed_public: tuple[str, ...]
+    sites: Sites | None
 
 
-def _conform(images: ImageSet, facts: Facts, source: str, split: str, progress: Progress) -> ImageSet:
-    labelled = relabel(images, facts.classes, f"The {split} data in {source}")
-    return convert(labelled, facts.size, facts.channels, progress, f"Converting {split} images")
+def load(
+    settings: DataSettings,
+    seed: int,
+    progress: Progress = silent,
+    *,
+    data: object = None,
+    test: object = None,
+) -> Data:
+    """The data of a simulation. `seed` only chooses the images that are held out.
+
+    `data` and `test` replace the settings' sources. Each is a path, an `(images, labels)` pair or a data
+    set of `(image, label)`; `data` may also map site names to any of those.
+    """
+    with _request(settings, progress) as request:
+        pool = gather(data, request)
+        if not pool.listings("train"):
+            raise FedgenError(f"There are no training images in {pool.origin}; give a source that has some.")
+        classes = settle_classes(settings, pool.listings("train"), pool.origin)
+        if len(classes) < 2:
+            raise FedgenError(
+                f"There is only one class, {classes[0]!r}, in {pool.origin}; "
+                f"add images of another, or list 2 to {MAX_CLASSES:,} in data.classes."
+            )
+        if settings.validation:
+            found = _read(pool, ["train"], None, classes, request)
+        else:
+            other = _separate_test(settings.test if test is None else test, classes, request)
+            has_test = other or pool.listings("test")
+            found = _read(pool, ["train", "test" if has_test else "val"], other, classes, request)
+    if found.splits.keys() == {"train"}:
+        return _hold_out(found, settings, seed, progress)
+    if "val" in found.splits:
+        progress(Notice("There is no test split, so the validation split is used for scoring."))
+    evaluation: Evaluation = "test" if "test" in found.splits else "validation"
+    train, scored = found.splits.values()
+    return Data(train, scored, found.assumed_public, evaluation, found.sites, found.skipped)
 
 
-def _read_test(source: str, progress: Progress) -> ImageSet:
-    """The test split of `source`, or all of it if it has none."""
-    splits = _read(source, progress)
-    images = splits.test or splits.train
-    if not images:
-        raise FedgenError(f"{source} holds no images; set data.test to data that does.")
-    return images
+def inspect(settings: DataSettings, progress: Progress = silent) -> Inspection:
+    with _request(settings, progress) as request:
+        pool = gather(None, request)
+        classes = settle_classes(settings, pool.listings(pool.first(*SPLITS)), pool.origin)
+        return _read(pool, SPLITS, _separate_test(settings.test, classes, request), classes, request)
 
 
-def _read(source: str, progress: Progress) -> Splits:
-    if source in NAMED:
-        return read_named(source, progress)
-    path = _existing(source)
-    if path.is_dir():
-        return idx.read_folder(path)
-    if path.suffix.lower() == ".npz":
-        return npz.read_splits(path)
-    raise FedgenError(f"{path} is not an .npz file; give one, or the folder that holds a set of IDX files.")
+def read_for_scoring(
+    settings: DataSettings, progress: Progress = silent
+) -> tuple[ImageSet, tuple[Skipped, ...]]:
+    """The test split of `settings.source`, or else its validation split, or else all of it."""
+    with _request(settings.model_copy(update={"site_column": None}), progress) as request:
+        pool = single(settings.source, request)
+        split = pool.first("test", "val", "train")
+        classes = settle_classes(settings, pool.listings(pool.first(*SPLITS)), pool.origin)
+        listings = pool.listings(split)
+        match_labels(listings, "test", classes)
+        form = settle_form(settings, pool.listings(pool.first(*SPLITS)), progress)
+        part = read_part(listings, "test", classes, form, request)
+    return part.images, _announced(pool.skipped() + part.skipped, progress)
 
 
-def _existing(source: str) -> Path:
-    try:
-        path = Path(source).expanduser()
-    except RuntimeError:
-        path = Path(source)
-    with reading(path):
-        if path.exists():
-            return path
-    if path.suffix or path.name != source:
-        raise FedgenError(f"{source} does not exist; check the path.")
-    if nearest := difflib.get_close_matches(source.lower(), NAMED, n=1):
-        raise FedgenError(f"There is no data set or path named {source!r}; did you mean {nearest[0]!r}?")
-    raise FedgenError(
-        f"There is no data set or path named {source!r}; give a path or one of {', '.join(NAMED)}."
+def read_unlabelled(settings: DataSettings, progress: Progress = silent) -> Pictures:
+    """Every image in `settings.source`, whatever its split or label."""
+    unlabelled = settings.model_copy(update={"site_column": None, "label_column": None})
+    with _request(unlabelled, progress, need_labels=False) as request:
+        pool = single(settings.source, request)
+        pool.first(*SPLITS)
+        listings = [listing for split in SPLITS for listing in pool.listings(split)]
+        read = read_pixels(listings, settle_form(settings, listings, progress), request, "images")
+    return Pictures(read.images, kept_names(listings, read), _announced(read.skipped, progress))
+
+
+@contextmanager
+def _request(settings: DataSettings, progress: Progress, need_labels: bool = True) -> Iterator[Request]:
+    with ExitStack() as open_files:
+        yield Request(settings, need_labels, progress, open_files)
+
+
+def _separate_test(given: object, classes: tuple[str, ...], request: Request) -> Pool | None:
+    if given is None:
+        return None
+    settings = request.settings.model_copy(update={"classes": classes, "site_column": None})
+    return single(given, replace(request, settings=settings), "the test data given")
+
+
+def _read(
+    pool: Pool, splits: Sequence[Split], test: Pool | None, classes: tuple[str, ...], request: Request
+) -> Inspection:
+    """Read those of `splits` that exist. `test` takes the place of the pool's own test split."""
+    listed: dict[Split, list[Listing]] = {split: pool.listings(split) for split in splits}
+    if test:
+        listed["test"] = test.listings(test.first("test", "val", "train"))
+    listed = {split: listings for split, listings in listed.items() if listings}
+    for split, listings in listed.items():
+        match_labels(listings, split, classes)
+    natural = owners(pool, request)
+    form = settle_form(request.settings, pool.listings(pool.first(*SPLITS)), request.progress)
+    parts = {split: read_part(listings, split, classes, form, request) for split, listings in listed.items()}
+    sites = None
+    if natural:
+        names, owner = natural
+        sites = dict(zip(names, group(owner[parts["train"].kept], len(names)), strict=True))
+    skipped = pool.skipped() + (test.skipped() if test else ())
+    skipped += tuple(entry for part in parts.values() for entry in part.skipped)
+    return Inspection(
+        {split: part.images for split, part in parts.items()},
+        _announced(skipped, request.progress),
+        () if pool.public else left_open(request.settings),
+        sites,
     )
+
+
+def _hold_out(found: Inspection, settings: DataSettings, seed: int, progress: Progress) -> Data:
+    images, names = found.splits["train"], list(found.sites or ())
+    owner = np.zeros(len(images), np.int64)
+    for position, indices in enumerate((found.sites or {}).values()):
+        owner[indices] = position
+    evaluation: Evaluation = "validation" if settings.validation else "held_out"
+    if settings.validation:
+        kept, held = hold_out(len(images), settings.validation, seed)
+    else:
+        kept, held = hold_out_by_class(images.labels, owner, settings.holdout, seed)
+        if len(held):
+            outcome = f"so {len(held):,} of the {len(images):,} images are held out for scoring"
+            progress(Notice(f"There is no test split, {outcome}; data.holdout sets the share."))
+        elif settings.holdout:
+            progress(Notice("There is no test split and too few images to hold any out; nothing is scored."))
+    if not len(held):
+        return Data(images, None, found.assumed_public, "test", found.sites, found.skipped)
+    sites = dict(zip(names, group(owner[kept], len(names)), strict=True)) if names else None
+    return Data(
+        images.subset(kept), images.subset(held), found.assumed_public, evaluation, sites, found.skipped
+    )
+
+
+def _announced(skipped: tuple[Skipped, ...], progress: Progress) -> tuple[Skipped, ...]:
+    if skipped:
+        first = skipped[0]
+        progress(Notice(f"Skipped {counted(len(skipped), 'image')}; the first, {first.file}, {first.cause}."))
+    return skipped

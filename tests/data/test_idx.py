@@ -72,7 +72,7 @@ def test_a_damaged_file_is_named(tmp_path, content, message):
 
 
 def test_incomplete_folders_are_refused(tmp_path):
-    with refused("holds no IDX files"):
+    with refused("holds no images"):
         loaded(tmp_path)
     write(tmp_path)
     (tmp_path / "train-labels-idx1-ubyte").unlink()

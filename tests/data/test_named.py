@@ -9,7 +9,7 @@ import pytest
 
 from fedgen.data.cifar import read_tarball
 from fedgen.data.named import NAMED
-from tests.data.helpers import idx_bytes, loaded, pixels, refused, saved
+from tests.data.helpers import idx_bytes, levels, loaded, pixels, refused, saved, written
 
 BATCHES = [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]
 
@@ -92,6 +92,28 @@ def test_a_damaged_tarball_is_refused(tmp_path, content):
     (tmp_path / "cifar.tar.gz").write_bytes(content)
     with refused("cut off or damaged"):
         read_tarball(tmp_path / "cifar.tar.gz")
+
+
+@pytest.mark.parametrize("source", [".", "cifar-10-batches-bin", "cifar.tgz"])
+def test_cifar_batches_as_a_path(tmp_path, source):
+    members = {name: bytes([index % 2]) + bytes([index]) * 3072 for index, name in enumerate(BATCHES)}
+    members["batches.meta.txt"] = b"ship\nfrog\n\n"
+    written(tmp_path / "cifar-10-batches-bin", members)
+    (tmp_path / "cifar.tgz").write_bytes(tarball(members))
+    data = loaded(tmp_path / source)
+    assert (levels(data.train), levels(data.test)) == ([0, 1, 2, 3, 4], [5])
+    assert (data.train.classes, data.train.labels.tolist()) == (("ship", "frog"), [0, 1, 0, 1, 0])
+
+
+def test_cifar100_has_its_fine_labels(tmp_path):
+    data = loaded(written(tmp_path, {"train.bin": bytes([3, 70]) + bytes([9]) * 3072}))
+    assert (data.train.labels.tolist(), levels(data.train)) == ([70], [9])
+
+
+def test_cifar_as_pickles_is_refused(tmp_path):
+    (tmp_path / "cifar.tar.gz").write_bytes(tarball({"data_batch_1": b""}))
+    with refused("binary version"):
+        loaded(tmp_path / "cifar.tar.gz")
 
 
 def test_pathmnist(publish, tmp_path):

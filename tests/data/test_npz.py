@@ -1,10 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fedgen.data.images import ImageSet
 from fedgen.data.npz import read_npz, write_npz
 from fedgen.errors import FedgenError
-from tests.data.helpers import labelled, loaded, pixels, refused, saved
+from tests.data.helpers import labelled, loaded, pixels, refused, saved, unlabelled, with_peak_memory
 
 
 @pytest.mark.parametrize("count", [0, 5])
@@ -32,7 +36,59 @@ def test_medmnist_layout(tmp_path):
     assert data.train.classes == ("0", "1", "2")
 
     del arrays["test_images"], arrays["test_labels"]
-    assert np.array_equal(loaded(saved(tmp_path / "val.npz", **arrays)).test.images, arrays["val_images"])
+    data = loaded(saved(tmp_path / "val.npz", **arrays))
+    assert np.array_equal(data.test.images, arrays["val_images"])
+    assert data.evaluation == "validation"
+
+
+def test_files_are_written_and_read_back(tmp_path):
+    images = ImageSet(pixels(3, 4, 4, 1), np.arange(3) % 2, ("a", "b"), ("a/1.png", "b/猫.png", "a/2.png"))
+    write_npz(tmp_path / "set.npz", images.subset(np.array([2, 1])))
+    assert read_npz(tmp_path / "set.npz").files == ("a/2.png", "b/猫.png")
+    assert images.fingerprint() == replace(images, files=None).fingerprint()
+
+
+STORAGE = {
+    "uint8": lambda clean: clean,
+    "int64": lambda clean: clean.astype(np.int64),
+    "stretched": lambda clean: clean.astype(np.uint16) * 257,
+    "shifted": lambda clean: (clean.astype(np.uint16) << 8).astype(">u2"),
+    "signed": lambda clean: (clean.astype(np.int16) - 128) * 256,
+    "float16": lambda clean: (clean / 255).astype(np.float16),
+    "float64": lambda clean: clean / 255,
+}
+
+
+@given(
+    shape=st.tuples(st.integers(2, 5), st.integers(4, 9), st.integers(4, 9), st.sampled_from([1, 3])),
+    storage=st.sampled_from(sorted(STORAGE)),
+    channels_first=st.booleans(),
+    order=st.sampled_from("CF"),
+    save=st.sampled_from([np.savez, np.savez_compressed]),
+)
+def test_arrays_give_the_same_pixels_however_stored(
+    tmp_path_factory, shape, storage, channels_first, order, save
+):
+    clean, path = pixels(*shape), tmp_path_factory.mktemp("set") / "set.npz"
+    stored = STORAGE[storage](clean.transpose(0, 3, 1, 2) if channels_first else clean)
+    save(path, images=np.asarray(stored, order=order), labels=np.arange(len(clean))[:, None])
+    assert np.array_equal(loaded(path).train.images, clean)
+
+
+def test_a_large_array_is_converted_without_being_held(tmp_path):
+    images = np.arange(200, dtype=np.uint8).repeat(400 * 400).reshape(200, 400, 400)
+    path = saved(tmp_path / "set.npz", images=images, labels=np.arange(200) % 2)
+    data, peak = with_peak_memory(lambda: loaded(path, size=8, holdout=0))
+    assert data.train.images[:, 0, 0, 0].tolist() == list(range(200))
+    assert peak < images.nbytes / 4
+
+
+def test_images_without_labels(tmp_path):
+    plain = unlabelled(saved(tmp_path / "plain.npz", images=pixels(2, 8, 8)))
+    assert plain.files == ("0", "1")
+    assert np.array_equal(plain.images, pixels(2, 8, 8, 1))
+    arrays = {"test_images": pixels(1, 8, 8), "train_images": pixels(2, 8, 8), "train_labels": np.eye(2)}
+    assert unlabelled(saved(tmp_path / "split.npz", **arrays)).files == ("train/0", "train/1", "test/0")
 
 
 @pytest.mark.parametrize("labels", [[0.0, 1.0], [False, True], np.array([0, 1], ">u2")])
@@ -49,17 +105,24 @@ def test_whole_numbers_of_any_type_are_labels(tmp_path, labels):
         ({"labels": np.ones((2, 14), int)}, "14 labels per image .*multi-label"),
         ({"labels": 1}, r"shape \(\)"),
         ({"labels": np.ones((2, 8, 8), int)}, r"shape \(2, 8, 8\)"),
-        ({"labels": [0, 0.5]}, "not whole numbers"),
-        ({"labels": [0, np.nan]}, "not whole numbers"),
-        ({"labels": ["a", "b"]}, "not whole numbers"),
+        ({"labels": [0, 0.5]}, "neither whole numbers nor names"),
+        ({"labels": [0, np.nan]}, "neither whole numbers nor names"),
+        ({"labels": ["a", "c"], "classes": ["a", "b"]}, "label 'c'"),
         ({"labels": [0, -1]}, "label -1"),
         ({"labels": [0, 10**12]}, "label 1000000000000"),
         ({"labels": [0, 2], "classes": ["a", "b"]}, "label 2; .* 0 and 1"),
         ({"labels": [0, 1, 1]}, "2 images but 3 labels"),
-        ({"classes": ["a", "a"]}, "'a' more than once"),
+        ({"classes": ["a", "A "]}, "'a' more than once"),
         ({"classes": "ab"}, "not a list of names"),
-        ({"images": np.zeros((2, 8, 8))}, "float64"),
-        ({"images": pixels(2, 3, 8, 8)}, r"shape \(2, 3, 8, 8\)"),
+        ({"images": np.zeros((2, 8, 8), complex)}, "complex128"),
+        ({"images": np.zeros((2, 8, 8), object)}, "'images' .* needs pickle"),
+        (
+            {"images": np.full((2, 8, 8), 200.0)},
+            "Image 0 of .*set.npz .* value 200, outside 0 to 1; set data.range",
+        ),
+        ({"images": np.full((2, 8, 8), 256)}, "value 256, outside 0 to 255; set data.range"),
+        ({"images": np.full((2, 8, 8), np.nan)}, "NaN"),
+        ({"images": pixels(2, 5, 8, 8)}, r"shape \(2, 5, 8, 8\)"),
         ({"images": pixels(2, 64)}, r"shape \(2, 64\)"),
         ({"images": pixels(2, 0, 8)}, r"shape \(2, 0, 8\)"),
         ({"test_images": pixels(2, 8, 8)}, "both test_images and test_labels"),
@@ -93,7 +156,8 @@ def test_a_cut_off_file_is_refused(tmp_path, kept):
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
-def test_no_damaged_byte_gives_a_traceback_or_other_images(tmp_path, save):
+@pytest.mark.parametrize("read", [read_npz, lambda path: loaded(path).train], ids=["whole", "streamed"])
+def test_no_damaged_byte_gives_a_traceback_or_other_images(tmp_path, save, read):
     path, images = tmp_path / "set.npz", pixels(2, 4, 4)
     save(path, images=images, labels=[0, 1])
     content, refusals = path.read_bytes(), 0
@@ -102,7 +166,7 @@ def test_no_damaged_byte_gives_a_traceback_or_other_images(tmp_path, save):
         changed[position] ^= 1 << position % 8
         path.write_bytes(changed)
         try:
-            again = read_npz(path)
+            again = read(path)
         except FedgenError:
             refusals += 1
         else:

@@ -41,6 +41,14 @@ def test_many_classes_and_long_names_give_a_sensible_size(count):
     assert {colours.get((255, label, 0)) for label in range(200)} == {32 * 32}
 
 
+@pytest.mark.parametrize(
+    "names", [("кот", "пёс"), ("γάτα", "λύκο"), ("猫", "犬"), ("\U000f0000", "\U000f0001")]
+)
+def test_names_in_any_script_can_be_told_apart(names):
+    first, second = (contact_sheet(coloured([], [name, "a much longer name"])) for name in names)
+    assert first.tobytes() != second.tobytes()
+
+
 def test_grey_images_and_no_images():
     grey = ImageSet(np.full((1, 8, 8, 1), 77, np.uint8), np.zeros(1, np.int64), ("a", "b"))
     assert (np.asarray(contact_sheet(grey)) == 77).all(axis=2).sum() >= 64 * 64

@@ -4,7 +4,11 @@ import sys
 import numpy as np
 import pytest
 
-from tests.data.helpers import labelled, loaded, pixels, refused, saved
+from fedgen.config.data import DataSettings
+from fedgen.config.loading import load_settings
+from fedgen.data.sources import read_for_scoring
+from fedgen.errors import FedgenError
+from tests.data.helpers import Heard, inspected, labelled, loaded, pixels, refused, saved
 
 
 @pytest.fixture
@@ -20,12 +24,12 @@ def path(tmp_path):
         ("xrays", "one of demo, fashion-mnist, mnist"),
         ("mnist.npz", "mnist.npz does not exist"),
         ("~no-such-user/mnist", "does not exist"),
-        ("notes.txt", "not an .npz file"),
+        ("notes.pdf", "not a kind of source"),
     ],
 )
 def test_a_source_that_is_not_there(tmp_path, monkeypatch, source, message):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "notes.txt").touch()
+    (tmp_path / "notes.pdf").touch()
     with refused(message):
         loaded(source)
 
@@ -41,6 +45,8 @@ def test_only_inferred_facts_are_assumed_public(path):
     ("labels", "names", "stated", "expected"),
     [
         ([0, 1, 1], ["cat", "dog", "unused"], "bird,dog,cat", [2, 1, 1]),
+        ([0, 1, 1], ["CAT", "cafe\u0301"], "caf\u00e9,cat", [1, 0, 0]),
+        (["dog", "cat ", "Dog"], None, "dog,cat", [0, 1, 0]),
         ([0, 1, 1], None, "1,0", [1, 0, 0]),
         ([1, 2, 10], None, "1,2,10", [0, 1, 2]),
         ([10, 20], None, "20,10", [1, 0]),
@@ -74,8 +80,6 @@ def test_a_label_outside_the_stated_classes_is_named(path, labels, names, stated
     ("arrays", "message", "remedy"),
     [
         ({"labels": [0, 0]}, "only one class", {"classes": "a,b"}),
-        ({"labels": [0, 1], "size": (3, 8)}, "3×8 pixels", {"size": 8}),
-        ({"labels": [0, 1], "size": (4, 4097)}, "4×4097 pixels", {"size": 8}),
         ({"labels": [0, 1], "classes": ["a", "b", ""]}, "empty", {"classes": "a,b"}),
     ],
 )
@@ -129,6 +133,52 @@ def test_validation_comes_from_the_training_data_alone(path):
 def test_validation_must_leave_images_on_both_sides(path, share):
     with refused("data.validation"):
         loaded(labelled(path, [0, 1, 1]), validation=share)
+
+
+def test_without_a_test_split_each_class_gives_its_share(path):
+    images = np.arange(111, dtype=np.uint8).repeat(16).reshape(111, 4, 4)
+    labels = np.repeat([0, 1, 2], [100, 10, 1])
+    saved(path, images=images, labels=labels)
+    heard = Heard()
+    data = loaded(path, progress=heard)
+    kept, held = data.train.images[:, 0, 0, 0], data.test.images[:, 0, 0, 0]
+    assert (data.evaluation, data.test.counts().tolist()) == ("held_out", [20, 2, 0])
+    assert sorted([*kept, *held]) == list(range(111))
+    assert np.array_equal(data.test.labels, labels[held])
+    assert "22 of the 111 images are held out" in heard.text
+    assert loaded(path).test.fingerprint() == data.test.fingerprint() != loaded(path, 1).test.fingerprint()
+    assert loaded(path, holdout=0).test is None
+    assert loaded(path, holdout=0.99).train.counts().tolist() == [1, 1, 1]
+
+
+def test_inspecting_and_scoring_take_the_splits_as_they_are(path):
+    arrays = {"images": pixels(9, 8, 8), "labels": [0] * 9}
+    for split, count in [("train", 9), ("val", 2), ("test", 3)]:
+        if split != "train":
+            arrays |= {f"{split}_images": pixels(count, 8, 8), f"{split}_labels": [0] * count}
+        saved(path, **arrays)
+        found = inspected(path)
+        assert (list(found.splits)[-1], len(found.splits[split]), len(found.splits["train"])) == (
+            split,
+            count,
+            9,
+        )
+        scored, _ = read_for_scoring(DataSettings(source=path, classes="a,b", size=4, channels=3))
+        assert (scored.images.shape, scored.classes) == ((count, 4, 4, 3), ("a", "b"))
+
+
+@pytest.mark.parametrize(
+    ("setting", "remedy"),
+    [
+        ("range=4095", "two numbers"),
+        ("range=9,1", "lower value first"),
+        ("background=256", "grey level from 0 to 255"),
+        ("background=pink", "black, white"),
+    ],
+)
+def test_a_wrong_setting_says_what_it_should_be(setting, remedy):
+    with pytest.raises(FedgenError, match=f"it should .*{remedy}"):
+        load_settings(overrides=[f"data.{setting}"])
 
 
 def test_reading_data_imports_no_heavy_library():
