@@ -14,6 +14,11 @@ from fedgen.errors import FedgenError
 PARTIAL = ".partial"
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A path as the user wrote it, with `~` expanded where it names a home folder."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises for an unknown user)
+
+
 def cache_folder() -> Path:
     """Where downloads are kept. Deleting it loses nothing."""
     return _user_folder("FEDGEN_CACHE", "XDG_CACHE_HOME", ".cache")
@@ -26,7 +31,7 @@ def state_folder() -> Path:
 
 def _user_folder(own: str, standard: str, fallback: str) -> Path:
     if os.environ.get(own):
-        return Path(os.environ[own]).expanduser()
+        return user_path(os.environ[own])
     return Path(os.environ.get(standard) or Path.home() / fallback) / "fedgen"
 
 
@@ -44,8 +49,12 @@ def writing(path: Path) -> Iterator[None]:
             raise WriteError(
                 f"The disk is full, so {path} could not be written; free some space and repeat the command."
             ) from error
+        owners = {"FEDGEN_STATE": state_folder(), "FEDGEN_CACHE": cache_folder()}
+        remedy = next(
+            (f"set {name} to" for name, own in owners.items() if path.is_relative_to(own)), "choose"
+        )
         raise WriteError(
-            f"Cannot write {path} ({error.strerror or error}); choose a place where you can write."
+            f"Cannot write {path} ({error.strerror or error}); {remedy} a place where you can write."
         ) from error
 
 

@@ -67,6 +67,7 @@ def test_a_dry_run_shows_partition_and_budget_and_writes_nothing(tmp_path):
         (["data.source=missing.npz"], "missing.npz"),
         (["data.source=mnist"], "download"),
         (["device=cuda:99"], "device=auto"),
+        (["seed=1", "settings.yaml"], "put the settings file first"),
     ],
 )
 def test_a_mistake_gets_one_line_and_status_2(tmp_path, arguments, cause):

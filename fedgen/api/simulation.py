@@ -5,100 +5,91 @@ import json
 import os
 import shutil
 import time
-from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from pathlib import Path
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any
 
 from fedgen import files
-from fedgen.config.loading import Config, changed, load_settings
-from fedgen.config.settings import Settings
-from fedgen.data import sources
-from fedgen.data.partition import partition
-from fedgen.devices import choose_device
+from fedgen.api.preparation import Simulation, prepare
+from fedgen.classifier.choice import Own
+from fedgen.config.loading import Config
 from fedgen.errors import FedgenError
 from fedgen.federation.client_app import Site
 from fedgen.federation.grids.base import SiteGrid
 from fedgen.federation.grids.local import LocalGrid
 from fedgen.federation.server_app import SITES_TASK, server_app
-from fedgen.privacy.plan import Plan
 from fedgen.progress import Notice, Progress, Step, silent
 from fedgen.runs.aggregate import aggregate
-from fedgen.runs.folder import RunFolder, identity, open_run
+from fedgen.runs.folder import RunFolder, identity, is_run, open_run, read_run
 from fedgen.runs.result import Result
-from fedgen.strategies import STRATEGIES
-
-
-@dataclass(frozen=True)
-class Simulation:
-    """All that is known before anything is spent. `shares` gives each site's indices into `data.train`."""
-
-    settings: Settings
-    data: sources.Data
-    shares: dict[str, NDArray[np.int64]]
-    plan: Plan
-
-
-def prepare(config: Config, progress: Progress = silent) -> Simulation:
-    settings = load_settings(config)
-    choose_device(settings.device)
-    data = sources.load(settings.data, settings.seed, progress)
-    train = data.train
-    facts = {"data.classes": train.classes, "data.size": train.size, "data.channels": train.channels}
-    settings = changed(settings, facts)
-    parts = partition(train.labels, len(train.classes), settings.partition, settings.seed)
-    digits = len(str(len(parts) - 1))
-    shares = {f"client-{index:0{digits}}": part for index, part in enumerate(parts)}
-    return Simulation(settings, data, shares, STRATEGIES[settings.strategy].plan(settings.job()))
 
 
 def run(
-    config: Config = None, *, out: str | os.PathLike[str] | None = None, progress: Progress = silent
+    config: Config = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    data: Any = None,
+    test: Any = None,
+    classifier: Own | None = None,
+    progress: Progress = silent,
 ) -> Result:
-    """Simulate a federation, and return its result.
+    """Simulate a federation, and return its result. Mistakes raise `FedgenError`.
 
     `config` is the path of a YAML file, or a mapping with nested or dotted keys, such as
     `{"privacy.epsilon": 1}`. Files go to the folder `out`, by default one under `runs/` that is named
     after the settings. The same call carries on an interrupted run, and returns a finished one's result.
-    `progress` is called with a `Step` or a `Notice` as the work goes on. Mistakes raise `FedgenError`.
+
+    `data` and `test` replace the settings' sources with `(images, labels)` or a torch `Dataset`; `data`
+    may also map each site's name to one. `classifier` is a module, of which a copy is trained, or a function
+    of (size, channels, classes) that builds one. `progress` is called with steps and notices.
     """
     start = time.monotonic()
-    simulation = prepare(config, progress)
-    settings, data = simulation.settings, simulation.data
-    path = default_folder(settings) if out is None else Path(out).expanduser()
-    with open_run(path, settings, assumed_public=data.assumed_public, evaluation=data.evaluation) as folder:
-        private_folder = files.state_folder() / "simulations" / folder.state.id
-        _refuse_other_data(folder, data, private_folder / "data.json")
+    simulation = prepare(config, progress, data=data, test=test, classifier=classifier)
+    path = _default_folder(simulation) if out is None else files.user_path(out)
+    facts = {"assumed_public": simulation.data.assumed_public, "evaluation": simulation.data.evaluation}
+    with open_run(path, simulation.settings, **facts) as folder:
+        if not _has_same_inputs(folder, simulation):
+            raise FedgenError(
+                f"The images or classifier have changed since {path} was started; give --out a new folder."
+            )
         if folder.result.exists():
             progress(Notice(f"The run in {path} is finished already; give --out a new folder to repeat it."))
             return folder.read_result()
+        files.write_bytes(_private(folder) / "inputs.json", _fingerprint(simulation), owner_only=True)
         folder.add_time("setup", time.monotonic() - start)
         if folder.state.sites is None:
-            with _grid(simulation, private_folder / "sites", progress) as grid:
-                server_app(folder, data.test, progress)(grid, grid.server_context())
+            with _grid(simulation, _private(folder) / "sites", progress) as grid:
+                server_app(folder, simulation.at_server(), progress)(grid, grid.server_context())
         else:
-            aggregate(folder, data.test, progress)
-        shutil.rmtree(private_folder / "sites", ignore_errors=True)
+            aggregate(folder, simulation.at_server(), progress)
+        shutil.rmtree(_private(folder) / "sites", ignore_errors=True)
         return folder.read_result()
 
 
-def default_folder(settings: Settings) -> Path:
-    digest = hashlib.sha256(json.dumps(identity(settings)).encode()).hexdigest()
-    return Path("runs") / f"{settings.strategy}-{digest[:8]}"
+def _default_folder(simulation: Simulation) -> Path:
+    """Named after the settings, and numbered where those have met other images before."""
+    name = f"{simulation.settings.strategy}-{_digest(identity(simulation.settings))[:8]}"
+    paths = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(path for path in paths if not is_run(path) or _has_same_inputs(read_run(path), simulation))
 
 
-def _refuse_other_data(folder: RunFolder, data: sources.Data, record: Path) -> None:
-    """The fingerprints come from private data, so they are kept outside the run's folder."""
-    prints = {"format": 1, "train": data.train.fingerprint(), "test": data.test and data.test.fingerprint()}
-    content = json.dumps(prints).encode()
-    if not record.exists():
-        files.write_bytes(record, content, owner_only=True)
-    elif record.read_bytes() != content:
-        raise FedgenError(
-            f"The images have changed since {folder.path} was started; give --out a new folder."
-        )
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _private(folder: RunFolder) -> Path:
+    """Where the simulated sites keep what comes from private data and so stays out of the run's folder."""
+    return files.state_folder() / "simulations" / folder.state.id
+
+
+def _fingerprint(simulation: Simulation) -> bytes:
+    return json.dumps({"format": 1, "inputs": _digest(simulation.inputs)}).encode()
+
+
+def _has_same_inputs(folder: RunFolder, simulation: Simulation) -> bool:
+    record = _private(folder) / "inputs.json"
+    return not record.exists() or record.read_bytes() == _fingerprint(simulation)
 
 
 def _grid(simulation: Simulation, states: Path, progress: Progress) -> SiteGrid:

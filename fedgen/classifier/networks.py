@@ -1,10 +1,18 @@
-"""Classifier networks. Each maps float images N×C×H×W in [0, 1] to logits N×classes."""
+"""Classifier networks. Each maps float images N×C×H×W in [0, 1] to logits N×classes.
+
+None has BatchNorm, whose statistics of synthetic images do not fit real ones.
+"""
 
 import math
+from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 _WORKING_SIDE = 32
+
+# From the height and width after shrinking, the channels and the number of classes.
+Layers = Callable[[tuple[int, int], int, int], list[nn.Module]]
 
 
 class Centre(nn.Module):
@@ -12,23 +20,53 @@ class Centre(nn.Module):
         return (images - 0.5) * 4
 
 
-def cnn(size: tuple[int, int], channels: int, classes: int) -> nn.Module:
-    """Three convolutions. It has no BatchNorm, whose statistics of synthetic images do not fit real ones."""
-    shrink = [math.ceil(side / _WORKING_SIDE) for side in size]
-    height, width = (math.ceil(side / factor / 4) for side, factor in zip(size, shrink, strict=True))
-    return nn.Sequential(
-        nn.AvgPool2d((shrink[0], shrink[1]), ceil_mode=True) if max(shrink) > 1 else nn.Identity(),
-        Centre(),
-        nn.Conv2d(channels, 32, 3, padding=1),
-        nn.MaxPool2d(2, ceil_mode=True),
-        nn.ReLU(),
-        nn.Conv2d(32, 64, 3, padding=1),
-        nn.MaxPool2d(2, ceil_mode=True),
-        nn.ReLU(),
-        nn.Conv2d(64, 64, 3, padding=1),
-        nn.ReLU(),
-        nn.Flatten(),
-        nn.Linear(64 * height * width, 128),
-        nn.ReLU(),
-        nn.Linear(128, classes),
-    )
+class Residual(nn.Sequential):
+    def forward(self, features: Tensor) -> Tensor:
+        return features + super().forward(features)
+
+
+def _halve(inputs: int, outputs: int) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()]
+
+
+def _head(inputs: int, hidden: int, classes: int) -> list[nn.Module]:
+    return [nn.Flatten(), nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, classes)]
+
+
+def _positions(size: tuple[int, int], stride: int) -> int:
+    return math.prod(math.ceil(side / stride) for side in size)
+
+
+def _cnn(size: tuple[int, int], channels: int, classes: int) -> list[nn.Module]:
+    last = [nn.Conv2d(64, 64, 3, padding=1), nn.ReLU()]
+    return [*_halve(channels, 32), *_halve(32, 64), *last, *_head(64 * _positions(size, 4), 128, classes)]
+
+
+def _resnet(size: tuple[int, int], channels: int, classes: int) -> list[nn.Module]:
+    def block(width: int) -> nn.Module:
+        first, second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+        return Residual(nn.GroupNorm(8, width), first, nn.ReLU(), second)
+
+    stages = [*_halve(channels, 48), block(48), *_halve(48, 96), block(96), *_halve(96, 192), block(192)]
+    return [*stages, nn.ReLU(), *_head(192 * _positions(size, 8), 256, classes)]
+
+
+def _mlp(size: tuple[int, int], channels: int, classes: int) -> list[nn.Module]:
+    return [*_head(math.prod(size) * channels, 512, 256), nn.ReLU(), nn.Linear(256, classes)]
+
+
+def _linear(size: tuple[int, int], channels: int, classes: int) -> list[nn.Module]:
+    return [nn.Flatten(), nn.Linear(math.prod(size) * channels, classes)]
+
+
+NETWORKS: dict[str, Layers] = {"cnn": _cnn, "resnet": _resnet, "mlp": _mlp, "linear": _linear}
+
+
+def make_network(kind: str, size: tuple[int, int], channels: int, classes: int) -> nn.Module:
+    """The first layer averages large images down to at most 32 pixels a side."""
+    down, across = (math.ceil(side / _WORKING_SIDE) for side in size)
+    shrink = nn.AvgPool2d((down, across), ceil_mode=True) if down * across > 1 else nn.Identity()
+    working = math.ceil(size[0] / down), math.ceil(size[1] / across)
+    network = nn.Sequential(shrink, Centre(), *NETWORKS[kind](working, channels, classes))
+    # CPUs convolve fastest with the channels last in memory.
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

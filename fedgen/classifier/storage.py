@@ -1,43 +1,63 @@
-"""A classifier on disk: safetensors weights, with a card that says how to rebuild and feed it."""
+"""A classifier on disk: safetensors weights with their card, and ONNX for use without fedgen."""
 
+import io
+import json
+import warnings
 from pathlib import Path
-from typing import Literal
 
 import safetensors
 import safetensors.torch
-from pydantic import BaseModel, ConfigDict, ValidationError
+import torch
+from pydantic import ValidationError
 from torch import nn
 
 from fedgen import files
-from fedgen.classifier.networks import cnn
+from fedgen.classifier.choice import Card, Own, build
 from fedgen.errors import FedgenError
 
 _KEY = "fedgen"
 
 
-class Card(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    format: Literal[1] = 1
-    network: str
-    classes: tuple[str, ...]
-    size: tuple[int, int]
-    channels: int
-
-
 def save_classifier(path: Path, model: nn.Module, card: Card) -> None:
-    weights = {name: value.detach().cpu().contiguous() for name, value in model.state_dict().items()}
+    weights = {name: value.detach().cpu().contiguous().clone() for name, value in model.state_dict().items()}
     files.write_bytes(path, safetensors.torch.save(weights, {_KEY: card.model_dump_json()}))
 
 
-def load_classifier(path: Path) -> tuple[nn.Module, Card]:
+def load_classifier(path: Path, own: Own | None = None) -> tuple[nn.Module, Card]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             card = Card.model_validate_json((file.metadata() or {}).get(_KEY, ""))
-        model = cnn(card.size, card.channels, len(card.classes))
-        model.load_state_dict(safetensors.torch.load_file(path))
-    except (OSError, RuntimeError, ValidationError, safetensors.SafetensorError) as error:
+        weights = safetensors.torch.load_file(path)
+    except (OSError, ValidationError, safetensors.SafetensorError) as error:
+        raise FedgenError(f"{path} is missing, damaged or from a newer fedgen; restore it.") from error
+    with torch.random.fork_rng(devices=[]):
+        model = build(card, own)
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
         raise FedgenError(
-            f"{path} is damaged or comes from a newer fedgen; delete it and repeat the run to train it again."
+            f"The weights in {path} do not fit the classifier; give the one that the run trained."
         ) from error
     return model.eval(), card
+
+
+def onnx_bytes(model: nn.Module, card: Card) -> bytes:
+    """A graph from `images` to `logits`, for any batch size, with the class list as metadata."""
+    import onnx
+
+    traced = io.BytesIO()
+    # The tracing exporter is deprecated, but needs no further package and is far quicker for small models.
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            model.cpu().eval(),
+            (torch.zeros(2, card.channels, *card.size),),
+            traced,  # type: ignore[arg-type]
+            input_names=["images"],
+            output_names=["logits"],
+            dynamic_axes={"images": {0: "batch"}, "logits": {0: "batch"}},
+            opset_version=19,
+            dynamo=False,
+        )
+    graph = onnx.load_from_string(traced.getvalue())
+    onnx.helper.set_model_props(graph, {"format": "1", "classes": json.dumps(card.classes)})
+    return graph.SerializeToString()

@@ -20,8 +20,9 @@ _PIXELS_AT_ONCE = 2**18
 
 
 def as_input(images: NDArray[np.uint8], device: torch.device) -> Tensor:
-    """uint8 N×H×W×C to float N×C×H×W in [0, 1]. Channels stay last in memory, where CPUs are fastest."""
-    return torch.tensor(images, device=device).permute(0, 3, 1, 2) / 255
+    """uint8 N×H×W×C to float N×C×H×W in [0, 1], in the plain layout that any module can `view`."""
+    pixels = torch.tensor(images, device=device).permute(0, 3, 1, 2)
+    return pixels.clone(memory_format=torch.contiguous_format) / 255
 
 
 def train_classifier(
@@ -33,7 +34,8 @@ def train_classifier(
     progress: Progress,
 ) -> None:
     """Train for a fixed number of steps and keep the last weights: no held-out data chooses anything."""
-    model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    model.to(device).train()
+    shrink, rest = _after_shrinking(model)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     order = np.random.default_rng(seed)
     generator = torch.Generator(device).manual_seed(seed)
@@ -45,10 +47,10 @@ def train_classifier(
             done = (step + 0.5) / steps
             rate = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
             optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
-            images = roughen(as_input(data.images[batch], device), generator)
+            images = roughen(shrink(as_input(data.images[batch], device)), generator)
             labels = functional.one_hot(torch.from_numpy(data.labels[batch]), len(data.classes)).to(images)
             images, labels = mix_up(images, labels, order)
-            logits = model(images)
+            logits = rest(images)
             optimizer.zero_grad()
             functional.cross_entropy(logits, labels, label_smoothing=_LABEL_SMOOTHING).backward()
             optimizer.step()
@@ -56,10 +58,17 @@ def train_classifier(
     model.eval()
 
 
+def _after_shrinking(model: nn.Module) -> tuple[nn.Module, nn.Module]:
+    """Augmentation belongs behind a layer that shrinks the image: it is cheaper, and not averaged away."""
+    if type(model) is nn.Sequential and isinstance(model[0], nn.AvgPool2d):
+        return model[0], model[1:]
+    return nn.Identity(), model
+
+
 @torch.no_grad()
-def probabilities(model: nn.Module, images: NDArray[np.uint8], device: torch.device) -> NDArray[np.float32]:
+def probabilities(model: nn.Module, images: NDArray[np.uint8], device: torch.device) -> NDArray[np.float64]:
     """N×classes, for at least one image."""
     model.to(device).eval()
     size = max(1, _PIXELS_AT_ONCE // (images.shape[1] * images.shape[2]))
     parts = [model(as_input(images[at : at + size], device)) for at in range(0, len(images), size)]
-    return torch.cat(parts).softmax(1).cpu().numpy()
+    return torch.cat(parts).cpu().double().softmax(1).numpy()

@@ -1,12 +1,14 @@
 """The `fedgen` command: parse, call the library, print. Commands import the library only when they run."""
 
+import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from fedgen.cli import run
+from fedgen.cli import data, run, trained
+from fedgen.cli.output import printable
 from fedgen.errors import FedgenError
 
 app = typer.Typer(
@@ -18,6 +20,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(run.command)
+app.command("data")(data.command)
+app.command("predict")(trained.predict)
+app.command("evaluate")(trained.evaluate)
+app.command("sample")(trained.sample)
 
 
 def _show_version(asked: bool) -> None:
@@ -42,7 +48,15 @@ def main() -> None:
     try:
         app(prog_name="fedgen")
     except FedgenError as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(printable(f"Error: {error}"), err=True)
+        sys.exit(2)
+    except OSError as error:
+        place = f" at {error.filename}" if error.filename else ""
+        typer.echo(
+            printable(f"Error: Reading or writing failed{place}: {error.strerror or error}."), err=True
+        )
+        # Python would report the failure again when it flushes standard output on leaving.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(2)
     except MemoryError:
         typer.echo("Error: Memory ran out; lower data.size or sampling.count, or free some.", err=True)

@@ -7,6 +7,7 @@ import typer
 
 from fedgen.config.loading import load_settings
 from fedgen.config.settings import Settings
+from fedgen.errors import FedgenError
 
 Words = Annotated[
     list[str] | None,
@@ -16,10 +17,23 @@ Words = Annotated[
         show_default=False,
     ),
 ]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[KEY=VALUE ...]", help="Settings, such as data.unreadable=skip.", show_default=False
+    ),
+]
+Source = Annotated[
+    str,
+    typer.Argument(metavar="SOURCE", help="A folder, zip, label table or array file, or a data set's name."),
+]
 
 
 def settings_from(words: list[str] | None) -> Settings:
     words = words or []
     if words and ("=" not in words[0] or (words[0].endswith((".yaml", ".yml")) and Path(words[0]).is_file())):
         return load_settings(words[0], words[1:])
+    for word in words:
+        if "=" not in word and word.endswith((".yaml", ".yml")):
+            raise FedgenError(f"{word} comes after a setting; put the settings file first.")
     return load_settings(None, words)

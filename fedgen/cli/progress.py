@@ -9,17 +9,12 @@ import typer
 from rich import progress as bars
 from rich.console import Console
 
+from fedgen.cli.output import printable
+from fedgen.formats import duration
 from fedgen.progress import Notice, Progress, Step
 
 _SECONDS_BETWEEN_LINES = 10.0
 _INTERRUPTED = 130
-
-
-def duration(seconds: float) -> str:
-    if seconds < 59.95:
-        return f"{seconds:.1f} s"
-    minutes, whole = divmod(round(seconds), 60)
-    return f"{minutes} min {whole} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
 class _Lines:
@@ -30,7 +25,7 @@ class _Lines:
 
     def __call__(self, event: Step | Notice) -> None:
         if isinstance(event, Notice):
-            typer.echo(event.text, err=True)
+            typer.echo(printable(event.text), err=True)
             return
         now, new, finished = time.monotonic(), event.task not in self._began, event.done == event.total
         start, at_start = self._began.setdefault(event.task, (now, event.done))
@@ -65,7 +60,7 @@ def _bars() -> Iterator[Progress]:
 
     def show(event: Step | Notice) -> None:
         if isinstance(event, Notice):
-            display.console.print(event.text, markup=False, highlight=False, emoji=False)
+            display.console.print(printable(event.text), markup=False, highlight=False, emoji=False)
             return
         if event.task not in tasks:
             tasks[event.task] = display.add_task(event.task, total=event.total, completed=int(event.done))
@@ -76,7 +71,7 @@ def _bars() -> Iterator[Progress]:
 
 
 @contextmanager
-def reporting() -> Iterator[Progress]:
+def reporting(after_interrupt: str = "Interrupted.") -> Iterator[Progress]:
     try:
         if sys.stderr.isatty():
             with _bars() as show:
@@ -84,5 +79,5 @@ def reporting() -> Iterator[Progress]:
         else:
             yield _Lines()
     except KeyboardInterrupt:
-        typer.echo("Interrupted; the same command carries on from here.", err=True)
+        typer.echo(after_interrupt, err=True)
         raise typer.Exit(_INTERRUPTED) from None

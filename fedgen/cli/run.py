@@ -28,12 +28,12 @@ def command(
       fedgen run partition.clients=20 partition.alpha=0.1 --dry-run
     """
     settings = settings_from(words)
-    with reporting() as progress:
-        from fedgen.api import simulation
+    with reporting("Interrupted; the same command carries on from here.") as progress:
+        from fedgen.api import preparation, simulation
         from fedgen.cli import tables
 
         if dry_run:
-            prepared = simulation.prepare(settings, progress)
+            prepared = preparation.prepare(settings, progress)
         else:
             result = simulation.run(settings, out=out, progress=progress)
     if dry_run:

@@ -1,15 +1,12 @@
-"""The tables that commands print. Users' text is never read as markup."""
+"""What `fedgen run` prints before and after a run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from fedgen.api.simulation import Simulation
-from fedgen.cli.progress import duration
+from fedgen.api.preparation import Simulation
+from fedgen.cli.output import say, say_assumed, table
+from fedgen.formats import at_most, duration, listing, size
 from fedgen.privacy import accounting
 from fedgen.privacy.events import Event, Gaussian
 from fedgen.privacy.plan import Plan
@@ -19,31 +16,13 @@ _MOST_CLIENTS = 30
 _MAIN_CLASSES = 3
 
 
-def say(text: str) -> None:
-    Console().print(Text(text), soft_wrap=True)
-
-
-def table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)) -> None:
-    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for index, header in enumerate(headers):
-        grid.add_column(Text(header), justify="left" if index in left else "right", overflow="fold")
-    for row in rows:
-        grid.add_row(*map(Text, row))
-    console = Console()
-    (console if console.is_terminal else Console(width=200)).print(grid, "")
-
-
-def size(count: int) -> str:
-    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
-
-
 def print_preview(simulation: Simulation) -> None:
     train, shares = simulation.data.train, simulation.shares
     height, width = train.size
     say(
         f"{len(train):,} training images of {height}×{width}×{train.channels} in {len(train.classes)} classes"
     )
-    _print_assumed(simulation.data.assumed_public)
+    say_assumed(simulation.data.assumed_public)
     empty = sum(not len(share) for share in shares.values())
     say(f"\nPartition over {len(shares):,} clients, {empty:,} of them empty (true counts, not private):")
     rows = [
@@ -65,7 +44,7 @@ def _print_plan(plan: Plan, reproducible: bool) -> None:
     if plan.epsilon is None:
         say("Privacy is off: nothing is clipped or noised.")
         return
-    say(f"Each client's budget, ε={plan.epsilon:.3g} and δ={plan.delta:g} in all:")
+    say(f"Each client's budget, ε={at_most(plan.epsilon)} and δ={plan.delta:g} in all:")
     rows = [
         (event.name, _mechanism(event), f"{accounting.epsilon([event], plan.delta):.3g}")
         for event in plan.events
@@ -93,14 +72,19 @@ def print_result(result: Result) -> None:
     if result.accuracy is None:
         say("Accuracy: not measured, as there are no test images")
     else:
-        say(f"Accuracy: {result.accuracy:.2%} on {result.metrics['images']:,} {result.evaluation} images")
+        images = f"{result.metrics['images']:,} {str(result.evaluation).replace('_', '-')} images"
+        balanced = result.metrics["balanced_accuracy"]
+        say(f"Accuracy: {result.accuracy:.2%} on {images} (balanced: {balanced:.2%})")
     variant = ", ".join(f"{part} {kind}" for part, kind in result.variant.items())
     say(f"Method:   {result.strategy} ({variant}), {result.samples:,} synthetic images")
     say(f"Privacy:  {_guarantee(result)}")
     say(f"Folder:   {result.folder}")
-    _print_assumed(result.assumed_public)
+    say(f"Report:   {result.folder / 'report.html'}")
+    say_assumed(result.assumed_public)
+    if result.unlearned:
+        say(f"Warning: no site modelled {listing(result.unlearned)}, so the classifier cannot tell those.")
     if missing := [client.name for client in result.clients if client.status != "ok"]:
-        say(f"The run went on without {len(missing)} of {len(result.clients)} clients: {', '.join(missing)}.")
+        say(f"The run went on without {len(missing)} of {len(result.clients)} clients: {listing(missing)}.")
 
 
 def _client_rows(clients: Sequence[Client]) -> list[Sequence[str]]:
@@ -109,7 +93,7 @@ def _client_rows(clients: Sequence[Client]) -> list[Sequence[str]]:
             return name, client.status, "", "", ""
         if client.epsilon is None:
             return name, client.status, "off", "", size(upload)
-        return name, client.status, f"{client.epsilon:.3g}", f"{client.delta:g}", size(upload)
+        return name, client.status, at_most(client.epsilon), f"{client.delta:g}", size(upload)
 
     done = [client for client in clients if client.status == "ok"]
     if len(done) <= _MOST_CLIENTS:
@@ -125,10 +109,6 @@ def _guarantee(result: Result) -> str:
     if not result.private:
         return "NOT PRIVATE (privacy.reproducible=true seeds the noise)"
     epsilon = max(client.epsilon or 0 for client in spent)
-    return f"ε={epsilon:.3g}, δ={spent[0].delta:g} for each {result.unit}, over all that its site released"
-
-
-def _print_assumed(facts: Sequence[str]) -> None:
-    if facts:
-        names = ", ".join(f"data.{fact}" for fact in facts)
-        say(f"Read from the images and assumed to be public: {names}.")
+    return (
+        f"ε={at_most(epsilon)}, δ={spent[0].delta:g} for each {result.unit}, over all that its site released"
+    )

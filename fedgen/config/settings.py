@@ -132,7 +132,7 @@ class Settings(Method):
     report: ReportSettings = ReportSettings()
     engine: Literal["local", "ray"] = "local"
     ray: RaySettings = RaySettings()
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:[1-9]?\d)?)$")
 
     def job(self) -> Job:
         """The sites' part of these settings. The data's classes, size and channels must be filled in."""

@@ -55,7 +55,10 @@ class UNet(nn.Module):
 
     def forward(self, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:
         height, width = inputs.shape[2:]
-        padded = functional.pad(inputs, (0, -width % self.stride, 0, -height % self.stride))
+        # The deepest level keeps two pixels a side: on one, GroupNorm would fail for a batch of one
+        # record, and so reveal a batch's size.
+        down, across = (max(-side % self.stride, 2 * self.stride - side) for side in (height, width))
+        padded = functional.pad(inputs, (0, across, 0, down))
         return self.unet(padded, level * TIMESTEPS, class_labels=labels).sample[:, :, :height, :width]
 
 

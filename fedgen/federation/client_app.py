@@ -1,6 +1,5 @@
 """The Flower ClientApp: a site answers a job with one release."""
 
-import tempfile
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -29,7 +28,7 @@ def _ignore(done: float) -> None:
 
 @dataclass(frozen=True)
 class Site:
-    """One holder of private images. With no `state` folder, its account lasts for a single message."""
+    """One holder of private images. Only a simulated site may lack a `state` folder for its account."""
 
     name: str
     data: ImageSet
@@ -45,10 +44,11 @@ class Site:
         if (self.data.classes, self.data.size, self.data.channels) != (job.classes, job.size, job.channels):
             raise FedgenError("The job's classes, size or channels are not those that the site loaded.")
         plan = STRATEGIES[job.strategy].plan(job)
-        with nullcontext(self.state) if self.state else tempfile.TemporaryDirectory() as folder:
-            return Account(Path(folder)).release_once(
-                job_id + job.model_dump_json(), self.data.fingerprint(), plan, lambda: self._train(job, plan)
-            )
+        if self.state is None:
+            return self._train(job, plan)
+        return Account(self.state).release_once(
+            job_id + job.model_dump_json(), self.data.fingerprint(), plan, lambda: self._train(job, plan)
+        )
 
     def _train(self, job: Job, plan: Plan) -> bytes:
         repeatable = job.privacy.reproducible

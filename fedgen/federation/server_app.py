@@ -4,12 +4,11 @@ from flwr.app import Context, Message
 from flwr.serverapp import Grid, ServerApp
 
 from fedgen import files
-from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError, ReleaseError
 from fedgen.federation import messages
 from fedgen.federation.grids.base import SiteGrid
 from fedgen.progress import Notice, Progress, Step
-from fedgen.runs.aggregate import aggregate
+from fedgen.runs.aggregate import AtServer, aggregate
 from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.result import Status
@@ -17,7 +16,7 @@ from fedgen.runs.result import Status
 SITES_TASK = "Training at the sites"
 
 
-def server_app(run: RunFolder, test: ImageSet | None, progress: Progress) -> ServerApp:
+def server_app(run: RunFolder, given: AtServer, progress: Progress) -> ServerApp:
     app = ServerApp()
 
     @app.main()
@@ -30,14 +29,17 @@ def server_app(run: RunFolder, test: ImageSet | None, progress: Progress) -> Ser
             run.update(sites=statuses)
         # The sites' workers are done, and the server's half can use their memory.
         grid.close()
-        aggregate(run, test, progress)
+        aggregate(run, given, progress)
 
     return app
 
 
 def _collect(grid: SiteGrid, run: RunFolder, progress: Progress) -> dict[str, Status]:
     nodes = {grid.site_name(node): node for node in grid.get_node_ids()}
-    statuses: dict[str, Status] = {name: "ok" for name in nodes if _is_stored(run, name, progress)}
+    # A site that has answered is never asked again: a simulated one might compute a second release.
+    answered = [name for name in nodes if name in run.state.answered or run.release(name).exists()]
+    run.update(answered=tuple(answered))
+    statuses = {name: _verdict(run, name, progress) for name in answered}
     if statuses:
         progress(Notice(f"Carrying on: {len(statuses)} of {len(nodes)} releases are stored already."))
     waiting = [name for name in nodes if name not in statuses]
@@ -66,16 +68,18 @@ def _store(run: RunFolder, name: str, reply: Message, progress: Progress) -> Sta
     except ReleaseError as error:
         progress(Notice(f"{name} is left out, because {error}."))
         return "rejected"
-    return "ok" if _is_stored(run, name, progress) else "rejected"
+    run.update(answered=(*run.state.answered, name))
+    return _verdict(run, name, progress)
 
 
-def _is_stored(run: RunFolder, name: str, progress: Progress) -> bool:
-    """Whether the folder has a sound release from this site. An unsound one is set aside."""
+def _verdict(run: RunFolder, name: str, progress: Progress) -> Status:
+    """Check the stored release of a site that has answered, and set it aside if it is unsound."""
     if not run.release(name).exists():
-        return False
+        progress(Notice(f"{name} is left out, because its release is no longer in {run.path}."))
+        return "rejected"
     try:
         checked_release(run.release(name), name, run.settings.job())
     except ReleaseError as error:
         progress(Notice(f"The release of {name} is set aside as {run.set_aside(name)}, because {error}."))
-        return False
-    return True
+        return "rejected"
+    return "ok"

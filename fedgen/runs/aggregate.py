@@ -1,47 +1,141 @@
 """The server's half: from stored releases to a result. It is post-processing, and costs no privacy."""
 
 import platform
+from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import nn
 
 from fedgen import files, metrics
 from fedgen.classifier import storage
-from fedgen.classifier.networks import cnn
+from fedgen.classifier.choice import Card, Own, build
 from fedgen.classifier.training import probabilities, train_classifier
 from fedgen.data.images import ImageSet
 from fedgen.data.npz import read_npz, write_npz
 from fedgen.data.sheet import contact_sheet
 from fedgen.devices import choose_device, seeded
 from fedgen.errors import FedgenError, ReleaseError
-from fedgen.progress import Progress
+from fedgen.progress import Notice, Progress
 from fedgen.release import Release
+from fedgen.runs import report
 from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.result import Client, Result, Status
 from fedgen.strategies import STRATEGIES
 from fedgen.strategies.base import ServerWork
+from fedgen.strategies.gallery import read_gallery, write_gallery
 
 _PACKAGES = ("fedgen", "torch", "flwr", "diffusers", "opacus", "dp-accounting", "numpy")
 
 
-def aggregate(run: RunFolder, test: ImageSet | None, progress: Progress) -> None:
-    """Write the run's remaining files. `test` is used once, to score the finished classifier."""
-    statuses = run.state.sites or {}
-    releases = {name: _release(run, name) for name, status in statuses.items() if status == "ok"}
+@dataclass(frozen=True)
+class AtServer:
+    """What the server has besides the releases. Only a simulation has the last three, for its report."""
+
+    test: ImageSet | None = None
+    classifier: Own | None = None
+    true_counts: Mapping[str, NDArray[np.int64]] | None = None
+    real: ImageSet | None = None
+    skipped: int = 0
+
+
+def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
+    """Write the run's remaining files. The test images are used once, to score the finished classifier."""
+    releases = used_releases(run)
     with run.timed("sampling"):
         synthetic = _synthetic(run, list(releases.values()), progress)
     with run.timed("classifier"):
-        model = _classifier(run, synthetic, progress)
+        model = _classifier(run, synthetic, given.classifier, progress)
+        _export(run, model, progress)
     scores: dict[str, Any] = {}
-    if test is not None and len(test):
+    if given.test:
         with run.timed("evaluation"):
-            predicted = probabilities(model, test.images, choose_device(run.settings.device))
-            scores = metrics.score(test, predicted)
+            predicted = probabilities(model, given.test.images, choose_device(run.settings.device))
+            scores = metrics.score(given.test, predicted)
 
-    job = run.settings.job()
-    result = Result(
+    result = _result(run, releases, synthetic, scores)
+    contents = report.Contents(
+        result=result,
+        settings=run.settings,
+        events=next(iter(releases.values())).metadata.events,
+        noised_counts={name: release.tensor("counts").numpy() for name, release in releases.items()},
+        true_counts=given.true_counts,
+        gallery=read_gallery(run.gallery),
+        drawn=run.state.drawn,
+        real=given.real if run.settings.report.real_images else None,
+        skipped=given.skipped,
+    )
+    report.write_report(run.report, contents)
+    if run.settings.report.tensorboard:
+        report.write_tensorboard(run.path / "tensorboard", contents)
+    # Last, because it marks the run as finished.
+    files.write_json(run.result, result.model_dump())
+
+
+def used_releases(run: RunFolder) -> dict[str, Release]:
+    """The releases that the run is made of, by site, checked again."""
+    if run.state.sites is None:
+        raise FedgenError(f"The run in {run.path} still awaits releases; repeat its command to finish it.")
+    releases, job = {}, run.settings.job()
+    for name in (name for name, status in run.state.sites.items() if status == "ok"):
+        try:
+            releases[name] = checked_release(run.release(name), name, job)
+        except ReleaseError as error:
+            raise FedgenError(f"{run.release(name)} cannot be used, because {error}; restore it.") from error
+    return releases
+
+
+def _synthetic(run: RunFolder, releases: list[Release], progress: Progress) -> ImageSet:
+    if run.synthetic.exists():
+        synthetic = read_npz(run.synthetic)
+    else:
+        work = ServerWork(run.settings, releases, choose_device(run.settings.device), progress)
+        synthesis = STRATEGIES[run.settings.strategy].synthesise(work)
+        synthetic = synthesis.images
+        run.update(drawn=synthesis.drawn)
+        write_gallery(run.gallery, synthesis.gallery)
+        write_npz(run.synthetic, synthetic)
+    if not run.picture.exists():
+        with files.atomic(run.picture) as file:
+            contact_sheet(synthetic).save(file, "PNG")
+    return synthetic
+
+
+def _classifier(run: RunFolder, synthetic: ImageSet, own: Own | None, progress: Progress) -> nn.Module:
+    if run.classifier.exists():
+        return storage.load_classifier(run.classifier, own)[0]
+    settings, card = run.settings, Card.of(run.settings)
+    with seeded(settings.seed):
+        model = build(card, own)
+        train_classifier(
+            model, synthetic, settings.classifier, settings.seed, choose_device(settings.device), progress
+        )
+    storage.save_classifier(run.classifier, model, card)
+    return model
+
+
+def _export(run: RunFolder, model: nn.Module, progress: Progress) -> None:
+    if run.onnx.exists():
+        return
+    try:
+        graph = storage.onnx_bytes(model, Card.of(run.settings))
+    except Exception as error:  # a user's own classifier can hold anything
+        progress(
+            Notice(f"The run has no {run.onnx.name}, as ONNX cannot express it ({type(error).__name__}).")
+        )
+    else:
+        files.write_bytes(run.onnx, graph)
+
+
+def _result(
+    run: RunFolder, releases: Mapping[str, Release], synthetic: ImageSet, scores: dict[str, Any]
+) -> Result:
+    job, statuses = run.settings.job(), run.state.sites or {}
+    return Result(
         strategy=job.strategy,
         variant=STRATEGIES[job.strategy].variant(job),
         private=job.privacy.private,
@@ -50,51 +144,15 @@ def aggregate(run: RunFolder, test: ImageSet | None, progress: Progress) -> None
         evaluation=run.state.evaluation if scores else None,
         metrics=scores,
         samples=len(synthetic),
+        unlearned=tuple(
+            name for name, count in zip(job.classes, synthetic.counts(), strict=True) if not count
+        ),
         assumed_public=run.state.assumed_public,
         seconds=round(sum(run.state.stages.values()), 2),
         stages=run.state.stages,
         versions={"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
         clients=tuple(_client(name, status, releases.get(name)) for name, status in statuses.items()),
     )
-    files.write_json(run.result, result.model_dump())
-
-
-def _release(run: RunFolder, name: str) -> Release:
-    try:
-        return checked_release(run.release(name), name, run.settings.job())
-    except ReleaseError as error:
-        raise FedgenError(
-            f"{run.release(name)} cannot be used, because {error}; restore it, or give --out a new folder."
-        ) from error
-
-
-def _synthetic(run: RunFolder, releases: list[Release], progress: Progress) -> ImageSet:
-    if run.synthetic.exists():
-        synthetic = read_npz(run.synthetic)
-    else:
-        work = ServerWork(run.settings, releases, choose_device(run.settings.device), progress)
-        synthetic = STRATEGIES[run.settings.strategy].synthesise(work)
-        write_npz(run.synthetic, synthetic)
-    if not run.picture.exists():
-        with files.atomic(run.picture) as file:
-            contact_sheet(synthetic).save(file, "PNG")
-    return synthetic
-
-
-def _classifier(run: RunFolder, synthetic: ImageSet, progress: Progress) -> nn.Module:
-    if run.classifier.exists():
-        return storage.load_classifier(run.classifier)[0]
-    settings = run.settings
-    with seeded(settings.seed):
-        model = cnn(synthetic.size, synthetic.channels, len(synthetic.classes))
-        train_classifier(
-            model, synthetic, settings.classifier, settings.seed, choose_device(settings.device), progress
-        )
-    card = storage.Card(
-        network="cnn", classes=synthetic.classes, size=synthetic.size, channels=synthetic.channels
-    )
-    storage.save_classifier(run.classifier, model, card)
-    return model
 
 
 def _client(name: str, status: Status, release: Release | None) -> Client:

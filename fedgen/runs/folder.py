@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -15,7 +15,7 @@ from fedgen import files
 from fedgen.config.loading import flat, load_settings, to_yaml
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
-from fedgen.runs.result import Result, Status
+from fedgen.runs.result import Evaluation, Result, Status
 
 FORMAT = 1
 _LOCK = ".lock"
@@ -32,8 +32,10 @@ class State(BaseModel):
     format: int = FORMAT
     id: str = Field(pattern="^[0-9a-f]{32}$")
     assumed_public: tuple[str, ...] = ()
-    evaluation: Literal["test", "validation"] = "test"
+    evaluation: Evaluation = "test"
+    answered: tuple[str, ...] = ()
     sites: dict[str, Status] | None = None
+    drawn: int = 0
     stages: dict[str, float] = {}
 
 
@@ -49,6 +51,9 @@ class RunFolder:
         self.synthetic = path / "synthetic.npz"
         self.picture = path / "samples.png"
         self.classifier = path / "classifier.safetensors"
+        self.onnx = path / "classifier.onnx"
+        self.gallery = path / "gallery.npz"
+        self.report = path / "report.html"
         self.result = path / "result.json"
 
     def release(self, site: str) -> Path:
@@ -78,6 +83,18 @@ class RunFolder:
 
     def read_result(self) -> Result:
         return _read(self.result, Result).model_copy(update={"folder": self.path})
+
+
+def is_run(path: Path) -> bool:
+    return (path / "run.json").is_file() and (path / "config.yaml").is_file()
+
+
+def read_run(path: Path) -> RunFolder:
+    """An existing run, for reading only."""
+    path = files.user_path(path)
+    if not is_run(path):
+        raise FedgenError(f"{path} is not a run's folder; give the one that `fedgen run` printed.")
+    return RunFolder(path, load_settings(path / "config.yaml"), _read(path / "run.json", State))
 
 
 @contextmanager

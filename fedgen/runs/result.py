@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 FORMAT = 1
 
 Status = Literal["ok", "failed", "rejected"]
+Evaluation = Literal["test", "validation", "held_out"]
 
 
 class Client(BaseModel):
@@ -33,9 +34,10 @@ class Result(BaseModel):
     private: bool
     unit: str
     accuracy: float | None
-    evaluation: Literal["test", "validation"] | None
+    evaluation: Evaluation | None
     metrics: dict[str, Any]
     samples: int
+    unlearned: tuple[str, ...] = ()
     assumed_public: tuple[str, ...]
     seconds: float
     stages: dict[str, float]

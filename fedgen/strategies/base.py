@@ -12,6 +12,7 @@ from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Plan
 from fedgen.progress import Progress
 from fedgen.release import Release, Shapes
+from fedgen.strategies.gallery import Gallery
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,21 @@ class ServerWork:
 
 
 @dataclass(frozen=True)
+class Synthesis:
+    """`images` are those that filtering left of the `drawn`."""
+
+    images: ImageSet
+    drawn: int
+    gallery: Gallery
+
+
+@dataclass(frozen=True)
 class Strategy:
     plan: Callable[[Job], Plan]
+    # The fewest images of a class from which one site can contribute anything about it.
+    smallest_class: Callable[[Plan], float]
     site: Callable[[SiteWork], Mapping[str, Tensor]]
     # Given the job and the shapes that a release claims, the shapes that it must have.
     shapes: Callable[[Job, Shapes], Shapes]
-    synthesise: Callable[[ServerWork], ImageSet]
+    synthesise: Callable[[ServerWork], Synthesis]
     variant: Callable[[Job], dict[str, str]]

@@ -1,9 +1,19 @@
 """A few of a run's samples with their origin and their FMF score, for people to look at."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fedgen import files
+from fedgen.data.convert import fit, to_picture
+
+MOST_GROUPS = 400
+_KEPT, _DROPPED = 8, 4
+_SIDE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,3 +29,41 @@ class Gallery:
     sites: NDArray[np.str_]
     scores: NDArray[np.float64]
     dropped: NDArray[np.bool_]
+
+
+def excerpt(
+    site: str, label: int, images: NDArray[np.uint8], scores: NDArray[np.float64], kept: NDArray[np.bool_]
+) -> Gallery:
+    """From one site's samples of one class, which come in random order."""
+    worst = np.argsort(-scores, kind="stable")[: min(_DROPPED, len(images) - kept.sum())]
+    shown = np.concatenate([np.flatnonzero(kept)[:_KEPT], worst])
+    labels, sites = np.full(len(shown), label), np.full(len(shown), site)
+    return Gallery(_thumbnails(images[shown]), labels, sites, scores[shown], ~kept[shown])
+
+
+def _thumbnails(images: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    shrink = _SIDE / max(images.shape[1:3])
+    if shrink >= 1:
+        return images
+    size = max(1, round(images.shape[1] * shrink)), max(1, round(images.shape[2] * shrink))
+    return np.stack([fit(to_picture(image), size, images.shape[3]) for image in images])
+
+
+def join(parts: Sequence[Gallery]) -> Gallery:
+    return Gallery(
+        *(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Gallery))
+    )
+
+
+def write_gallery(path: Path, gallery: Gallery) -> None:
+    with files.atomic(path) as file:
+        np.savez(file, format=1, **vars(gallery))
+
+
+def read_gallery(path: Path) -> Gallery | None:
+    """None if it is gone or damaged: only the report's pictures depend on it."""
+    try:
+        with np.load(path) as stored:
+            return Gallery(*(stored[field.name] for field in fields(Gallery)))
+    except (OSError, ValueError, KeyError, EOFError, BadZipFile):
+        return None

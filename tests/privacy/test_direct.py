@@ -239,3 +239,10 @@ def test_clipped_sums_equal_a_loop_over_records(kind):
     with gradients.clipped_sums(model, losses, bound) as batch_sum:
         found = torch.cat([block.flatten() for block in batch_sum(torch.arange(5))])
     assert (found - expected).norm() <= 1e-5 * expected.norm()
+
+
+@pytest.mark.parametrize("size", [0, 1, 65])
+def test_no_batch_size_makes_the_smallest_unet_fail(size):
+    model = network(UNet, (8, 8, 8))
+    with gradients.clipped_sums(model, losses_on(model, torch.randn(size, 1, 4, 4)), 1) as batch_sum:
+        assert torch.cat([block.flatten() for block in batch_sum(torch.arange(size))]).norm() <= size * 1.001

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fedgen import formats
 from fedgen.config.loading import load_settings
 from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
 from fedgen.privacy.events import Gaussian, PoissonSgd
-from fedgen.runs.report import Contents, formats, require_tensorboard, write_report, write_tensorboard
+from fedgen.runs.report import Contents, require_tensorboard, write_report, write_tensorboard
 from fedgen.runs.result import Client, Result
 from fedgen.strategies.gallery import Gallery
 

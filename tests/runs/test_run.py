@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import fedgen
 from fedgen import files
 from fedgen.federation.client_app import Site
+from fedgen.federation.server_app import SITES_TASK
 from fedgen.progress import Notice, Step
 from tests.helpers import CLASSES, QUICK, write_stripes
 from tests.ray_cluster import two_node_cluster
@@ -27,6 +29,7 @@ def test_a_run_learns_and_fills_its_folder(config, tmp_path):
     assert result.accuracy > 0.9
     assert set(contents(result.folder)) == {
         *("config.yaml", "run.json", "result.json", "synthetic.npz", "samples.png", "classifier.safetensors"),
+        *("classifier.onnx", "gallery.npz", "report.html"),
         *(f"releases/client-{index}.safetensors" for index in range(3)),
     }
     stored = json.loads((result.folder / "result.json").read_text())
@@ -41,7 +44,7 @@ def test_a_run_learns_and_fills_its_folder(config, tmp_path):
     with np.load(result.folder / "synthetic.npz") as synthetic:
         assert synthetic["images"].shape == (result.samples, 9, 8, 1)
         assert (synthetic["images"].dtype, tuple(synthetic["classes"])) == (np.uint8, CLASSES)
-    assert [path.name for path in files.state_folder().rglob("*.*")] == ["data.json"]
+    assert [path.name for path in files.state_folder().rglob("*.*")] == ["inputs.json"]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +84,7 @@ def test_a_used_folder_is_never_overwritten(config, tmp_path):
     with pytest.raises(fedgen.FedgenError, match=r"privacy\.epsilon=10\.0, not 5\.0"):
         fedgen.run(config | {"privacy.epsilon": 5}, out=out)
     write_stripes(config["data.source"], seed=1)
-    with pytest.raises(fedgen.FedgenError, match="images have changed"):
+    with pytest.raises(fedgen.FedgenError, match="have changed since"):
         fedgen.run(config, out=out)
     assert contents(out) == before
 
@@ -145,3 +148,25 @@ def test_a_two_node_ray_cluster_gives_the_local_result(config, tmp_path):
     assert (remote.accuracy, remote.clients) == (local.accuracy, local.clients)
     here, there = contents(local.folder), contents(remote.folder)
     assert all(here[name] == there[name] for name in here if name.endswith(".safetensors"))
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"cut")])
+def test_a_site_that_has_answered_is_never_asked_again(config, tmp_path, damage):
+    def interrupt(event):
+        if event == Step(SITES_TASK, 1, 3):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fedgen.run(config, out=tmp_path / "run", progress=interrupt)
+    damage(tmp_path / "run/releases/client-0.safetensors")
+    result = fedgen.run(config, out=tmp_path / "run")
+    assert [client.status for client in result.clients] == ["rejected", "ok", "ok"]
+
+
+def test_a_class_too_small_to_model_is_named_before_and_after(config, tmp_path):
+    write_stripes(config["data.source"], counts=(600, 600, 5))
+    events = []
+    config |= {"privacy.epsilon": 1, "privacy.reproducible": True}
+    assert fedgen.run(config, out=tmp_path / "run", progress=events.append).unlearned == ("bottom",)
+    assert "no site has that many of 'bottom'" in events[0].text
+    assert "cannot tell 1 of the classes" in (tmp_path / "run/report.html").read_text()

@@ -27,7 +27,8 @@ SEEDED = {"privacy.reproducible": True}
 
 
 def synthesise(data, releases, changes):
-    return STRATEGIES["feddiff"].synthesise(ServerWork(settings_for(data, changes), releases, CPU, silent))
+    work = ServerWork(settings_for(data, changes), releases, CPU, silent)
+    return STRATEGIES["feddiff"].synthesise(work).images
 
 
 def test_the_network_beats_the_prior_on_held_out_images(tmp_path):

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from fedgen import files
 from fedgen.config.loading import to_yaml
 from fedgen.errors import FedgenError
+from fedgen.formats import shorten
 from fedgen.runs.report.contents import Contents
-from fedgen.runs.report.formats import shorten
 from fedgen.runs.report.guarantee import accounted
 
 EVENTS = "events.out.tfevents.fedgen"

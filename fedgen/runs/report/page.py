@@ -9,10 +9,10 @@ from typing import Any
 
 import jinja2
 
-from fedgen import files
+from fedgen import files, formats
 from fedgen.config.loading import flat
 from fedgen.config.settings import Settings
-from fedgen.runs.report import formats, guarantee, heat, pictures, rarity
+from fedgen.runs.report import guarantee, heat, pictures, rarity
 from fedgen.runs.report.contents import Contents
 
 _PACKAGE = "fedgen.runs.report"

@@ -11,6 +11,7 @@ from fedgen.strategies.feddiff import budget, model, server, site
 
 FEDDIFF = Strategy(
     plan=budget.plan,
+    smallest_class=budget.smallest_class,
     site=site.train_generator,
     shapes=model.shapes,
     synthesise=server.synthesise,

@@ -26,6 +26,6 @@ def _denoiser_share(job: Job) -> float:
     return job.denoiser.share or min(0.25, max(0.1, 0.08 * job.privacy.epsilon**0.5))
 
 
-def smallest_class(noise_multiplier: float) -> float:
+def smallest_class(plan: Plan) -> float:
     """The least noised count at which a site models a class."""
-    return max(1.0, _EVIDENCE * noise_multiplier)
+    return max(1.0, _EVIDENCE * dict(plan.statistics)["counts"] ** -0.5)

@@ -11,9 +11,10 @@ from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.diffusion.codecs import make_codec
 from fedgen.errors import FedgenError
-from fedgen.progress import Step
+from fedgen.progress import Notice, Step
 from fedgen.release import Release
-from fedgen.strategies.base import ServerWork
+from fedgen.strategies import gallery
+from fedgen.strategies.base import ServerWork, Synthesis
 from fedgen.strategies.feddiff import model
 
 _SAMPLES_PER_RECORD = 2
@@ -22,7 +23,7 @@ _MOST_BYTES = 2**28
 _LATENT_PIXELS_AT_ONCE = 2**16
 
 
-def synthesise(work: ServerWork) -> ImageSet:
+def synthesise(work: ServerWork) -> Synthesis:
     settings, job = work.settings, work.settings.job()
     codec = make_codec(job)
     counts = np.stack([_modelled_counts(release) for release in work.releases])
@@ -31,6 +32,10 @@ def synthesise(work: ServerWork) -> ImageSet:
             "No site had enough images of any class to stand out from the noise; "
             "raise privacy.epsilon, or use fewer clients or more images."
         )
+    if idle := (~counts.any(axis=1)).sum():
+        work.progress(
+            Notice(f"{idle:,} of {len(counts):,} sites had too few images of any class to model it.")
+        )
     total = settings.sampling.count or _default_count(job, counts.sum())
     quotas = apportion(counts, total)
 
@@ -38,7 +43,8 @@ def synthesise(work: ServerWork) -> ImageSet:
     labels = np.empty(total, dtype=np.int64)
     generator = torch.Generator().manual_seed(settings.seed)
     batch = max(1, _LATENT_PIXELS_AT_ONCE // math.prod(codec.shape[1:]))
-    drawn = kept = 0
+    largest = set(np.argsort(-quotas, axis=None, kind="stable")[: gallery.MOST_GROUPS].tolist())
+    excerpts, drawn, kept = [], 0, 0
     for site, label in np.argwhere(quotas).tolist():
         release, quota = work.releases[site], int(quotas[site, label])
         diffusion = model.load_diffusion(release, [label], work.device)
@@ -53,10 +59,13 @@ def synthesise(work: ServerWork) -> ImageSet:
             drawn += len(part)
             work.progress(Step("Sampling", drawn, total))
         # Each site's class is filtered by itself, so that the filter keeps the proportions.
-        good = group[fmf.keep(scores, settings.fmf.drop)]
+        passed = fmf.keep(scores, settings.fmf.drop)
+        if site * len(job.classes) + label in largest:
+            excerpts.append(gallery.excerpt(release.metadata.site, label, group, scores, passed))
+        good = group[passed]
         images[kept : kept + len(good)], labels[kept : kept + len(good)] = good, label
         kept += len(good)
-    return ImageSet(images[:kept], labels[:kept], job.classes)
+    return Synthesis(ImageSet(images[:kept], labels[:kept], job.classes), drawn, gallery.join(excerpts))
 
 
 def _modelled_counts(release: Release) -> NDArray[np.float64]:

@@ -25,9 +25,8 @@ def train_generator(work: SiteWork) -> dict[str, Tensor]:
         return ledger.records(name, latents).split_by(labels, len(job.classes), 1.0)
 
     # From here on every choice follows from the noised counts, so an empty site takes the same path.
-    classes = by_class("counts")
-    counts = [records.count(1.0) for records in classes]
-    smallest = budget.smallest_class(classes[0].noise_multiplier())
+    counts = [records.count(1.0) for records in by_class("counts")]
+    smallest = budget.smallest_class(ledger.plan)
     modelled = {label: count for label, count in enumerate(counts) if count >= smallest}
     tensors = {"counts": torch.tensor(counts)}
 

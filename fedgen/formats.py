@@ -1,5 +1,6 @@
-"""Numbers and names as the page writes them."""
+"""Numbers and names as reports and commands write them."""
 
+from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context, Decimal
 
 
@@ -61,6 +62,12 @@ def shorten(name: str, longest: int) -> str:
         return name
     tail = longest // 3
     return f"{name[: longest - tail - 1]}…{name[-tail:]}"
+
+
+def listing(names: Sequence[str], most: int = 10) -> str:
+    """Names for a sentence, cut short where there are many."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest
 
 
 def setting(value: object) -> str:

@@ -1,0 +1,109 @@
+"""The files that commands write outside a run's folder. They replace only what fedgen itself wrote."""
+
+import csv
+import io
+import re
+import secrets
+import shutil
+import zipfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from fedgen import files
+from fedgen.data.convert import to_picture
+from fedgen.data.images import ImageSet
+from fedgen.data.sheet import contact_sheet
+from fedgen.errors import FedgenError
+
+_PROBABILITY = "p_"
+_SOFTWARE = "fedgen"
+_LONGEST_FOLDER_NAME = 200
+
+
+def _is_npz(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return "format.npy" in archive.namelist()
+
+
+def _is_predictions(path: Path) -> bool:
+    with path.open("rb") as file:
+        return re.match(rf'file,label,"?{_PROBABILITY}'.encode(), file.read(32)) is not None
+
+
+def _is_sheet(path: Path) -> bool:
+    with Image.open(path, formats=["PNG"]) as picture:
+        return picture.info.get("Software") == _SOFTWARE
+
+
+_OURS: dict[str, Callable[[Path], bool]] = {
+    "npz": _is_npz,
+    "predictions": _is_predictions,
+    "sheet": _is_sheet,
+}
+
+
+def require_free(path: Path, kind: str, *inputs: str | Path) -> None:
+    """Refuse, before any work, a `path` that is an input or holds anything but an earlier output."""
+    with files.writing(path):
+        if not path.exists() or (path.is_dir() and kind == "folder" and not any(path.iterdir())):
+            return
+    with suppress(OSError, zipfile.BadZipFile):
+        is_input = any(files.user_path(name).resolve() == path.resolve() for name in inputs)
+        if kind in _OURS and not is_input and _OURS[kind](path):
+            return
+    raise FedgenError(f"{path} exists, and fedgen will not overwrite it; choose another name.")
+
+
+def predictions_csv(
+    names: Sequence[str], classes: Sequence[str], probabilities: NDArray[np.floating]
+) -> bytes:
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow(["file", "label", *(_PROBABILITY + name for name in classes)])
+    for name, row in zip(names, probabilities, strict=True):
+        table.writerow([_cell(name), _cell(classes[row.argmax()]), *(f"{value:.6g}" for value in row)])
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _cell(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-][\d.]*", text)
+    return f"'{text}" if is_formula else text
+
+
+def write_sheet(path: Path, images: ImageSet, *, owner_only: bool = False) -> None:
+    marks = PngInfo()
+    marks.add_text("Software", _SOFTWARE)
+    with files.atomic(path, owner_only=owner_only) as file:
+        contact_sheet(images).save(file, "PNG", pnginfo=marks)
+
+
+def write_class_folders(path: Path, images: ImageSet) -> None:
+    """One PNG for each image. The folder appears whole, or not at all."""
+    path = path.resolve()
+    partial = path.with_name(f".{secrets.token_hex(6)}{files.PARTIAL}")
+    digits = len(str(len(images) - 1))
+    try:
+        with files.writing(path):
+            for index, (image, label) in enumerate(zip(images.images, images.labels, strict=True)):
+                folder = partial / folder_name(images.classes[label], label)
+                folder.mkdir(parents=True, exist_ok=True)
+                to_picture(image).save(folder / f"{index:0{digits}}.png")
+            partial.replace(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def folder_name(name: str, label: int) -> str:
+    """A class's name as one visible folder on any system; what cannot stand there is percent-encoded."""
+    unsafe = r'[\x00-\x1f\x7f/\\:*?"<>|]|%(?=[0-9a-f]{2})|^\.|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)).'
+    safe = re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", name, flags=re.IGNORECASE).encode()
+    if len(safe) > _LONGEST_FOLDER_NAME:
+        return f"{safe[:_LONGEST_FOLDER_NAME].decode(errors='ignore')}~{label}"
+    return safe.decode()

@@ -1,0 +1,118 @@
+"""All that a simulation knows before anything is spent. Whatever can be refused is refused here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen.classifier.choice import Card, Own, build
+from fedgen.config.loading import Config, changed, flatten, load_settings
+from fedgen.config.settings import Settings
+from fedgen.data import sources
+from fedgen.data.partition import partition
+from fedgen.devices import choose_device, seeded
+from fedgen.errors import FedgenError
+from fedgen.formats import listing
+from fedgen.privacy.plan import Plan
+from fedgen.progress import Notice, Progress, silent
+from fedgen.runs.aggregate import AtServer
+from fedgen.runs.report import require_tensorboard
+from fedgen.strategies import STRATEGIES
+
+_IN_MEMORY = "(in memory)"
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """`shares` gives each site's indices into `data.train`. `inputs` tells apart what settings cannot."""
+
+    settings: Settings
+    data: sources.Data
+    shares: Mapping[str, NDArray[np.int64]]
+    plan: Plan
+    classifier: Own | None
+    inputs: dict[str, Any]
+
+    def counts(self) -> dict[str, NDArray[np.int64]]:
+        """Each site's true number of images of each class."""
+        labels, classes = self.data.train.labels, len(self.data.train.classes)
+        return {name: np.bincount(labels[share], minlength=classes) for name, share in self.shares.items()}
+
+    def at_server(self) -> AtServer:
+        return AtServer(
+            self.data.test, self.classifier, self.counts(), self.data.train, len(self.data.skipped)
+        )
+
+
+def prepare(
+    config: Config,
+    progress: Progress = silent,
+    *,
+    data: Any = None,
+    test: Any = None,
+    classifier: Own | None = None,
+) -> Simulation:
+    _refuse_images_in(config)
+    settings = load_settings(config)
+    choose_device(settings.device)
+    if settings.report.tensorboard:
+        require_tensorboard()
+    loaded = sources.load(settings.data, settings.seed, progress, data=data, test=test)
+    train = loaded.train
+    shares = loaded.sites or _partition(loaded, settings)
+
+    facts: dict[str, Any] = {"data.classes": train.classes, "data.size": train.size}
+    facts |= {"data.channels": train.channels, "partition.clients": len(shares)}
+    facts |= {
+        key: _IN_MEMORY for key, given in (("data.source", data), ("data.test", test)) if given is not None
+    }
+    if classifier is not None:
+        facts["classifier.kind"] = "own"
+    elif ":" in settings.classifier.kind:
+        classifier = settings.classifier.kind
+    settings = changed(settings, facts)
+
+    with seeded(settings.seed):
+        model = build(Card.of(settings), classifier)
+    inputs = {
+        "train": train.fingerprint(),
+        "test": loaded.test.fingerprint() if loaded.test else None,
+        "sites": {name: share.tolist() for name, share in (loaded.sites or {}).items()},
+        "classifier": None
+        if classifier is None
+        else [[n, list(v.shape)] for n, v in model.state_dict().items()],
+    }
+    plan = STRATEGIES[settings.strategy].plan(settings.job())
+    simulation = Simulation(settings, loaded, shares, plan, classifier, inputs)
+    _warn_of_small_classes(simulation, progress)
+    return simulation
+
+
+def _warn_of_small_classes(simulation: Simulation, progress: Progress) -> None:
+    needed = STRATEGIES[simulation.settings.strategy].smallest_class(simulation.plan)
+    largest = np.max(list(simulation.counts().values()), axis=0)
+    if small := [simulation.data.train.classes[label] for label in np.flatnonzero(largest < needed)]:
+        progress(
+            Notice(
+                f"Warning: a site needs about {needed:.0f} images of a class to model it at this ε, "
+                f"and no site has that many of {listing(small)}."
+            )
+        )
+
+
+def _refuse_images_in(config: Config) -> None:
+    for key, value in flatten(config) if isinstance(config, Mapping) else ():
+        if (
+            key in ("data", "data.source", "data.test")
+            and not isinstance(value, str)
+            and hasattr(value, "__getitem__")
+        ):
+            raise FedgenError(f"{key} takes a name or a path; pass images as fedgen.run(data=..., test=...).")
+
+
+def _partition(data: sources.Data, settings: Settings) -> dict[str, NDArray[np.int64]]:
+    parts = partition(data.train.labels, len(data.train.classes), settings.partition, settings.seed)
+    digits = len(str(len(parts) - 1))
+    return {f"client-{index:0{digits}}": part for index, part in enumerate(parts)}

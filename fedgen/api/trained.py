@@ -1,0 +1,99 @@
+"""Using a finished run: its classifier on new images, and its releases for more samples."""
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import nn
+
+from fedgen import metrics
+from fedgen.classifier.choice import Own
+from fedgen.classifier.storage import load_classifier
+from fedgen.classifier.training import probabilities
+from fedgen.config.data import DataSettings
+from fedgen.config.loading import changed, load_settings
+from fedgen.config.settings import Settings
+from fedgen.data import sources
+from fedgen.data.images import ImageSet
+from fedgen.devices import choose_device
+from fedgen.errors import FedgenError
+from fedgen.progress import Progress
+from fedgen.runs.aggregate import used_releases
+from fedgen.runs.folder import RunFolder, read_run
+from fedgen.runs.result import Result
+from fedgen.strategies import STRATEGIES
+from fedgen.strategies.base import ServerWork
+
+# What decides a classifier's input is kept from its run. What describes the run's own files is not.
+_FIXED = {"classes", "size", "channels"}
+_KEPT = _FIXED | {"range", "background"}
+
+
+def load(run: str | os.PathLike[str] | Result, *, classifier: Own | None = None) -> nn.Module:
+    """The trained classifier of a run, given by its folder or its result, on the CPU and in eval mode.
+
+    It maps float images N×C×H×W in [0, 1] to logits, in the order of its attribute `classes`.
+    If the run trained a classifier of your own, pass the same module or function as `classifier`.
+    """
+    folder = read_run(run.folder if isinstance(run, Result) else Path(run))
+    if not folder.classifier.exists():
+        raise FedgenError(f"The run in {folder.path} has no classifier yet; repeat its command to finish it.")
+    model, card = load_classifier(folder.classifier, classifier)
+    model.classes = card.classes  # type: ignore[assignment]
+    return model
+
+
+@dataclass(frozen=True)
+class Predictions:
+    files: tuple[str, ...]
+    classes: tuple[str, ...]
+    probabilities: NDArray[np.floating]
+
+
+def predict(
+    run: Path, source: str, overrides: Iterable[str], classifier: Own | None, progress: Progress
+) -> Predictions:
+    settings, model = _for_source(read_run(run), source, overrides), load(run, classifier=classifier)
+    pictures = sources.read_unlabelled(settings.data, progress)
+    found = probabilities(model, pictures.images, choose_device(settings.device))
+    return Predictions(pictures.files, settings.job().classes, found)
+
+
+def evaluate(
+    run: Path, source: str, overrides: Iterable[str], classifier: Own | None, progress: Progress
+) -> dict[str, Any]:
+    settings, model = _for_source(read_run(run), source, overrides), load(run, classifier=classifier)
+    images, skipped = sources.read_for_scoring(settings.data, progress)
+    scores = metrics.score(images, probabilities(model, images.images, choose_device(settings.device)))
+    return {"format": 1, "skipped": len(skipped)} | scores
+
+
+def _for_source(run: RunFolder, source: str, overrides: Iterable[str]) -> Settings:
+    data = DataSettings(source=source, **run.settings.data.model_dump(include=_KEPT))
+    settings = load_settings(Settings(data=data), overrides)
+    for name in sorted(_FIXED):
+        if getattr(settings.data, name) != getattr(data, name):
+            raise FedgenError(f"The run's classifier fixes data.{name}; leave that setting out.")
+    return settings
+
+
+def sample(run: Path, count: int, seed: int, progress: Progress) -> ImageSet:
+    """Exactly `count` new images, drawn and filtered as the run's own were."""
+    folder = read_run(run)
+    releases = list(used_releases(folder).values())
+    settings = changed(folder.settings, {"seed": seed, "device": "auto"})
+    wanted = count / (1 - settings.fmf.drop)
+    while True:
+        # Filtering rounds within each site's class, so a draw can fall a little short.
+        wanted = math.ceil(1.01 * wanted) + 10
+        drawing = changed(settings, {"sampling.count": wanted})
+        work = ServerWork(drawing, releases, choose_device(settings.device), progress)
+        images = STRATEGIES[settings.strategy].synthesise(work).images
+        if len(images) >= count:
+            return images.subset(np.random.default_rng(seed).permutation(len(images))[:count])
+        wanted *= count / len(images)

@@ -1,0 +1,94 @@
+"""Building the classifier that the user chose: one of fedgen's, or their own."""
+
+import copy
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import nn
+
+from fedgen.classifier.networks import NETWORKS, make_network
+from fedgen.config.settings import Settings
+from fedgen.errors import FedgenError
+
+# A module; a function of (size, channels, number of classes) that gives one; or its "module:name".
+Own = nn.Module | Callable[[tuple[int, int], int, int], nn.Module] | str
+
+
+class Card(BaseModel):
+    """What it takes to rebuild a classifier and feed it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format: Literal[1] = 1
+    network: str
+    classes: tuple[str, ...]
+    size: tuple[int, int]
+    channels: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Card":
+        job = settings.job()
+        return cls(
+            network=settings.classifier.kind, classes=job.classes, size=job.size, channels=job.channels
+        )
+
+
+def build(card: Card, own: Own | None) -> nn.Module:
+    """An untrained classifier. Only `own` can name code to import: a card comes from a file."""
+    if own is not None:
+        return _checked(_from_own(own, card), card)
+    if card.network not in NETWORKS:
+        raise FedgenError(
+            f"This run uses a classifier of its owner's ({card.network}); give the same one with "
+            "--classifier MODULE:FUNCTION, or classifier= in Python."
+        )
+    return make_network(card.network, card.size, card.channels, len(card.classes))
+
+
+def _from_own(own: Own, card: Card) -> object:
+    if isinstance(own, nn.Module):
+        return copy.deepcopy(own)
+    try:
+        return (_imported(own) if isinstance(own, str) else own)(card.size, card.channels, len(card.classes))
+    except Exception as error:
+        raise FedgenError(
+            f"The classifier {getattr(own, '__name__', own)} could not be built ({_brief(error)}); give a "
+            "function of (size, channels, classes) that returns a torch module."
+        ) from error
+
+
+def _imported(path: str) -> Callable[..., object]:
+    module, _, name = path.partition(":")
+    here = str(Path.cwd())
+    sys.path.append(here)
+    try:
+        return getattr(import_module(module), name)
+    finally:
+        sys.path.remove(here)
+
+
+def _checked(model: object, card: Card) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        raise FedgenError(f"The classifier is a {type(model).__name__}; give a torch.nn.Module.")
+    wanted = (
+        f"it must map images N×{card.channels}×{card.size[0]}×{card.size[1]} to logits N×{len(card.classes)}"
+    )
+    try:
+        with torch.no_grad():
+            shape = tuple(model.cpu().eval()(torch.zeros(2, card.channels, *card.size)).shape)
+    except Exception as error:
+        raise FedgenError(f"The classifier failed on a trial batch ({_brief(error)}); {wanted}.") from error
+    if shape != (2, len(card.classes)):
+        raise FedgenError(f"The classifier gave the shape {shape} for two images; {wanted}.")
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise FedgenError("The classifier has no trainable parameters; unfreeze some.")
+    return model
+
+
+def _brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0][:200]

@@ -1,0 +1,67 @@
+"""`fedgen data`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from fedgen import files
+from fedgen.cli.arguments import Overrides, Source
+from fedgen.cli.output import say, say_assumed, table
+from fedgen.cli.progress import reporting
+from fedgen.config.loading import load_settings
+from fedgen.errors import FedgenError
+
+_SHEET = "contact-sheet.png"
+
+
+def command(
+    source: Source,
+    overrides: Overrides = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Write images, labels, classes and file names.")
+    ] = None,
+    sheet: Annotated[Path | None, typer.Option(metavar="FILE.png", help=f"By default {_SHEET}.")] = None,
+    split: Annotated[
+        Literal["train", "val", "test"] | None,
+        typer.Option(help="The split to picture and export. By default the first."),
+    ] = None,
+) -> None:
+    """Show SOURCE as fedgen reads it: counts per class, skipped files and a contact sheet."""
+    settings = load_settings({"data.source": source}, overrides or ()).data
+    sheet = sheet or _default_sheet(source)
+    with reporting() as progress:
+        from fedgen.api import outputs
+        from fedgen.data import npz, sources
+
+        outputs.require_free(sheet, "sheet", source)
+        if export:
+            outputs.require_free(export, "npz", source)
+        found = sources.inspect(settings, progress)
+        if split and split not in found.splits:
+            raise FedgenError(f"{source} has no {split} split; choose from {', '.join(found.splits)}.")
+        shown: str = str(split) if split else next(iter(found.splits))
+        images = found.splits[shown]
+        if export:
+            npz.write_npz(export, images)
+        outputs.write_sheet(sheet, images, owner_only=True)
+
+    total, (height, width) = sum(map(len, found.splits.values())), images.size
+    say(f"{total:,} images of {height}×{width}×{images.channels} in {len(images.classes):,} classes\n")
+    columns = [[*part.counts(), len(part)] for part in found.splits.values()]
+    rows = zip((*images.classes, "(all)"), *columns, strict=True)
+    table(("Class", *found.splits), ((name, *(f"{count:,}" for count in counts)) for name, *counts in rows))
+    if found.sites:
+        table(("Site", "Images"), ((name, f"{len(share):,}") for name, share in found.sites.items()))
+    if found.skipped:
+        table(("Skipped", "Cause"), ((one.file, one.cause) for one in found.skipped), left=(0, 1))
+    say_assumed(found.assumed_public)
+    say(f"Contact sheet of real {shown} images: {sheet}")
+    if export:
+        say(f"Wrote {len(images):,} {shown} images to {export}")
+
+
+def _default_sheet(source: str) -> Path:
+    """In the working folder, unless the sheet would then be read as one of the source's images."""
+    inside = Path.cwd().is_relative_to(Path(source).resolve())
+    return files.cache_folder() / _SHEET if inside else Path(_SHEET)

@@ -1,0 +1,87 @@
+"""`fedgen predict`, `fedgen evaluate` and `fedgen sample`."""
+
+import json
+import secrets
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgen import files
+from fedgen.cli.arguments import Overrides, Source
+from fedgen.cli.progress import reporting
+
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
+Classifier = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODULE:FUNCTION", help="Builds the classifier, if the run trained one of your own."
+    ),
+]
+
+
+def predict(
+    run: Run,
+    source: Source,
+    overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="By default, standard output.")] = None,
+    classifier: Classifier = None,
+) -> None:
+    """Classify every image in SOURCE. Columns: file, label, and a probability for each class."""
+    with reporting() as progress:
+        from fedgen.api import outputs, trained
+
+        if out:
+            outputs.require_free(out, "predictions", source)
+        found = trained.predict(run, source, overrides or (), classifier, progress)
+        table = outputs.predictions_csv(found.files, found.classes, found.probabilities)
+    if out:
+        files.write_bytes(out, table)
+        typer.echo(f"Wrote {len(found.files):,} predictions to {out}")
+    else:
+        sys.stdout.buffer.write(table)
+
+
+def evaluate(
+    run: Run,
+    source: Source,
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
+    classifier: Classifier = None,
+) -> None:
+    """Score the classifier on SOURCE: its test split if it has one. The scores are not private."""
+    with reporting() as progress:
+        from fedgen.api import trained
+        from fedgen.cli.scores import print_scores
+
+        scores = trained.evaluate(run, source, overrides or (), classifier, progress)
+    if as_json:
+        typer.echo(json.dumps(scores))
+    else:
+        print_scores(scores)
+
+
+def sample(
+    run: Run,
+    count: Annotated[int, typer.Option(min=1, max=5_000_000, metavar="N", help="How many images.")],
+    out: Annotated[
+        Path, typer.Option(metavar="PATH", help="An .npz file, or a new folder for PNGs by class.")
+    ],
+    seed: Annotated[
+        int | None,
+        typer.Option(min=0, max=2**32 - 1, metavar="N", help="Repeat a draw. By default, a new one."),
+    ] = None,
+) -> None:
+    """Draw more synthetic images from a run's releases. It costs no privacy."""
+    as_arrays = out.suffix.lower() == ".npz"
+    with reporting() as progress:
+        from fedgen.api import outputs, trained
+        from fedgen.data.npz import write_npz
+
+        outputs.require_free(
+            out, "npz" if as_arrays else "folder", run / "synthetic.npz", run / "gallery.npz"
+        )
+        images = trained.sample(run, count, secrets.randbits(32) if seed is None else seed, progress)
+        (write_npz if as_arrays else outputs.write_class_folders)(out, images)
+    typer.echo(f"Wrote {len(images):,} synthetic images to {out}")
