@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedgen.config.data import DataSettings
+from fedgen.config.data import DataSettings, colour
 from fedgen.data.decoding import Decoder
 from fedgen.data.faults import Unreadable, counted
 from fedgen.data.images import Skipped
@@ -52,7 +52,7 @@ def convert(
     total = sum(map(len, listings))
     images, kept = _allocate(total, form), np.ones(total, np.bool_)
     # At this scale, a JPEG's own cheap reduction is lost in the resizing that follows.
-    decoder = Decoder(settings.range, settings.background, least_side=max(512, 4 * max(form.size)))
+    decoder = Decoder(settings.range, colour(settings.background), least_side=max(512, 4 * max(form.size)))
     skipped: list[Skipped] = []
     filled, reported = 0, False
     for listing in listings:

@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from fedgen.config.data import colour
 from fedgen.data import filetypes
 from fedgen.data.arrays import array_form, channels_last
 from fedgen.data.deep import deep_samples, is_negative, raw_mode
 from fedgen.data.faults import Unreadable, limit_pixels, too_many_pixels
 from fedgen.data.listing import Form, Stored
-from fedgen.data.metadata import without_metadata
+from fedgen.data.metadata import png_header, without_metadata
 from fedgen.data.tones import eight_bit, is_sixteen_bit, opaque
 from fedgen.errors import FedgenError
 
@@ -38,6 +37,11 @@ def form_of(stored: Stored) -> Form:
     """Reads the header and decodes no pixels."""
     if isinstance(stored, np.ndarray):
         return array_form(stored.shape, stored.dtype)
+    stored = stored() if callable(stored) else stored
+    # Opening a small PNG with Pillow takes nearly as long as decoding it.
+    if isinstance(stored, bytes) and (header := png_header(stored)):
+        limit_pixels(*header[:2])
+        return Form(header[:2], header[2])
     with _pillow_errors():
         picture = stored if isinstance(stored, Image.Image) else _opener(stored)()
         width, height = picture.size
@@ -55,7 +59,7 @@ class Decoder:
     """
 
     bounds: tuple[float, float] | None
-    background: str
+    background: tuple[int, int, int]
     least_side: int
     peak_of_sixteen_bit: int | None = None
     with_more_frames: int = 0
@@ -87,7 +91,7 @@ class Decoder:
         samples = deep_samples(picture, reopen)
         if samples is None:
             picture.load()
-            flat = opaque(picture, colour(self.background))
+            flat = opaque(picture, self.background)
         else:
             flat = self._from_samples(samples)
             flat = flat.point(range(255, -1, -1)) if negative else flat
@@ -101,7 +105,7 @@ class Decoder:
         if samples.shape[2] > colours:
             pixels = np.dstack([pixels, eight_bit(samples[..., colours:], None)])
         picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        return opaque(picture, colour(self.background))
+        return opaque(picture, self.background)
 
 
 def _opener(stored: bytes | Callable[[], bytes]) -> Callable[[], Image.Image]:
@@ -134,7 +138,7 @@ def _pillow_errors() -> Iterator[None]:
 
 def _orientation(picture: Image.Image) -> int:
     """The EXIF orientation that is still to be applied. Pillow turns a TIFF by itself."""
-    if picture.format == "TIFF":
+    if picture.format == "TIFF" or not picture.info:
         return 1
     try:
         # The PNG class's own method would decode the pixels to look for metadata behind them.

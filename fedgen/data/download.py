@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from fedgen.data.splits import reading
+from fedgen.data.faults import reading
 from fedgen.errors import FedgenError
 from fedgen.files import atomic, cache_folder, remove_partial, writing
 from fedgen.progress import Notice, Progress, Step

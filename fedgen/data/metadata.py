@@ -1,5 +1,6 @@
-"""Dropping the metadata that fedgen does not use, so that its faults cannot spoil good pixels."""
+"""What lies around the pixels. Unused metadata is dropped, so that its faults cannot spoil good pixels."""
 
+import struct
 import zlib
 
 PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
@@ -7,6 +8,8 @@ JPEG_MAGIC = b"\xff\xd8\xff"
 
 _PNG_PIXELS = {b"IHDR", b"PLTE", b"tRNS", b"IDAT"}
 _PNG_OPTIONAL = {b"eXIf", b"acTL", b"fcTL", b"fdAT"}
+_PNG_HEADER = b"\0\0\0\x0dIHDR"
+_PNG_COLOUR = 0b10
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 # JFIF, EXIF and XMP, and Adobe's colour transform, with the least length at which each makes sense.
 _JPEG_KEPT = {0xE0: 16, 0xE1: 16, 0xEE: 14}
@@ -18,6 +21,16 @@ def without_metadata(content: bytes) -> bytes:
     if content.startswith(PNG_MAGIC):
         return _png(memoryview(content))
     return _jpeg(content) if content.startswith(JPEG_MAGIC) else content
+
+
+def png_header(content: bytes) -> tuple[int, int, bool] | None:
+    """The height, width and use of colour of a PNG that has a sound header and no orientation."""
+    if not content.startswith(PNG_MAGIC + _PNG_HEADER) or b"eXIf" in content:
+        return None
+    if zlib.crc32(content[12:29]).to_bytes(4) != content[29:33]:
+        return None
+    width, height, _, colour_type = struct.unpack_from(">IIBB", content, 16)
+    return height, width, bool(colour_type & _PNG_COLOUR)
 
 
 def _png(content: memoryview) -> bytes:

@@ -1,5 +1,6 @@
 """The files in a folder or a zip, in an order that does not depend on the file system."""
 
+import io
 import os
 import stat
 import zipfile
@@ -147,14 +148,14 @@ def _member_name(member: zipfile.ZipInfo) -> str:
     return name.replace("\\", "/")
 
 
-def _read_file(location: str | Path, count: int) -> bytes:
-    path = Path(location)
+def _read_file(path: str | Path, count: int) -> bytes:
+    """For a small file, building a `Path` and a buffer would take longer than reading it."""
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116
         if not stat.S_ISREG(status.st_mode):
             raise Unreadable("is not an ordinary file")
         _limit_bytes(status.st_size)
-        with path.open("rb") as file:
+        with io.FileIO(path) as file:
             return file.read(count)
     except OSError as error:
         raise Unreadable(

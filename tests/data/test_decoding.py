@@ -228,7 +228,7 @@ def test_an_unreadable_image_is_named_or_skipped(tmp_path, name, content, cause)
     written(tmp_path, {"a/1.png": plain(1), f"a/{name}": content, "b/2.png": plain(2)})
     with refused(f"a/{name} in {tmp_path} {cause}.*data.unreadable=skip"):
         loaded(tmp_path)
-    data = loaded(tmp_path, progress=(heard := Heard()), unreadable="skip", size=4)
+    data = loaded(tmp_path, progress=(heard := Heard()), unreadable="skip")
     assert (levels(data.train), data.train.labels.tolist()) == ([1, 2], [0, 1])
     assert data.train.files == ("a/1.png", "b/2.png")
     assert data.skipped == (Skipped(f"a/{name}", data.skipped[0].cause),)

@@ -272,7 +272,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 
 
 def test_the_originals_are_not_held_in_memory(source):
-    content = encoded(pixels(400, 400), "BMP")
+    content = encoded(pixels(250, 250, 3), "BMP")
     path = source({f"{index % 2}/{index}.bmp": content for index in range(60)})
     unlabelled(path, size=8)
     data, peak = with_peak_memory(lambda: loaded(path, size=8, holdout=0))
