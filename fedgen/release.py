@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 from torch import Tensor
 
+from fedgen.config.base import SiteName
 from fedgen.config.settings import Job
 from fedgen.errors import ReleaseError
 from fedgen.privacy.events import Event
@@ -22,7 +22,6 @@ _LARGEST_HEADER = 16 * 2**20
 # No honest tensor comes near this, and sums of such values stay finite in float32.
 _LARGEST_VALUE = 1e9
 
-SiteName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
 Shapes = Mapping[str, tuple[int, ...]]
 
 

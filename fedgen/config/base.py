@@ -30,6 +30,7 @@ ClassName = Annotated[str, Field(min_length=1, max_length=500)]
 Classes = Annotated[
     tuple[ClassName, ...], BeforeValidator(listed), Field(min_length=2, max_length=MAX_CLASSES)
 ]
+SiteName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
 Width = Annotated[int, Field(ge=1, le=1024)]
 
 
