@@ -1,0 +1,111 @@
+"""`fedgen provision`."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgen.cli.arguments import Words, settings_from
+from fedgen.cli.output import say
+from fedgen.errors import FedgenError
+from fedgen.files import user_path
+from fedgen.formats import counted, listing
+
+_SITES_SHOWN = 10
+
+
+def command(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the kits are written.")],
+    words: Words = None,
+    host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The server's DNS names or IP addresses. Sites dial the first."),
+    ] = None,
+    port: Annotated[int | None, typer.Option(metavar="N", help="The port that sites dial.")] = None,
+    sites: Annotated[list[str] | None, typer.Option(metavar="A,B", help="The sites' names.")] = None,
+    add: Annotated[
+        list[str] | None, typer.Option(metavar="C,D", help="Later: issue kits to more sites.")
+    ] = None,
+    revoke: Annotated[
+        list[str] | None, typer.Option(metavar="B", help="Later: shut these sites out.")
+    ] = None,
+) -> None:
+    """Write the kits of a real federation: one for the server and one for each site.
+
+    \b
+    Examples:
+      fedgen provision kits data.source=demo --host localhost --port 8443 --sites a,b
+      fedgen provision kits study.yaml --host fl.example.org --port 8443 --sites a,b
+      fedgen provision kits --add c,d
+      fedgen provision kits --revoke b
+    """
+    folder, founding = user_path(folder), {"--host": host, "--port": port, "--sites": sites}
+    if add or revoke:
+        if words or any(value is not None for value in founding.values()):
+            raise FedgenError(
+                "--add and --revoke take no settings, --host, --port or --sites; leave those out."
+            )
+        if add and revoke:
+            raise FedgenError("--add and --revoke cannot be combined; revoke first, then add.")
+        _change(folder, _items(add), _items(revoke))
+    elif host and sites and port is not None:
+        _found(folder, words, _items(host), port, _items(sites))
+    else:
+        missing = " and ".join(option for option, value in founding.items() if value is None)
+        raise FedgenError(
+            f"A new federation needs {missing}, as in --host localhost --port 8443 --sites a,b."
+        )
+
+
+def _items(values: list[str] | None) -> list[str]:
+    return [item.strip() for value in values or () for item in value.split(",") if item.strip()]
+
+
+def _found(folder: Path, words: list[str] | None, hosts: list[str], port: int, sites: list[str]) -> None:
+    from fedgen.federation import kits
+    from fedgen.federation.kits.addresses import is_loopback, join
+
+    settings, repeated = kits.with_facts(settings_from(words)), kits.is_provisioned(folder)
+    kits.provision(folder, settings, hosts, port, sites)
+    if repeated:
+        say(f"{folder} is already provisioned with these settings; nothing was changed.")
+        return
+    kit, job = kits.read_server_kit(folder / "server"), settings.job()
+    say(f"Federation {kit.federation}: {counted(len(sites), 'site')}, dialling {join(kit.hosts[0], port)}.")
+    if is_loopback(kit.hosts[0]):
+        say("Only sites on the server's own machine can reach that address.")
+    say("\nEvery site is told these public facts:")
+    say(f"  data.classes   {listing(job.classes, 30)}")
+    say(f"  data.size      {job.size[0]}×{job.size[1]}")
+    say(f"  data.channels  {job.channels}")
+    say(f"\nKeep {folder / 'authority'} to yourself; it is needed only to add sites.")
+    say(f"Put {kit.folder} on the server, and run there:")
+    say(f"  fedgen server {shlex.quote(str(kit.folder))} --out RUN")
+    _say_hand_out(folder, sites)
+
+
+def _change(folder: Path, added: list[str], revoked: list[str]) -> None:
+    from fedgen.federation import kits
+    from fedgen.federation.kits.roster import ROSTER
+
+    if revoked:
+        kits.revoke_sites(folder, revoked)
+        say(f"Revoked {listing(revoked)}. A release that the server already holds stays there.")
+    else:
+        kits.add_sites(folder, added)
+        say(f"Added {listing(added)}.")
+        _say_hand_out(folder, added)
+    say(
+        f"If the server runs from a copy of its kit, copy {folder / 'server' / ROSTER} into it; "
+        "no restart is needed."
+    )
+
+
+def _say_hand_out(folder: Path, sites: Sequence[str]) -> None:
+    say("Send each site its own folder, privately, as it holds a key. The site then runs:")
+    for name in sites[:_SITES_SHOWN]:
+        say(f"  fedgen client {shlex.quote(str(folder / 'sites' / name))} --data SOURCE --max-epsilon E")
+    if len(sites) > _SITES_SHOWN:
+        say(f"  and likewise {len(sites) - _SITES_SHOWN:,} more")

@@ -1,0 +1,101 @@
+"""A private certificate authority, and the certificates that it issues."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from fedgen.federation.kits.addresses import ip_address
+
+VALIDITY = timedelta(days=5 * 365)
+PURPOSES = {"server": ExtendedKeyUsageOID.SERVER_AUTH, "site": ExtendedKeyUsageOID.CLIENT_AUTH}
+# Certificates start in the past, so that a machine whose clock is behind accepts them.
+_CLOCK_SLACK = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Identity:
+    certificate: x509.Certificate
+    key: ec.EllipticCurvePrivateKey
+
+    def key_pem(self) -> bytes:
+        return self.key.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def pem(certificate: x509.Certificate) -> bytes:
+    return certificate.public_bytes(serialization.Encoding.PEM)
+
+
+def fingerprint(certificate: x509.Certificate) -> str:
+    return certificate.fingerprint(hashes.SHA256()).hex()
+
+
+def federation_id(authority: x509.Certificate) -> str:
+    return fingerprint(authority)[:32]
+
+
+def common_name(certificate: x509.Certificate) -> str:
+    """Empty unless there is exactly one."""
+    names = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+    return str(names[0].value) if len(names) == 1 else ""
+
+
+def new_authority() -> Identity:
+    return _issue(None, f"fedgen authority {secrets.token_hex(8)}", [])
+
+
+def issue_server(authority: Identity, hosts: Sequence[str]) -> Identity:
+    names = [x509.IPAddress(ip) if (ip := ip_address(host)) else x509.DNSName(host) for host in hosts]
+    extensions = [x509.ExtendedKeyUsage([PURPOSES["server"]]), x509.SubjectAlternativeName(names)]
+    return _issue(authority, "fedgen server", extensions)
+
+
+def issue_site(authority: Identity, name: str) -> Identity:
+    return _issue(authority, name, [x509.ExtendedKeyUsage([PURPOSES["site"]])])
+
+
+def _issue(issuer: Identity | None, name: str, extensions: Sequence[x509.ExtensionType]) -> Identity:
+    """Without an issuer, a self-signed authority. Every other certificate ends when its issuer's does."""
+    key, is_authority = ec.generate_private_key(ec.SECP256R1()), issuer is None
+    signer = issuer.key if issuer else key
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+    usage = x509.KeyUsage(
+        digital_signature=not is_authority,
+        key_cert_sign=is_authority,
+        crl_sign=is_authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    builder = (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .issuer_name(issuer.certificate.subject if issuer else subject)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now() - _CLOCK_SLACK)
+        .not_valid_after(issuer.certificate.not_valid_after_utc if issuer else now() + VALIDITY)
+        .add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
+        )
+    )
+    for extension in extensions:
+        builder = builder.add_extension(extension, critical=False)
+    return Identity(builder.sign(signer, hashes.SHA256()), key)

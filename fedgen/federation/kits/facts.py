@@ -1,0 +1,39 @@
+"""The public facts of a deployment. Every site is told them, so they are never read from anyone's images."""
+
+from fedgen.config.loading import changed
+from fedgen.config.settings import Job, Settings
+from fedgen.data.classes import class_list
+from fedgen.errors import FedgenError
+
+_EXAMPLES = {"classes": "healthy,ill", "size": "28", "channels": "1"}
+# The side and channels of each named data set, so that provisioning downloads nothing.
+FORMS = {
+    "demo": (28, 1),
+    "fashion-mnist": (28, 1),
+    "mnist": (28, 1),
+    "cifar10": (32, 3),
+    "pathmnist": (28, 3),
+}
+
+
+def with_facts(settings: Settings) -> Settings:
+    """Fill in the facts left open from a public data set, if the settings name one themselves."""
+    from fedgen.data.named import NAMED
+
+    data = settings.data
+    if "source" not in data.model_fields_set or data.source not in FORMS or data.sites:
+        return settings
+    published = zip(_EXAMPLES, (NAMED[data.source].classes, *FORMS[data.source]), strict=True)
+    return changed(settings, {f"data.{fact}": getattr(data, fact) or value for fact, value in published})
+
+
+def job_of(settings: Settings, origin: str = "The settings") -> Job:
+    if missing := [fact for fact in _EXAMPLES if getattr(settings.data, fact) is None]:
+        example = " ".join(f"data.{fact}={_EXAMPLES[fact]}" for fact in missing)
+        raise FedgenError(
+            f"{origin} leave open public facts that every site must share; state them, as in {example}, "
+            "or provision for a public data set, as in data.source=demo."
+        )
+    job = settings.job()
+    class_list(job.classes, "data.classes")
+    return job

@@ -1,0 +1,125 @@
+"""Founding a federation: an authority, the server's kit and the first sites' kits."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedgen.config.base import SiteName
+from fedgen.config.loading import flat
+from fedgen.config.settings import Settings
+from fedgen.errors import FedgenError
+from fedgen.federation.kits.addresses import public_host
+from fedgen.federation.kits.certificates import federation_id, new_authority
+from fedgen.federation.kits.credentials import AUTHORITY, identity_files, read_identity, write_identity
+from fedgen.federation.kits.documents import (
+    LARGEST,
+    MANIFEST,
+    MAX_HOSTS,
+    SETTINGS,
+    Document,
+    Host,
+    Port,
+    ServerManifest,
+    read_document,
+    write_document,
+)
+from fedgen.federation.kits.facts import job_of
+from fedgen.federation.kits.roster import ROSTER, Roster, check_names
+from fedgen.federation.kits.writing import (
+    existing_site,
+    locked,
+    site_manifest,
+    write_server_kit,
+    write_site_kit,
+)
+from fedgen.files import remove_partial
+
+_ORDER = Path("authority", "provision.json")
+
+
+class _Order(Document):
+    """What was asked for. It is stored first, so that a repeat can tell its own leavings from other files."""
+
+    finished: bool = False
+    hosts: tuple[Host, ...]
+    port: Port
+    sites: tuple[SiteName, ...]
+    settings: Settings
+
+    def terms(self) -> dict[str, object]:
+        return {"--host": self.hosts, "--port": self.port, "--sites": self.sites} | flat(self.settings)
+
+
+def is_provisioned(folder: Path) -> bool:
+    return (folder / _ORDER).exists() and read_document(folder / _ORDER, _Order).finished
+
+
+def provision(
+    folder: Path, settings: Settings, hosts: Sequence[str], port: int, sites: Sequence[str]
+) -> None:
+    """Sites dial the first of `hosts`. A repeat finishes an interrupted call, and else changes nothing."""
+    order = _order(settings, hosts, port, sites)
+    if _is_done(folder, order):
+        return
+    with locked(folder):
+        if not _is_done(folder, order):
+            write_document(folder / _ORDER, order)
+            _write_kits(folder, order)
+            write_document(folder / _ORDER, order.model_copy(update={"finished": True}))
+
+
+def _order(settings: Settings, hosts: Sequence[str], port: int, sites: Sequence[str]) -> _Order:
+    job_of(settings)
+    check_names(sites)
+    distinct = tuple(dict.fromkeys(map(public_host, hosts)))
+    if not 1 <= len(distinct) <= MAX_HOSTS:
+        raise FedgenError(f"The server has {len(distinct)} hosts; give 1 to {MAX_HOSTS} names or addresses.")
+    if not 1 <= port <= 65535:
+        raise FedgenError(f"The port cannot be {port}; give one from 1 to 65535, such as 8443.")
+    order = _Order(hosts=distinct, port=port, sites=tuple(sorted(sites)), settings=settings)
+    if len(order.model_dump_json(indent=2).encode()) > LARGEST // 4:
+        raise FedgenError("The settings are too large for a kit; shorten the names in data.classes.")
+    return order
+
+
+def _is_done(folder: Path, order: _Order) -> bool:
+    """Refuses a folder that holds anything of another order."""
+    taken = [path for path in _files(folder, order.sites) if path.exists()]
+    if not (folder / _ORDER).exists():
+        if taken:
+            raise FedgenError(
+                f"{taken[0]} already exists, and nothing is overwritten; choose another folder."
+            )
+        return False
+    earlier = read_document(folder / _ORDER, _Order)
+    before = earlier.terms()
+    if other := next((key for key, value in order.terms().items() if value != before[key]), None):
+        remedy = "use --add or --revoke" if other == "--sites" and earlier.finished else "repeat that command"
+        raise FedgenError(
+            f"{folder} was provisioned with a different {other}; {remedy}, or choose another folder."
+        )
+    return earlier.finished
+
+
+def _files(folder: Path, sites: Sequence[str]) -> list[Path]:
+    server = folder / "server"
+    paths = [*identity_files(folder / "authority", AUTHORITY), server / SETTINGS, server / ROSTER]
+    for kit, role in [(server, "server"), *((folder / "sites" / name, "site") for name in sites)]:
+        paths += [kit / MANIFEST, identity_files(kit, AUTHORITY)[0], *identity_files(kit, role)]
+    return paths
+
+
+def _write_kits(folder: Path, order: _Order) -> None:
+    home = folder / "authority"
+    remove_partial(home)
+    if not identity_files(home, AUTHORITY)[0].exists():
+        write_identity(home, AUTHORITY, new_authority())
+    authority = read_identity(home, AUTHORITY)
+    federation = federation_id(authority.certificate)
+    server = ServerManifest(federation=federation, hosts=order.hosts, port=order.port)
+    manifest, allowed = site_manifest(server, order.settings.job()), {}
+    for name in order.sites:
+        kit = folder / "sites" / name
+        allowed[name] = existing_site(kit, name, federation) or write_site_kit(kit, name, authority, manifest)
+    if not (folder / "server" / MANIFEST).exists():
+        roster = Roster(federation=federation, allowed=allowed)
+        write_server_kit(folder / "server", authority, server, order.settings, roster)

@@ -1,0 +1,102 @@
+"""A kit, read and checked."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cryptography import x509
+
+from fedgen.config.loading import load_settings
+from fedgen.config.settings import Job, Settings
+from fedgen.errors import FedgenError
+from fedgen.federation.kits.certificates import common_name, federation_id, fingerprint
+from fedgen.federation.kits.credentials import Credentials, read_credentials
+from fedgen.federation.kits.documents import (
+    MANIFEST,
+    RESTORE,
+    SETTINGS,
+    Header,
+    ServerManifest,
+    SiteManifest,
+    read_document,
+)
+from fedgen.federation.kits.facts import job_of
+from fedgen.federation.kits.roster import ROSTER, LiveRoster, is_site_name
+
+_PLACES = {"server": "server", "site": "sites/NAME"}
+
+
+@dataclass(frozen=True)
+class ServerKit:
+    """`settings.data.model_fields_set` holds "source" only if the coordinator named one."""
+
+    folder: Path
+    federation: str
+    hosts: tuple[str, ...]
+    port: int
+    settings: Settings
+    credentials: Credentials = field(repr=False)
+    roster: LiveRoster = field(repr=False)
+
+    def sites(self) -> tuple[str, ...]:
+        """Those allowed at this moment."""
+        return tuple(sorted(self.roster.current().allowed))
+
+    def revoked(self) -> tuple[str, ...]:
+        """Those revoked and not added again."""
+        roster = self.roster.current()
+        return tuple(sorted(roster.revoked.keys() - roster.allowed.keys()))
+
+    def admits(self, certificate: x509.Certificate) -> bool:
+        return self.roster.current().allowed.get(common_name(certificate)) == fingerprint(certificate)
+
+
+@dataclass(frozen=True)
+class SiteKit:
+    folder: Path
+    federation: str
+    name: str
+    host: str
+    port: int
+    job: Job
+    credentials: Credentials = field(repr=False)
+
+
+def read_server_kit(folder: Path) -> ServerKit:
+    require_kind(folder, "server")
+    manifest = read_document(folder / MANIFEST, ServerManifest)
+    credentials = _credentials(folder, "server", manifest.federation)
+    settings = load_settings(folder / SETTINGS)
+    job_of(settings, f"The settings in {folder / SETTINGS}")
+    roster = LiveRoster(folder / ROSTER, manifest.federation)
+    roster.current()
+    return ServerKit(
+        folder, manifest.federation, manifest.hosts, manifest.port, settings, credentials, roster
+    )
+
+
+def read_site_kit(folder: Path) -> SiteKit:
+    require_kind(folder, "site")
+    manifest = read_document(folder / MANIFEST, SiteManifest)
+    credentials = _credentials(folder, "site", manifest.federation)
+    name = common_name(credentials.own.certificate)
+    if not is_site_name(name):
+        raise FedgenError(f"The certificate in {folder} does not name a site; {RESTORE}.")
+    return SiteKit(folder, manifest.federation, name, manifest.host, manifest.port, manifest.job, credentials)
+
+
+def require_kind(folder: Path, kind: str) -> None:
+    wanted = f"give the folder {_PLACES[kind]} that `fedgen provision` wrote"
+    if folder.is_file():
+        raise FedgenError(f"{folder} is a file, not a kit; unpack it if it is an archive, and {wanted}.")
+    if not (folder / MANIFEST).exists():
+        raise FedgenError(f"There is no kit in {folder}; {wanted}.")
+    found = read_document(folder / MANIFEST, Header).kind
+    if found != kind and found in _PLACES:
+        raise FedgenError(f"{folder} is a {found}'s kit, not a {kind}'s; {wanted}.")
+
+
+def _credentials(folder: Path, role: str, stated: str) -> Credentials:
+    credentials = read_credentials(folder, role)
+    if federation_id(credentials.authority) != stated:
+        raise FedgenError(f"{folder} mixes the files of two federations; {RESTORE}.")
+    return credentials
