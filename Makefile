@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install stubs
 
 demo: $(READY)
 	$(BIN)/fedgen run
@@ -18,6 +18,13 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 install: $(READY)
+
+# Stubs need a runtime no older than their generator, so this is the lowest grpcio that fedgen accepts.
+stubs:
+	tools=$$(mktemp -d) && trap 'rm -rf "$$tools"' EXIT && $(PYTHON) -m venv "$$tools" && \
+	"$$tools/bin/python" -m pip install --quiet grpcio-tools==1.70.0 && \
+	"$$tools/bin/python" -m grpc_tools.protoc -I . --python_out=. --pyi_out=. --grpc_python_out=. \
+		fedgen/federation/wire/stubs/hub.proto
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

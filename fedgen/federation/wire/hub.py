@@ -1,0 +1,121 @@
+"""The server's end."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+import grpc
+
+from fedgen.config.data import MAX_SITES
+from fedgen.errors import FedgenError
+from fedgen.federation.kits import ServerKit
+from fedgen.federation.kits.addresses import ip_address, is_loopback, join, split
+from fedgen.federation.kits.certificates import pem
+from fedgen.federation.wire.board import Board
+from fedgen.federation.wire.gate import CALLS_PER_SITE, Gate
+from fedgen.federation.wire.service import service
+from fedgen.federation.wire.shelf import Shelf
+from fedgen.federation.wire.spool import Spool
+from fedgen.federation.wire.terms import CHUNK, Answer, Outcome, SiteState, Task, link_options
+
+_GRACE_SECONDS = 3.0
+_OPTIONS = [
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_concurrent_streams", 2 * CALLS_PER_SITE),
+    ("grpc.server_handshake_timeout_ms", 20_000),
+    ("grpc.max_connection_idle_ms", 60_000),
+    ("grpc.http2.max_ping_strikes", 0),
+]
+
+
+def listen_address(kit: ServerKit, bind: str | None) -> tuple[str, int]:
+    if bind is not None:
+        host, port = split(bind, kit.port)
+    else:
+        host, port = kit.hosts[0] if all(map(is_loopback, kit.hosts)) else "::", kit.port
+    # `localhost` is two addresses, and gRPC would be content with whichever another server left free.
+    return "127.0.0.1" if is_loopback(host) and not ip_address(host) else host, port
+
+
+class Hub:
+    """Listens while open, and opens once. Its methods are thread-safe.
+
+    They also work before it opens: assign first, and a site that waited out a restart finds its task.
+    """
+
+    def __init__(self, kit: ServerKit, spool: Path, *, bind: str | None = None, max_upload: int) -> None:
+        self._kit, self._gate, self._board, self._shelf = kit, Gate(kit), Board(), Shelf()
+        self._spool = Spool(spool, self._board, max_upload)
+        self._host, self._port = listen_address(kit, bind)
+        self._open = ExitStack()
+
+    @property
+    def address(self) -> str:
+        """Where it listens. Port 0 in `bind` becomes a free port on opening."""
+        return join(self._host, self._port)
+
+    def __enter__(self) -> Self:
+        own, authority = self._kit.credentials.own, self._kit.credentials.authority
+        credentials = grpc.ssl_server_credentials(
+            [(own.key_pem(), pem(own.certificate))], pem(authority), require_client_auth=True
+        )
+        with ExitStack() as opening:
+            # Threads start only as they are needed, and the gate bounds each site's share.
+            threads = opening.enter_context(ThreadPoolExecutor(MAX_SITES * CALLS_PER_SITE, "fedgen-hub"))
+            handler = service(self._gate, self._board, self._spool, self._shelf)
+            server = grpc.server(threads, [handler], options=[*link_options(CHUNK), *_OPTIONS])
+            try:
+                self._port = server.add_secure_port(self.address, credentials)
+            except RuntimeError:
+                raise FedgenError(
+                    f"Cannot listen on {self.address}: the port is in use or not allowed, or the address "
+                    "is not this machine's; stop the other server, or choose another address with --bind."
+                ) from None
+            opening.callback(self._stop, server)
+            try:
+                self._spool.recover()
+            finally:
+                # Only a server that has started gives its port back when it stops.
+                server.start()
+            self._open = opening.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+        for site in self._board.settled():
+            self._spool.discard(site)
+
+    def _stop(self, server: grpc.Server) -> None:
+        """Replies on their way get time to arrive. Transfers do not, as they can resume."""
+        stopped = server.stop(_GRACE_SECONDS)
+        self._board.close()
+        self._gate.cancel_transfers()
+        stopped.wait()
+
+    def assign(self, site: str, task: Task) -> None:
+        """The site's polls get this task until an upload for it is complete. A code does not clear it."""
+        self._board.post(site, task)
+
+    def settle(self, site: str, outcome: Outcome) -> None:
+        """The site's polls get this outcome, and its uploads are no longer wanted."""
+        self._board.post(site, outcome)
+
+    def take(self, timeout: float | None) -> list[Answer]:
+        """New answers, each once, waiting for the first. Raises `WriteError` if the spool has failed."""
+        return self._board.take(timeout)
+
+    def offer(self, name: str, path: Path) -> None:
+        """Let sites fetch this file. Offer it again if it changes."""
+        self._shelf.offer(name, path)
+
+    def fetched(self, name: str) -> set[str]:
+        return self._shelf.fetched(name)
+
+    def wanting(self, name: str) -> set[str]:
+        """The sites that have asked for this file, and do not have it yet."""
+        return self._shelf.wanting(name)
+
+    def states(self) -> dict[str, SiteState]:
+        """Of every allowed site, and of any revoked one that had called or been given something."""
+        return dict(sorted((dict.fromkeys(self._kit.sites(), SiteState()) | self._board.states()).items()))

@@ -1,0 +1,1 @@
+"""The protocol's definition, and the code that `make stubs` generates from it."""
