@@ -26,6 +26,9 @@ _OPTIONS = [
     ("grpc.server_handshake_timeout_ms", 20_000),
     ("grpc.max_connection_idle_ms", 60_000),
     ("grpc.http2.max_ping_strikes", 0),
+    # A fixed window bounds what each upload holds in memory; gRPC's own grows when the server is busy.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 2 * 2**20),
 ]
 
 
