@@ -4,14 +4,24 @@ import errno
 import json
 import os
 import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from pydantic import BaseModel
+
 from fedgen.errors import FedgenError
 
 PARTIAL = ".partial"
+
+
+class Versioned(BaseModel):
+    """The one field that every stored format has. It is read first, as the others may have changed."""
+
+    format: int
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -75,6 +85,26 @@ def atomic(path: Path, *, owner_only: bool = False) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def require_writable(path: Path) -> None:
+    """Find out before long work that its result would have nowhere to go."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename a file that is already on disk, within one file system, so that the new name lasts."""
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(target)
+        _sync_folder(target.parent)
+
+
+def copy(source: Path, target: Path) -> None:
+    with source.open("rb") as original, atomic(target) as file:
+        shutil.copyfileobj(original, file)
 
 
 def _sync_folder(folder: Path) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 from fedgen.config.base import SiteName
 from fedgen.config.settings import Job
 from fedgen.errors import ReleaseError
+from fedgen.files import Versioned
 from fedgen.privacy.events import Event
 from fedgen.privacy.plan import Plan
 
@@ -103,13 +104,9 @@ def open_release(path: Path) -> Release:
     return Release(path, _metadata(text), shapes)
 
 
-class _Versioned(BaseModel):
-    format: int
-
-
 def _metadata(text: str) -> Metadata:
     try:
-        version = _Versioned.model_validate_json(text).format
+        version = Versioned.model_validate_json(text).format
         if version != FORMAT:
             raise ReleaseError(f"it has format {version}, which needs a newer fedgen")
         return Metadata.model_validate_json(text)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedgen.config.loading import load_settings
 from fedgen.data.images import ImageSet
-from fedgen.federation.client_app import Site
+from fedgen.federation.site import Site
 from fedgen.release import open_release
 
 CLASSES = ("top", "middle", "bottom")

@@ -41,7 +41,14 @@ def _is_sheet(path: Path) -> bool:
         return picture.info.get("Software") == _SOFTWARE
 
 
+def _is_classifier(path: Path) -> bool:
+    from fedgen.classifier.storage import read_card  # brings torch, which `fedgen data` does without
+
+    return bool(read_card(path))
+
+
 _OURS: dict[str, Callable[[Path], bool]] = {
+    "classifier": _is_classifier,
     "npz": _is_npz,
     "predictions": _is_predictions,
     "sheet": _is_sheet,
@@ -53,7 +60,7 @@ def require_free(path: Path, kind: str, *inputs: str | Path) -> None:
     with files.writing(path):
         if not path.exists() or (path.is_dir() and kind == "folder" and not any(path.iterdir())):
             return
-    with suppress(OSError, zipfile.BadZipFile):
+    with suppress(OSError, zipfile.BadZipFile, FedgenError):
         is_input = any(files.user_path(name).resolve() == path.resolve() for name in inputs)
         if kind in _OURS and not is_input and _OURS[kind](path):
             return

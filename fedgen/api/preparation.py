@@ -11,7 +11,6 @@ from fedgen.classifier.choice import Card, Own, build
 from fedgen.config.loading import Config, changed, flatten, load_settings
 from fedgen.config.settings import Settings
 from fedgen.data import sources
-from fedgen.data.partition import partition
 from fedgen.devices import choose_device, seeded
 from fedgen.errors import FedgenError
 from fedgen.formats import listing
@@ -61,7 +60,7 @@ def prepare(
         require_tensorboard()
     loaded = sources.load(settings.data, settings.seed, progress, data=data, test=test)
     train = loaded.train
-    shares = loaded.sites or _partition(loaded, settings)
+    shares = loaded.shares(settings.partition, settings.seed)
 
     facts: dict[str, Any] = {"data.classes": train.classes, "data.size": train.size}
     facts |= {"data.channels": train.channels, "partition.clients": len(shares)}
@@ -90,6 +89,21 @@ def prepare(
     return simulation
 
 
+def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
+    """For a run of real sites: the test images, if any, and a classifier that is known to build."""
+    choose_device(settings.device)
+    if settings.report.tensorboard:
+        require_tensorboard()
+    classifier = settings.classifier.kind if ":" in settings.classifier.kind else None
+    with seeded(settings.seed):
+        build(Card.of(settings), classifier)
+    if settings.data.test is None:
+        return AtServer(classifier=classifier)
+    data = settings.data.model_copy(update={"source": settings.data.test})
+    test, skipped = sources.read_for_scoring(data, progress)
+    return AtServer(test, classifier, skipped=len(skipped))
+
+
 def _warn_of_small_classes(simulation: Simulation, progress: Progress) -> None:
     needed = STRATEGIES[simulation.settings.strategy].smallest_class(simulation.plan)
     largest = np.max(list(simulation.counts().values()), axis=0)
@@ -110,9 +124,3 @@ def _refuse_images_in(config: Config) -> None:
             and hasattr(value, "__getitem__")
         ):
             raise FedgenError(f"{key} takes a name or a path; pass images as fedgen.run(data=..., test=...).")
-
-
-def _partition(data: sources.Data, settings: Settings) -> dict[str, NDArray[np.int64]]:
-    parts = partition(data.train.labels, len(data.train.classes), settings.partition, settings.seed)
-    digits = len(str(len(parts) - 1))
-    return {f"client-{index:0{digits}}": part for index, part in enumerate(parts)}

@@ -15,10 +15,13 @@ from fedgen.api.preparation import Simulation, prepare
 from fedgen.classifier.choice import Own
 from fedgen.config.loading import Config
 from fedgen.errors import FedgenError
-from fedgen.federation.client_app import Site
+from fedgen.federation.client_app import handle
+from fedgen.federation.collection import SITES_TASK
 from fedgen.federation.grids.base import SiteGrid
 from fedgen.federation.grids.local import LocalGrid
-from fedgen.federation.server_app import SITES_TASK, server_app
+from fedgen.federation.server_app import server_app
+from fedgen.federation.site import Site
+from fedgen.privacy.account import Account
 from fedgen.progress import Notice, Progress, Step, silent
 from fedgen.runs.aggregate import aggregate
 from fedgen.runs.folder import RunFolder, identity, is_run, open_run, read_run
@@ -98,14 +101,18 @@ def _grid(simulation: Simulation, states: Path, progress: Progress) -> SiteGrid:
     if settings.engine == "ray":
         from fedgen.federation.grids.ray import RayGrid
 
-        remote = {name: Site(name, data, device=settings.device) for name, data in images.items()}
+        remote = {
+            name: partial(handle, Site(name, data, device=settings.device)) for name, data in images.items()
+        }
         return RayGrid(remote, settings.ray, progress)
 
     def report(finished: int, done: float) -> None:
         progress(Step(SITES_TASK, finished + 0.99 * done, len(shares)))
 
     sites = {
-        name: Site(name, data, states / name, settings.device, partial(report, index))
+        name: partial(
+            handle, Site(name, data, Account(states / name), settings.device, partial(report, index))
+        )
         for index, (name, data) in enumerate(images.items())
     }
     return LocalGrid(sites, progress)

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from fedgen import metrics
+from fedgen import files, metrics
 from fedgen.classifier.choice import Own
-from fedgen.classifier.storage import load_classifier
+from fedgen.classifier.storage import load_classifier, read_card
 from fedgen.classifier.training import probabilities
 from fedgen.config.data import DataSettings
 from fedgen.config.loading import changed, load_settings
@@ -24,7 +24,7 @@ from fedgen.devices import choose_device
 from fedgen.errors import FedgenError
 from fedgen.progress import Progress
 from fedgen.runs.aggregate import used_releases
-from fedgen.runs.folder import RunFolder, read_run
+from fedgen.runs.folder import read_run
 from fedgen.runs.result import Result
 from fedgen.strategies import STRATEGIES
 from fedgen.strategies.base import ServerWork
@@ -35,15 +35,19 @@ _KEPT = _FIXED | {"range", "background"}
 
 
 def load(run: str | os.PathLike[str] | Result, *, classifier: Own | None = None) -> nn.Module:
-    """The trained classifier of a run, given by its folder or its result, on the CPU and in eval mode.
+    """The trained classifier of a run, given by its folder, its result or its `classifier.safetensors`.
 
-    It maps float images N×C×H×W in [0, 1] to logits, in the order of its attribute `classes`.
-    If the run trained a classifier of your own, pass the same module or function as `classifier`.
+    It is on the CPU and in eval mode, and maps float images N×C×H×W in [0, 1] to logits, in the order of its
+    attribute `classes`. If the run trained a classifier of your own, pass the same module or function as
+    `classifier`.
     """
-    folder = read_run(run.folder if isinstance(run, Result) else Path(run))
-    if not folder.classifier.exists():
-        raise FedgenError(f"The run in {folder.path} has no classifier yet; repeat its command to finish it.")
-    model, card = load_classifier(folder.classifier, classifier)
+    path = files.user_path(run.folder if isinstance(run, Result) else run)
+    if not path.is_file():
+        folder = read_run(path)
+        if not folder.classifier.exists():
+            raise FedgenError(f"The run in {path} has no classifier yet; repeat its command to finish it.")
+        path = folder.classifier
+    model, card = load_classifier(path, classifier)
     model.classes = card.classes  # type: ignore[assignment]
     return model
 
@@ -58,7 +62,7 @@ class Predictions:
 def predict(
     run: Path, source: str, overrides: Iterable[str], classifier: Own | None, progress: Progress
 ) -> Predictions:
-    settings, model = _for_source(read_run(run), source, overrides), load(run, classifier=classifier)
+    settings, model = _for_source(run, source, overrides), load(run, classifier=classifier)
     pictures = sources.read_unlabelled(settings.data, progress)
     found = probabilities(model, pictures.images, choose_device(settings.device))
     return Predictions(pictures.files, settings.job().classes, found)
@@ -67,14 +71,15 @@ def predict(
 def evaluate(
     run: Path, source: str, overrides: Iterable[str], classifier: Own | None, progress: Progress
 ) -> dict[str, Any]:
-    settings, model = _for_source(read_run(run), source, overrides), load(run, classifier=classifier)
+    settings, model = _for_source(run, source, overrides), load(run, classifier=classifier)
     images, skipped = sources.read_for_scoring(settings.data, progress)
     scores = metrics.score(images, probabilities(model, images.images, choose_device(settings.device)))
     return {"format": 1, "skipped": len(skipped)} | scores
 
 
-def _for_source(run: RunFolder, source: str, overrides: Iterable[str]) -> Settings:
-    data = DataSettings(source=source, **run.settings.data.model_dump(include=_KEPT))
+def _for_source(run: Path, source: str, overrides: Iterable[str]) -> Settings:
+    known = read_card(run) if run.is_file() else read_run(run).settings.data
+    data = DataSettings(source=source, **known.model_dump(include=_KEPT))
     settings = load_settings(Settings(data=data), overrides)
     for name in sorted(_FIXED):
         if getattr(settings.data, name) != getattr(data, name):

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from torch import nn
 
 from fedgen.classifier.networks import NETWORKS, make_network
+from fedgen.config.base import Channels, Classes, Size
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 
@@ -25,10 +26,10 @@ class Card(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     format: Literal[1] = 1
-    network: str
-    classes: tuple[str, ...]
-    size: tuple[int, int]
-    channels: int
+    network: str = Field(max_length=200)
+    classes: Classes
+    size: Size
+    channels: Channels
 
     @classmethod
     def of(cls, settings: Settings) -> "Card":

@@ -23,13 +23,18 @@ def save_classifier(path: Path, model: nn.Module, card: Card) -> None:
     files.write_bytes(path, safetensors.torch.save(weights, {_KEY: card.model_dump_json()}))
 
 
-def load_classifier(path: Path, own: Own | None = None) -> tuple[nn.Module, Card]:
+def read_card(path: Path) -> Card:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            card = Card.model_validate_json((file.metadata() or {}).get(_KEY, ""))
-        weights = safetensors.torch.load_file(path)
+            return Card.model_validate_json((file.metadata() or {}).get(_KEY, ""))
     except (OSError, ValidationError, safetensors.SafetensorError) as error:
-        raise FedgenError(f"{path} is missing, damaged or from a newer fedgen; restore it.") from error
+        raise FedgenError(
+            f"{path} is missing, damaged, no classifier or from a newer fedgen; restore it."
+        ) from error
+
+
+def load_classifier(path: Path, own: Own | None = None) -> tuple[nn.Module, Card]:
+    card, weights = read_card(path), safetensors.torch.load_file(path)
     with torch.random.fork_rng(devices=[]):
         model = build(card, own)
     try:

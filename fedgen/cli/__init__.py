@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedgen.cli import data, run, trained
+from fedgen.cli import client, data, privacy, provision, run, server, trained
 from fedgen.cli.output import printable
 from fedgen.errors import FedgenError
 
@@ -24,6 +24,11 @@ app.command("data")(data.command)
 app.command("predict")(trained.predict)
 app.command("evaluate")(trained.evaluate)
 app.command("sample")(trained.sample)
+app.command("provision")(provision.command)
+app.command("server")(server.server)
+app.command("client")(client.command)
+app.command("aggregate")(server.aggregate)
+app.add_typer(privacy.app, name="privacy")
 
 
 def _show_version(asked: bool) -> None:

@@ -23,6 +23,7 @@ Overrides = Annotated[
         metavar="[KEY=VALUE ...]", help="Settings, such as data.unreadable=skip.", show_default=False
     ),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 Source = Annotated[
     str,
     typer.Argument(metavar="SOURCE", help="A folder, zip, label table or array file, or a data set's name."),

@@ -1,7 +1,7 @@
 """`fedgen data`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,7 +10,12 @@ from fedgen.cli.arguments import Overrides, Source
 from fedgen.cli.output import say, say_assumed, table
 from fedgen.cli.progress import reporting
 from fedgen.config.loading import load_settings
+from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
+from fedgen.progress import Progress
+
+if TYPE_CHECKING:
+    from fedgen.data.sources import Inspection
 
 _SHEET = "contact-sheet.png"
 
@@ -26,9 +31,15 @@ def command(
         Literal["train", "val", "test"] | None,
         typer.Option(help="The split to picture and export. By default the first."),
     ] = None,
+    client: Annotated[
+        int | None,
+        typer.Option(
+            min=0, metavar="N", help="Only this client's share of a simulation's partition, from 0."
+        ),
+    ] = None,
 ) -> None:
     """Show SOURCE as fedgen reads it: counts per class, skipped files and a contact sheet."""
-    settings = load_settings({"data.source": source}, overrides or ()).data
+    settings = load_settings({"data.source": source}, overrides or ())
     sheet = sheet or _default_sheet(source)
     with reporting() as progress:
         from fedgen.api import outputs
@@ -37,7 +48,9 @@ def command(
         outputs.require_free(sheet, "sheet", source)
         if export:
             outputs.require_free(export, "npz", source)
-        found = sources.inspect(settings, progress)
+        found = (
+            sources.inspect(settings.data, progress) if client is None else _share(settings, client, progress)
+        )
         if split and split not in found.splits:
             raise FedgenError(f"{source} has no {split} split; choose from {', '.join(found.splits)}.")
         shown: str = str(split) if split else next(iter(found.splits))
@@ -59,6 +72,20 @@ def command(
     say(f"Contact sheet of real {shown} images: {sheet}")
     if export:
         say(f"Wrote {len(images):,} {shown} images to {export}")
+
+
+def _share(settings: Settings, client: int, progress: Progress) -> "Inspection":
+    from fedgen.data import sources
+
+    data = sources.load(settings.data, settings.seed, progress)
+    shares = list(data.shares(settings.partition, settings.seed).values())
+    if client >= len(shares):
+        raise FedgenError(
+            f"--client cannot be {client}; the clients are numbered from 0 to {len(shares) - 1}."
+        )
+    return sources.Inspection(
+        {"train": data.train.subset(shares[client])}, data.skipped, data.assumed_public, None
+    )
 
 
 def _default_sheet(source: str) -> Path:

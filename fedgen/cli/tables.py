@@ -46,7 +46,7 @@ def _print_plan(plan: Plan, reproducible: bool) -> None:
         return
     say(f"Each client's budget, ε={at_most(plan.epsilon)} and δ={plan.delta:g} in all:")
     rows = [
-        (event.name, _mechanism(event), f"{accounting.epsilon([event], plan.delta):.3g}")
+        (event.name, mechanism(event), f"{accounting.epsilon([event], plan.delta):.3g}")
         for event in plan.events
     ]
     table(("Release", "Mechanism", "ε alone"), rows, left=(0, 1))
@@ -55,7 +55,7 @@ def _print_plan(plan: Plan, reproducible: bool) -> None:
         say("NOT PRIVATE: privacy.reproducible=true lets anyone who knows the seed remove the noise.")
 
 
-def _mechanism(event: Event) -> str:
+def mechanism(event: Event) -> str:
     if isinstance(event, Gaussian):
         return f"Gaussian, μ²={event.mu_squared:.3g}"
     return (

@@ -9,10 +9,13 @@ from typing import Annotated
 import typer
 
 from fedgen import files
-from fedgen.cli.arguments import Overrides, Source
+from fedgen.cli.arguments import AsJson, Overrides, Source
 from fedgen.cli.progress import reporting
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
+Trained = Annotated[
+    Path, typer.Argument(metavar="RUN", help="The folder of a finished run, or a classifier.safetensors.")
+]
 Classifier = Annotated[
     str | None,
     typer.Option(
@@ -22,7 +25,7 @@ Classifier = Annotated[
 
 
 def predict(
-    run: Run,
+    run: Trained,
     source: Source,
     overrides: Overrides = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="By default, standard output.")] = None,
@@ -44,10 +47,10 @@ def predict(
 
 
 def evaluate(
-    run: Run,
+    run: Trained,
     source: Source,
     overrides: Overrides = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
+    as_json: AsJson = False,
     classifier: Classifier = None,
 ) -> None:
     """Score the classifier on SOURCE: its test split if it has one. The scores are not private."""

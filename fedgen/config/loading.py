@@ -33,9 +33,14 @@ _DEFAULTS = flat(Settings())
 _SECTIONS = {key.partition(".")[0] for key in _DEFAULTS if "." in key}
 
 
+def given_values(config: Config = None, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    """What the user wrote, by dotted key, as yet unchecked."""
+    return _from_config(config) | dict(map(_override, overrides))
+
+
 def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Settings:
     """The defaults, changed by `config` and then by `overrides`."""
-    values = _from_config(config) | dict(map(_override, overrides))
+    values = given_values(config, overrides)
     tree: dict[str, Any] = {}
     for key, value in values.items():
         if key in _SECTIONS and value is None:

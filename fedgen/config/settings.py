@@ -72,6 +72,7 @@ class DenoiserSettings(Section):
 class SamplingSettings(Section):
     count: int | None = Field(default=None, ge=1, le=10_000_000)
     steps: int | None = Field(default=None, ge=1, le=1000)
+    cap: float = Field(default=5, ge=1)
     refined: float = Field(default=0.5, ge=0, le=1)
     scheduler: Literal["ddim", "ddpm"] = "ddim"
 
@@ -90,6 +91,12 @@ class ClassifierSettings(Section):
 class ReportSettings(Section):
     real_images: bool = False
     tensorboard: bool = False
+
+
+class ServerSettings(Section):
+    deadline: float | None = Field(default=None, gt=0)
+    quorum: int = Field(default=1, ge=1)
+    max_upload: int = Field(default=2000, ge=1)
 
 
 class RaySettings(Section):
@@ -130,6 +137,7 @@ class Settings(Method):
     fmf: FmfSettings = FmfSettings()
     classifier: ClassifierSettings = ClassifierSettings()
     report: ReportSettings = ReportSettings()
+    server: ServerSettings = ServerSettings()
     engine: Literal["local", "ray"] = "local"
     ray: RaySettings = RaySettings()
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:[1-9]?\d)?)$")

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from fedgen.config.base import MAX_CLASSES
 from fedgen.config.data import DataSettings
+from fedgen.config.settings import PartitionSettings
 from fedgen.data.facts import left_open, settle_classes, settle_form
 from fedgen.data.faults import counted
 from fedgen.data.images import ImageSet, Pictures, Skipped
 from fedgen.data.listing import SPLITS, Listing, Request, Split
-from fedgen.data.partition import group, hold_out, hold_out_by_class
+from fedgen.data.partition import group, hold_out, hold_out_by_class, partition
 from fedgen.data.pool import Pool, gather, kept_names, match_labels, owners, read_part, read_pixels, single
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress, silent
@@ -36,6 +37,14 @@ class Data:
     evaluation: Evaluation
     sites: Sites | None = None
     skipped: tuple[Skipped, ...] = ()
+
+    def shares(self, settings: PartitionSettings, seed: int) -> Sites:
+        """Each client's indices into `train`: the natural split, or else a partition."""
+        if self.sites:
+            return self.sites
+        parts = partition(self.train.labels, len(self.train.classes), settings, seed)
+        digits = len(str(len(parts) - 1))
+        return {f"client-{index:0{digits}}": part for index, part in enumerate(parts)}
 
 
 @dataclass(frozen=True)
@@ -91,6 +100,16 @@ def inspect(settings: DataSettings, progress: Progress = silent) -> Inspection:
         pool = gather(None, request)
         classes = settle_classes(settings, pool.listings(pool.first(*SPLITS)), pool.origin)
         return _read(pool, SPLITS, _separate_test(settings.test, classes, request), classes, request)
+
+
+def read_for_training(settings: DataSettings, progress: Progress = silent) -> ImageSet:
+    """A site's images: the training split of `settings.source`, with nothing held out."""
+    with _request(settings, progress) as request:
+        pool = single(settings.source, request)
+        if not pool.listings("train"):
+            raise FedgenError(f"There are no training images in {pool.origin}; give a source that has some.")
+        classes = settle_classes(settings, pool.listings("train"), pool.origin)
+        return _read(pool, ["train"], None, classes, request).splits["train"]
 
 
 def read_for_scoring(

@@ -1,27 +1,31 @@
-"""What the Flower apps say to each other: a job one way, and a release the other."""
+"""What the Flower apps say to each other: a job one way, and a release or a fixed code the other."""
 
-from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from pathlib import Path
 
-from fedgen.config.settings import Job
+from flwr.app import ConfigRecord, Error, Message, MessageType, RecordDict
+
 from fedgen.errors import ReleaseError
+from fedgen.federation.grids.flower_private import CLIENT_FAILED
+from fedgen.federation.wire import Code
 
 _RECORD = "fedgen"
 # Flower's default would let a reply expire during a long training.
 _LIFETIME = 365 * 24 * 3600.0
 
 
-def job_message(node: int, job_id: str, job: Job) -> Message:
-    content = RecordDict({_RECORD: ConfigRecord({"id": job_id, "job": job.model_dump_json()})})
-    return Message(content, node, MessageType.TRAIN, ttl=_LIFETIME)
+def job_message(node: int, job_id: str, job: bytes) -> Message:
+    """`job` is JSON, which the site checks."""
+    return Message(_content(id=job_id, job=job), node, MessageType.TRAIN, ttl=_LIFETIME)
 
 
-def read_job(message: Message) -> tuple[str, Job]:
+def read_job(message: Message) -> tuple[str, bytes]:
     record = message.content.config_records[_RECORD]
-    return str(record["id"]), Job.model_validate_json(str(record["job"]))
+    job = record["job"]
+    return str(record["id"]), job if isinstance(job, bytes) else b""
 
 
 def release_message(release: bytes, request: Message) -> Message:
-    return Message(RecordDict({_RECORD: ConfigRecord({"release": release})}), reply_to=request)
+    return Message(_content(release=release), reply_to=request)
 
 
 def read_release(message: Message) -> bytes:
@@ -30,3 +34,26 @@ def read_release(message: Message) -> bytes:
     if not isinstance(release, bytes):
         raise ReleaseError("the reply holds no release")
     return release
+
+
+def file_message(release: Path, request: Message) -> Message:
+    """A release by its place on this machine's disk, so that a large one need not be in memory."""
+    return Message(_content(file=str(release)), reply_to=request)
+
+
+def read_file(message: Message) -> Path:
+    """Only for a message that was made in this process."""
+    return Path(str(message.content.config_records[_RECORD]["file"]))
+
+
+def code_message(code: Code, request: Message) -> Message:
+    return Message(Error(CLIENT_FAILED, code.value), reply_to=request)
+
+
+def read_code(message: Message) -> Code:
+    """Any other text, such as an exception's from Flower's own runtime, is dropped as a failure."""
+    return next((code for code in Code if code.value == message.error.reason), Code.FAILED)
+
+
+def _content(**values: str | bytes) -> RecordDict:
+    return RecordDict({_RECORD: ConfigRecord(dict(values))})

@@ -4,69 +4,165 @@ The folder is the site's own. Its fingerprints come from private data, and are n
 """
 
 import hashlib
-from collections.abc import Callable
+import math
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from fedgen import files
-from fedgen.errors import PrivacyError
+from fedgen.errors import FedgenError, PrivacyError
+from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.privacy.events import Event, Frozen
-from fedgen.privacy.plan import Plan
 
 FORMAT = 1
 
 
-class Charge(Frozen):
+class Order(Frozen):
+    """Who asked for what. `settings` is a hash of the job's settings."""
+
+    federation: str
+    site: str
     job: str
-    fingerprint: str
+    settings: str
+
+
+class Cost(Frozen):
+    """`epsilon` is None with privacy off. `private` is false then, and with seeded noise."""
+
+    strategy: str
+    unit: str
+    private: bool
     epsilon: float | None
     delta: float
     events: tuple[Event, ...]
 
 
-class _Book(Frozen):
+class Charge(Frozen):
+    order: Order
+    cost: Cost
+    fingerprint: str
+    time: str
+    released: bool = False
+
+
+class Book(Frozen):
     format: int = FORMAT
-    charges: tuple[Charge, ...] = ()
+    id: str
+    charges: tuple[Charge, ...]
+
+
+def total(costs: Sequence[Cost]) -> tuple[float, float]:
+    """ε and δ add up plainly, because the server may choose a job after seeing the earlier releases."""
+    bounded = [cost for cost in costs if cost.epsilon is not None]
+    return math.fsum(cost.epsilon or 0 for cost in bounded), math.fsum(cost.delta for cost in bounded)
+
+
+# Raises unless the new cost may be added to the earlier ones.
+Approve = Callable[[Sequence[Cost], Cost], None]
 
 
 class Account:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._book = folder / "ledger.json"
+        self.path = folder / "ledger.json"
+
+    def book(self) -> Book | None:
+        """None for an account that was never charged."""
+        if not self.path.exists():
+            if any(self.folder.glob("jobs/*/*.safetensors")):
+                raise PrivacyError(f"The ledger {self.path} is missing, but its jobs are there; restore it.")
+            return None
+        try:
+            text = self.path.read_bytes()
+            if (version := files.Versioned.model_validate_json(text).format) != FORMAT:
+                raise PrivacyError(f"The ledger {self.path} has format {version}; install a newer fedgen.")
+            return Book.model_validate_json(text)
+        except ValidationError as error:
+            raise PrivacyError(f"The ledger {self.path} is damaged; restore it from a backup.") from error
 
     def charges(self) -> tuple[Charge, ...]:
-        if not self._book.exists():
-            return ()
-        try:
-            book = _Book.model_validate_json(self._book.read_bytes())
-        except ValidationError as error:
-            raise PrivacyError(f"The ledger {self._book} is damaged; restore it from a backup.") from error
-        if book.format != FORMAT:
-            raise PrivacyError(f"The ledger {self._book} has format {book.format}; install a newer fedgen.")
-        return book.charges
+        return book.charges if (book := self.book()) else ()
 
-    def release_once(self, job: str, fingerprint: str, plan: Plan, compute: Callable[[], bytes]) -> bytes:
-        """The answer to `job`: the stored one, or else a new one, charged first and stored before it leaves.
+    def stored(self, order: Order) -> Path:
+        key = hashlib.sha256(order.model_dump_json().encode()).hexdigest()[:32]
+        return self.folder / "jobs" / key / "release.safetensors"
+
+    def is_paid(self, order: Order, cost: Cost, fingerprint: str) -> bool:
+        """Whether answering `order` would cost nothing more."""
+        return self.stored(order).exists() or _is_open(self.charges(), order, cost, fingerprint)
+
+    def release_once(
+        self,
+        order: Order,
+        cost: Cost,
+        fingerprint: str,
+        compute: Callable[[Checkpoint], bytes],
+        approve: Approve | None = None,
+    ) -> Path:
+        """The answer to `order`: the stored one, or a new one, charged first and stored before it leaves.
 
         Computing again after a crash costs nothing more, because nothing of the first attempt has left.
         """
-        job = hashlib.sha256(job.encode()).hexdigest()
-        stored = self.folder / f"{job}.safetensors"
-        with files.writing(self.folder):
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            held = FileLock(self.folder / "lock", mode=0o600).acquire()
+        stored = self.stored(order)
+        saved = stored.with_name("checkpoint.safetensors")
+        with self._working_on(stored.parent):
+            if not stored.exists():
+                with self._book() as charges:
+                    if not _is_open(charges, order, cost, fingerprint):
+                        if approve:
+                            approve([charge.cost for charge in charges], cost)
+                        saved.unlink(missing_ok=True)
+                        now = datetime.now(UTC).isoformat(timespec="seconds")
+                        charges.append(Charge(order=order, cost=cost, fingerprint=fingerprint, time=now))
+                files.write_bytes(stored, compute(Checkpoint(saved, fingerprint)), owner_only=True)
+            # From here on the release may leave, so another for this order would be a new charge.
+            with self._book() as charges:
+                if (last := _last(charges, order)) is not None:
+                    charges[last] = charges[last].model_copy(update={"released": True})
+            saved.unlink(missing_ok=True)
+        return stored
+
+    @contextmanager
+    def _working_on(self, folder: Path) -> Iterator[None]:
+        with files.writing(folder):
+            for level in (self.folder, folder.parent, folder):
+                level.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                held = FileLock(folder / "lock", mode=0o600).acquire(timeout=0)
+            except Timeout:
+                raise Busy(f"Another fedgen is working on this job in {self.folder}; wait for it.") from None
         with held:
-            files.remove_partial(self.folder)
-            if stored.exists():
-                return stored.read_bytes()
-            charge = Charge(
-                job=job, fingerprint=fingerprint, epsilon=plan.epsilon, delta=plan.delta, events=plan.events
-            )
-            if charge not in (charges := self.charges()):
-                book = _Book(charges=(*charges, charge))
-                files.write_json(self._book, book.model_dump(), owner_only=True)
-            release = compute()
-            files.write_bytes(stored, release, owner_only=True)
-            return release
+            files.remove_partial(folder)
+            yield
+
+    @contextmanager
+    def _book(self) -> Iterator[list[Charge]]:
+        """The charges, under the ledger's lock. Changes to the list are on disk when the block ends."""
+        with FileLock(self.folder / "ledger.lock", mode=0o600):
+            book = self.book() or Book(id=secrets.token_hex(16), charges=())
+            charges = list(book.charges)
+            yield charges
+            if tuple(charges) != book.charges:
+                changed = book.model_copy(update={"charges": tuple(charges)})
+                files.write_json(self.path, changed.model_dump(), owner_only=True)
+
+
+class Busy(FedgenError):
+    """Another process holds this job. It is no failure of the site, and the server is not told."""
+
+
+def _last(charges: Sequence[Charge], order: Order) -> int | None:
+    return max((index for index, charge in enumerate(charges) if charge.order == order), default=None)
+
+
+def _is_open(charges: Sequence[Charge], order: Order, cost: Cost, fingerprint: str) -> bool:
+    """Whether the last charge for `order` was for this very work, and has released nothing."""
+    if (index := _last(charges, order)) is None:
+        return False
+    last = charges[index]
+    return (last.cost, last.fingerprint, last.released) == (cost, fingerprint, False)

@@ -22,11 +22,13 @@ def noised_gradients(
     *,
     clip_norm: float,
     noised_count: float,
+    start: int = 0,
 ) -> Iterator[int]:
     """For each of the plan's steps, put a private gradient in every `.grad` and yield the step's number.
 
     The true number of `records` serves only to draw batches. The rate comes from the plan and the
-    divisor from `noised_count`. An empty batch gets its noise like any other.
+    divisor from `noised_count`. An empty batch gets its noise like any other. Steps are
+    independent, so a training that was cut off can `start` again from its checkpoint.
     """
     training = ledger.training()
     divisor = max(1.0, training.sample_rate * noised_count)
@@ -37,7 +39,7 @@ def noised_gradients(
         else gradients.plain_sums(model, losses)
     )
     with sums as batch_sum:
-        for step in range(training.steps):
+        for step in range(start, training.steps):
             batch = poisson_batch(records, training.sample_rate, ledger.stream)
             for parameter, total in zip(parameters, batch_sum(batch), strict=True):
                 noised = mechanism.add_noise(total, clip_norm, training.noise_multiplier, ledger.stream)

@@ -5,7 +5,10 @@ from pathlib import Path
 
 from fedgen.config.settings import Job
 from fedgen.errors import ReleaseError
+from fedgen.progress import Notice, Progress
 from fedgen.release import Release, open_release
+from fedgen.runs.folder import RunFolder
+from fedgen.runs.result import Status
 from fedgen.strategies import STRATEGIES
 
 # Two machines' accountants may differ in the last digits.
@@ -26,3 +29,16 @@ def checked_release(path: Path, site: str, job: Job) -> Release:
         raise ReleaseError("the guarantee that it states is not the job's")
     release.require(STRATEGIES[job.strategy].shapes(job, release.shapes))
     return release
+
+
+def verdict(run: RunFolder, site: str, progress: Progress) -> Status:
+    """Check the stored release of a site that has answered, and set it aside if it is unsound."""
+    if not run.release(site).exists():
+        progress(Notice(f"{site} is left out, because its release is no longer in {run.path}."))
+        return "rejected"
+    try:
+        checked_release(run.release(site), site, run.settings.job())
+    except ReleaseError as error:
+        progress(Notice(f"The release of {site} is set aside as {run.set_aside(site)}, because {error}."))
+        return "rejected"
+    return "ok"

@@ -40,8 +40,8 @@ class State(BaseModel):
 
 
 def identity(settings: Settings) -> dict[str, Any]:
-    """The settings that make a run what it is. Where it computes may change between attempts."""
-    where = ("engine", "device", "ray")
+    """The settings that make a run what it is. Where it computes and how it waits may change."""
+    where = ("engine", "device", "ray", "server")
     return {key: value for key, value in flat(settings).items() if key.partition(".")[0] not in where}
 
 
@@ -139,14 +139,10 @@ def _refuse_other_settings(path: Path, stored: Settings, given: Settings) -> Non
             )
 
 
-class _Versioned(BaseModel):
-    format: int
-
-
 def _read(path: Path, model: type[Stored]) -> Stored:
     try:
         text = path.read_bytes()
-        if (version := _Versioned.model_validate_json(text).format) != FORMAT:
+        if (version := files.Versioned.model_validate_json(text).format) != FORMAT:
             raise FedgenError(f"{path} has format {version}; install a newer fedgen to open it.")
         return model.model_validate_json(text)
     except (OSError, ValidationError) as error:

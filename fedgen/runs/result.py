@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 FORMAT = 1
 
-Status = Literal["ok", "failed", "rejected"]
+Status = Literal["ok", "failed", "rejected", "refused", "missing", "revoked"]
 Evaluation = Literal["test", "validation", "held_out"]
 
 

@@ -1,13 +1,14 @@
 """A strategy is two functions, the site's half and the server's, with the plan and checks that they need."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from fedgen.config.settings import Job, Settings
 from fedgen.data.images import ImageSet
+from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Plan
 from fedgen.progress import Progress
@@ -24,6 +25,7 @@ class SiteWork:
     ledger: Ledger
     device: torch.device
     on_step: Callable[[float], None]
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Strategy:
     plan: Callable[[Job], Plan]
     # The fewest images of a class from which one site can contribute anything about it.
     smallest_class: Callable[[Plan], float]
+    # The trainable parameters and the training steps that a job asks of a site, found without allocating.
+    effort: Callable[[Job], tuple[int, int]]
     site: Callable[[SiteWork], Mapping[str, Tensor]]
     # Given the job and the shapes that a release claims, the shapes that it must have.
     shapes: Callable[[Job, Shapes], Shapes]

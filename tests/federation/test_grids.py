@@ -16,10 +16,10 @@ from flwr.serverapp.strategy import FedAvg
 
 from fedgen.config.settings import RaySettings
 from fedgen.errors import FedgenError
-from fedgen.federation.grids.base import FAILED, FAILED_REASON
 from fedgen.federation.grids.local import LocalGrid
 from fedgen.federation.grids.ray import RayGrid
 from fedgen.federation.grids.ray_runtime import running_ray
+from fedgen.federation.wire import Code
 from fedgen.files import WriteError, write_bytes
 from fedgen.progress import silent
 
@@ -131,7 +131,7 @@ def test_a_failing_site_gets_three_attempts_and_its_error_stays_out_of_the_reply
     notices = []
     with any_grid({"bad": raising(ValueError("no\nsmith.png")), "good": counting}, notices.append) as grid:
         bad, good = grid.send_and_receive(to_all(grid))
-    assert (bad.error.code, bad.error.reason) == (FAILED, FAILED_REASON)
+    assert bad.error.reason == Code.FAILED
     assert "smith" not in repr(bad)
     assert good.has_content()
     assert [notice.text for notice in notices] == [
@@ -155,7 +155,7 @@ def test_a_retry_starts_from_the_state_before_the_failure(any_grid, tmp_path):
 
 def test_a_handler_that_returns_no_reply_has_failed(any_grid):
     with any_grid({"a": lambda message, context: None, "b": lambda message, context: message}) as grid:
-        assert [reply.error.code for reply in grid.send_and_receive(to_all(grid))] == [FAILED, FAILED]
+        assert [reply.error.reason for reply in grid.send_and_receive(to_all(grid))] == [Code.FAILED] * 2
 
 
 def test_a_sites_own_error_reply_is_passed_on_without_a_retry(any_grid):
@@ -233,7 +233,7 @@ def test_ray_retries_a_site_whose_worker_is_killed_and_prints_nothing(ray_grid, 
     with ray_grid({"once": dies_once, "always": lambda *_: os._exit(1)}, notices.append) as grid:
         once, always = grid.send_and_receive(to_all(grid))
     assert once.has_content()
-    assert always.error.code == FAILED
+    assert always.error.reason == Code.FAILED
     assert sorted(notice.text.split()[0] for notice in notices) == ["always"] * 3 + ["once"]
     assert all("its worker died" in notice.text for notice in notices)
     assert capfd.readouterr() == ("", "")

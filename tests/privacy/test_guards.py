@@ -9,7 +9,7 @@ from torch import nn
 
 from fedgen.config.settings import PrivacySettings
 from fedgen.errors import PrivacyError
-from fedgen.privacy.account import Account
+from fedgen.privacy.account import Account, Busy, Cost, Order
 from fedgen.privacy.gradients import refuse_unsafe
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Training, make_plan
@@ -76,32 +76,59 @@ def test_the_stream_ignores_torchs_seed_and_cannot_be_sent():
         pickle.dumps(SecretStream())
 
 
-def crash():
+ORDER = Order(federation="", site="a", job="job", settings="")
+COST = Cost(strategy="feddiff", unit="record", private=True, epsilon=2, delta=1e-5, events=PLAN.events)
+
+
+def crash(_):
     raise RuntimeError
 
 
 def test_a_job_is_charged_first_computed_once_and_resent(tmp_path):
     account = Account(tmp_path / "site")
     with pytest.raises(RuntimeError):
-        account.release_once("job", "data", PLAN, crash)
-    assert [charge.epsilon for charge in account.charges()] == [PLAN.epsilon]
-    assert account.release_once("job", "data", PLAN, lambda: b"first") == b"first"
-    assert Account(account.folder).release_once("job", "data", PLAN, crash) == b"first"
+        account.release_once(ORDER, COST, "data", crash)
+    assert [charge.cost for charge in account.charges()] == [COST]
+    assert account.release_once(ORDER, COST, "data", lambda _: b"first").read_bytes() == b"first"
+    assert Account(account.folder).release_once(ORDER, COST, "data", crash).read_bytes() == b"first"
     assert len(account.charges()) == 1
-    assert all(stat.S_IMODE(path.stat().st_mode) == 0o600 for path in account.folder.iterdir())
+    assert all(stat.S_IMODE(path.stat().st_mode) & 0o077 == 0 for path in account.folder.rglob("*"))
 
 
-def test_other_data_or_another_job_is_a_new_charge(tmp_path):
-    account = Account(tmp_path)
-    with pytest.raises(RuntimeError):
-        account.release_once("job", "data", PLAN, crash)
-    account.release_once("job", "other data", PLAN, bytes)
-    account.release_once("other job", "other data", PLAN, bytes)
-    assert len(account.charges()) == 3
+def test_other_data_or_another_job_is_a_new_charge_and_a_new_start(tmp_path, monkeypatch):
+    def save_and_crash(checkpoint):
+        checkpoint.offer("part", lambda: {"value": torch.ones(1)})
+        raise RuntimeError
+
+    def saved(checkpoint):
+        return b"resumed" if checkpoint.get("part") else b"new"
+
+    monkeypatch.setattr("fedgen.privacy.checkpoint._SHORTEST_INTERVAL", 0)
+    account, other = Account(tmp_path), ORDER.model_copy(update={"job": "other"})
+    for order, fingerprint, start in [(ORDER, "other data", b"new"), (other, "data", b"resumed")]:
+        with pytest.raises(RuntimeError):
+            account.release_once(order, COST, "data", save_and_crash)
+        assert account.release_once(order, COST, fingerprint, saved).read_bytes() == start
+    assert [charge.released for charge in account.charges()] == [False, True, True]
 
 
-@pytest.mark.parametrize("content", ["{", json.dumps({"format": 2, "charges": []})])
+def test_two_processes_cannot_both_take_the_last_of_a_budget_or_work_on_one_job(tmp_path):
+    def only_one(earlier, _):
+        if earlier:
+            raise PrivacyError("spent")
+
+    def meanwhile(_):
+        with pytest.raises(PrivacyError, match="spent"):
+            Account(tmp_path).release_once(ORDER.model_copy(update={"job": "2"}), COST, "", crash, only_one)
+        with pytest.raises(Busy):
+            Account(tmp_path).release_once(ORDER, COST, "", crash)
+        return b"done"
+
+    assert Account(tmp_path).release_once(ORDER, COST, "", meanwhile, only_one).read_bytes() == b"done"
+
+
+@pytest.mark.parametrize("content", ["{", json.dumps({"format": 2, "charges": []}), '{"format": 1}'])
 def test_nothing_runs_on_a_ledger_that_cannot_be_read(tmp_path, content):
     (tmp_path / "ledger.json").write_text(content)
     with pytest.raises(PrivacyError, match=r"ledger\.json"):
-        Account(tmp_path).release_once("job", "data", PLAN, crash)
+        Account(tmp_path).release_once(ORDER, COST, "data", crash)

@@ -8,8 +8,8 @@ import pytest
 
 import fedgen
 from fedgen import files
-from fedgen.federation.client_app import Site
-from fedgen.federation.server_app import SITES_TASK
+from fedgen.federation.collection import SITES_TASK
+from fedgen.federation.site import Site
 from fedgen.progress import Notice, Step
 from tests.helpers import CLASSES, QUICK, write_stripes
 from tests.ray_cluster import two_node_cluster

@@ -17,8 +17,8 @@ from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import silent
 from fedgen.strategies import STRATEGIES
 from fedgen.strategies.base import ServerWork
+from fedgen.strategies.claims import apportion
 from fedgen.strategies.feddiff import model
-from fedgen.strategies.feddiff.server import apportion
 from tests.helpers import QUICK, make_release, settings_for, stripes, write_stripes
 
 RECIPES = Path(__file__).parents[2] / "strategies"

@@ -4,17 +4,19 @@ import math
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Self
 
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedgen.federation.grids.flower_private import CLIENT_FAILED, SERVER_NODE_ID, Run, allow_messages
+from fedgen import files
+from fedgen.federation.grids.flower_private import SERVER_NODE_ID, Run, allow_messages
+from fedgen.federation.messages import read_release
+from fedgen.runs.result import Status
 
 Handler = Callable[[Message, Context], Message]
 
-FAILED = CLIENT_FAILED
-FAILED_REASON = "The site failed."
 RUN_ID = 1
 
 
@@ -22,9 +24,13 @@ class SiteGrid(Grid):
     """A Flower grid whose nodes are named sites. Use it in a `with` block."""
 
     def __init__(self, sites: Iterable[str]) -> None:
-        self._names = dict(enumerate(sites, start=SERVER_NODE_ID + 1))
+        self._names: dict[int, str] = {}
+        self._add_sites(sites)
         self._run = Run.create_empty(RUN_ID)
         allow_messages(RUN_ID)
+
+    def _add_sites(self, sites: Iterable[str]) -> None:
+        self._names |= enumerate(sites, start=SERVER_NODE_ID + 1 + len(self._names))
 
     def __enter__(self) -> Self:
         return self
@@ -47,6 +53,16 @@ class SiteGrid(Grid):
     @abstractmethod
     def withdraw(self, message_ids: Iterable[str]) -> None:
         """Give up these messages: their replies will never be pulled."""
+
+    def store_release(self, reply: Message, path: Path) -> None:
+        """Put the release that a reply carries at `path`, whole and on disk."""
+        files.write_bytes(path, read_release(reply))
+
+    def acknowledge(self, node_id: int, status: Status) -> None:
+        """Tell a site what became of it, on a grid where sites wait to hear."""
+
+    def is_revoked(self, node_id: int) -> bool:
+        return False
 
     def site_name(self, node_id: int) -> str:
         return self._names[node_id]

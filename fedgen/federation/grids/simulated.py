@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 
-from flwr.app import Context, Error, Message, RecordDict
+from flwr.app import Context, Message, RecordDict
 
 from fedgen.federation.grids.attempt import Failure, Success
-from fedgen.federation.grids.base import FAILED, FAILED_REASON, Handler, SiteGrid
+from fedgen.federation.grids.base import Handler, SiteGrid
 from fedgen.federation.grids.flower_private import set_message_id
+from fedgen.federation.messages import code_message
+from fedgen.federation.wire import Code
 from fedgen.progress import Notice, Progress, silent
 
 ATTEMPTS = 3
@@ -79,7 +81,7 @@ class SimulatedGrid(SiteGrid):
         delivery.failures += 1
         last = delivery.failures == ATTEMPTS
         if last:
-            self._answer(delivery, Message(Error(FAILED, FAILED_REASON), reply_to=delivery.message))
+            self._answer(delivery, code_message(Code.FAILED, delivery.message))
         self._progress(
             Notice(
                 f"{self.site_name(delivery.node_id)} failed on attempt {delivery.failures} of {ATTEMPTS} "

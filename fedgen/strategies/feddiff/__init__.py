@@ -12,6 +12,7 @@ from fedgen.strategies.feddiff import budget, model, server, site
 FEDDIFF = Strategy(
     plan=budget.plan,
     smallest_class=budget.smallest_class,
+    effort=model.effort,
     site=site.train_generator,
     shapes=model.shapes,
     synthesise=server.synthesise,

@@ -5,10 +5,10 @@ A release has `counts` (one for each class) and, for each class c that the site 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fedgen.config.settings import Job
 from fedgen.devices import seeded
@@ -48,12 +48,20 @@ def new_diffusion(job: Job, mixtures: Mapping[int, Mixture], device: torch.devic
     return FromPrior(Frequencies(shape), {label: one.to(device) for label, one in mixtures.items()}, network)
 
 
-def prefixed(prefix: str, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {prefix + name: value for name, value in values.items()}
+def network_shapes(job: Job) -> dict[str, tuple[int, ...]]:
+    with torch.device("meta"):
+        network = new_network(job)
+    weights = {} if network is None else network.state_dict()
+    return {f"denoiser.{name}": tuple(value.shape) for name, value in weights.items()}
 
 
-def modelled(job: Job, shapes: Shapes) -> list[int]:
-    return [label for label in range(len(job.classes)) if f"magnitudes.{label}" in shapes]
+def effort(job: Job) -> tuple[int, int]:
+    parameters = sum(map(math.prod, network_shapes(job).values()))
+    return parameters, job.denoiser.steps if parameters else 0
+
+
+def modelled(job: Job, names: Container[str]) -> list[int]:
+    return [label for label in range(len(job.classes)) if f"magnitudes.{label}" in names]
 
 
 def load_diffusion(release: Release, labels: list[int], device: torch.device) -> Diffusion:
@@ -81,6 +89,4 @@ def shapes(job: Job, claimed: Shapes) -> Shapes:
                 raise ReleaseError(f"its prior for class {job.classes[label]!r} does not fit the job")
             for name, shape in stored_shapes(size[0], size[1], values).items():
                 expected[f"prior.{label}.{name}"] = shape
-    if labels and (network := new_network(job)) is not None:
-        expected |= {f"denoiser.{name}": tuple(value.shape) for name, value in network.state_dict().items()}
-    return expected
+    return expected | (network_shapes(job) if labels else {})

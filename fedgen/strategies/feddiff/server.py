@@ -15,6 +15,7 @@ from fedgen.progress import Notice, Step
 from fedgen.release import Release
 from fedgen.strategies import gallery
 from fedgen.strategies.base import ServerWork, Synthesis
+from fedgen.strategies.claims import apportion, believed
 from fedgen.strategies.feddiff import model
 
 _SAMPLES_PER_RECORD = 2
@@ -36,6 +37,7 @@ def synthesise(work: ServerWork) -> Synthesis:
         work.progress(
             Notice(f"{idle:,} of {len(counts):,} sites had too few images of any class to model it.")
         )
+    counts = believed(counts, settings.sampling.cap)
     total = settings.sampling.count or _default_count(job, counts.sum())
     quotas = apportion(counts, total)
 
@@ -77,11 +79,3 @@ def _modelled_counts(release: Release) -> NDArray[np.float64]:
 def _default_count(job: Job, records: float) -> int:
     wanted = min(max(_SAMPLES_PER_RECORD * records, _FEWEST_SAMPLES), _MOST_SAMPLES)
     return int(min(wanted, max(1, _MOST_BYTES // (math.prod(job.size) * job.channels))))
-
-
-def apportion(weights: NDArray[np.float64], total: int) -> NDArray[np.int64]:
-    """Whole numbers in proportion to `weights` that add up to `total`, by largest remainders."""
-    exact = weights.ravel() * total / weights.sum()
-    whole = exact.astype(np.int64)
-    whole[np.argsort(whole - exact, kind="stable")[: total - whole.sum()]] += 1
-    return whole.reshape(weights.shape)

@@ -6,11 +6,14 @@ import torch
 from torch import Tensor
 
 from fedgen import fmf
+from fedgen.config.settings import Job
 from fedgen.diffusion.codecs import make_codec
 from fedgen.diffusion.frequencies import Frequencies
 from fedgen.diffusion.mixture import Mixture
 from fedgen.diffusion.prior import fit_mixture
 from fedgen.diffusion.training import train_denoiser
+from fedgen.privacy.checkpoint import prefixed, unprefixed
+from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.statistics import Records
 from fedgen.strategies.base import SiteWork
 from fedgen.strategies.feddiff import budget, model
@@ -18,8 +21,33 @@ from fedgen.strategies.feddiff import budget, model
 
 def train_generator(work: SiteWork) -> dict[str, Tensor]:
     job, ledger = work.job, work.ledger
-    codec = make_codec(job)
-    latents, labels = codec.encode(work.data.images), torch.tensor(work.data.labels)
+    latents, labels = make_codec(job).encode(work.data.images), torch.tensor(work.data.labels)
+    tensors = work.checkpoint.once("statistics", lambda: _describe(job, latents, labels, ledger))
+
+    modelled = model.modelled(job, tensors)
+    with_prior = modelled if job.prior.enabled else []
+    mixtures = {label: Mixture.from_tensors(unprefixed(f"prior.{label}.", tensors)) for label in with_prior}
+    diffusion = model.new_diffusion(job, mixtures, work.device)
+    if not modelled or diffusion.network is None:
+        return tensors
+    used = torch.isin(labels, torch.tensor(modelled))
+    latents, labels = latents[used].to(work.device), labels[used].to(work.device)
+    train_denoiser(
+        diffusion.network,
+        lambda batch: diffusion.losses(latents[batch], labels[batch], ledger.stream),
+        len(latents),
+        float(tensors["counts"][modelled].sum()),
+        job.denoiser,
+        ledger,
+        work.checkpoint,
+        work.on_step,
+    )
+    return tensors | prefixed("denoiser.", diffusion.network.state_dict())
+
+
+def _describe(job: Job, latents: Tensor, labels: Tensor, ledger: Ledger) -> dict[str, Tensor]:
+    """The noised counts, and the magnitudes and prior of each class that stands out from their noise."""
+    shape = make_codec(job).shape
 
     def by_class(name: str) -> list[Records]:
         return ledger.records(name, latents).split_by(labels, len(job.classes), 1.0)
@@ -32,29 +60,13 @@ def train_generator(work: SiteWork) -> dict[str, Tensor]:
 
     classes = by_class("magnitudes")
     for label, count in modelled.items():
-        tensors[f"magnitudes.{label}"] = fmf.mean_magnitudes(classes[label], count, math.prod(codec.shape))
+        tensors[f"magnitudes.{label}"] = fmf.mean_magnitudes(classes[label], count, math.prod(shape))
 
-    mixtures: dict[int, Mixture] = {}
     if job.prior.enabled:
-        classes, frequencies = by_class("prior"), Frequencies(codec.shape)
+        classes, frequencies = by_class("prior"), Frequencies(shape)
         starts = torch.Generator().manual_seed(job.seed)
         for label, count in modelled.items():
             records = classes[label].map(frequencies.coefficients)
-            mixtures[label] = fit_mixture(records, count, frequencies.bands, job.prior, starts)
-            tensors |= model.prefixed(f"prior.{label}.", mixtures[label].tensors())
-
-    diffusion = model.new_diffusion(job, mixtures, work.device)
-    if modelled and diffusion.network is not None:
-        used = torch.isin(labels, torch.tensor(list(modelled)))
-        latents, labels = latents[used].to(work.device), labels[used].to(work.device)
-        train_denoiser(
-            diffusion.network,
-            lambda batch: diffusion.losses(latents[batch], labels[batch], ledger.stream),
-            len(latents),
-            sum(modelled.values()),
-            job.denoiser,
-            ledger,
-            work.on_step,
-        )
-        tensors |= model.prefixed("denoiser.", diffusion.network.state_dict())
+            mixture = fit_mixture(records, count, frequencies.bands, job.prior, starts)
+            tensors |= prefixed(f"prior.{label}.", mixture.tensors())
     return tensors

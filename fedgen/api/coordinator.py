@@ -1,0 +1,76 @@
+"""The coordinator's side of a deployment: serve a job to real sites, and make a run of their releases."""
+
+import shutil
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from fedgen.api.preparation import at_coordinator
+from fedgen.config.loading import changed, load_settings
+from fedgen.errors import FedgenError
+from fedgen.federation.grids.grpc import GrpcGrid
+from fedgen.federation.kits import read_server_kit
+from fedgen.federation.server_app import server_app
+from fedgen.federation.wire import Hub
+from fedgen.formats import counted, listing
+from fedgen.progress import Notice, Progress
+from fedgen.runs.folder import RunFolder, open_run
+from fedgen.runs.result import Result
+
+CLASSIFIER = "classifier.safetensors"
+# Longer than a site's pause between two attempts to connect.
+_LINGER_SECONDS = 15.0
+
+
+def serve(
+    folder: Path, out: Path, overrides: Iterable[str], progress: Progress, *, bind: str | None, stay: bool
+) -> Result:
+    """With `stay`, go on offering the classifier until interrupted."""
+    kit = read_server_kit(folder)
+    settings = load_settings(kit.settings, overrides)
+    for fact in ("classes", "size", "channels"):
+        if getattr(settings.data, fact) != getattr(kit.settings.data, fact):
+            raise FedgenError(f"The sites' kits fix data.{fact}; provision again to change it.")
+    if settings.server.quorum > len(kit.sites()) and not settings.server.deadline:
+        raise FedgenError(
+            f"server.quorum is {settings.server.quorum}, but {folder} allows only "
+            f"{counted(len(kit.sites()), 'site')}; lower it, or add sites."
+        )
+    settings = changed(settings, {"data.source": f"(federation {kit.federation[:16]})"})
+    given = at_coordinator(settings, progress)
+
+    with open_run(out, settings) as run:
+        spool = run.path / "uploads"
+        with Hub(kit, spool, bind=bind, max_upload=settings.server.max_upload * 10**6) as hub:
+            if run.state.sites is None:
+                progress(Notice(f"Serving {kit.hosts[0]}:{kit.port} for {listing(kit.sites())}."))
+            with GrpcGrid(hub, kit, progress) as grid:
+                server_app(run, given, progress)(grid, grid.server_context())
+            hub.offer(CLASSIFIER, run.classifier)
+            if stay:
+                _stay(progress)
+            else:
+                _linger(hub, run)
+        shutil.rmtree(spool, ignore_errors=True)
+        return run.read_result()
+
+
+def _linger(hub: Hub, run: RunFolder) -> None:
+    """Give sites that are still waiting the time to hear their outcome, and to fetch the classifier."""
+    until = time.monotonic() + _LINGER_SECONDS
+    answered = {name for name in run.state.answered if (run.state.sites or {}).get(name) != "revoked"}
+    while time.monotonic() < until:
+        states = hub.states()
+        untold = [name for name in answered if name in states and states[name].stage != "told"]
+        if not untold and not hub.wanting(CLASSIFIER):
+            return
+        time.sleep(0.1)
+
+
+def _stay(progress: Progress) -> None:
+    progress(Notice("The run is finished. Sites can fetch the classifier until you press Ctrl-C."))
+    try:
+        while True:
+            time.sleep(60)
+    except KeyboardInterrupt:
+        return

@@ -1,0 +1,99 @@
+"""All that a site settles before it first connects, so that nothing it does later depends on a record."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from fedgen import files
+from fedgen.api.participation import Member, file_job
+from fedgen.config.limits import Limits
+from fedgen.config.loading import given_values, load_settings
+from fedgen.config.settings import Job, Settings
+from fedgen.data import sources
+from fedgen.devices import choose_device
+from fedgen.errors import FedgenError
+from fedgen.federation.kits import SiteKit
+from fedgen.federation.policy import afford
+from fedgen.federation.site import Site
+from fedgen.federation.wire import Connection, Outcome, Task
+from fedgen.formats import at_most, counted, listing
+from fedgen.privacy import witness
+from fedgen.privacy.account import Account, total
+from fedgen.progress import Notice, Progress, Step
+from fedgen.strategies import STRATEGIES
+
+_WITNESS = "used.json"
+_OWN_SETTINGS = (
+    *("data.file_column", "data.label_column", "data.range", "data.background", "data.unreadable"),
+    "device",
+)
+
+
+def join(
+    kit: SiteKit, source: str, overrides: Iterable[str], limits: Limits, state: Path, progress: Progress
+) -> Member:
+    settings = own_settings(kit.job, source, overrides)
+    choose_device(settings.device)
+    account, note = Account(files.user_path(state)), kit.folder / _WITNESS
+    witness.check(note, account)
+    data = sources.read_for_training(settings.data, progress)
+
+    def report(done: float) -> None:
+        progress(Step("Training", done, 1))
+
+    def record() -> None:
+        try:
+            witness.record(note, account)
+        except files.WriteError:
+            progress(Notice(f"Warning: {kit.folder} is read-only, so a lost ledger would go unnoticed."))
+
+    site = Site(kit.name, data, account, settings.device, report, limits, kit.federation, record)
+    return Member(kit, site, account, limits)
+
+
+def own_settings(job: Job, source: str, overrides: Iterable[str]) -> Settings:
+    """A site chooses how its files are read and where it computes. The rest is the job's."""
+    given = given_values(None, overrides)
+    load_settings(given)
+    for key in given:
+        if key not in _OWN_SETTINGS:
+            raise FedgenError(f"A site cannot set {key}; it may set {', '.join(_OWN_SETTINGS)}.")
+    facts = {"data.classes": job.classes, "data.size": job.size, "data.channels": job.channels}
+    return load_settings(given | facts | {"data.source": source})
+
+
+def check(member: Member, connection: Connection | None, progress: Progress) -> None:
+    """Say what taking part would do, or raise what it would raise. Nothing is spent, written or refused."""
+    site, data, limits = member.site, member.site.data, member.limits
+    progress(Notice(f"Kit: sound, for {site.name} in the federation {member.kit.federation[:16]}."))
+    held = f"{np.count_nonzero(data.counts())} of the {len(data.classes)} classes"
+    progress(Notice(f"Data: {counted(len(data), 'image')} in {held}."))
+    job, job_id = member.kit.job, file_job(member)
+    if connection:
+        found = connection.peek()
+        progress(Notice("Connection: the server and this site accept each other's certificates."))
+        if isinstance(found, Outcome):
+            progress(Notice(f"Job: none is open; the server's last word to this site is '{found}'."))
+            return
+        job, job_id = (site.read_job(found.body), found.id) if isinstance(found, Task) else (job, "")
+
+    cost, earlier = site.cost(job), [charge.cost for charge in member.account.charges()]
+    if member.account.is_paid(site.order(job_id, job), cost, data.fingerprint()):
+        progress(Notice("Budget: this job is in the ledger already, and costs nothing more."))
+    else:
+        afford(limits, earlier, cost)
+        epsilon, delta = total([*earlier, cost])
+        price = f"ε={at_most(cost.epsilon or 0)}, δ={cost.delta:g}" if cost.private else "ALL PRIVACY"
+        progress(
+            Notice(
+                f"Budget: the job costs {price}, and would bring {member.account.path} to "
+                f"ε={at_most(epsilon)} of {limits.max_epsilon:g} and δ={delta:g} of {limits.max_delta:g}."
+            )
+        )
+    strategy = STRATEGIES[job.strategy]
+    needed = strategy.smallest_class(strategy.plan(job))
+    if small := [name for name, count in zip(data.classes, data.counts(), strict=True) if 0 < count < needed]:
+        progress(
+            Notice(f"Warning: a class needs about {needed:.0f} images here; {listing(small)} has fewer.")
+        )

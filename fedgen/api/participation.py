@@ -1,0 +1,114 @@
+"""A site's side of a deployment: answer one job, over the network or into a file."""
+
+import filecmp
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from flwr.app import Context, RecordDict
+
+from fedgen import files
+from fedgen.api.coordinator import CLASSIFIER
+from fedgen.classifier.storage import read_card
+from fedgen.config.limits import Limits
+from fedgen.errors import FedgenError
+from fedgen.federation import messages
+from fedgen.federation.client_app import client_app
+from fedgen.federation.grids.base import RUN_ID
+from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_messages
+from fedgen.federation.kits import SiteKit
+from fedgen.federation.policy import Refusal
+from fedgen.federation.site import Site
+from fedgen.federation.wire import Code, Connection, Outcome, Task, UploadTooLarge
+from fedgen.privacy.account import Account, Busy
+from fedgen.progress import Notice, Progress
+
+_NODE = SERVER_NODE_ID + 1
+_LARGEST_CLASSIFIER = 4 * 10**9
+
+
+@dataclass(frozen=True)
+class Member:
+    """A deployed site, with its data loaded and its ledger found sound."""
+
+    kit: SiteKit
+    site: Site
+    account: Account
+    limits: Limits
+
+
+def take_part(member: Member, connection: Connection) -> None:
+    """Return once the server has stored the site's release. One call answers one job at most."""
+    answered: Task | None = None
+    release: Path | None = None
+    while not isinstance(found := connection.poll(), Outcome):
+        if found is None:
+            continue
+        if answered not in (None, found):
+            raise FedgenError(
+                "The server has moved on to another job; repeat the command to take part in it."
+            )
+        answered = found
+        release = _compute(member.site, found, connection)
+        try:
+            connection.upload(found.id, release)
+        except UploadTooLarge:
+            _tell(connection, found, Code.TOO_LARGE)
+            raise
+    kept = f"; the release is kept as {release}, and `fedgen aggregate` can still use it" if release else ""
+    if found == Outcome.REJECTED:
+        raise FedgenError(f"The server's checks rejected the release; ask the coordinator why{kept}.")
+    if found == Outcome.CLOSED:
+        raise FedgenError(f"The server has finished collecting without this site{kept}.")
+
+
+def _compute(site: Site, task: Task, connection: Connection) -> Path:
+    """Run the ClientApp. Of a refusal or a failure, the server learns a fixed code and nothing else."""
+    allow_messages(RUN_ID)
+    request = messages.job_message(_NODE, task.id, task.body)
+    context = Context(RUN_ID, _NODE, {"site": site.name}, RecordDict(), run_config={})
+    try:
+        return messages.read_file(client_app(lambda _: site, by_path=True)(request, context))
+    except (files.WriteError, Busy):
+        raise  # the owner can put these right and come back, so the server should go on waiting
+    except Exception as error:
+        _tell(connection, task, error.code if isinstance(error, Refusal) else Code.FAILED)
+        raise
+
+
+def _tell(connection: Connection, task: Task, code: Code) -> None:
+    try:
+        connection.answer(task.id, code)
+    except FedgenError:
+        return  # the site's own error matters more to its owner than a server that has gone
+
+
+def fetch_classifier(connection: Connection, path: Path, progress: Progress) -> None:
+    if not connection.fetch(CLASSIFIER, path, _LARGEST_CLASSIFIER):
+        progress(Notice("Waiting for the server to finish the classifier."))
+        while not connection.fetch(CLASSIFIER, path, _LARGEST_CLASSIFIER):
+            time.sleep(1)
+    read_card(path)
+
+
+def release_to(member: Member, path: Path) -> None:
+    """Write the release for the kit's job. One that this site has made for it already is used again."""
+    site, job = member.site, member.kit.job
+    job_id = file_job(member)
+    stored = member.account.stored(site.order(job_id, job))
+    if path.exists():
+        if not (path.is_file() and stored.exists() and filecmp.cmp(path, stored, shallow=False)):
+            raise FedgenError(f"{path} exists, and fedgen will not overwrite it; choose another name.")
+    else:
+        files.require_writable(path)
+    files.copy(site.stored_answer(job_id, job), path)
+
+
+def file_job(member: Member) -> str:
+    """The id of the last job with the kit's settings on these very images, or else a new id."""
+    site, charges = member.site, member.account.charges()
+    fingerprint = site.data.fingerprint()
+    for charge in reversed(charges):
+        if (charge.order, charge.fingerprint) == (site.order(charge.order.job, member.kit.job), fingerprint):
+            return charge.order.job
+    return f"file-{len(charges)}"

@@ -1,0 +1,106 @@
+"""The server's half on release files that came by any route."""
+
+import filecmp
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from fedgen import files
+from fedgen.api.preparation import at_coordinator
+from fedgen.config.loading import Config, changed, flat, given_values, load_settings
+from fedgen.config.settings import Job, Settings
+from fedgen.errors import FedgenError, ReleaseError
+from fedgen.progress import Notice, Progress
+from fedgen.release import Release, open_release
+from fedgen.runs.aggregate import aggregate
+from fedgen.runs.checks import checked_release
+from fedgen.runs.folder import RunFolder, open_run
+from fedgen.runs.result import Result, Status
+
+_FACTS = ("classes", "size", "channels")
+
+
+def aggregate_files(
+    paths: Sequence[Path], config: Config, overrides: Iterable[str], out: Path, progress: Progress
+) -> Result:
+    """A folder stands for the releases in it. The sites' settings are those that most releases share."""
+    releases, left_out = _usable(_expanded(paths), progress)
+    settings = _settings(next(iter(releases.values())).metadata.job, given_values(config, overrides))
+    given = at_coordinator(settings, progress)
+    statuses: dict[str, Status] = dict.fromkeys(left_out, "rejected")
+    statuses |= dict.fromkeys(releases, "ok")
+    with open_run(out, settings) as run:
+        if run.state.sites is None:
+            for site, release in releases.items():
+                files.copy(release.path, run.release(site))
+            run.update(answered=tuple(releases), sites=dict(sorted(statuses.items())))
+        elif not _holds(run, releases):
+            raise FedgenError(f"{out} holds a run of other releases; give --out a new folder.")
+        if run.result.exists():
+            progress(Notice(f"The run in {out} is finished already; give --out a new folder to repeat it."))
+        else:
+            aggregate(run, given, progress)
+        return run.read_result()
+
+
+def _expanded(paths: Sequence[Path]) -> list[Path]:
+    found = []
+    for path in map(files.user_path, paths):
+        if not path.exists():
+            raise FedgenError(f"{path} does not exist; give release files, or folders of them.")
+        folder = path / "releases" if (path / "run.json").exists() else path
+        found += sorted(folder.glob("[!.]*.safetensors")) if path.is_dir() else [path]
+    return found
+
+
+def _usable(paths: Sequence[Path], progress: Progress) -> tuple[dict[str, Release], list[str]]:
+    """The sound releases by site, and names for the others."""
+    left_out = []
+
+    def leave_out(path: Path, name: str, error: ReleaseError) -> None:
+        progress(Notice(f"{path} is left out, because {error}."))
+        left_out.append(name)
+
+    opened = []
+    for path in paths:
+        try:
+            opened.append(open_release(path))
+        except ReleaseError as error:
+            leave_out(path, path.name.encode(errors="replace").decode(), error)
+    jobs = Counter(release.metadata.job for release in opened).most_common(2)
+    if len(jobs) == 2 and jobs[0][1] == jobs[1][1]:
+        first, second = (flat(job) for job, _ in jobs)
+        key = next(key for key in first if first[key] != second[key])
+        raise FedgenError(f"The releases disagree evenly about '{key}'; give only those of one job.")
+
+    releases: dict[str, Release] = {}
+    for release in opened:
+        site = release.metadata.site
+        try:
+            checked_release(release.path, site, jobs[0][0])
+        except ReleaseError as error:
+            leave_out(release.path, site, error)
+            continue
+        twin = releases.setdefault(site.lower(), release)
+        if twin is not release and not filecmp.cmp(twin.path, release.path, shallow=False):
+            raise FedgenError(f"{twin.path} and {release.path} both come from the site {site}; give one.")
+    if not releases:
+        raise FedgenError(
+            "There is no usable release; give the files that `fedgen client --release-to` wrote."
+        )
+    return {release.metadata.site: release for _, release in sorted(releases.items())}, left_out
+
+
+def _settings(job: Job, given: Mapping[str, object]) -> Settings:
+    fixed = {f"data.{key}" if key in _FACTS else key: value for key, value in flat(job).items()}
+    settings = load_settings(fixed | dict(given))
+    for key, value in flat(settings).items():
+        if key in fixed and value != fixed[key]:
+            raise FedgenError(f"The releases were made with {key}={fixed[key]}; leave that setting out.")
+    return changed(settings, {"data.source": "(release files)"})
+
+
+def _holds(run: RunFolder, releases: Mapping[str, Release]) -> bool:
+    return set(run.state.answered) == set(releases) and all(
+        filecmp.cmp(release.path, run.release(site), shallow=False) for site, release in releases.items()
+    )

@@ -1,0 +1,54 @@
+"""What a ledger or a release has spent."""
+
+from pathlib import Path
+from typing import Any
+
+from fedgen import files
+from fedgen.errors import FedgenError, ReleaseError
+from fedgen.privacy.account import Account, Cost, total
+from fedgen.release import open_release
+
+
+def spent(path: Path) -> dict[str, Any]:
+    """For a state folder, its ledger.json, or a release. The totals are None if a job had privacy off."""
+    path = files.user_path(path)
+    if not path.exists():
+        raise FedgenError(f"{path} does not exist; give a site's --state folder, or a release file.")
+    if path.is_file() and path.name != "ledger.json":
+        return _summary("release", path, [_of_release(path)])
+    account = Account(path if path.is_dir() else path.parent)
+    if (book := account.book()) is None:
+        raise FedgenError(
+            f"There is no ledger in {path}; give the --state folder of a site that has trained."
+        )
+    jobs = [
+        (
+            charge.cost,
+            charge.order.model_dump(exclude={"settings"}) | charge.model_dump(include={"time", "released"}),
+        )
+        for charge in book.charges
+    ]
+    return _summary("ledger", account.path, jobs)
+
+
+def _of_release(path: Path) -> tuple[Cost, dict[str, Any]]:
+    try:
+        stated = open_release(path).metadata
+    except ReleaseError as error:
+        raise FedgenError(f"{path} cannot be read, because {error}.") from error
+    facts = stated.model_dump(include={"private", "epsilon", "delta", "events"})
+    return Cost(strategy=stated.job.strategy, unit=stated.job.privacy.unit, **facts), {"site": stated.site}
+
+
+def _summary(kind: str, path: Path, jobs: list[tuple[Cost, dict[str, Any]]]) -> dict[str, Any]:
+    costs = [cost for cost, _ in jobs]
+    epsilon, delta = total(costs) if all(cost.epsilon is not None for cost in costs) else (None, None)
+    return {
+        "format": 1,
+        "kind": kind,
+        "path": str(path),
+        "private": all(cost.private for cost in costs),
+        "epsilon": epsilon,
+        "delta": delta,
+        "jobs": [facts | cost.model_dump() for cost, facts in jobs],
+    }

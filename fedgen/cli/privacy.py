@@ -1,0 +1,64 @@
+"""`fedgen privacy`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedgen import files
+from fedgen.cli.arguments import AsJson
+from fedgen.cli.output import say, table
+from fedgen.formats import at_most
+
+app = typer.Typer(help="Look into the privacy guarantee.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command()
+def show(
+    path: Annotated[
+        Path | None,
+        typer.Argument(help="A site's --state folder, or a release file. By default, your state folder."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print what a ledger or a release has spent."""
+    from fedgen.api.spending import spent
+
+    found = spent(path or files.state_folder())
+    if as_json:
+        typer.echo(json.dumps(found))
+        return
+    say(f"The {found['kind']} {found['path']}\n")
+    if found["kind"] == "ledger":
+        rows = (
+            (job["time"], job["federation"][:16], job["site"], job["strategy"], _state(job), *_price(job))
+            for job in found["jobs"]
+        )
+        table(("Charged", "Federation", "Site", "Strategy", "State", "ε", "δ"), rows, left=range(5))
+    else:
+        _show_release(found["jobs"][0])
+    if found["private"]:
+        units = " or ".join(sorted({job["unit"] for job in found["jobs"]}))
+        say(f"In all: ε={at_most(found['epsilon'])}, δ={found['delta']:g} for each {units}")
+    else:
+        say("NOT PRIVATE: a job had privacy off or seeded noise, and its images have no guarantee.")
+
+
+def _show_release(job: dict[str, Any]) -> None:
+    from pydantic import TypeAdapter
+
+    from fedgen.cli.tables import mechanism
+    from fedgen.privacy.events import Event
+
+    say(f"As the site {job['site']} states it, for {job['strategy']}:")
+    events = TypeAdapter(list[Event]).validate_python(job["events"])
+    table(("Release", "Mechanism"), ((event.name, mechanism(event)) for event in events), left=(0, 1))
+
+
+def _state(job: dict[str, Any]) -> str:
+    return ("released" if job["released"] else "unfinished") + ("" if job["private"] else ", NOT PRIVATE")
+
+
+def _price(job: dict[str, Any]) -> tuple[str, str]:
+    return ("off", "") if job["epsilon"] is None else (at_most(job["epsilon"]), f"{job['delta']:g}")

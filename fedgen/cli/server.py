@@ -1,0 +1,66 @@
+"""`fedgen server` and `fedgen aggregate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgen.cli.arguments import Overrides
+from fedgen.cli.progress import reporting
+
+Out = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")]
+
+
+def server(
+    kit: Annotated[Path, typer.Argument(metavar="DIR/server", help="The kit from `fedgen provision`.")],
+    out: Out,
+    overrides: Overrides = None,
+    bind: Annotated[
+        str | None, typer.Option(metavar="HOST[:PORT]", help="Where to listen, apart from the public name.")
+    ] = None,
+    stay: Annotated[
+        bool, typer.Option("--stay", help="When finished, go on offering the classifier until Ctrl-C.")
+    ] = False,
+) -> None:
+    """Collect the sites' releases and train the classifier. The same command carries on after a stop.
+
+    \b
+    Each RUN is a new job, which the sites charge to their budgets. Examples:
+      fedgen server federation/server --out runs/first
+      fedgen server federation/server --out runs/first server.deadline=3600 server.quorum=2
+    """
+    with reporting("Interrupted; the same command carries on from here.") as progress:
+        from fedgen.api.coordinator import serve
+        from fedgen.cli.tables import print_result
+
+        result = serve(kit, out, overrides or (), progress, bind=bind, stay=stay)
+    print_result(result)
+
+
+def aggregate(
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RELEASE ... [CONFIG.yaml] [KEY=VALUE ...]",
+            help="Release files, or folders or runs that hold them; then settings for the server's half.",
+        ),
+    ],
+    out: Out,
+) -> None:
+    """Train the classifier from release files. It needs no network and costs no privacy.
+
+    \b
+    Example:
+      fedgen aggregate runs/first late-site.safetensors data.test=scans/test --out runs/second
+    """
+    overrides = [word for word in words if "=" in word and not Path(word).exists()]
+    named = [word for word in words if word not in overrides]
+    config = next((word for word in named if word.endswith((".yaml", ".yml"))), None)
+    with reporting("Interrupted; the same command carries on from here.") as progress:
+        from fedgen.api.release_files import aggregate_files
+        from fedgen.cli.tables import print_result
+
+        result = aggregate_files(
+            [Path(word) for word in named if word != config], config, overrides, out, progress
+        )
+    print_result(result)

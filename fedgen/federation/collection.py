@@ -1,0 +1,112 @@
+"""Collecting releases: each is stored and checked on arrival, until all have answered or time is up."""
+
+import math
+import time
+
+from flwr.app import Message
+
+from fedgen.errors import FedgenError, ReleaseError
+from fedgen.federation import messages
+from fedgen.federation.grids.base import SiteGrid
+from fedgen.federation.wire import Code
+from fedgen.formats import counted, listing
+from fedgen.progress import Notice, Progress, Step
+from fedgen.runs.checks import verdict
+from fedgen.runs.folder import RunFolder
+from fedgen.runs.result import Status
+
+SITES_TASK = "Training at the sites"
+
+_REFUSALS = {
+    Code.OVER_BUDGET: "it would pass the site's privacy budget",
+    Code.NOT_PRIVATE: "it is not private",
+    Code.STRATEGY: "the site does not allow its strategy",
+    Code.TOO_LARGE: "it is too large",
+    Code.BAD_JOB: "it does not fit the site's kit or its version of fedgen",
+    Code.UNIT: "it does not protect the unit that the site insists on",
+}
+
+
+def collect(grid: SiteGrid, run: RunFolder, progress: Progress) -> dict[str, Status]:
+    """What became of each site. One that refused or failed may come back while others are awaited."""
+    limits = run.settings.server
+    deadline = time.monotonic() + (limits.deadline or math.inf)
+    collection = _Collection(grid, run, progress)
+    collection.invite()
+    if collection.statuses:
+        stored, sites = len(collection.statuses), len(collection.nodes)
+        progress(Notice(f"Carrying on: {stored} of {sites} releases are stored already."))
+    while (awaited := collection.awaited()) and time.monotonic() < deadline:
+        progress(Step(SITES_TASK, len(collection.nodes) - len(awaited), len(collection.nodes)))
+        for reply in grid.pull_messages(list(collection.asked.values())):
+            collection.receive(reply)
+        collection.invite()
+    if awaited:
+        progress(Notice(f"The deadline has passed without an answer from {listing(awaited)}."))
+    progress(Step(SITES_TASK, len(collection.nodes), len(collection.nodes)))
+
+    statuses = {name: collection.status(name) or "missing" for name in sorted(collection.nodes)}
+    usable = sum(status == "ok" for status in statuses.values())
+    if not usable:
+        raise FedgenError("No site sent a usable release; put right the cause above and repeat the command.")
+    if usable < limits.quorum:
+        raise FedgenError(
+            f"The run has {counted(usable, 'usable release')}, and server.quorum is {limits.quorum}; "
+            "repeat the command to wait for more, or lower that setting."
+        )
+    return statuses
+
+
+class _Collection:
+    """`asked` has the message of each site that may still send a release."""
+
+    def __init__(self, grid: SiteGrid, run: RunFolder, progress: Progress) -> None:
+        self._grid, self._run, self._progress = grid, run, progress
+        self._job = run.settings.job().model_dump_json().encode()
+        self.nodes: dict[str, int] = {}
+        self.asked: dict[str, str] = {}
+        self.statuses: dict[str, Status] = {}
+
+    def status(self, name: str) -> Status | None:
+        return "revoked" if self._grid.is_revoked(self.nodes[name]) else self.statuses.get(name)
+
+    def awaited(self) -> list[str]:
+        return [name for name in self.asked if self.status(name) is None]
+
+    def invite(self) -> None:
+        """Send the job to the sites that are new since the last call."""
+        run, present = self._run, self._grid.get_node_ids()
+        if len(present) == len(self.nodes):
+            return
+        new = {name: node for node in present if (name := self._grid.site_name(node)) not in self.nodes}
+        self.nodes |= new
+        # A site that has answered is never asked again: a simulated one might compute a second release.
+        for name in new:
+            if name in run.state.answered or run.release(name).exists():
+                self._judge(name)
+        waiting = [name for name in new if name not in self.statuses]
+        jobs = (messages.job_message(new[name], run.state.id, self._job) for name in waiting)
+        self.asked |= zip(waiting, self._grid.push_messages(jobs), strict=True)
+
+    def receive(self, reply: Message) -> None:
+        name = self._grid.site_name(reply.metadata.src_node_id)
+        if reply.has_error():
+            reason = _REFUSALS.get(messages.read_code(reply))
+            self.statuses[name] = "refused" if reason else "failed"
+            what = f"refused the job, as {reason}" if reason else "failed"
+            self._progress(Notice(f"{name} {what}; the run goes on without it."))
+            return
+        del self.asked[name]
+        try:
+            self._grid.store_release(reply, self._run.release(name))
+        except ReleaseError as error:
+            self._progress(Notice(f"{name} is left out, because {error}."))
+            self.statuses[name] = "rejected"
+        else:
+            self._judge(name)
+
+    def _judge(self, name: str) -> None:
+        if name not in self._run.state.answered:
+            self._run.update(answered=(*self._run.state.answered, name))
+        self.statuses[name] = verdict(self._run, name, self._progress)
+        self._grid.acknowledge(self.nodes[name], self.statuses[name])

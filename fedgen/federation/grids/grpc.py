@@ -1,0 +1,104 @@
+"""The grid of a deployment: sites dial in over mutual TLS, and run only their own installed code."""
+
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from flwr.app import Message
+
+from fedgen import files
+from fedgen.federation import messages
+from fedgen.federation.grids.base import SiteGrid
+from fedgen.federation.grids.flower_private import set_message_id
+from fedgen.federation.kits import ServerKit
+from fedgen.federation.wire import Code, Hub, Outcome, Task
+from fedgen.formats import listing, size
+from fedgen.progress import Notice, Progress
+from fedgen.runs.result import Status
+
+_PULL_SECONDS = 0.25
+_SECONDS_BETWEEN_SUMMARIES = 60.0
+_STAGES = {
+    "absent": "not connected",
+    "connected": "connected",
+    "working": "training",
+    "uploading": "uploading",
+}
+_OUTCOMES = {"ok": Outcome.STORED, "rejected": Outcome.REJECTED}
+
+
+class GrpcGrid(SiteGrid):
+    """It carries jobs and releases, and no other message. The `hub` outlives it, to tell sites the outcome.
+
+    A message can have several replies: codes, and then a release if the site comes back.
+    """
+
+    def __init__(self, hub: Hub, kit: ServerKit, progress: Progress) -> None:
+        super().__init__(())
+        self._hub, self._kit, self._progress = hub, kit, progress
+        self._sent: dict[str, Message] = {}
+        self._shown: dict[str, str] = {}
+        self._allowed: set[str] = set()
+        self._summarised = time.monotonic()
+
+    def get_node_ids(self) -> list[int]:
+        """Sites that are added to the kit while the server runs appear here."""
+        self._allowed = set(self._kit.sites())
+        self._add_sites(sorted((self._allowed | set(self._kit.revoked())) - set(self._names.values())))
+        return super().get_node_ids()
+
+    def is_revoked(self, node_id: int) -> bool:
+        return self.site_name(node_id) not in self._allowed
+
+    def push_messages(self, sent: Iterable[Message]) -> list[str]:
+        """A site has one message at a time, so its name serves as the id."""
+        names = []
+        for message in sent:
+            name = self.site_name(message.metadata.dst_node_id)
+            set_message_id(message, name)
+            self._sent[name] = message
+            self._hub.assign(name, Task(*messages.read_job(message)))
+            names.append(name)
+        return names
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        wanted, replies = set(message_ids) & self._sent.keys(), []
+        answers = self._hub.take(_PULL_SECONDS)
+        self._show_stages(wanted)
+        for answer in answers:
+            if answer.site not in wanted:
+                continue
+            request = self._sent[answer.site]
+            if answer.file is None:
+                replies.append(messages.code_message(answer.code or Code.FAILED, request))
+            else:
+                replies.append(messages.file_message(answer.file, request))
+        return replies
+
+    def store_release(self, reply: Message, path: Path) -> None:
+        files.move(messages.read_file(reply), path)
+        name = self.site_name(reply.metadata.src_node_id)
+        self._progress(Notice(f"{name}: stored, {size(path.stat().st_size)}"))
+
+    def acknowledge(self, node_id: int, status: Status) -> None:
+        self._hub.settle(self.site_name(node_id), _OUTCOMES.get(status, Outcome.CLOSED))
+
+    def withdraw(self, message_ids: Iterable[str]) -> None:
+        for name in message_ids:
+            self._sent.pop(name, None)
+
+    def close(self) -> None:
+        self._sent.clear()
+
+    def _show_stages(self, awaited: set[str]) -> None:
+        states = self._hub.states()
+        stages = {name: states[name].stage for name in sorted(awaited & self._allowed & states.keys())}
+        for name, stage in stages.items():
+            if stage in _STAGES and stage != self._shown.get(name, "absent"):
+                self._progress(Notice(f"{name}: {_STAGES[stage]}"))
+        self._shown |= stages
+        if time.monotonic() - self._summarised > _SECONDS_BETWEEN_SUMMARIES:
+            self._summarised = time.monotonic()
+            groups = {words: [n for n in stages if stages[n] == stage] for stage, words in _STAGES.items()}
+            parts = (f"{listing(names)} ({words})" for words, names in groups.items() if names)
+            self._progress(Notice(f"Waiting for {'; '.join(parts)}."))

@@ -1,0 +1,106 @@
+"""One holder of private images, and how it answers a job."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fedgen import release
+from fedgen.config.limits import Limits
+from fedgen.config.settings import Job
+from fedgen.data.images import ImageSet
+from fedgen.devices import choose_device, one_thread
+from fedgen.errors import PrivacyError
+from fedgen.federation.policy import Refusal, admit, afford
+from fedgen.federation.wire import Code
+from fedgen.privacy.account import Account, Cost, Order
+from fedgen.privacy.checkpoint import Checkpoint
+from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.randomness import SecretStream
+from fedgen.strategies import STRATEGIES
+from fedgen.strategies.base import SiteWork
+
+
+def _nothing(*_: object) -> None:
+    """Do nothing."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """Only a simulated site may lack an `account` or `limits`.
+
+    `on_step` takes the share of the training that is done. `on_paid` is called when a job is in the
+    ledger, before any of it is computed or sent.
+    """
+
+    name: str
+    data: ImageSet
+    account: Account | None = None
+    device: str = "auto"
+    on_step: Callable[[float], None] = _nothing
+    limits: Limits | None = None
+    federation: str = ""
+    on_paid: Callable[[], None] = _nothing
+
+    def read_job(self, text: bytes) -> Job:
+        try:
+            return Job.model_validate_json(text)
+        except ValidationError:
+            raise Refusal(Code.BAD_JOB, "it does not follow the schema that this fedgen knows") from None
+
+    def answer(self, job_id: str, job: Job) -> bytes:
+        if self.account is not None:
+            return self.stored_answer(job_id, job).read_bytes()
+        self.cost(job)
+        return self._train(job, Checkpoint())
+
+    def stored_answer(self, job_id: str, job: Job) -> Path:
+        if self.account is None:
+            raise PrivacyError("A site without a ledger has nowhere to keep a release.")
+
+        def compute(checkpoint: Checkpoint) -> bytes:
+            self.on_paid()
+            return self._train(job, checkpoint)
+
+        approve = partial(afford, self.limits) if self.limits else None
+        order, cost = self.order(job_id, job), self.cost(job)
+        stored = self.account.release_once(order, cost, self.data.fingerprint(), compute, approve)
+        self.on_paid()
+        return stored
+
+    def order(self, job_id: str, job: Job) -> Order:
+        settings = hashlib.sha256(job.model_dump_json().encode()).hexdigest()
+        return Order(federation=self.federation, site=self.name, job=job_id, settings=settings)
+
+    def cost(self, job: Job) -> Cost:
+        """What a job would cost, unless it is refused for what it is. Neither depends on any record."""
+        if (self.data.classes, self.data.size, self.data.channels) != (job.classes, job.size, job.channels):
+            raise Refusal(Code.BAD_JOB, "its classes, size or channels are not those that the site loaded")
+        if self.limits:
+            admit(self.limits, job)
+        plan = STRATEGIES[job.strategy].plan(job)
+        return Cost(
+            strategy=job.strategy,
+            unit=job.privacy.unit,
+            private=job.privacy.private,
+            epsilon=plan.epsilon,
+            delta=plan.delta,
+            events=plan.events,
+        )
+
+    def _train(self, job: Job, checkpoint: Checkpoint) -> bytes:
+        strategy, repeatable = STRATEGIES[job.strategy], job.privacy.reproducible
+        plan = strategy.plan(job)
+        if repeatable:
+            # A checkpoint holds no stream, so a job that must repeat itself starts again instead.
+            stream, checkpoint = SecretStream.guessable(job.seed, self.name), Checkpoint()
+        else:
+            stream = SecretStream()
+        device = choose_device(self.device)
+        work = SiteWork(job, self.data, Ledger(plan, stream), device, self.on_step, checkpoint)
+        with one_thread() if repeatable else nullcontext():
+            return release.pack(self.name, job, plan, strategy.site(work))
