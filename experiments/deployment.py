@@ -63,7 +63,7 @@ def show(run: Path) -> None:
 
 def main(root: Path, which: str) -> None:
     os.environ["FEDGEN_STATE"] = str(root / "state")
-    words = ["data.source=demo", "data.test=demo"]
+    words = ["data.source=demo"]
     if which == "hundred":
         show(deploy(root, [*words, "partition.clients=100", "partition.alpha=0.1", "denoiser.kind=none"]))
         return

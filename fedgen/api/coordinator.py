@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fedgen.api.preparation import at_coordinator
 from fedgen.config.loading import changed, load_settings
+from fedgen.data.named import NAMED
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.grpc import GrpcGrid
 from fedgen.federation.kits import read_server_kit
@@ -36,7 +37,10 @@ def serve(
             f"server.quorum is {settings.server.quorum}, but {folder} allows only "
             f"{counted(len(kit.sites()), 'site')}; lower it, or add sites."
         )
-    settings = changed(settings, {"data.source": f"(federation {kit.federation[:16]})"})
+    # A federation that was provisioned for a public data set is scored on that set's test split.
+    stated = kit.settings.data.source if "source" in kit.settings.data.model_fields_set else None
+    test = settings.data.test or (stated if stated in NAMED else None)
+    settings = changed(settings, {"data.source": f"(federation {kit.federation[:16]})", "data.test": test})
     given = at_coordinator(settings, progress)
 
     with open_run(out, settings) as run:

@@ -74,7 +74,7 @@ def print_result(result: Result) -> None:
     else:
         images = f"{result.metrics['images']:,} {str(result.evaluation).replace('_', '-')} images"
         balanced = result.metrics["balanced_accuracy"]
-        say(f"Accuracy: {result.accuracy:.2%} on {images} (balanced: {balanced:.2%})")
+        say(f"Accuracy: {result.accuracy:.2%} on {images} (balanced: {balanced:.2%}; scores are not private)")
     variant = ", ".join(f"{part} {kind}" for part, kind in result.variant.items())
     say(f"Method:   {result.strategy} ({variant}), {result.samples:,} synthetic images")
     say(f"Privacy:  {_guarantee(result)}")

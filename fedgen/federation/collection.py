@@ -81,12 +81,12 @@ class _Collection:
         new = {name: node for node in present if (name := self._grid.site_name(node)) not in self.nodes}
         self.nodes |= new
         # A site that has answered is never asked again: a simulated one might compute a second release.
-        for name in new:
-            if name in run.state.answered or run.release(name).exists():
-                self._judge(name)
-        waiting = [name for name in new if name not in self.statuses]
+        answered = [name for name in new if name in run.state.answered or run.release(name).exists()]
+        waiting = [name for name in new if name not in answered]
         jobs = (messages.job_message(new[name], run.state.id, self._job) for name in waiting)
         self.asked |= zip(waiting, self._grid.push_messages(jobs), strict=True)
+        for name in answered:
+            self._judge(name)
 
     def receive(self, reply: Message) -> None:
         name = self._grid.site_name(reply.metadata.src_node_id)
