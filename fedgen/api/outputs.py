@@ -2,10 +2,10 @@
 
 import csv
 import io
+import os
 import re
 import secrets
 import shutil
-import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,17 +18,14 @@ from PIL.PngImagePlugin import PngInfo
 from fedgen import files
 from fedgen.data.convert import to_picture
 from fedgen.data.images import ImageSet
+from fedgen.data.npz import is_marked
 from fedgen.data.sheet import contact_sheet
 from fedgen.errors import FedgenError
+from fedgen.runs.folder import is_run, read_run
 
 _PROBABILITY = "p_"
 _SOFTWARE = "fedgen"
 _LONGEST_FOLDER_NAME = 200
-
-
-def _is_npz(path: Path) -> bool:
-    with zipfile.ZipFile(path) as archive:
-        return "format.npy" in archive.namelist()
 
 
 def _is_predictions(path: Path) -> bool:
@@ -49,18 +46,32 @@ def _is_classifier(path: Path) -> bool:
 
 _OURS: dict[str, Callable[[Path], bool]] = {
     "classifier": _is_classifier,
-    "npz": _is_npz,
+    "real": lambda path: is_marked(path, "real"),
+    "synthetic": lambda path: is_marked(path, "synthetic"),
     "predictions": _is_predictions,
     "sheet": _is_sheet,
 }
 
 
+def _belongs_to_a_run(path: Path) -> bool:
+    """Written yet or not: a run that carries on takes what it finds under these names for its own."""
+    for run in map(read_run, filter(is_run, path.parents)):
+        own = (run.synthetic, run.picture, run.classifier, run.onnx, run.gallery, run.report, run.result)
+        if path in own or path.is_relative_to(run.release("any").parent):
+            return True
+    return False
+
+
 def require_free(path: Path, kind: str, *inputs: str | Path) -> None:
-    """Refuse, before any work, a `path` that is an input or holds anything but an earlier output."""
+    """Refuse, before any work, an input, a run's own file, and all but an earlier output of this `kind`."""
     with files.writing(path):
+        if _belongs_to_a_run(Path(os.path.realpath(path))):
+            raise FedgenError(
+                f"{path} belongs to a run, and fedgen will not overwrite it; choose another name."
+            )
         if not path.exists() or (path.is_dir() and kind == "folder" and not any(path.iterdir())):
             return
-    with suppress(OSError, zipfile.BadZipFile, FedgenError):
+    with suppress(OSError, FedgenError):
         is_input = any(files.user_path(name).resolve() == path.resolve() for name in inputs)
         if kind in _OURS and not is_input and _OURS[kind](path):
             return

@@ -47,7 +47,7 @@ def command(
 
         outputs.require_free(sheet, "sheet", source)
         if export:
-            outputs.require_free(export, "npz", source)
+            outputs.require_free(export, "real", source)
         found = (
             sources.inspect(settings.data, progress) if client is None else _share(settings, client, progress)
         )
@@ -56,7 +56,7 @@ def command(
         shown: str = str(split) if split else next(iter(found.splits))
         images = found.splits[shown]
         if export:
-            npz.write_npz(export, images)
+            npz.write_npz(export, images, "real")
         outputs.write_sheet(sheet, images, owner_only=True)
 
     total, (height, width) = sum(map(len, found.splits.values())), images.size

@@ -1,6 +1,7 @@
 """`fedgen predict`, `fedgen evaluate` and `fedgen sample`."""
 
 import json
+import math
 import secrets
 import sys
 from pathlib import Path
@@ -11,6 +12,10 @@ import typer
 from fedgen import files
 from fedgen.cli.arguments import AsJson, Overrides, Source
 from fedgen.cli.progress import reporting
+from fedgen.config.settings import PrivacySettings
+from fedgen.errors import FedgenError
+from fedgen.formats import at_most
+from fedgen.progress import Notice
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
 Trained = Annotated[
@@ -59,6 +64,13 @@ def evaluate(
         from fedgen.cli.scores import print_scores
 
         scores = trained.evaluate(run, source, overrides or (), classifier, progress)
+        if _scores_training_images(run, source):
+            progress(
+                Notice(
+                    f"Warning: the run trained on {source}, which has no test split, so these scores include "
+                    "its training images and may be too high; score on other images."
+                )
+            )
     if as_json:
         typer.echo(json.dumps(scores))
     else:
@@ -76,15 +88,44 @@ def sample(
         typer.Option(min=0, max=2**32 - 1, metavar="N", help="Repeat a draw. By default, a new one."),
     ] = None,
 ) -> None:
-    """Draw more synthetic images from a run's releases. It costs no privacy."""
+    """Draw more synthetic images from a run's releases. It costs no further privacy."""
     as_arrays = out.suffix.lower() == ".npz"
     with reporting() as progress:
         from fedgen.api import outputs, trained
         from fedgen.data.npz import write_npz
+        from fedgen.runs.folder import read_run
 
-        outputs.require_free(
-            out, "npz" if as_arrays else "folder", run / "synthetic.npz", run / "gallery.npz"
-        )
+        outputs.require_free(out, "synthetic" if as_arrays else "folder")
+        privacy = read_run(run).settings.privacy
         images = trained.sample(run, count, secrets.randbits(32) if seed is None else seed, progress)
-        (write_npz if as_arrays else outputs.write_class_folders)(out, images)
+        if as_arrays:
+            write_npz(out, images, "synthetic")
+        else:
+            outputs.write_class_folders(out, images)
     typer.echo(f"Wrote {len(images):,} synthetic images to {out}")
+    typer.echo(f"Privacy: {_guarantee(privacy)}")
+
+
+def _guarantee(privacy: PrivacySettings) -> str:
+    if privacy.private:
+        budget = f"ε={at_most(privacy.epsilon)}, δ={privacy.delta:g} for each {privacy.unit}"
+        return f"the run's {budget}; sampling costs no further privacy"
+    cause = "privacy.epsilon=inf" if math.isinf(privacy.epsilon) else "privacy.reproducible=true"
+    return f"NOT PRIVATE (the run had {cause}); these images may reveal the real ones"
+
+
+def _scores_training_images(run: Path, source: str) -> bool:
+    """Whether `source` is one that the run trained on, with no other split to score."""
+    from fedgen.data import formats, sources
+    from fedgen.runs.folder import is_run, read_run
+
+    if not is_run(files.user_path(run)) or formats.is_named(source):
+        return False
+    data = read_run(run).settings.data
+    own = {files.user_path(name).resolve() for name in data.sites or [data.source]}
+    if files.user_path(source).resolve() not in own:
+        return False
+    try:
+        return sources.is_unsplit(data.model_copy(update={"source": source}))
+    except FedgenError:  # the source has changed, and the run's settings no longer fit it
+        return False

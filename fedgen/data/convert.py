@@ -74,7 +74,7 @@ def convert(
             raise FedgenError(f"{listing.origin} changed while it was being read; repeat the command.")
     if reported:
         progress(Step(f"Reading {what}", total, total))
-    for advice in _advice(decoder, what):
+    for advice in _advice(decoder, images[:filled], what):
         progress(Notice(advice))
     return Converted(images[:filled], kept, tuple(skipped))
 
@@ -117,12 +117,17 @@ def _require_skippable(listing: Listing, index: int, problem: Unreadable, settin
         ) from problem
 
 
-def _advice(decoder: Decoder, what: str) -> Iterator[str]:
+def _advice(decoder: Decoder, images: NDArray[np.uint8], what: str) -> Iterator[str]:
     peak = decoder.peak_of_sixteen_bit
     if decoder.bounds is None and peak is not None and peak <= _TWELVE_BIT_PEAK:
         yield (
             f"The 16-bit {what} reach only {peak:,}, so they come out nearly blank; set data.range to the "
             "values that mean black and white, such as 0,4095 for 12-bit data."
+        )
+    elif images.max(initial=0) == 1:
+        yield (
+            f"The {what} hold only 0 and 1 on a scale of 0 to 255, so they come out nearly black; "
+            "if 1 means white, multiply them by 255."
         )
     if decoder.with_more_frames:
         yield (

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from fedgen.config.base import MAX_CLASSES, ClassName
@@ -10,7 +11,7 @@ from fedgen.config.data import DataSettings
 from fedgen.data.classes import class_list, union
 from fedgen.data.convert import IMAGES_PER_STEP
 from fedgen.data.decoding import form_of
-from fedgen.data.faults import Unreadable
+from fedgen.data.faults import Unreadable, brief
 from fedgen.data.listing import Form, Listing, Stack
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress, Step
@@ -21,7 +22,9 @@ _CLASS_NAMES = TypeAdapter(tuple[ClassName, ...])
 
 
 def left_open(settings: DataSettings) -> tuple[str, ...]:
-    return tuple(name for name in ("classes", "size", "channels") if getattr(settings, name) is None)
+    """The settings whose facts come from the data. A site column gives the clients their names."""
+    inferred = tuple(name for name in ("classes", "size", "channels") if getattr(settings, name) is None)
+    return (*inferred, "site_column") if settings.site_column else inferred
 
 
 def settle_classes(settings: DataSettings, listings: Sequence[Listing], origin: str) -> tuple[str, ...]:
@@ -37,6 +40,21 @@ def settle_classes(settings: DataSettings, listings: Sequence[Listing], origin: 
         raise FedgenError(
             f"There is an empty or very long class name in {origin}; give each class a short name."
         ) from error
+
+
+def note_unused_numbers(listings: Sequence[Listing], classes: Sequence[str], progress: Progress) -> None:
+    """Integer labels count from 0, so the inferred classes include every number that they leave out."""
+    sources = [listing.required_labels() for listing in listings]
+    if any(labels.kind != "numbered" for labels in sources):
+        return
+    used = {labels.classes[index] for labels in sources for index in np.unique(labels.indices)}
+    if empty := [name for name in classes if name not in used]:
+        progress(
+            Notice(
+                f"Integer labels count from 0, which adds classes without images ({brief(empty)}); "
+                "list the labels in use in data.classes to leave those out."
+            )
+        )
 
 
 def settle_form(settings: DataSettings, listings: Sequence[Listing], progress: Progress) -> Form:

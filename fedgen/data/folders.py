@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from fedgen.data.classes import from_names
 from fedgen.data.faults import brief, counted
 from fedgen.data.images import Skipped
 from fedgen.data.layout import Layout, Place, find_layout, folders_of
 from fedgen.data.listing import SPLITS, Listing, Request, Singles, Source, Split
+from fedgen.data.names import identity, in_order
+from fedgen.data.tables import SUFFIXES
 from fedgen.data.tree import File
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice
@@ -25,6 +27,14 @@ class Contents:
 
     def place(self, image: File) -> Place:
         return self.layout.places[folders_of(image.name)]
+
+    def has_classes_among(self, classes: Sequence[str] | None) -> bool:
+        return self.layout.labels() <= set(map(identity, classes or ()))
+
+    def tables(self) -> list[str]:
+        """A `.txt` file is more often a README, so it is a table only when it is given as the source."""
+        suffixes = set(SUFFIXES) - {".txt"}
+        return [name for name in self.others if PurePosixPath(name).suffix.lower() in suffixes]
 
 
 def sort_out(path: Path, files: Sequence[File], classes: Sequence[str] | None) -> Contents:
@@ -62,6 +72,14 @@ def read_contents(contents: Contents, request: Request) -> Source:
         )
     if layout.wrapper and not layout.has_splits and not request.settings.classes:
         request.progress(Notice(f"The classes of {path} are the folders in {'/'.join(layout.wrapper)!r}."))
+    if not contents.has_classes_among(request.settings.classes) and (shared := layout.shared_subfolders()):
+        request.progress(
+            Notice(
+                f"Warning: the folders {brief(in_order(layout.labels()))} in {path} are taken as classes, "
+                f"but each holds the same subfolders ({brief(shared)}); if those are the classes, "
+                "give each site's folder in data.sites."
+            )
+        )
     return _labelled(contents, request)
 
 

@@ -3,9 +3,9 @@
 import difflib
 import os
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from fedgen.data import cifar, folders, idx, memory, npz, parquet, tables, tabular, tree
+from fedgen.data import cifar, folders, idx, memory, npz, parquet, rivals, tables, tabular, tree
 from fedgen.data.faults import brief, reading
 from fedgen.data.listing import Request, Source
 from fedgen.data.named import NAMED, read_named
@@ -64,6 +64,8 @@ def _read_folder(path: Path, request: Request) -> Source:
         if table := _label_table(contents, request):
             request.progress(Notice(f"Taking the labels of {path} from {table!r}."))
             return tabular.read_table(path / table, request)
+    elif request.need_labels and (table := rivals.table_over_folders(contents, request)):
+        return tabular.read_table(path / table, request)
     return folders.read_contents(contents, request)
 
 
@@ -71,6 +73,8 @@ def _read_zip(path: Path, request: Request) -> Source:
     contents = folders.sort_out(path, tree.unzip(path, request), request.settings.classes)
     if not _labelled_by_folders(contents, request) and (table := _label_table(contents, request)):
         raise FedgenError(f"{path} keeps its labels in {table!r}; unpack the zip and give that table.")
+    if request.need_labels:
+        rivals.warn_of_zipped_tables(contents, request)
     return folders.read_contents(contents, request)
 
 
@@ -83,8 +87,7 @@ def _labelled_by_folders(contents: folders.Contents, request: Request) -> bool:
 
 
 def _label_table(contents: folders.Contents, request: Request) -> str | None:
-    suffixes = set(tables.SUFFIXES) - {".txt"}
-    found = [name for name in contents.others if PurePosixPath(name).suffix.lower() in suffixes]
+    found = contents.tables()
     if not (request.need_labels and contents.images and found):
         return None
     if len(found) > 1:

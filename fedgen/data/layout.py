@@ -1,24 +1,33 @@
 """Which split and class an image belongs to, from the folders above it."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from fedgen.data.listing import Split
-from fedgen.data.names import identity
+from fedgen.data.names import identity, in_order
 
 Folders = tuple[str, ...]
 
-_SPLIT = re.compile(r"(train(?:ing)?|val(?:id|idation)?|test(?:ing)?)(?:[-_ ]?(?:set|data|images))?")
+_SPLIT = re.compile(
+    r"(?P<prefix>.+[-_ .])??(?P<word>train(?:ing)?|val(?:id|idation)?|test(?:ing)?)"
+    r"(?:[-_ ]?(?:set|data|images))?"
+)
 _SPLITS: dict[str, Split] = {"tr": "train", "va": "val", "te": "test"}
 
 
 @dataclass(frozen=True)
 class Place:
-    """`split` is None outside the split folders, and `label` is None outside the class folders."""
+    """`split` is None outside the split folders, and `label` is None outside the class folders.
+
+    `subfolder` is the next folder within the class's.
+    """
 
     split: Split | None
-    label: str | None
+    label: str | None = None
+    subfolder: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,15 @@ class Layout:
     def labels(self) -> set[str]:
         return {identity(place.label) for place in self.places.values() if place.split and place.label}
 
+    def shared_subfolders(self) -> list[str]:
+        """The subfolders that every class has, if they are several and no class has another."""
+        within: dict[str, set[str]] = defaultdict(set)
+        for place in self.places.values():
+            if place.split and place.label:
+                within[identity(place.label)].update([identity(place.subfolder)] if place.subfolder else [])
+        first, *others = list(within.values()) or [set()]
+        return in_order(first) if len(first) > 1 and others and all(one == first for one in others) else []
+
 
 def folders_of(name: str) -> Folders:
     return tuple(name.split("/")[:-1])
@@ -41,19 +59,31 @@ def find_layout(folders: Collection[Folders], classes: Sequence[str] | None) -> 
     """`folders` are those that hold images. A folder named in `classes` is no wrapper and no split."""
     known = {identity(name) for name in classes or ()}
     wrapper: Folders = ()
-    inside = {path: path for path in folders}
+    inside = {path: tuple(_as_stated(name, known) for name in path) for path in folders}
     while top := _wrapper(inside.values(), known):
         wrapper += (top,)
         inside = {path: rest[1:] for path, rest in inside.items()}
     if not _has_splits(inside.values(), known):
-        places = {path: Place("train", rest[0] if rest else None) for path, rest in inside.items()}
+        places = {path: Place("train", *rest[:2]) for path, rest in inside.items()}
         return Layout(wrapper, False, places)
-    return Layout(wrapper, True, {path: _within_split(rest) for path, rest in inside.items()})
+    splits = _splits_among(rest[0] for rest in inside.values() if rest)
+    return Layout(wrapper, True, {path: _within_split(rest, splits) for path, rest in inside.items()})
 
 
-def _split_named(name: str) -> Split | None:
-    found = _SPLIT.fullmatch(identity(name))
-    return _SPLITS[found[1][:2]] if found else None
+def _as_stated(name: str, known: set[str]) -> str:
+    """`T-shirt%2Ftop` is the folder of the class `T-shirt/top`."""
+    return unquote(name) if identity(name) not in known and identity(unquote(name)) in known else name
+
+
+def _splits_among(siblings: Iterable[str]) -> dict[str, Split]:
+    """`seg_train` beside `seg_test` is a split; `freight_train` beside `blood_test` is not."""
+    by_prefix: dict[str | None, dict[str, Split]] = defaultdict(dict)
+    for name in set(siblings):
+        if found := _SPLIT.fullmatch(identity(name)):
+            by_prefix[found["prefix"]][name] = _SPLITS[found["word"][:2]]
+    bare = by_prefix.pop(None, {})
+    families = [names for names in by_prefix.values() if {"train"} < set(names.values())]
+    return bare | families[0] if len(families) == 1 else bare
 
 
 def _wrapper(paths: Collection[Folders], known: set[str]) -> str | None:
@@ -65,8 +95,9 @@ def _wrapper(paths: Collection[Folders], known: set[str]) -> str | None:
     if not children or (len(children) == 1 and (top,) in paths):
         return None
     if identity(top) in known:
-        return top if all(identity(child) in known or _split_named(child) for child in children) else None
-    if _split_named(top):
+        others = children - _splits_among(children).keys()
+        return top if all(identity(child) in known for child in others) else None
+    if _splits_among([top]):
         return top if _has_splits([path[1:] for path in paths], known) else None
     return top
 
@@ -74,15 +105,16 @@ def _wrapper(paths: Collection[Folders], known: set[str]) -> str | None:
 def _has_splits(paths: Collection[Folders], known: set[str]) -> bool:
     """`valid` and `invalid` full of images are classes; `valid` full of folders is a split."""
     below = [path for path in paths if path]
-    in_splits = [path for path in below if _split_named(path[0]) and identity(path[0]) not in known]
+    splits = _splits_among(path[0] for path in below)
+    in_splits = [path for path in below if path[0] in splits and identity(path[0]) not in known]
     if any(len(path) > 1 for path in in_splits):
         return True
-    return len(in_splits) == len(below) and any(_split_named(path[0]) == "train" for path in in_splits)
+    return len(in_splits) == len(below) and any(splits[path[0]] == "train" for path in in_splits)
 
 
-def _within_split(path: Folders) -> Place:
+def _within_split(path: Folders, splits: Mapping[str, Split]) -> Place:
     if not path:
-        return Place(None, None)
+        return Place(None)
     # Unpacking train.zip into a folder of its name gives train/train.
     rest = path[2:] if len(path) > 2 and identity(path[1]) == identity(path[0]) else path[1:]
-    return Place(_split_named(path[0]), rest[0] if rest else None)
+    return Place(splits.get(path[0]), *rest[:2])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +24,11 @@ from fedgen.files import atomic
 
 FORMAT = 1
 
+Kind = Literal["real", "synthetic"]
 
-def write_npz(path: Path, images: ImageSet) -> None:
+
+def write_npz(path: Path, images: ImageSet, kind: Kind | None = None) -> None:
+    """`kind` goes in the zip's comment. Only the file's owner may read real images."""
     arrays: dict[str, Any] = {
         "images": images.images,
         "labels": images.labels,
@@ -34,8 +37,20 @@ def write_npz(path: Path, images: ImageSet) -> None:
     }
     if images.files is not None:
         arrays["files"] = np.array(images.files, dtype=np.str_)
-    with atomic(path) as file:
-        np.savez(file, **arrays)
+    with atomic(path, owner_only=kind == "real") as file, zipfile.ZipFile(file, "w") as archive:
+        archive.comment = _mark(kind) if kind else b""
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+def is_marked(path: Path, kind: Kind) -> bool:
+    with open_zip(path) as archive:
+        return archive.comment == _mark(kind)
+
+
+def _mark(kind: Kind) -> bytes:
+    return f"fedgen: {kind} images".encode()
 
 
 def read_npz(path: Path) -> ImageSet:

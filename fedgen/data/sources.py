@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedgen.config.base import MAX_CLASSES
 from fedgen.config.data import DataSettings
 from fedgen.config.settings import PartitionSettings
-from fedgen.data.facts import left_open, settle_classes, settle_form
+from fedgen.data.facts import left_open, note_unused_numbers, settle_classes, settle_form
 from fedgen.data.faults import counted
 from fedgen.data.images import ImageSet, Pictures, Skipped
 from fedgen.data.listing import SPLITS, Listing, Request, Split
@@ -127,6 +127,12 @@ def read_for_scoring(
     return part.images, _announced(pool.skipped() + part.skipped, progress)
 
 
+def is_unsplit(settings: DataSettings) -> bool:
+    """Whether `settings.source` has neither a test nor a validation split. No pixel is read."""
+    with _request(settings, silent) as request:
+        return single(settings.source, request).first("test", "val", "train") == "train"
+
+
 def read_unlabelled(settings: DataSettings, progress: Progress = silent) -> Pictures:
     """Every image in `settings.source`, whatever its split or label."""
     unlabelled = settings.model_copy(update={"site_column": None, "label_column": None})
@@ -161,6 +167,8 @@ def _read(
     listed = {split: listings for split, listings in listed.items() if listings}
     for split, listings in listed.items():
         match_labels(listings, split, classes)
+    if not (request.settings.classes or pool.public):
+        note_unused_numbers(pool.listings(pool.first(*SPLITS)), classes, request.progress)
     natural = owners(pool, request)
     form = settle_form(request.settings, pool.listings(pool.first(*SPLITS)), request.progress)
     parts = {split: read_part(listings, split, classes, form, request) for split, listings in listed.items()}

@@ -1,5 +1,7 @@
 import csv
 import io
+from contextlib import nullcontext
+from dataclasses import replace
 from urllib.parse import unquote
 
 import numpy as np
@@ -8,8 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgen.api import outputs
+from fedgen.config.settings import Settings
 from fedgen.data.npz import write_npz
 from fedgen.errors import FedgenError
+from fedgen.runs.folder import open_run
+from tests.data.helpers import inspected
 from tests.helpers import stripes
 
 
@@ -36,15 +41,42 @@ def test_long_class_names_stay_apart():
 
 
 def test_only_an_earlier_output_may_be_replaced(tmp_path):
-    write_npz(tmp_path / "ours.npz", stripes())
+    write_npz(tmp_path / "ours.npz", stripes(), "real")
     outputs.write_sheet(tmp_path / "ours.png", stripes())
     (tmp_path / "ours.csv").write_bytes(outputs.predictions_csv([], ["a,b"], np.zeros((0, 1))))
     np.savez(tmp_path / "theirs.npz", images=[1])
     (tmp_path / "theirs.csv").write_text("file,label\n")
     (tmp_path / "theirs.png").write_text("?")
-    for kind, suffix in [("npz", "npz"), ("predictions", "csv"), ("sheet", "png")]:
+    for kind, suffix in [("real", "npz"), ("predictions", "csv"), ("sheet", "png")]:
         ours = tmp_path / f"ours.{suffix}"
         outputs.require_free(ours, kind)
         for arguments in [(tmp_path / f"theirs.{suffix}", kind), (ours, kind, ours), (tmp_path, "folder")]:
             with pytest.raises(FedgenError, match="will not overwrite"):
                 outputs.require_free(*arguments)
+
+
+@pytest.mark.parametrize("written", ["real", "synthetic", None])
+@pytest.mark.parametrize("wanted", ["real", "synthetic"])
+def test_arrays_replace_only_their_own_kind(tmp_path, written, wanted):
+    write_npz(path := tmp_path / "set.npz", stripes(), written)
+    with np.load(path) as arrays:
+        assert sorted(arrays) == ["classes", "format", "images", "labels"]
+    with nullcontext() if written == wanted else pytest.raises(FedgenError, match="will not overwrite"):
+        outputs.require_free(path, wanted)
+
+
+@pytest.mark.parametrize("name", ["synthetic.npz", "gallery.npz", "samples.png", "releases/a.safetensors"])
+def test_a_name_is_kept_for_its_run_before_the_run_writes_it(tmp_path, name):
+    with open_run(tmp_path / "run", Settings()):
+        (tmp_path / "link").symlink_to("run")
+    outputs.require_free(tmp_path / "run/more.npz", "real")
+    for folder in ("run", "link"):
+        with pytest.raises(FedgenError, match="belongs to a run"):
+            outputs.require_free(tmp_path / folder / name, "real")
+
+
+def test_class_folders_are_read_back_under_the_stated_classes(tmp_path):
+    images = replace(stripes((1, 2, 3)), classes=("T-shirt/top", "a%2Fb", ".hidden"))
+    outputs.write_class_folders(tmp_path / "set", images)
+    again = inspected(tmp_path / "set", classes=images.classes).splits["train"]
+    assert (again.classes, again.counts().tolist()) == (images.classes, [1, 2, 3])

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,9 @@ import torch
 from PIL import Image
 
 import fedgen
+from fedgen.cli import trained
+from fedgen.config.loading import changed, to_yaml
+from fedgen.runs.folder import read_run
 from tests.helpers import CLASSES, QUICK, command, stripes, words
 
 README = Path(__file__).parents[2] / "README.md"
@@ -84,6 +88,9 @@ def test_export_and_skipped_files(work, tmp_path):
     assert (refused.returncode, "broken.png" in refused.stderr) == (2, True)
     ran = command("data", "scans", "data.unreadable=skip", "--export", "scans.npz", cwd=tmp_path)
     assert "top/broken.png" in ran.stdout
+    assert (tmp_path / "scans.npz").stat().st_mode & 0o077 == 0
+    with pytest.raises(fedgen.FedgenError, match="will not overwrite"):
+        trained.sample(work / "runs/scans", 5, tmp_path / "scans.npz")
     with np.load(tmp_path / "scans.npz") as arrays:
         for image, label, name in zip(arrays["images"], arrays["labels"], arrays["files"], strict=True):
             assert np.array_equal(image[..., 0], Image.open(tmp_path / "scans" / name))
@@ -115,8 +122,49 @@ def test_the_loaded_module_and_the_onnx_file_agree_without_fedgen(work):
         (["predict", "scans", "new-scans"], "not a run's folder"),
         (["predict", "runs/scans", "new-scans", "data.size=4"], "fixes data.size"),
         (["sample", "runs/scans", "--count", "5", "--out", "scans"], "will not overwrite"),
+        (["data", "scans", "--export", "runs/scans/synthetic.npz"], "belongs to a run"),
     ],
 )
 def test_a_mistake_is_named(work, arguments, cause):
     ran = command(*arguments, cwd=work)
     assert (ran.returncode, cause in ran.stderr) == (2, True)
+
+
+def copy_of_run(work, target, changes):
+    shutil.copytree(work / "runs/scans", target)
+    (target / "config.yaml").write_text(to_yaml(changed(read_run(target).settings, changes)))
+    return target
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"privacy.epsilon": 3}, "ε=3, δ=1e-05 for each record"),
+        ({"privacy.epsilon": "inf"}, "NOT PRIVATE (the run had privacy.epsilon=inf)"),
+        ({"privacy.reproducible": True}, "NOT PRIVATE (the run had privacy.reproducible=true)"),
+    ],
+)
+def test_sampling_states_the_guarantee_of_the_run(work, tmp_path, capsys, monkeypatch, changes, said):
+    monkeypatch.setattr("fedgen.api.trained.sample", lambda *_: stripes())
+    run = copy_of_run(work, tmp_path / "run", {"privacy.reproducible": False} | changes)
+    trained.sample(run, 5, tmp_path / "few.npz")
+    assert said in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("setting", "trained_on", "scored", "warned"),
+    [
+        ("data.source", "flat", "./flat/", True),
+        ("data.sites", "other,flat", "flat", True),
+        ("data.source", "other", "flat", False),
+        ("data.source", "split", "split", False),
+    ],
+)
+def test_scoring_the_training_images_is_warned_of(
+    work, tmp_path, capsys, monkeypatch, setting, trained_on, scored, warned
+):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("flat", "split/train", "split/test"):
+        save(tmp_path / folder, stripes((2, 2, 2)))
+    trained.evaluate(copy_of_run(work, tmp_path / "run", {setting: trained_on}), scored)
+    assert ("include its training images" in capsys.readouterr().err) == warned

@@ -57,6 +57,10 @@ def names(images):
         ),
         ("top/training_set/training_set/a/1.png top/test_set/a/1.png", None, {"train": "a", "test": "a"}),
         ("train/train/a/1.png train/test/a/1.png", None, {"train": "a", "test": "a"}),
+        ("seg_train/a/1.png seg_train/b/1.png seg_test/a/1.png", None, {"train": "a b", "test": "a"}),
+        ("top/X-train/X-train/a/1.png top/x-val/x-val/a/1.png", None, {"train": "a", "val": "a"}),
+        ("toy_train/p1/1.png blood_test/p2/1.png", None, {"train": "blood_test toy_train"}),
+        ("seg_train/p1/1.png seg_test/p2/1.png", "seg_train,seg_test", {"train": "seg_test seg_train"}),
         ("train/a/1.png", None, {"train": "a"}),
         ("test/a/1.png test/b/1.png", None, {"test": "a b"}),
         ("a/1.png", None, {"train": "a"}),
@@ -278,3 +282,48 @@ def test_the_originals_are_not_held_in_memory(source):
     data, peak = with_peak_memory(lambda: loaded(path, size=8, holdout=0))
     assert len(data.train) == 60
     assert peak < 10 * len(content)
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes", "warned"),
+    [
+        ("north/a north/b south/a south/B", None, True),
+        ("north/a north/b south/a south/b", "north,south", False),
+        ("north/a north/b south/a south/c", None, False),
+        ("north/images south/images", None, False),
+    ],
+)
+def test_folders_that_look_like_sites_are_warned_of(source, folders, classes, warned):
+    files = [f"{folder}/1.png" for folder in folders.split()]
+    found = inspected(source(files), heard := Heard(), classes=classes)
+    assert found.splits["train"].classes == ("north", "south")
+    assert ("data.sites" in heard.text) == warned
+
+
+@pytest.mark.parametrize(
+    ("table", "classes", "expected", "said"),
+    [
+        ("lesion_id,image_id,dx,age x,i1,nv,5 y,i2,mel,6 z,i3,mel,7", None, "nv mel mel", "rather than"),
+        ("i1.png,nv i2.png,mel", None, "nv mel", "leaving out 1 image"),
+        ("file,label i1.png,nv i2.png,mel", "mel,nv", "nv mel", "rather than"),
+        ("file,label i1.png,nv i2.png,mel", "p1,p2", "p1 p1 p2", "gives other labels"),
+        ("file,label i1.png,p2 i2.png,p1", None, "p1 p1 p2", "gives other labels"),
+        ("file,label i1.png,nv gone.png,mel", None, "p1 p1 p2", "'gone.png', which is not there"),
+        ("file,label i1.png,P1 i3.png,p2", None, "p1 p1 p2", None),
+        ("file,scanner i1.png,old i3.png,new", None, "p1 p1 p2", None),
+    ],
+)
+@pytest.mark.parametrize("top", ["", "top/"])
+def test_a_table_beside_several_folders(tmp_path, top, table, classes, expected, said):
+    written(tmp_path / top, ["p1/i1.png", "p1/i2.png", "p2/i3.png"])
+    (tmp_path / top / "labels.csv").write_text(table.replace(" ", "\n"))
+    found = inspected(tmp_path, heard := Heard(), classes=classes)
+    assert " ".join(names(found.splits["train"])) == expected
+    assert said in heard.text if said else "Warning" not in heard.text
+
+
+def test_a_table_does_not_merge_the_splits_of_folders(source):
+    files = dict.fromkeys(["train/a/1.png", "train/b/2.png", "test/a/3.png"], plain(9))
+    files["labels.csv"] = b"file,label\n1.png,x\n2.png,y\n3.png,x\n"
+    assert list(inspected(source(files), heard := Heard()).splits) == ["train", "test"]
+    assert any(line.startswith("Warning") and "labels.csv" in line for line in heard.text.splitlines())

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedgen.data.tables import columns, words
 from fedgen.data.tables.body import locate
 from fedgen.data.tables.cells import read_lines
-from fedgen.data.tables.disk import Disk
+from fedgen.data.tables.disk import Disk, is_image_name
 from fedgen.data.tables.header import Table, find_table
 from fedgen.errors import FedgenError
 
@@ -62,6 +62,21 @@ def read_table(
     sites = [None] * len(files) if site is None else _sites(table, site)
     rows = list(map(Row, files, names, labels, _splits(table, split), sites))
     return _once_each(table, rows, need_labels)
+
+
+def has_files_and_labels(path: Path) -> bool:
+    """Whether the headings say so; without a header, whether it pairs image names with one other column."""
+    disk = Disk(path.parent)
+    try:
+        table = find_table(path, read_lines(path, disk), disk, ())
+    except FedgenError:
+        return False
+    every, names_images = range(len(table.headings)), any(map(is_image_name, table.lines[0].cells))
+    if not table.header:
+        return names_images and len(every) == 2
+    files = any(words.matching(kind, table.headings, every) for kind in (words.FILE, words.IDENTIFIER))
+    labels = any(words.matching(rank, table.headings, every) for rank in words.LABEL_RANKS)
+    return labels and (files or names_images)
 
 
 def _require_aligned(table: Table) -> None:
