@@ -1,20 +1,35 @@
 """Choosing where torch computes, and making it repeat itself."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 
 from fedgen.errors import FedgenError
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 
 def choose_device(setting: str) -> torch.device:
+    _keep_freed_memory()
     if setting == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     device = torch.device(setting)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise FedgenError(f"device={setting} names a GPU that torch cannot see here; use device=auto.")
     return device
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor's memory back to the system, and faults it in again at the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        tune = ctypes.CDLL(None).mallopt
+        tune(_M_MMAP_THRESHOLD, 32 * 2**20)
+        tune(_M_TRIM_THRESHOLD, 256 * 2**20)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The sum over a batch of each record's clipped gradient."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -9,6 +8,9 @@ from torch import Tensor, nn
 
 from fedgen.errors import PrivacyError
 from fedgen.privacy import mechanism
+from fedgen.privacy.by_opacus import by_opacus
+from fedgen.privacy.layers import has_rule
+from fedgen.privacy.one_pass import one_pass
 
 # Gives the losses (B) of the records with these indices (B). Each may depend on its own record alone.
 Losses = Callable[[Tensor], Tensor]
@@ -25,51 +27,35 @@ def trainable(model: nn.Module) -> list[nn.Parameter]:
 
 def refuse_unsafe(model: nn.Module) -> None:
     """Refuse layers through which one record reaches another's gradient, or a stored statistic."""
-    from opacus.validators import ModuleValidator
-
     for name, layer in model.named_modules():
-        # Opacus looks only at layers with trainable parameters, but the others mix records just as well.
         if isinstance(layer, nn.modules.batchnorm._BatchNorm) or getattr(layer, "track_running_stats", False):
             raise PrivacyError(f"Layer '{name}' uses statistics of the batch; use GroupNorm in its place.")
-    if errors := ModuleValidator.validate(model, strict=False):
-        raise PrivacyError(f"The model cannot be trained privately: {errors[0]}")
     if any(parameter.dtype not in (torch.float32, torch.float64) for parameter in trainable(model)):
         raise PrivacyError("Private training needs parameters in float32 or better.")
 
 
 @contextmanager
-def clipped_sums(model: nn.Module, losses: Losses, clip_norm: float) -> Iterator[GradientSum]:
-    """Give a function from a batch to its sums, one for each trainable parameter."""
-    from opacus import GradSampleModule  # takes seconds to import, which only training should pay
+def clipped_sums(model: nn.Module, losses: Losses, clip_norm: float, views: int = 1) -> Iterator[GradientSum]:
+    """Give a function from a batch to its sums, one for each trainable parameter.
 
+    With several `views`, the model sees that many rows for each record, one record's after another.
+    """
     refuse_unsafe(model)
     parameters = trainable(model)
-    hooked = GradSampleModule(model, loss_reduction="sum")
-    # Opacus silently gets a convolution's gradients wrong when its input has the channels last in
-    # memory, as it does after diffusers' attention.
-    guards = [
-        layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
-        for layer in model.modules()
-        if isinstance(layer, nn.Conv2d)
-    ]
+    layers = [one for one in model.modules() if any(p.requires_grad for p in one.parameters(recurse=False))]
+    source = one_pass(layers, views) if all(map(has_rule, layers)) else by_opacus(model, views)
+    with source as differentiate:
 
-    def part_sum(part: Tensor) -> list[Tensor]:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Full backward hook is firing")
-            losses(part).sum().backward()
-        per_record = [parameter.grad_sample for parameter in parameters]  # type: ignore[attr-defined]
-        if any(not isinstance(block, Tensor) or len(block) != len(part) for block in per_record):
-            raise PrivacyError("Every trainable layer must see one row for each record in the batch.")
-        hooked.zero_grad(set_to_none=True)
-        return [block.sum(0) for block in mechanism.clip(per_record, clip_norm)]
+        def part_sum(part: Tensor) -> list[Tensor]:
+            pieces = differentiate(lambda: losses(part))
+            squares = torch.stack([piece.squared_norms().double() for piece in pieces.values()])
+            factors = mechanism.clip_factors(squares.sum(0).sqrt(), clip_norm)
+            return [
+                pieces[p].weighted_sum(factors) if p in pieces else torch.zeros_like(p) for p in parameters
+            ]
 
-    try:
-        size = max(1, min(_RECORDS_AT_ONCE, _VALUES_AT_ONCE // sum(p.numel() for p in parameters)))
-        yield _in_parts(part_sum, parameters, size)
-    finally:
-        hooked.to_standard_module()
-        for guard in guards:
-            guard.remove()
+        rows = min(_RECORDS_AT_ONCE, _VALUES_AT_ONCE // sum(p.numel() for p in parameters))
+        yield _in_parts(part_sum, parameters, max(1, rows // views))
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """The two halves of every mechanism: bound what one record adds to a sum, then add noise to the sum."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -10,21 +9,21 @@ from fedgen.errors import PrivacyError
 from fedgen.privacy.randomness import SecretStream
 
 
-def clip(blocks: Sequence[Tensor], clip_norm: float) -> list[Tensor]:
-    """Scale each record down to at most `clip_norm`, measured over all `blocks` (each N×...) together.
+def clip_factors(norms: Tensor, clip_norm: float) -> Tensor:
+    """What scales each record, of these `norms`, down to at most `clip_norm`.
 
-    A record with a non-finite value or norm becomes zero: it would otherwise turn the sum into NaN
-    and so betray its presence. An infinite `clip_norm` (privacy off) does only that.
+    It is 0 for a record with a non-finite value or norm, which the caller must then mask: it would turn the
+    sum into NaN, and so betray its presence. An infinite `clip_norm` (privacy off) does only that.
     """
     if not clip_norm > 0:
         raise PrivacyError(f"A clip norm must be positive, not {clip_norm}.")
-    norms = torch.stack([torch.linalg.vector_norm(block.flatten(1), dim=1) for block in blocks]).norm(dim=0)
-    broken = ~norms.isfinite()
-    factors = (clip_norm / norms).clamp(max=1)
-    clipped = [block * factors.view(-1, *[1] * (block.ndim - 1)) for block in blocks]
-    for block in clipped:
-        block[broken] = 0
-    return clipped
+    return torch.where(norms.isfinite(), (clip_norm / norms).clamp(max=1), 0)
+
+
+def clip(rows: Tensor, clip_norm: float) -> Tensor:
+    """N×D, each row within `clip_norm`."""
+    factors = clip_factors(torch.linalg.vector_norm(rows, dim=1), clip_norm)[:, None]
+    return (rows * factors).masked_fill_(factors == 0, 0)
 
 
 def add_noise(total: Tensor, sensitivity: float, noise_multiplier: float, stream: SecretStream) -> Tensor:

@@ -13,6 +13,8 @@ from torch import Tensor
 from fedgen.errors import PrivacyError
 
 _DRAWS_PER_NOISE = 4
+# Few enough to stay in the cache.
+_NOISES_AT_ONCE = 2**13
 
 
 class SecretStream:
@@ -33,7 +35,9 @@ class SecretStream:
     def uniform(self, *shape: int) -> Tensor:
         """float64 in the open interval (0, 1), with 52 random bits each."""
         words = np.frombuffer(self._keystream.update(bytes(8 * math.prod(shape))), dtype="<u8")
-        return torch.from_numpy(((words >> 12) + 0.5) * 2.0**-52).reshape(shape)
+        # As the fraction of a float in [1, 2), the bits need no conversion.
+        floats = (words >> 12 | 0x3FF << 52).view(np.float64)
+        return torch.from_numpy(floats).sub_(1 - 2.0**-53).reshape(shape)
 
     def normal(self, *shape: int) -> Tensor:
         """float32 standard normals, for a record's own draws. Mechanisms use `noise`."""
@@ -47,7 +51,8 @@ class SecretStream:
         Each is a sum of several draws, which fills the gaps that one draw leaves among the floats
         (Holohan and Braghin, arXiv 2107.10138).
         """
-        total = torch.zeros(shape, dtype=torch.float64)
-        for _ in range(_DRAWS_PER_NOISE):
-            total += torch.special.ndtri(self.uniform(*shape))
-        return total / math.sqrt(_DRAWS_PER_NOISE)
+        total = torch.empty(math.prod(shape), dtype=torch.float64)
+        for part in total.split(_NOISES_AT_ONCE):
+            draws = self.uniform(_DRAWS_PER_NOISE, len(part)).mul_(2).sub_(1).erfinv_()
+            torch.sum(draws, dim=0, out=part)
+        return total.mul_(math.sqrt(2 / _DRAWS_PER_NOISE)).reshape(shape)

@@ -89,7 +89,7 @@ class Records:
 
     def _clipped(self, clip_norm: float) -> list[Tensor]:
         bound = clip_norm if math.isfinite(self._allowance.mu_squared) else math.inf
-        return [mechanism.clip([rows.double()], bound)[0] for rows in self._rows.split(_ROWS_AT_ONCE)]
+        return [mechanism.clip(rows.double(), bound) for rows in self._rows.split(_ROWS_AT_ONCE)]
 
     def _release(self, total: Tensor, sensitivity: float, share: float) -> Tensor:
         return mechanism.add_noise(total, sensitivity, self._allowance.take(share) ** -0.5, self._stream)

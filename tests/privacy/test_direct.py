@@ -196,8 +196,8 @@ def test_it_fails_with_a_fifth_too_little_noise(check, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("check", CLIPPING)
 def test_it_fails_without_clipping(check, tmp_path, monkeypatch):
-    real = mechanism.clip
-    monkeypatch.setattr(mechanism, "clip", lambda blocks, _: real(blocks, math.inf))
+    real = mechanism.clip_factors
+    monkeypatch.setattr(mechanism, "clip_factors", lambda norms, _: real(norms, math.inf))
     with pytest.raises(AssertionError):
         call(check, tmp_path)
 

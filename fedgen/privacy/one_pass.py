@@ -1,0 +1,59 @@
+"""Per-record gradients from one backward pass that computes no weight's gradient.
+
+It keeps each layer's input and its output's gradient. From those come each record's norm and then the
+clipped sum (the book-keeping of Bu, Wang, Zha and Karypis, arXiv 2210.00038).
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+
+from fedgen.errors import PrivacyError
+from fedgen.privacy.layers import RULES
+from fedgen.privacy.pieces import Piece, Whole
+
+# From a function that gives some records' losses to a piece for each parameter that they reach.
+Differentiate = Callable[[Callable[[], Tensor]], dict[Tensor, Piece]]
+
+
+@contextmanager
+def one_pass(layers: Sequence[nn.Module], views: int) -> Iterator[Differentiate]:
+    calls: list[tuple[nn.Module, Tensor, GradientEdge]] = []
+
+    def keep(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        if output.requires_grad:
+            # Changing a view in place would cut its edge out of the graph.
+            output = output.clone() if output._is_view() else output
+            calls.append((layer, inputs[0].detach(), get_gradient_edge(output)))
+        return output
+
+    def differentiate(losses: Callable[[], Tensor]) -> dict[Tensor, Piece]:
+        calls.clear()
+        found = losses()
+        if any(len(inputs) != views * len(found) for _, inputs, _ in calls):
+            raise PrivacyError(
+                "Every trainable layer must see one row for each view of each record in the batch."
+            )
+        grads = torch.autograd.grad(found.sum(), [edge for _, _, edge in calls], allow_unused=True)
+        pieces: dict[Tensor, Piece] = {}
+        for (layer, inputs, _), grad in zip(calls, grads, strict=True):
+            for name, make in RULES[type(layer)](layer, inputs, grad, len(found)) if grad is not None else ():
+                parameter = getattr(layer, name)
+                if parameter is not None and parameter.requires_grad:
+                    # The uses of a tied weight add up before their norm is taken.
+                    earlier = pieces.get(parameter)
+                    pieces[parameter] = (
+                        make() if earlier is None else Whole.of(earlier.whole() + make().whole())
+                    )
+        calls.clear()
+        return pieces
+
+    hooks = [layer.register_forward_hook(keep, prepend=True) for layer in layers]
+    try:
+        yield differentiate
+    finally:
+        for hook in hooks:
+            hook.remove()

@@ -1,0 +1,88 @@
+"""One parameter's gradient for each of B records, in the form that is cheapest to measure and to sum."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+# A norm from Gram matrices is a sum of terms of both signs, and rounding could hide a large gradient in it.
+# So its square is never taken as less than this share of the most that those terms allow.
+_CANCELLATION = 1e-4
+# Stands in for a square that is too small for float32, and whose partner may be huge.
+_UNDERFLOW = 1e-30
+
+
+class Piece(Protocol):
+    def squared_norms(self) -> Tensor:
+        """B values."""
+
+    def weighted_sum(self, factors: Tensor) -> Tensor:
+        """In the parameter's shape. A record whose factor is 0 adds nothing, even if it is not finite."""
+
+    def whole(self) -> Tensor:
+        """B × the parameter's shape."""
+
+
+def masked(values: Tensor, factors: Tensor) -> Tensor:
+    """`values` (B×..., or K rows for each record) with zeros for the records whose factor is 0."""
+    if bool(factors.all()):
+        return values
+    return values.masked_fill(per_row(factors, values) == 0, 0)
+
+
+def per_row(factors: Tensor, values: Tensor) -> Tensor:
+    rows = factors.to(values.dtype).repeat_interleave(len(values) // len(factors))
+    return rows.view(-1, *[1] * (values.ndim - 1))
+
+
+@dataclass(frozen=True)
+class Whole:
+    """Every record's gradient, written out. `arrange` takes ...×D to ... × the parameter's shape."""
+
+    rows: Tensor
+    arrange: Callable[[Tensor], Tensor]
+
+    @classmethod
+    def of(cls, gradients: Tensor) -> "Whole":
+        shape = gradients.shape[1:]
+        return cls(gradients.reshape(len(gradients), -1), lambda rows: rows.reshape(*rows.shape[:-1], *shape))
+
+    def squared_norms(self) -> Tensor:
+        return torch.linalg.vector_norm(self.rows, dim=1).square()
+
+    def weighted_sum(self, factors: Tensor) -> Tensor:
+        return self.arrange(factors.to(self.rows.dtype) @ masked(self.rows, factors))
+
+    def whole(self) -> Tensor:
+        return self.arrange(self.rows)
+
+
+@dataclass(frozen=True)
+class Outer:
+    """A linear layer's gradients, never written out: `inputs` is B×P×d and `grads` B×P×p."""
+
+    inputs: Tensor
+    grads: Tensor
+
+    def squared_norms(self) -> Tensor:
+        return gram_norms(self.inputs @ self.inputs.mT, self.grads @ self.grads.mT)
+
+    def weighted_sum(self, factors: Tensor) -> Tensor:
+        grads = masked(self.grads, factors) * per_row(factors, self.grads)
+        return grads.flatten(0, 1).T @ masked(self.inputs, factors).flatten(0, 1)
+
+    def whole(self) -> Tensor:
+        return self.grads.mT @ self.inputs
+
+
+def gram_norms(inputs: Tensor, grads: Tensor) -> Tensor:
+    """‖Σ gₚaₚᵀ‖² (B) over P positions, from the Gram matrices (B×P×P) of the inputs a and the gradients g."""
+    lengths = [(gram.diagonal(dim1=1, dim2=2).double() + _UNDERFLOW).sqrt() for gram in (inputs, grads)]
+    most = (lengths[0] * lengths[1]).sum(1).square()
+    return torch.maximum((inputs * grads).sum((1, 2)).double(), _CANCELLATION * most)
+
+
+def prefers_gram(positions: int, weights: int) -> bool:
+    return 2 * positions**2 < weights
