@@ -1,0 +1,1 @@
+"""What the coordinator deploys. This folder is not installed: `flwr run` bundles its modules."""

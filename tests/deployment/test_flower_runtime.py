@@ -1,0 +1,115 @@
+"""The commands of docs/flower.md, run by Flower's real programs on loopback."""
+
+import itertools
+import json
+import re
+import socket
+import tempfile
+from contextlib import ExitStack
+
+import pytest
+
+from fedgen.config.loading import load_settings
+from fedgen.data import sources
+from fedgen.privacy.account import Account
+from fedgen.release import open_release
+from tests.deployment.process_trees import ROOT, active_environment, free_ports, linux_only, running
+from tests.helpers import QUICK, words
+
+pytestmark = linux_only
+
+SMALL = {key: value for key, value in QUICK.items() if key != "partition.clients"} | {
+    "prior.components": 2,
+    "prior.dimensions": 50,
+}
+
+
+def blocks(heading):
+    section = (ROOT / "docs/flower.md").read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+
+
+class Terminals:
+    """Runs the manual's blocks with other ports and folders, and a smaller job."""
+
+    def __init__(self, folder, stack):
+        self._folder, self._stack, self._serials = folder, stack, itertools.count()
+        self._ports = dict(zip(("8000", "9094", "9095", "9096"), map(str, free_ports(4)), strict=True))
+        # Ray's sockets need a short path.
+        short = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
+        self._changes = self._ports | {
+            "$PWD/runs/flower": str(folder),
+            "runs/flower": str(folder),
+            "/tmp/ray-": f"{short}/",
+            "privacy.epsilon=10": " ".join(words(SMALL)),
+        }
+        self.start(*blocks("Once")).finish()
+
+    def start(self, block):
+        (switches,) = blocks("In every terminal")
+        pattern = "|".join(map(re.escape, self._changes))
+        script = re.sub(pattern, lambda found: self._changes[found[0]], switches + block)
+        log = self._folder / f"terminal-{next(self._serials)}.log"
+        return self._stack.enter_context(
+            running(["bash", "-ec", script], log, cwd=ROOT, env=active_environment())
+        )
+
+    def start_superlink(self, block):
+        def listens():
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", int(self._ports["8000"]))) == 0
+
+        superlink = self.start(block)
+        superlink.wait_until(listens)
+        return superlink
+
+
+@pytest.fixture
+def terminals(tmp_path):
+    with ExitStack() as stack:
+        yield Terminals(tmp_path, stack)
+
+
+def result_of(run, log):
+    assert (run / "result.json").exists(), log
+    assert f"Report: {run / 'report.html'}" in log
+    return json.loads((run / "result.json").read_text())
+
+
+def test_the_simulator_gives_each_node_its_share(terminals, tmp_path):
+    superlink, submit = blocks("The simulator")
+    terminals.start_superlink(superlink)
+    result = result_of(tmp_path / "simulated", terminals.start(submit).finish())
+
+    assert result["private"]
+    assert result["accuracy"] > 0.4
+    settings = load_settings(tmp_path / "simulated/config.yaml")
+    data = sources.load(settings.data, settings.seed)
+    shares = data.shares(settings.partition, settings.seed)
+    assert [client["name"] for client in result["clients"]] == ["client-0", "client-1", "client-2"]
+    for name, share in shares.items():
+        noised = open_release(tmp_path / f"simulated/releases/{name}.safetensors").tensor("counts")
+        assert noised.numpy() == pytest.approx(data.train.subset(share).counts(), abs=100)
+
+    (bundle,) = (tmp_path / "home/apps").iterdir()
+    sent = {str(path.relative_to(bundle)) for path in bundle.rglob("*.py")}
+    assert sent == {f"{side}/{module}.py" for side in ("clients", "server") for module in ("__init__", "app")}
+
+
+def test_two_supernodes_finish_and_a_third_refuses_with_a_code_alone(terminals, tmp_path):
+    export, superlink, north, south, submit = blocks("SuperNodes")
+    strict = south.replace("south", "strict").replace("9095", "9096").replace("epsilon=10", "epsilon=1")
+    exporting = terminals.start(export)
+    link = terminals.start_superlink(superlink)
+    *_, refusing = [terminals.start(block) for block in (north, south, strict)]
+    exporting.finish()
+    log = terminals.start(submit.replace("sites=2", "sites=3")).finish()
+    result = result_of(tmp_path / "deployed", log)
+
+    assert result["accuracy"] > 0.4
+    statuses = [(client["name"], client["status"]) for client in result["clients"]]
+    assert statuses == [("north", "ok"), ("south", "ok"), ("strict", "refused")]
+    assert [len(Account(tmp_path / name).charges()) for name, _ in statuses] == [1, 1, 0]
+    assert "strict refused the job, as it would pass the site's privacy budget" in log
+    assert "more than --max-epsilon 1" in refusing.output()
+    assert "--max-epsilon" not in log + link.output()
