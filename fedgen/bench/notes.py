@@ -55,8 +55,8 @@ def _timing(finished: Sequence[Outcome]) -> str:
     text = "Time is the mean wall time of a whole run, with its sites trained one after another"
     if records := [outcome.record for outcome in finished if outcome.record.workers]:
         text += (
-            f" (cells at once: {_either(r.workers for r in records)}; threads per cell: "
-            f"{_either(r.threads for r in records)}; {_either(r.hardware for r in records)})"
+            f"; cells at once: {_either(r.workers for r in records)}; threads per cell: "
+            f"{_either(r.threads for r in records)}; {_either(r.hardware for r in records)}"
         )
     text += "."
     if any(record.borrowed_from for record in records):

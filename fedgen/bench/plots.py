@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -27,6 +28,7 @@ AXES = {
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Markers tell the rest apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _MARKERS = "osD^vPX*<>"
+_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "svg.hashsalt": "fedgen", "pdf.fonttype": 42}
 
 # Each line's points: x, mean accuracy and its standard deviation, both in percent.
 Series = dict[str, list[tuple[float, float, float]]]
@@ -44,8 +46,7 @@ def plots(summaries: Sequence[Summary]) -> Iterator[Plot]:
     for name, (key, label) in AXES.items():
         varies = not key or len({flat(summary.row.cells[0].settings)[key] for summary in summaries}) > 1
         if varies and (lines := series(summaries, key)):
-            style = {"text.parse_math": False, "text.usetex": False, "svg.hashsalt": name, "pdf.fonttype": 42}
-            with matplotlib.rc_context(style), warnings.catch_warnings():
+            with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph .* missing")
                 figure = draw(lines, label, ticks=bool(key))
                 svg, pdf = _saved(figure, "svg", "Date"), _saved(figure, "pdf", "CreationDate")
@@ -87,6 +88,8 @@ def draw(lines: Series, label: str, *, ticks: bool) -> Figure:
         axes.plot(at[:finite], means[:finite], color=colour, linewidth=1.3)
         axes.plot(at[max(finite - 1, 0) :], means[max(finite - 1, 0) :], ":", color=colour, linewidth=1.3)
         handles += axes.plot(at, means, marker, color=colour, markersize=5)
+    bottom, top = axes.get_ylim()
+    axes.set_ylim(max(bottom, -2), min(top, 102))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e3e7eb")
     axes.set_axisbelow(True)

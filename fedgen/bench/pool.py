@@ -38,7 +38,7 @@ def run_on_ray(
     with running_ray(addresses.pop()):
         slots = max(_count_slots(request) for request in requests)
         limit = min(workers or slots, slots, len({cell.training for cell in cells}))
-        task = ray.remote(max_retries=0, max_calls=1)(_compute)  # type: ignore[call-overload]
+        task = ray.remote(max_retries=0, max_calls=1)(_compute)
         try:
             while waiting or running:
                 busy = {cell.training for cell in running.values()}

@@ -95,7 +95,8 @@ def _explain(path: Path, error: ValidationError) -> str:
     *parents, last = first["loc"]
     place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
     if first["type"] == "extra_forbidden":
-        known = ({"quality": Quality, "quoted": Quote}[str(parents[0])] if parents else Suite).model_fields
+        parts: dict[str | int, type[Section]] = {"quality": Quality, "quoted": Quote}
+        known = (parts[parents[0]] if parents else Suite).model_fields
         remedy = f"use {', '.join(known)}" + ("" if parents else ", and put settings under base")
         return f"{path} has the unknown key '{place}'; {remedy}."
     if first["type"] == "missing":

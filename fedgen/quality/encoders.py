@@ -62,7 +62,7 @@ def load_encoder(name: str, *, size: int | None = None, device: torch.device | s
     try:
         model = _model(folder)
         stated = folder / "preprocessor_config.json"
-        inputs = _IMAGENET | (json.loads(stated.read_bytes()) if stated.exists() else {})
+        inputs: dict[str, Any] = _IMAGENET | (json.loads(stated.read_bytes()) if stated.exists() else {})
         mean, std = (torch.tensor(inputs[key], device=device).expand(3).view(3, 1, 1) for key in _IMAGENET)
         side = size or _side(inputs.get("crop_size") or inputs.get("size") or 224)
         encoder = Encoder(name, model.to(device).eval(), side, mean, std, _fingerprint(folder, side))

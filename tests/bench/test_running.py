@@ -8,7 +8,7 @@ import fedgen
 from fedgen.bench.cells import load_bench
 from fedgen.bench.runner import run_bench
 from fedgen.federation.site import Site
-from tests.bench.helpers import TINY, read_csv, write_suite
+from tests.bench.helpers import TINY, read_csv, write_encoder, write_suite
 from tests.helpers import command, write_stripes
 
 
@@ -84,6 +84,17 @@ def test_a_stopped_bench_has_tables_for_the_first_seed_and_carries_on(tmp_path, 
     assert [outcome.record.resumed for outcome in outcomes] == [False, True, False, False]
     assert [bool(outcome.record.borrowed_from) for outcome in outcomes] == [False, True, False, True]
     assert [row["n"] for row in read_csv(tmp_path / "out/suite-table.csv")] == ["2", "2"]
+
+
+def test_quality_is_added_to_a_finished_cell_without_running_it_again(tmp_path, base):
+    (before,) = run(tmp_path, base=base)
+    quality = {"encoder": str(write_encoder(tmp_path / "encoder")), "samples": 40}
+    (after,) = run(tmp_path, base=base, quality=quality)
+    assert (before.quality, after.result) == (None, before.result)
+    (line,) = read_csv(tmp_path / "out/suite-results.csv")
+    assert (line["quality_samples"], line["quality_private"]) == ("40", "false")
+    assert float(line["frechet"]) == pytest.approx(after.quality.frechet)
+    assert "‡ Not private" in (tmp_path / "out/suite-table.md").read_text()
 
 
 def test_on_ray_a_dead_worker_fails_one_cell_and_a_borrower_waits_for_its_lender(tmp_path, base):

@@ -1,0 +1,48 @@
+"""Every suite in experiments/suites, at a tiny size."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from fedgen.bench.cells import load_bench
+from fedgen.bench.runner import run_bench
+from tests.bench.helpers import read_csv, write_encoder
+from tests.helpers import words, write_stripes
+
+SUITES = sorted((Path(__file__).parents[2] / "experiments/suites").glob("*.yaml"))
+
+# These override every case and collapse their axes. Add the sizes of each new strategy here.
+TINY = {
+    "partition.clients": 2,
+    "partition.alpha": 1,
+    "privacy.epsilon": 10,
+    "prior.components": 1,
+    "denoiser.channels": "8,8",
+    "denoiser.steps": 2,
+    "denoiser.sample_rate": 0.1,
+    "sampling.count": 60,
+    "sampling.steps": 2,
+    "classifier.epochs": 1,
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Shared, so that a cell that several suites have is run once."""
+    folder = tmp_path_factory.mktemp("suites")
+    write_stripes(folder / "stripes.npz", counts=(60, 60, 60), size=(8, 8))
+    return folder
+
+
+@pytest.mark.parametrize("path", SUITES, ids=lambda path: path.stem)
+def test_the_suite_is_valid_as_written_and_runs_at_a_tiny_size(path, folder):
+    first_seed = load_bench(path).cells()[0].settings.seed
+    bench = load_bench(path, words(TINY | {"data.source": folder / "stripes.npz"}), seeds=[first_seed])
+    if bench.quality:
+        tiny = {"encoder": str(write_encoder(folder / "encoder")), "size": None}
+        bench = replace(bench, quality=bench.quality.model_copy(update=tiny))
+    run_bench(bench, folder / "out", workers=1)
+    lines = read_csv(folder / f"out/{path.stem}-results.csv")
+    assert [(line["case"], line["cause"]) for line in lines if line["status"] != "done"] == []
+    assert all(line["accuracy"] for line in lines)

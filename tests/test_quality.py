@@ -1,0 +1,128 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+from scipy.spatial.distance import cdist
+
+from fedgen.errors import FedgenError
+from fedgen.quality import Encoder, coverage, distances, frechet_distance, load_encoder, sample_quality
+from tests.bench.helpers import write_encoder
+from tests.helpers import stripes
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="module")
+def encoder(folder):
+    return load_encoder(str(folder))
+
+
+def test_frechet_distance_agrees_with_the_matrix_square_root():
+    first, second = normal(200, 6) @ normal(6, 6, seed=1), normal(150, 6, seed=2) @ normal(6, 6, seed=3) + 1
+    one, two = np.cov(first.T), np.cov(second.T)
+    spread = np.trace(one + two - 2 * scipy.linalg.sqrtm(one @ two).real)
+    assert frechet_distance(first, second) == pytest.approx(
+        np.sum((first.mean(0) - second.mean(0)) ** 2) + spread
+    )
+
+
+def test_frechet_distance_is_exact_with_fewer_samples_than_dimensions():
+    points = normal(10, 500)
+    points -= points.mean(0)
+    # Scaling by c leaves (c − 1)² tr Σ, and a shift adds its squared length.
+    expected = 4 * points.var(0, ddof=1).sum() + 500 * 0.5**2
+    assert frechet_distance(points, 3 * points + 0.5) == pytest.approx(expected, rel=1e-12)
+    assert frechet_distance(points, points) == pytest.approx(0, abs=1e-9)
+
+
+def test_coverage_follows_its_definition_across_blocks(monkeypatch):
+    monkeypatch.setattr(distances, "_DISTANCES_AT_ONCE", 700)
+    real, synthetic = normal(100, 3), normal(40, 3, seed=1) + 1
+    radii = np.sort(cdist(real, real) + np.diag([np.inf] * 100))[:, 4]
+    expected = (cdist(real, synthetic) < radii[:, None]).any(axis=1).mean()
+    assert 0.2 < expected < 0.9
+    assert coverage(real, synthetic) == expected
+
+
+def test_coverage_of_one_distribution_is_one_less_two_to_the_minus_k():
+    assert coverage(normal(2000, 2), normal(2000, 2, seed=1), k=2) == pytest.approx(0.75, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("first", "message"),
+    [(normal(1, 3), "too small"), (normal(9, 4), "shapes"), (np.full((9, 3), np.nan), "NaN")],
+)
+def test_unusable_features_are_refused(first, message):
+    for compare in (frechet_distance, coverage):
+        with pytest.raises(FedgenError, match=message):
+            compare(first, normal(9, 3))
+
+
+def test_features_are_the_class_token_of_images_normalised_as_the_model_asks(folder, encoder):
+    from transformers import ViTForImageClassification
+
+    images = stripes((7, 7, 7), size=(16, 16)).images
+    pixels = (torch.tensor(images).permute(0, 3, 1, 2).repeat(1, 3, 1, 1) / 255 - 0.5) / 0.25
+    expected = ViTForImageClassification.from_pretrained(folder).vit(pixels).last_hidden_state[:, 0]
+    np.testing.assert_allclose(encoder.features(images), expected.detach(), atol=1e-4)
+
+
+def test_scores_tell_wrong_labels_from_missing_classes(encoder):
+    real, alike = stripes((60, 60, 60)), stripes(seed=1)
+    good = sample_quality(real, alike, encoder)
+    swapped = sample_quality(real, type(alike)(alike.images, (alike.labels + 1) % 3, alike.classes), encoder)
+    narrow = sample_quality(real, stripes((120, 0, 0), seed=1), encoder)
+    assert (good.samples, narrow.samples, good.classes, narrow.classes) == (180, 120, 3, 1)
+    assert (swapped.frechet, swapped.coverage) == (good.frechet, good.coverage)
+    assert swapped.class_frechet > 5 * good.class_frechet
+    assert narrow.frechet > 5 * good.frechet
+    assert narrow.coverage < 0.5 < 0.85 < good.coverage
+
+
+def test_real_features_are_cached_for_the_same_images_only(encoder, tmp_path, monkeypatch):
+    encoded, features = [], Encoder.features
+    monkeypatch.setattr(
+        Encoder, "features", lambda self, x, *rest: encoded.append(len(x)) or features(self, x, *rest)
+    )
+
+    def score(seed):
+        return sample_quality(stripes(seed=seed), stripes(seed=9), encoder, samples=30, cache=tmp_path)
+
+    assert score(0) == score(0) != score(1)
+    assert encoded == [30] * 5
+
+
+def test_pickled_weights_and_a_models_own_code_are_not_loaded(folder, tmp_path):
+    config = json.loads((folder / "config.json").read_text())
+    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}}
+    (tmp_path / "config.json").write_text(json.dumps(config | own))
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\n")
+    torch.save({}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(FedgenError, match=r"no model\.safetensors"):
+        load_encoder(str(tmp_path))
+    (tmp_path / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes())
+    with pytest.raises(FedgenError, match="does not work as an image encoder"):
+        load_encoder(str(tmp_path))
+    assert not (tmp_path / "ran").exists()
+
+    (tmp_path / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
+    with pytest.raises(FedgenError, match="its weights lack"):
+        load_encoder(str(tmp_path))
+
+
+def test_a_missing_folder_or_extra_is_named(folder, tmp_path, monkeypatch):
+    with pytest.raises(FedgenError, match="no encoder folder"):
+        load_encoder(str(tmp_path / "absent"))
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(FedgenError, match=r"fedgen\[quality\]"):
+        load_encoder(str(folder))
