@@ -34,17 +34,19 @@ class Metadata(BaseModel):
     format: int
     site: SiteName
     job: Job
+    round: int = 1
     private: bool
     epsilon: float | None
     delta: float
     events: tuple[Event, ...]
 
 
-def pack(site: str, job: Job, plan: Plan, tensors: Mapping[str, Tensor]) -> bytes:
+def pack(site: str, job: Job, plan: Plan, tensors: Mapping[str, Tensor], round: int = 1) -> bytes:
     metadata = Metadata(
         format=FORMAT,
         site=site,
         job=job,
+        round=round,
         private=job.privacy.private,
         epsilon=plan.epsilon,
         delta=plan.delta,

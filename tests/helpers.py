@@ -23,6 +23,19 @@ QUICK = {
     "classifier.epochs": 3,
 }
 
+BASELINES = QUICK | {
+    "local.epochs": 3,
+    "local.sample_rate": 0.25,
+    "local.batch_size": 32,
+    "fedcvae.steps": 60,
+    "fedcvae.sample_rate": 0.3,
+    "fedcvae.width": 32,
+    "dense.rounds": 8,
+    "dense.steps": 5,
+    "dense.batch_size": 32,
+    "dense.width": 8,
+}
+
 
 def stripes(counts=(200, 200, 200), size=(9, 8), channels=1, seed=0):
     """Noisy images with a bright stripe whose height tells the class."""

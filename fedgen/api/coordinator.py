@@ -11,6 +11,7 @@ from fedgen.data.named import NAMED
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.grpc import GrpcGrid
 from fedgen.federation.kits import read_server_kit
+from fedgen.federation.kits.facts import job_of
 from fedgen.federation.server_app import server_app
 from fedgen.federation.wire import Hub
 from fedgen.formats import counted, listing
@@ -29,6 +30,7 @@ def serve(
     """With `stay`, go on offering the classifier until interrupted."""
     kit = read_server_kit(folder)
     settings = load_settings(kit.settings, overrides)
+    job_of(settings)
     for fact in ("classes", "size", "channels"):
         if getattr(settings.data, fact) != getattr(kit.settings.data, fact):
             raise FedgenError(f"The sites' kits fix data.{fact}; provision again to change it.")
@@ -48,7 +50,7 @@ def serve(
         with Hub(kit, spool, bind=bind, max_upload=settings.server.max_upload * 10**6) as hub:
             if run.state.sites is None:
                 progress(Notice(f"Serving {kit.hosts[0]}:{kit.port} for {listing(kit.sites())}."))
-            with GrpcGrid(hub, kit, progress) as grid:
+            with GrpcGrid(hub, kit, spool, progress) as grid:
                 server_app(run, given, progress)(grid, grid.server_context())
             hub.offer(CLASSIFIER, run.classifier)
             if stay:

@@ -16,12 +16,13 @@ from fedgen.errors import FedgenError
 from fedgen.federation.kits import SiteKit
 from fedgen.federation.policy import afford
 from fedgen.federation.site import Site
-from fedgen.federation.wire import Connection, Outcome, Task
+from fedgen.federation.wire import Connection, Outcome
 from fedgen.formats import at_most, counted, listing
 from fedgen.privacy import witness
 from fedgen.privacy.account import Account, total
 from fedgen.progress import Notice, Progress, Step
-from fedgen.strategies import STRATEGIES
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import smallest_class
 
 _WITNESS = "used.json"
 _OWN_SETTINGS = (
@@ -69,17 +70,17 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
     progress(Notice(f"Kit: sound, for {site.name} in the federation {member.kit.federation[:16]}."))
     held = f"{np.count_nonzero(data.counts())} of the {len(data.classes)} classes"
     progress(Notice(f"Data: {counted(len(data), 'image')} in {held}."))
-    job, job_id = member.kit.job, file_job(member)
+    job, job_id, round = member.kit.job, file_job(member), 1
     if connection:
         found = connection.peek()
         progress(Notice("Connection: the server and this site accept each other's certificates."))
         if isinstance(found, Outcome):
             progress(Notice(f"Job: none is open; the server's last word to this site is '{found}'."))
             return
-        job, job_id = (site.read_job(found.body), found.id) if isinstance(found, Task) else (job, "")
+        job, (job_id, round) = (site.read_job(found.body), found.turn) if found else (job, ("", 1))
 
     cost, earlier = site.cost(job), [charge.cost for charge in member.account.charges()]
-    if member.account.is_paid(site.order(job_id, job), cost, data.fingerprint()):
+    if member.account.is_paid(site.order(job_id, job), cost, data.fingerprint(), round):
         progress(Notice("Budget: this job is in the ledger already, and costs nothing more."))
     else:
         afford(limits, earlier, cost)
@@ -91,8 +92,7 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
                 f"ε={at_most(epsilon)} of {limits.max_epsilon:g} and δ={delta:g} of {limits.max_delta:g}."
             )
         )
-    strategy = STRATEGIES[job.strategy]
-    needed = strategy.smallest_class(strategy.plan(job))
+    needed = smallest_class(strategy_named(job.strategy).plan(job))
     if small := [name for name, count in zip(data.classes, data.counts(), strict=True) if 0 < count < needed]:
         progress(
             Notice(f"Warning: a class needs about {needed:.0f} images here; {listing(small)} has fewer.")

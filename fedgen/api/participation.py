@@ -1,6 +1,7 @@
 """A site's side of a deployment: answer one job, over the network or into a file."""
 
 import filecmp
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from fedgen.privacy.account import Account, Busy
 from fedgen.progress import Notice, Progress
 
 _NODE = SERVER_NODE_ID + 1
+_BESIDE_WEIGHTS = 2**24
 _LARGEST_CLASSIFIER = 4 * 10**9
 
 
@@ -39,17 +41,17 @@ class Member:
 
 def take_part(member: Member, connection: Connection) -> None:
     """Return once the server has stored the site's release. One call answers one job at most."""
-    answered: Task | None = None
+    answered: tuple[str, bytes] | None = None
     release: Path | None = None
     while not isinstance(found := connection.poll(), Outcome):
         if found is None:
             continue
-        if answered not in (None, found):
+        if answered not in (None, (found.turn[0], found.body)):
             raise FedgenError(
                 "The server has moved on to another job; repeat the command to take part in it."
             )
-        answered = found
-        release = _compute(member.site, found, connection)
+        answered = found.turn[0], found.body
+        release = _compute(member.site, found, _start(member, found, connection), connection)
         try:
             connection.upload(found.id, release)
         except UploadTooLarge:
@@ -62,10 +64,20 @@ def take_part(member: Member, connection: Connection) -> None:
         raise FedgenError(f"The server has finished collecting without this site{kept}.")
 
 
-def _compute(site: Site, task: Task, connection: Connection) -> Path:
+def _start(member: Member, task: Task, connection: Connection) -> bytes:
+    if task.turn[1] == 1:
+        return b""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "start")
+        found = connection.fetch(task.id, path, 4 * member.limits.max_parameters + _BESIDE_WEIGHTS)
+        return path.read_bytes() if found else b""
+
+
+def _compute(site: Site, task: Task, start: bytes, connection: Connection) -> Path:
     """Run the ClientApp. Of a refusal or a failure, the server learns a fixed code and nothing else."""
     allow_messages(RUN_ID)
-    request = messages.job_message(_NODE, task.id, task.body)
+    job_id, round = task.turn
+    request = messages.job_message(_NODE, messages.Request(job_id, task.body, round, start))
     context = Context(RUN_ID, _NODE, {"site": site.name}, RecordDict(), run_config={})
     try:
         return messages.read_file(client_app(lambda _: site, by_path=True)(request, context))
@@ -94,6 +106,10 @@ def fetch_classifier(connection: Connection, path: Path, progress: Progress) -> 
 def release_to(member: Member, path: Path) -> None:
     """Write the release for the kit's job. One that this site has made for it already is used again."""
     site, job = member.site, member.kit.job
+    if job.rounds > 1:
+        raise FedgenError(
+            f"The job has {job.rounds} rounds, which need a connection; leave out --release-to."
+        )
     job_id = file_job(member)
     stored = member.account.stored(site.order(job_id, job))
     if path.exists():

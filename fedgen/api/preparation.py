@@ -18,7 +18,8 @@ from fedgen.privacy.plan import Plan
 from fedgen.progress import Notice, Progress, silent
 from fedgen.runs.aggregate import AtServer
 from fedgen.runs.report import require_tensorboard
-from fedgen.strategies import STRATEGIES
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import smallest_class
 
 _IN_MEMORY = "(in memory)"
 
@@ -55,12 +56,12 @@ def prepare(
 ) -> Simulation:
     _refuse_images_in(config)
     settings = load_settings(config)
-    choose_device(settings.device)
-    if settings.report.tensorboard:
-        require_tensorboard()
+    _require_means(settings, classifier is not None)
     loaded = sources.load(settings.data, settings.seed, progress, data=data, test=test)
-    train = loaded.train
-    shares = loaded.shares(settings.partition, settings.seed)
+    train, pooled = loaded.train, settings.strategy == "central"
+    shares = (
+        {"central": np.arange(len(train))} if pooled else loaded.shares(settings.partition, settings.seed)
+    )
 
     facts: dict[str, Any] = {"data.classes": train.classes, "data.size": train.size}
     facts |= {"data.channels": train.channels, "partition.clients": len(shares)}
@@ -83,7 +84,7 @@ def prepare(
         if classifier is None
         else [[n, list(v.shape)] for n, v in model.state_dict().items()],
     }
-    plan = STRATEGIES[settings.strategy].plan(settings.job())
+    plan = strategy_named(settings.strategy).plan(settings.job())
     simulation = Simulation(settings, loaded, shares, plan, classifier, inputs)
     _warn_of_small_classes(simulation, progress)
     return simulation
@@ -91,9 +92,7 @@ def prepare(
 
 def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
     """For a run of real sites: the test images, if any, and a classifier that is known to build."""
-    choose_device(settings.device)
-    if settings.report.tensorboard:
-        require_tensorboard()
+    _require_means(settings, False)
     classifier = settings.classifier.kind if ":" in settings.classifier.kind else None
     with seeded(settings.seed):
         build(Card.of(settings), classifier)
@@ -104,8 +103,20 @@ def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
     return AtServer(test, classifier, skipped=len(skipped))
 
 
+def _require_means(settings: Settings, own_classifier: bool) -> None:
+    choose_device(settings.device)
+    if settings.report.tensorboard:
+        require_tensorboard()
+    strategy = strategy_named(settings.strategy)
+    if strategy.card and (own_classifier or ":" in settings.classifier.kind):
+        raise FedgenError(
+            f"strategy={settings.strategy} builds its classifier from what the sites send; "
+            "choose a built-in classifier.kind."
+        )
+
+
 def _warn_of_small_classes(simulation: Simulation, progress: Progress) -> None:
-    needed = STRATEGIES[simulation.settings.strategy].smallest_class(simulation.plan)
+    needed = smallest_class(simulation.plan)
     largest = np.max(list(simulation.counts().values()), axis=0)
     if small := [simulation.data.train.classes[label] for label in np.flatnonzero(largest < needed)]:
         progress(

@@ -29,7 +29,7 @@ def aggregate_files(
     given = at_coordinator(settings, progress)
     statuses: dict[str, Status] = dict.fromkeys(left_out, "rejected")
     statuses |= dict.fromkeys(releases, "ok")
-    with open_run(out, settings) as run:
+    with open_run(out, settings, round=settings.rounds) as run:
         if run.state.sites is None:
             for site, release in releases.items():
                 files.copy(release.path, run.release(site))
@@ -70,7 +70,7 @@ def _usable(paths: Sequence[Path], progress: Progress) -> tuple[dict[str, Releas
     jobs = Counter(release.metadata.job for release in opened).most_common(2)
     if len(jobs) == 2 and jobs[0][1] == jobs[1][1]:
         first, second = (flat(job) for job, _ in jobs)
-        key = next(key for key in first if first[key] != second[key])
+        key = next(key for key in first | second if first.get(key) != second.get(key))
         raise FedgenError(f"The releases disagree evenly about '{key}'; give only those of one job.")
 
     releases: dict[str, Release] = {}
@@ -93,6 +93,8 @@ def _usable(paths: Sequence[Path], progress: Progress) -> tuple[dict[str, Releas
 
 def _settings(job: Job, given: Mapping[str, object]) -> Settings:
     fixed = {f"data.{key}" if key in _FACTS else key: value for key, value in flat(job).items()}
+    if network := fixed.pop("network"):
+        fixed["classifier.kind"] = network
     settings = load_settings(fixed | dict(given))
     for key, value in flat(settings).items():
         if key in fixed and value != fixed[key]:

@@ -107,7 +107,8 @@ def _grid(simulation: Simulation, states: Path, progress: Progress) -> SiteGrid:
         return RayGrid(remote, settings.ray, progress)
 
     def report(finished: int, done: float) -> None:
-        progress(Step(SITES_TASK, finished + 0.99 * done, len(shares)))
+        if settings.rounds == 1:
+            progress(Step(SITES_TASK, finished + 0.99 * done, len(shares)))
 
     sites = {
         name: partial(

@@ -26,7 +26,7 @@ from fedgen.progress import Progress
 from fedgen.runs.aggregate import used_releases
 from fedgen.runs.folder import read_run
 from fedgen.runs.result import Result
-from fedgen.strategies import STRATEGIES
+from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
 
 # What decides a classifier's input is kept from its run. What describes the run's own files is not.
@@ -90,6 +90,8 @@ def _for_source(run: Path, source: str, overrides: Iterable[str]) -> Settings:
 def sample(run: Path, count: int, seed: int, progress: Progress) -> ImageSet:
     """Exactly `count` new images, drawn and filtered as the run's own were."""
     folder = read_run(run)
+    if (synthesise := strategy_named(folder.settings.strategy).synthesise) is None:
+        raise FedgenError(f"{run} was made by {folder.settings.strategy}, which has no generator to sample.")
     releases = list(used_releases(folder).values())
     settings = changed(folder.settings, {"seed": seed, "device": "auto"})
     wanted = count / (1 - settings.fmf.drop)
@@ -98,7 +100,7 @@ def sample(run: Path, count: int, seed: int, progress: Progress) -> ImageSet:
         wanted = math.ceil(1.01 * wanted) + 10
         drawing = changed(settings, {"sampling.count": wanted})
         work = ServerWork(drawing, releases, choose_device(settings.device), progress)
-        images = STRATEGIES[settings.strategy].synthesise(work).images
+        images = synthesise(work).images
         if len(images) >= count:
             return images.subset(np.random.default_rng(seed).permutation(len(images))[:count])
         wanted *= count / len(images)

@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Literal
@@ -11,7 +12,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import nn
 
-from fedgen.classifier.networks import NETWORKS, make_network
+from fedgen.classifier.networks import NETWORKS, Ensemble, make_network
 from fedgen.config.base import Channels, Classes, Size
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
@@ -21,7 +22,7 @@ Own = nn.Module | Callable[[tuple[int, int], int, int], nn.Module] | str
 
 
 class Card(BaseModel):
-    """What it takes to rebuild a classifier and feed it."""
+    """What it takes to rebuild a classifier and feed it, and its guarantee. An ensemble has `members`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -30,13 +31,18 @@ class Card(BaseModel):
     classes: Classes
     size: Size
     channels: Channels
+    members: int = Field(default=0, ge=0, le=10_000)
+    batch_norm: bool = False
+    private: bool = False
+    epsilon: float | None = None
+    delta: float | None = None
 
     @classmethod
     def of(cls, settings: Settings) -> "Card":
-        job = settings.job()
-        return cls(
-            network=settings.classifier.kind, classes=job.classes, size=job.size, channels=job.channels
-        )
+        job, privacy = settings.job(), settings.privacy
+        guarantee = {"epsilon": privacy.epsilon, "delta": privacy.delta} if privacy.private else {}
+        facts = job.model_dump(include={"classes", "size", "channels"})
+        return cls(network=settings.classifier.kind, private=privacy.private, **facts, **guarantee)
 
 
 def build(card: Card, own: Own | None) -> nn.Module:
@@ -48,7 +54,8 @@ def build(card: Card, own: Own | None) -> nn.Module:
             f"This run uses a classifier of its owner's ({card.network}); give the same one with "
             "--classifier MODULE:FUNCTION, or classifier= in Python."
         )
-    return make_network(card.network, card.size, card.channels, len(card.classes))
+    make = partial(make_network, card.network, card.size, card.channels, len(card.classes), card.batch_norm)
+    return Ensemble(make() for _ in range(card.members)) if card.members else make()
 
 
 def _from_own(own: Own, card: Card) -> object:

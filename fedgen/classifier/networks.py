@@ -1,13 +1,15 @@
 """Classifier networks. Each maps float images N×C×H×W in [0, 1] to logits N×classes.
 
-None has BatchNorm, whose statistics of synthetic images do not fit real ones.
+BatchNorm is only for sites that train without privacy: synthetic images would give it wrong statistics.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
+
+from fedgen.classifier.scattering import Scattering
 
 _WORKING_SIDE = 32
 
@@ -23,6 +25,11 @@ class Centre(nn.Module):
 class Residual(nn.Sequential):
     def forward(self, features: Tensor) -> Tensor:
         return features + super().forward(features)
+
+
+class Ensemble(nn.ModuleList):
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.stack([member(images) for member in self]).mean(0)
 
 
 def _halve(inputs: int, outputs: int) -> list[nn.Module]:
@@ -59,14 +66,34 @@ def _linear(size: tuple[int, int], channels: int, classes: int) -> list[nn.Modul
     return [nn.Flatten(), nn.Linear(math.prod(size) * channels, classes)]
 
 
-NETWORKS: dict[str, Layers] = {"cnn": _cnn, "resnet": _resnet, "mlp": _mlp, "linear": _linear}
+def _scattering(size: tuple[int, int], channels: int, classes: int) -> list[nn.Module]:
+    return [features := Scattering(size, channels), nn.Linear(features.features, classes)]
 
 
-def make_network(kind: str, size: tuple[int, int], channels: int, classes: int) -> nn.Module:
+def _normalised(layers: list[nn.Module]) -> Iterator[nn.Module]:
+    for layer in layers:
+        yield layer
+        if isinstance(layer, nn.Conv2d):
+            yield nn.BatchNorm2d(layer.out_channels)
+
+
+NETWORKS: dict[str, Layers] = {
+    "cnn": _cnn,
+    "resnet": _resnet,
+    "mlp": _mlp,
+    "linear": _linear,
+    "scattering": _scattering,
+}
+
+
+def make_network(
+    kind: str, size: tuple[int, int], channels: int, classes: int, batch_norm: bool = False
+) -> nn.Sequential:
     """The first layer averages large images down to at most 32 pixels a side."""
     down, across = (math.ceil(side / _WORKING_SIDE) for side in size)
     shrink = nn.AvgPool2d((down, across), ceil_mode=True) if down * across > 1 else nn.Identity()
     working = math.ceil(size[0] / down), math.ceil(size[1] / across)
-    network = nn.Sequential(shrink, Centre(), *NETWORKS[kind](working, channels, classes))
+    layers = NETWORKS[kind](working, channels, classes)
+    network = nn.Sequential(shrink, Centre(), *(_normalised(layers) if batch_norm else layers))
     # CPUs convolve fastest with the channels last in memory.
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

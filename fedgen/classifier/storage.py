@@ -35,9 +35,13 @@ def read_card(path: Path) -> Card:
 
 def load_classifier(path: Path, own: Own | None = None) -> tuple[nn.Module, Card]:
     card, weights = read_card(path), safetensors.torch.load_file(path)
-    with torch.random.fork_rng(devices=[]):
-        model = build(card, own)
     try:
+        if own is None:
+            # A card can come from anyone, so nothing is allocated until the file is seen to fill it.
+            with torch.device("meta"):
+                build(card, None).load_state_dict(weights, assign=True)
+        with torch.random.fork_rng(devices=[]):
+            model = build(card, own)
         model.load_state_dict(weights)
     except RuntimeError as error:
         raise FedgenError(
@@ -47,7 +51,7 @@ def load_classifier(path: Path, own: Own | None = None) -> tuple[nn.Module, Card
 
 
 def onnx_bytes(model: nn.Module, card: Card) -> bytes:
-    """A graph from `images` to `logits`, for any batch size, with the class list as metadata."""
+    """A graph from `images` to `logits`, for any batch size, with the classes and guarantee as metadata."""
     import onnx
 
     traced = io.BytesIO()
@@ -64,5 +68,6 @@ def onnx_bytes(model: nn.Module, card: Card) -> bytes:
             dynamo=False,
         )
     graph = onnx.load_from_string(traced.getvalue())
-    onnx.helper.set_model_props(graph, {"format": "1", "classes": json.dumps(card.classes)})
+    facts = card.model_dump(include={"format", "classes", "private", "epsilon", "delta"})
+    onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
     return graph.SerializeToString()

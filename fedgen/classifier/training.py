@@ -16,7 +16,7 @@ from fedgen.progress import Progress, Step
 _WARM_UP = 0.1
 _LABEL_SMOOTHING = 0.1
 _WEIGHT_DECAY = 0.05
-_PIXELS_AT_ONCE = 2**18
+_PIXELS_AT_ONCE = 2**16
 
 
 def as_input(images: NDArray[np.uint8], device: torch.device) -> Tensor:
@@ -66,9 +66,14 @@ def _after_shrinking(model: nn.Module) -> tuple[nn.Module, nn.Module]:
 
 
 @torch.no_grad()
-def probabilities(model: nn.Module, images: NDArray[np.uint8], device: torch.device) -> NDArray[np.float64]:
-    """N×classes, for at least one image."""
+def outputs(model: nn.Module, images: NDArray[np.uint8], device: torch.device) -> Tensor:
+    """A row for each image, of which there must be at least one."""
     model.to(device).eval()
     size = max(1, _PIXELS_AT_ONCE // (images.shape[1] * images.shape[2]))
-    parts = [model(as_input(images[at : at + size], device)) for at in range(0, len(images), size)]
-    return torch.cat(parts).cpu().double().softmax(1).numpy()
+    return torch.cat(
+        [model(as_input(images[at : at + size], device)) for at in range(0, len(images), size)]
+    ).cpu()
+
+
+def probabilities(model: nn.Module, images: NDArray[np.uint8], device: torch.device) -> NDArray[np.float64]:
+    return outputs(model, images, device).double().nan_to_num(0).softmax(1).numpy()

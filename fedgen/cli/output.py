@@ -30,4 +30,4 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[
 def say_assumed(facts: Sequence[str]) -> None:
     if facts:
         names = ", ".join(f"data.{fact}" for fact in facts)
-        say(f"Read from the images and assumed to be public: {names}.")
+        say(f"Read from the data and assumed to be public: {names}.")

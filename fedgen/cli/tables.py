@@ -76,7 +76,8 @@ def print_result(result: Result) -> None:
         balanced = result.metrics["balanced_accuracy"]
         say(f"Accuracy: {result.accuracy:.2%} on {images} (balanced: {balanced:.2%}; scores are not private)")
     variant = ", ".join(f"{part} {kind}" for part, kind in result.variant.items())
-    say(f"Method:   {result.strategy} ({variant}), {result.samples:,} synthetic images")
+    samples = f", {result.samples:,} synthetic images" if result.samples else ""
+    say(f"Method:   {result.strategy}{f' ({variant})' if variant else ''}{samples}")
     say(f"Privacy:  {_guarantee(result)}")
     say(f"Folder:   {result.folder}")
     say(f"Report:   {result.folder / 'report.html'}")

@@ -30,7 +30,7 @@ def flat(settings: BaseModel) -> dict[str, Any]:
 
 
 _DEFAULTS = flat(Settings())
-_SECTIONS = {key.partition(".")[0] for key in _DEFAULTS if "." in key}
+_SECTIONS = {key.partition(".")[0] for key in _DEFAULTS if "." in key} | {"options"}
 
 
 def given_values(config: Config = None, overrides: Iterable[str] = ()) -> dict[str, Any]:
@@ -44,6 +44,9 @@ def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Setti
     tree: dict[str, Any] = {}
     for key, value in values.items():
         if key in _SECTIONS and value is None:
+            continue
+        if key.startswith("options."):
+            tree.setdefault("options", {})[key.removeprefix("options.")] = value
             continue
         if key not in _DEFAULTS:
             raise FedgenError(_unknown(key))
@@ -113,7 +116,7 @@ def _override(word: str) -> tuple[str, Any]:
 def _unknown(key: str) -> str:
     if key in _SECTIONS:
         inside = ", ".join(known for known in _DEFAULTS if known.startswith(f"{key}."))
-        return f"'{key}' is a section, not a setting; use one of {inside}."
+        return f"'{key}' is a section, not a setting; use one of {inside or 'options.NAME'}."
     name = key.rpartition(".")[2].lower()
 
     def likeness(known: str) -> float:

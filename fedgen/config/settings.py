@@ -1,12 +1,24 @@
-"""Every setting, with its type, bounds and default. Those of the data are in `data`."""
+"""Every setting, with its type, bounds and default. Others are in `data` and `baselines`."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fedgen.config.base import Channels, Classes, Section, Size, Width, listed
+from fedgen.config.baselines import (
+    WITHOUT_NETWORK,
+    DenseSettings,
+    FedAvgSettings,
+    FedCvaeSettings,
+    LocalSettings,
+)
 from fedgen.config.data import DataSettings
+
+Network = Literal["cnn", "resnet", "mlp", "linear"]
+Name = Annotated[
+    str, BeforeValidator(lambda name: str(name).lower()), Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")
+]
 
 
 class PartitionSettings(Section):
@@ -79,6 +91,7 @@ class SamplingSettings(Section):
 
 class FmfSettings(Section):
     drop: float = Field(default=0.05, ge=0, lt=1)
+    score: Literal["magnitudes", "random"] = "magnitudes"
 
 
 class ClassifierSettings(Section):
@@ -108,12 +121,24 @@ class RaySettings(Section):
 class Method(Section):
     """The settings that decide what a site computes."""
 
-    strategy: Literal["feddiff"] = "feddiff"
+    strategy: Name = "feddiff"
     seed: int = Field(default=0, ge=0, lt=2**32)
     privacy: PrivacySettings = PrivacySettings()
     codec: CodecSettings = CodecSettings()
     prior: PriorSettings = PriorSettings()
     denoiser: DenoiserSettings = DenoiserSettings()
+    local: LocalSettings = LocalSettings()
+    fedavg: FedAvgSettings = FedAvgSettings()
+    fedcvae: FedCvaeSettings = FedCvaeSettings()
+    # A plug-in's own settings. They are numbers, so that no job can name a file or code.
+    options: dict[Name, float] = Field(default={}, max_length=64)
+
+    def __hash__(self) -> int:
+        return hash((self.strategy, self.seed, self.privacy))
+
+    @property
+    def rounds(self) -> int:
+        return self.fedavg.rounds if self.strategy == "fedavg" else 1
 
     @model_validator(mode="after")
     def _has_a_generator(self) -> Self:
@@ -128,6 +153,9 @@ class Job(Method):
     classes: Classes
     size: Size
     channels: Channels
+    network: Network | None = None
+
+    __hash__ = Method.__hash__
 
 
 class Settings(Method):
@@ -136,6 +164,7 @@ class Settings(Method):
     sampling: SamplingSettings = SamplingSettings()
     fmf: FmfSettings = FmfSettings()
     classifier: ClassifierSettings = ClassifierSettings()
+    dense: DenseSettings = DenseSettings()
     report: ReportSettings = ReportSettings()
     server: ServerSettings = ServerSettings()
     engine: Literal["local", "ray"] = "local"
@@ -145,4 +174,6 @@ class Settings(Method):
     def job(self) -> Job:
         """The sites' part of these settings. The data's classes, size and channels must be filled in."""
         method = {name: getattr(self, name) for name in Method.model_fields}
+        if self.strategy not in WITHOUT_NETWORK:
+            method["network"] = self.classifier.kind if self.classifier.kind in get_args(Network) else "cnn"
         return Job.model_validate(method | self.data.model_dump(include={"classes", "size", "channels"}))

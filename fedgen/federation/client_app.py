@@ -1,4 +1,4 @@
-"""The Flower ClientApp: a site answers a job with one release."""
+"""The Flower ClientApp: a site answers a job, or each round of one, with one release."""
 
 from collections.abc import Callable
 
@@ -19,11 +19,11 @@ def client_app(find_site: Callable[[Context], Site], *, by_path: bool = False) -
     @app.train()
     def train(message: Message, context: Context) -> Message:
         site = find_site(context)
-        job_id, text = messages.read_job(message)
-        job = site.read_job(text)
+        request = messages.read_job(message)
+        asked = request.id, site.read_job(request.job), request.round, request.start
         if by_path:
-            return messages.file_message(site.stored_answer(job_id, job), message)
-        return messages.release_message(site.answer(job_id, job), message)
+            return messages.file_message(site.stored_answer(*asked), message)
+        return messages.release_message(site.answer(*asked), message)
 
     return app
 

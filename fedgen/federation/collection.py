@@ -28,22 +28,22 @@ _REFUSALS = {
 
 
 def collect(grid: SiteGrid, run: RunFolder, progress: Progress) -> dict[str, Status]:
-    """What became of each site. One that refused or failed may come back while others are awaited."""
+    """Each site's part in one round. One that refused or failed may come back while others are awaited."""
     limits = run.settings.server
     deadline = time.monotonic() + (limits.deadline or math.inf)
     collection = _Collection(grid, run, progress)
     collection.invite()
-    if collection.statuses:
-        stored, sites = len(collection.statuses), len(collection.nodes)
+    if run.state.answered:
+        stored, sites = len(run.state.answered), len(collection.nodes)
         progress(Notice(f"Carrying on: {stored} of {sites} releases are stored already."))
     while (awaited := collection.awaited()) and time.monotonic() < deadline:
-        progress(Step(SITES_TASK, len(collection.nodes) - len(awaited), len(collection.nodes)))
+        progress(collection.step(len(awaited)))
         for reply in grid.pull_messages(list(collection.asked.values())):
             collection.receive(reply)
         collection.invite()
     if awaited:
         progress(Notice(f"The deadline has passed without an answer from {listing(awaited)}."))
-    progress(Step(SITES_TASK, len(collection.nodes), len(collection.nodes)))
+    progress(collection.step(0))
 
     statuses = {name: collection.status(name) or "missing" for name in sorted(collection.nodes)}
     usable = sum(status == "ok" for status in statuses.values())
@@ -62,13 +62,20 @@ class _Collection:
 
     def __init__(self, grid: SiteGrid, run: RunFolder, progress: Progress) -> None:
         self._grid, self._run, self._progress = grid, run, progress
-        self._job = run.settings.job().model_dump_json().encode()
+        job, round = run.settings.job().model_dump_json().encode(), run.state.round
+        self._request = messages.Request(
+            run.state.id, job, round, run.start(round).read_bytes() if round > 1 else b""
+        )
         self.nodes: dict[str, int] = {}
         self.asked: dict[str, str] = {}
         self.statuses: dict[str, Status] = {}
 
     def status(self, name: str) -> Status | None:
         return "revoked" if self._grid.is_revoked(self.nodes[name]) else self.statuses.get(name)
+
+    def step(self, awaited: int) -> Step:
+        sites = len(self.nodes)
+        return Step(SITES_TASK, self._run.state.round * sites - awaited, self._run.settings.rounds * sites)
 
     def awaited(self) -> list[str]:
         return [name for name in self.asked if self.status(name) is None]
@@ -80,10 +87,16 @@ class _Collection:
             return
         new = {name: node for node in present if (name := self._grid.site_name(node)) not in self.nodes}
         self.nodes |= new
+        if run.state.round > 1:
+            # It is too late to join, or to come back.
+            self.statuses |= {
+                name: run.state.dropped.get(name, "missing") for name in new.keys() - run.state.sent.keys()
+            }
+            new = {name: node for name, node in new.items() if name not in self.statuses}
         # A site that has answered is never asked again: a simulated one might compute a second release.
         answered = [name for name in new if name in run.state.answered or run.release(name).exists()]
         waiting = [name for name in new if name not in answered]
-        jobs = (messages.job_message(new[name], run.state.id, self._job) for name in waiting)
+        jobs = (messages.job_message(new[name], self._request) for name in waiting)
         self.asked |= zip(waiting, self._grid.push_messages(jobs), strict=True)
         for name in answered:
             self._judge(name)
@@ -109,4 +122,5 @@ class _Collection:
         if name not in self._run.state.answered:
             self._run.update(answered=(*self._run.state.answered, name))
         self.statuses[name] = verdict(self._run, name, self._progress)
-        self._grid.acknowledge(self.nodes[name], self.statuses[name])
+        if self.statuses[name] != "ok" or self._run.state.round == self._run.settings.rounds:
+            self._grid.acknowledge(self.nodes[name], self.statuses[name])

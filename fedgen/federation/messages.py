@@ -1,8 +1,10 @@
 """What the Flower apps say to each other: a job one way, and a release or a fixed code the other."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from flwr.app import ConfigRecord, Error, Message, MessageType, RecordDict
+from pydantic import TypeAdapter
 
 from fedgen.errors import ReleaseError
 from fedgen.federation.grids.flower_private import CLIENT_FAILED
@@ -13,15 +15,22 @@ _RECORD = "fedgen"
 _LIFETIME = 365 * 24 * 3600.0
 
 
-def job_message(node: int, job_id: str, job: bytes) -> Message:
-    """`job` is JSON, which the site checks."""
-    return Message(_content(id=job_id, job=job), node, MessageType.TRAIN, ttl=_LIFETIME)
+@dataclass(frozen=True)
+class Request:
+    """`job` is JSON and `start`, after the first round, safetensors. The site checks both."""
+
+    id: str
+    job: bytes
+    round: int = 1
+    start: bytes = b""
 
 
-def read_job(message: Message) -> tuple[str, bytes]:
-    record = message.content.config_records[_RECORD]
-    job = record["job"]
-    return str(record["id"]), job if isinstance(job, bytes) else b""
+def job_message(node: int, request: Request) -> Message:
+    return Message(_content(**vars(request)), node, MessageType.TRAIN, ttl=_LIFETIME)
+
+
+def read_job(message: Message) -> Request:
+    return TypeAdapter(Request).validate_python(dict(message.content.config_records[_RECORD]))
 
 
 def release_message(release: bytes, request: Message) -> Message:
@@ -55,5 +64,5 @@ def read_code(message: Message) -> Code:
     return next((code for code in Code if code.value == message.error.reason), Code.FAILED)
 
 
-def _content(**values: str | bytes) -> RecordDict:
+def _content(**values: str | bytes | int) -> RecordDict:
     return RecordDict({_RECORD: ConfigRecord(dict(values))})

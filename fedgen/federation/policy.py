@@ -3,13 +3,17 @@
 import math
 from collections.abc import Sequence
 
+import safetensors.torch
+import torch
+from torch import Tensor
+
 from fedgen.config.limits import Limits
 from fedgen.config.settings import Job
 from fedgen.errors import FedgenError
 from fedgen.federation.wire import Code
 from fedgen.formats import at_most
 from fedgen.privacy.account import Cost, total
-from fedgen.strategies import STRATEGIES
+from fedgen.strategies import strategy_named
 
 # Lets ten jobs of δ=1e-5 fit 1e-4, which they miss by rounding.
 _ROUNDING = 1 + 1e-12
@@ -28,13 +32,40 @@ def admit(limits: Limits, job: Job) -> None:
     if job.strategy not in ("feddiff", *limits.allow_strategies):
         remedy = f"--allow-strategy {job.strategy} would accept that"
         raise Refusal(Code.STRATEGY, f"its strategy is {job.strategy}; {remedy}")
+    try:
+        strategy = strategy_named(job.strategy)
+    except FedgenError:
+        raise Refusal(
+            Code.STRATEGY, f"its strategy, {job.strategy}, is not installed here or does not load"
+        ) from None
     if not (job.privacy.private or limits.allow_non_private):
         how = "turns privacy off" if math.isinf(job.privacy.epsilon) else "seeds the noise"
         raise Refusal(Code.NOT_PRIVATE, f"it {how}; --allow-non-private would accept that")
     bounds = {"parameters": limits.max_parameters, "steps": limits.max_steps}
-    for (what, most), asked in zip(bounds.items(), STRATEGIES[job.strategy].effort(job), strict=True):
+    for (what, most), asked in zip(bounds.items(), strategy.effort(job), strict=True):
         if asked > most:
             raise Refusal(Code.TOO_LARGE, f"it has {asked:,} {what}, and --max-{what} is {most:,}")
+
+
+def checked_start(job: Job, site: str, round: int, start: bytes) -> dict[str, Tensor]:
+    """What the server sent for a later round, in the shapes of a release. Its values may still be crafted."""
+    if not 1 <= round <= job.rounds:
+        raise Refusal(Code.BAD_JOB, f"it asks for round {round} of {job.rounds}")
+    if round == 1:
+        return {}
+    expected = strategy_named(job.strategy).shapes(job, {})
+    try:
+        sent = safetensors.torch.load(start)
+        tensors = {name: sent[f"counts.{site}" if name == "counts" else name] for name in expected}
+    except (safetensors.SafetensorError, KeyError):
+        raise Refusal(Code.BAD_JOB, f"the start of round {round} is damaged or incomplete") from None
+    for name, tensor in tensors.items():
+        if (tuple(tensor.shape), tensor.dtype) != (
+            expected[name],
+            torch.float32,
+        ) or not tensor.isfinite().all():
+            raise Refusal(Code.BAD_JOB, f"the start of round {round} does not fit it")
+    return tensors
 
 
 def afford(limits: Limits, earlier: Sequence[Cost], cost: Cost) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
+from torch import Tensor
 
 from fedgen import release
 from fedgen.config.limits import Limits
@@ -15,13 +16,13 @@ from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, one_thread
 from fedgen.errors import PrivacyError
-from fedgen.federation.policy import Refusal, admit, afford
+from fedgen.federation.policy import Refusal, admit, afford, checked_start
 from fedgen.federation.wire import Code
 from fedgen.privacy.account import Account, Cost, Order
 from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.randomness import SecretStream
-from fedgen.strategies import STRATEGIES
+from fedgen.strategies import strategy_named
 from fedgen.strategies.base import SiteWork
 
 
@@ -52,23 +53,24 @@ class Site:
         except ValidationError:
             raise Refusal(Code.BAD_JOB, "it does not follow the schema that this fedgen knows") from None
 
-    def answer(self, job_id: str, job: Job) -> bytes:
+    def answer(self, job_id: str, job: Job, round: int = 1, start: bytes = b"") -> bytes:
         if self.account is not None:
-            return self.stored_answer(job_id, job).read_bytes()
+            return self.stored_answer(job_id, job, round, start).read_bytes()
         self.cost(job)
-        return self._train(job, Checkpoint())
+        return self._train(job, round, checked_start(job, self.name, round, start), Checkpoint())
 
-    def stored_answer(self, job_id: str, job: Job) -> Path:
+    def stored_answer(self, job_id: str, job: Job, round: int = 1, start: bytes = b"") -> Path:
         if self.account is None:
             raise PrivacyError("A site without a ledger has nowhere to keep a release.")
+        order, cost = self.order(job_id, job), self.cost(job)
+        tensors = checked_start(job, self.name, round, start)
 
         def compute(checkpoint: Checkpoint) -> bytes:
             self.on_paid()
-            return self._train(job, checkpoint)
+            return self._train(job, round, tensors, checkpoint)
 
         approve = partial(afford, self.limits) if self.limits else None
-        order, cost = self.order(job_id, job), self.cost(job)
-        stored = self.account.release_once(order, cost, self.data.fingerprint(), compute, approve)
+        stored = self.account.release_once(order, cost, self.data.fingerprint(), compute, approve, round)
         self.on_paid()
         return stored
 
@@ -82,7 +84,7 @@ class Site:
             raise Refusal(Code.BAD_JOB, "its classes, size or channels are not those that the site loaded")
         if self.limits:
             admit(self.limits, job)
-        plan = STRATEGIES[job.strategy].plan(job)
+        plan = strategy_named(job.strategy).plan(job)
         return Cost(
             strategy=job.strategy,
             unit=job.privacy.unit,
@@ -92,15 +94,15 @@ class Site:
             events=plan.events,
         )
 
-    def _train(self, job: Job, checkpoint: Checkpoint) -> bytes:
-        strategy, repeatable = STRATEGIES[job.strategy], job.privacy.reproducible
+    def _train(self, job: Job, round: int, start: dict[str, Tensor], checkpoint: Checkpoint) -> bytes:
+        strategy, repeatable = strategy_named(job.strategy), job.privacy.reproducible
         plan = strategy.plan(job)
         if repeatable:
             # A checkpoint holds no stream, so a job that must repeat itself starts again instead.
-            stream, checkpoint = SecretStream.guessable(job.seed, self.name), Checkpoint()
+            stream, checkpoint = SecretStream.guessable(job.seed, f"{self.name}/{round}"), Checkpoint()
         else:
             stream = SecretStream()
-        device = choose_device(self.device)
-        work = SiteWork(job, self.data, Ledger(plan, stream), device, self.on_step, checkpoint)
+        device, ledger = choose_device(self.device), Ledger(plan, stream, round)
+        work = SiteWork(job, self.data, ledger, device, self.on_step, checkpoint, round, start)
         with one_thread() if repeatable else nullcontext():
-            return release.pack(self.name, job, plan, strategy.site(work))
+            return release.pack(self.name, job, plan, strategy.site(work), round)

@@ -43,11 +43,13 @@ class Cost(Frozen):
 
 
 class Charge(Frozen):
+    """`released` is the last round whose release may have left the site."""
+
     order: Order
     cost: Cost
     fingerprint: str
     time: str
-    released: bool = False
+    released: int = 0
 
 
 class Book(Frozen):
@@ -88,13 +90,13 @@ class Account:
     def charges(self) -> tuple[Charge, ...]:
         return book.charges if (book := self.book()) else ()
 
-    def stored(self, order: Order) -> Path:
+    def stored(self, order: Order, round: int = 1) -> Path:
         key = hashlib.sha256(order.model_dump_json().encode()).hexdigest()[:32]
-        return self.folder / "jobs" / key / "release.safetensors"
+        return self.folder / "jobs" / key / f"release.{round}.safetensors"
 
-    def is_paid(self, order: Order, cost: Cost, fingerprint: str) -> bool:
+    def is_paid(self, order: Order, cost: Cost, fingerprint: str, round: int = 1) -> bool:
         """Whether answering `order` would cost nothing more."""
-        return self.stored(order).exists() or _is_open(self.charges(), order, cost, fingerprint)
+        return self.stored(order, round).exists() or _is_open(self.charges(), order, cost, fingerprint, round)
 
     def release_once(
         self,
@@ -103,28 +105,34 @@ class Account:
         fingerprint: str,
         compute: Callable[[Checkpoint], bytes],
         approve: Approve | None = None,
+        round: int = 1,
     ) -> Path:
         """The answer to `order`: the stored one, or a new one, charged first and stored before it leaves.
 
         Computing again after a crash costs nothing more, because nothing of the first attempt has left.
+        One charge covers each `round` once, in rising order; going back is a new charge.
         """
-        stored = self.stored(order)
+        stored = self.stored(order, round)
         saved = stored.with_name("checkpoint.safetensors")
         with self._working_on(stored.parent):
             if not stored.exists():
                 with self._book() as charges:
-                    if not _is_open(charges, order, cost, fingerprint):
+                    if not _is_open(charges, order, cost, fingerprint, round):
                         if approve:
                             approve([charge.cost for charge in charges], cost)
                         saved.unlink(missing_ok=True)
                         now = datetime.now(UTC).isoformat(timespec="seconds")
                         charges.append(Charge(order=order, cost=cost, fingerprint=fingerprint, time=now))
-                files.write_bytes(stored, compute(Checkpoint(saved, fingerprint)), owner_only=True)
+                files.write_bytes(
+                    stored, compute(Checkpoint(saved, f"{fingerprint}/{round}")), owner_only=True
+                )
             # From here on the release may leave, so another for this order would be a new charge.
             with self._book() as charges:
                 if (last := _last(charges, order)) is not None:
-                    charges[last] = charges[last].model_copy(update={"released": True})
-            saved.unlink(missing_ok=True)
+                    released = max(round, charges[last].released)
+                    charges[last] = charges[last].model_copy(update={"released": released})
+            for spent in {*stored.parent.glob("*.safetensors")} - {stored}:
+                spent.unlink()
         return stored
 
     @contextmanager
@@ -160,9 +168,9 @@ def _last(charges: Sequence[Charge], order: Order) -> int | None:
     return max((index for index, charge in enumerate(charges) if charge.order == order), default=None)
 
 
-def _is_open(charges: Sequence[Charge], order: Order, cost: Cost, fingerprint: str) -> bool:
-    """Whether the last charge for `order` was for this very work, and has released nothing."""
+def _is_open(charges: Sequence[Charge], order: Order, cost: Cost, fingerprint: str, round: int) -> bool:
+    """Whether the last charge for `order` was for this very work, and has not got to this round."""
     if (index := _last(charges, order)) is None:
         return False
     last = charges[index]
-    return (last.cost, last.fingerprint, last.released) == (cost, fingerprint, False)
+    return (last.cost, last.fingerprint) == (cost, fingerprint) and last.released < round

@@ -1,5 +1,6 @@
 """The sum over a batch of each record's clipped gradient."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -63,15 +64,17 @@ def plain_sums(model: nn.Module, losses: Losses) -> Iterator[GradientSum]:
     """The same without clipping, for when privacy is off."""
     parameters = trainable(model)
     yield _in_parts(
-        lambda part: list(torch.autograd.grad(losses(part).sum(), parameters)), parameters, _RECORDS_AT_ONCE
+        lambda part: list(torch.autograd.grad(losses(part).sum(), parameters)),
+        parameters,
+        2 * _RECORDS_AT_ONCE,
     )
 
 
 def _in_parts(part_sum: GradientSum, parameters: Sequence[Tensor], size: int) -> GradientSum:
     def batch_sum(batch: Tensor) -> list[Tensor]:
         totals = [torch.zeros_like(parameter) for parameter in parameters]
-        for start in range(0, len(batch), size):
-            for total, block in zip(totals, part_sum(batch[start : start + size]), strict=True):
+        for part in batch.tensor_split(math.ceil(len(batch) / size)) if len(batch) else ():
+            for total, block in zip(totals, part_sum(part), strict=True):
                 total += block
         return totals
 

@@ -1,4 +1,4 @@
-"""One job's budget at one site. Each entry of the plan can be spent once, and nothing else at all."""
+"""One round of a job's budget at one site. Each entry of the plan can be spent once, and nothing else."""
 
 from torch import Tensor
 
@@ -9,10 +9,11 @@ from fedgen.privacy.statistics import Allowance, Records
 
 
 class Ledger:
-    def __init__(self, plan: Plan, stream: SecretStream) -> None:
+    def __init__(self, plan: Plan, stream: SecretStream, round: int = 1) -> None:
+        """The statistics belong to the first round."""
         self.plan = plan
         self.stream = stream
-        self._statistics = dict(plan.statistics)
+        self._statistics = dict(plan.statistics) if round == 1 else {}
         self._training = plan.training
 
     def records(self, name: str, rows: Tensor) -> Records:

@@ -1,10 +1,11 @@
 """One frozen plan fixes a job's sampling, noise and accounting together, from settings alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from fedgen.config.settings import PrivacySettings
+from fedgen.errors import PrivacyError
 from fedgen.privacy import accounting
 from fedgen.privacy.events import Event, Gaussian, PoissonSgd
 
@@ -40,13 +41,20 @@ class Plan:
 
 @lru_cache(maxsize=64)
 def make_plan(
-    privacy: PrivacySettings, shares: tuple[tuple[str, float], ...], training: Training | None = None
+    privacy: PrivacySettings,
+    shares: tuple[tuple[str, float], ...],
+    training: Training | None = None,
+    rounds: int = 1,
 ) -> Plan:
     """Spend (ε, δ) on named statistics and, with what their `shares` leave, on `training`.
 
     A share is a part of the μ² that one Gaussian release could have at this (ε, δ). Without training,
-    the shares are scaled to use all of it.
+    the shares are scaled to use all of it. `training` is one round's; the events cover all `rounds`.
     """
+    if len(dict(shares)) < len(shares) or not all(share > 0 for _, share in shares):
+        raise PrivacyError("Each entry of a plan needs a name of its own and a positive share.")
+    if sum(share for _, share in shares) >= 1 if training else not shares:
+        raise PrivacyError("A plan needs something to spend on, and shares that leave its training a part.")
     if math.isinf(privacy.epsilon):
         return Plan(tuple((name, math.inf) for name, _ in shares), training, (), None, privacy.delta)
 
@@ -55,9 +63,9 @@ def make_plan(
     statistics = tuple((name, whole * share / (used if training is None else 1)) for name, share in shares)
     events: tuple[Event, ...] = tuple(Gaussian(name=name, mu_squared=amount) for name, amount in statistics)
     if training is not None:
-        noise = _calibrate(training, events, privacy, whole * (1 - used))
-        events = (*events, training.event(noise))
-        training = Training(training.name, training.sample_rate, training.steps, noise)
+        in_all = replace(training, steps=training.steps * rounds)
+        noise = _calibrate(in_all, events, privacy, whole * (1 - used))
+        events, training = (*events, in_all.event(noise)), replace(training, noise_multiplier=noise)
     return Plan(statistics, training, events, accounting.epsilon(events, privacy.delta), privacy.delta)
 
 

@@ -1,8 +1,9 @@
 """The server's half: from stored releases to a result. It is post-processing, and costs no privacy."""
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -25,8 +26,8 @@ from fedgen.runs import report
 from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.result import Client, Result, Status
-from fedgen.strategies import STRATEGIES
-from fedgen.strategies.base import ServerWork
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import ServerWork, Synthesis
 from fedgen.strategies.gallery import read_gallery, write_gallery
 
 _PACKAGES = ("fedgen", "torch", "flwr", "diffusers", "opacus", "dp-accounting", "numpy")
@@ -46,11 +47,14 @@ class AtServer:
 def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     """Write the run's remaining files. The test images are used once, to score the finished classifier."""
     releases = used_releases(run)
-    with run.timed("sampling"):
-        synthetic = _synthetic(run, list(releases.values()), progress)
+    strategy, synthetic = strategy_named(run.settings.strategy), None
+    work = ServerWork(run.settings, list(releases.values()), choose_device(run.settings.device), progress)
+    if strategy.synthesise:
+        with run.timed("sampling"):
+            synthetic = _synthetic(run, partial(strategy.synthesise, work))
     with run.timed("classifier"):
-        model = _classifier(run, synthetic, given.classifier, progress)
-        _export(run, model, progress)
+        model, card = _classifier(run, work, synthetic, given.classifier)
+        _export(run, model, card, progress)
     scores: dict[str, Any] = {}
     if given.test:
         with run.timed("evaluation"):
@@ -58,11 +62,14 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
             scores = metrics.score(given.test, predicted)
 
     result = _result(run, releases, synthetic, scores)
+    counted = {
+        name: one for name, one in releases.items() if one.shapes.get("counts") == (len(card.classes),)
+    }
     contents = report.Contents(
         result=result,
         settings=run.settings,
         events=next(iter(releases.values())).metadata.events,
-        noised_counts={name: release.tensor("counts").numpy() for name, release in releases.items()},
+        noised_counts={name: release.tensor("counts").numpy() for name, release in counted.items()},
         true_counts=given.true_counts,
         gallery=read_gallery(run.gallery),
         drawn=run.state.drawn,
@@ -89,15 +96,15 @@ def used_releases(run: RunFolder) -> dict[str, Release]:
     return releases
 
 
-def _synthetic(run: RunFolder, releases: list[Release], progress: Progress) -> ImageSet:
+def _synthetic(run: RunFolder, synthesise: Callable[[], Synthesis]) -> ImageSet:
     if run.synthetic.exists():
         synthetic = read_npz(run.synthetic)
     else:
-        work = ServerWork(run.settings, releases, choose_device(run.settings.device), progress)
-        synthesis = STRATEGIES[run.settings.strategy].synthesise(work)
+        synthesis = synthesise()
         synthetic = synthesis.images
-        run.update(drawn=synthesis.drawn)
-        write_gallery(run.gallery, synthesis.gallery)
+        run.update(drawn=synthesis.drawn or len(synthetic))
+        if synthesis.gallery:
+            write_gallery(run.gallery, synthesis.gallery)
         write_npz(run.synthetic, synthetic)
     if not run.picture.exists():
         with files.atomic(run.picture) as file:
@@ -105,24 +112,28 @@ def _synthetic(run: RunFolder, releases: list[Release], progress: Progress) -> I
     return synthetic
 
 
-def _classifier(run: RunFolder, synthetic: ImageSet, own: Own | None, progress: Progress) -> nn.Module:
+def _classifier(
+    run: RunFolder, work: ServerWork, synthetic: ImageSet | None, own: Own | None
+) -> tuple[nn.Module, Card]:
     if run.classifier.exists():
-        return storage.load_classifier(run.classifier, own)[0]
-    settings, card = run.settings, Card.of(run.settings)
+        return storage.load_classifier(run.classifier, own)
+    settings, strategy = run.settings, strategy_named(run.settings.strategy)
+    card = Card.of(settings).model_copy(update=strategy.card(work) if strategy.card else {})
     with seeded(settings.seed):
         model = build(card, own)
-        train_classifier(
-            model, synthetic, settings.classifier, settings.seed, choose_device(settings.device), progress
-        )
-    storage.save_classifier(run.classifier, model, card)
-    return model
+        if synthetic is not None:
+            train_classifier(model, synthetic, settings.classifier, settings.seed, work.device, work.progress)
+        elif strategy.combine:
+            strategy.combine(work, model)
+    storage.save_classifier(run.classifier, model.eval(), card)
+    return model, card
 
 
-def _export(run: RunFolder, model: nn.Module, progress: Progress) -> None:
+def _export(run: RunFolder, model: nn.Module, card: Card, progress: Progress) -> None:
     if run.onnx.exists():
         return
     try:
-        graph = storage.onnx_bytes(model, Card.of(run.settings))
+        graph = storage.onnx_bytes(model, card)
     except Exception as error:  # a user's own classifier can hold anything
         progress(
             Notice(f"The run has no {run.onnx.name}, as ONNX cannot express it ({type(error).__name__}).")
@@ -132,30 +143,33 @@ def _export(run: RunFolder, model: nn.Module, progress: Progress) -> None:
 
 
 def _result(
-    run: RunFolder, releases: Mapping[str, Release], synthetic: ImageSet, scores: dict[str, Any]
+    run: RunFolder, releases: Mapping[str, Release], synthetic: ImageSet | None, scores: dict[str, Any]
 ) -> Result:
     job, statuses = run.settings.job(), run.state.sites or {}
     return Result(
         strategy=job.strategy,
-        variant=STRATEGIES[job.strategy].variant(job),
+        variant=strategy_named(job.strategy).variant(job),
         private=job.privacy.private,
         unit=job.privacy.unit,
         accuracy=scores.get("accuracy"),
         evaluation=run.state.evaluation if scores else None,
         metrics=scores,
-        samples=len(synthetic),
-        unlearned=tuple(
-            name for name, count in zip(job.classes, synthetic.counts(), strict=True) if not count
-        ),
+        samples=len(synthetic or ()),
+        unlearned=tuple(job.classes[at] for at in np.flatnonzero(synthetic.counts() == 0))
+        if synthetic
+        else (),
         assumed_public=run.state.assumed_public,
         seconds=round(sum(run.state.stages.values()), 2),
         stages=run.state.stages,
         versions={"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
-        clients=tuple(_client(name, status, releases.get(name)) for name, status in statuses.items()),
+        clients=tuple(
+            _client(name, status, releases.get(name), run.state.sent.get(name, 0))
+            for name, status in statuses.items()
+        ),
     )
 
 
-def _client(name: str, status: Status, release: Release | None) -> Client:
+def _client(name: str, status: Status, release: Release | None, earlier_bytes: int) -> Client:
     if release is None:
         return Client(name=name, status=status)
     return Client(
@@ -163,5 +177,5 @@ def _client(name: str, status: Status, release: Release | None) -> Client:
         status=status,
         epsilon=release.metadata.epsilon,
         delta=release.metadata.delta,
-        upload_bytes=release.path.stat().st_size,
+        upload_bytes=earlier_bytes + release.path.stat().st_size,
     )

@@ -9,13 +9,14 @@ from fedgen.progress import Notice, Progress
 from fedgen.release import Release, open_release
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.result import Status
-from fedgen.strategies import STRATEGIES
+from fedgen.strategies import strategy_named
 
 # Two machines' accountants may differ in the last digits.
 _ROUNDING = 1e-6
 
 
-def checked_release(path: Path, site: str, job: Job) -> Release:
+def checked_release(path: Path, site: str, job: Job, round: int | None = None) -> Release:
+    """By default it must be of the job's last round."""
     release = open_release(path)
     claimed = release.metadata
     if claimed.site != site:
@@ -23,11 +24,13 @@ def checked_release(path: Path, site: str, job: Job) -> Release:
     for field in Job.model_fields:
         if getattr(claimed.job, field) != getattr(job, field):
             raise ReleaseError(f"it was made with other settings for '{field}'")
+    if claimed.round != (round or job.rounds):
+        raise ReleaseError(f"it is of round {claimed.round}, not {round or job.rounds}")
     epsilon = math.inf if claimed.epsilon is None else claimed.epsilon
     within = 0 <= epsilon <= job.privacy.epsilon * (1 + _ROUNDING) and claimed.delta == job.privacy.delta
     if not within or claimed.private != job.privacy.private:
         raise ReleaseError("the guarantee that it states is not the job's")
-    release.require(STRATEGIES[job.strategy].shapes(job, release.shapes))
+    release.require(strategy_named(job.strategy).shapes(job, release.shapes))
     return release
 
 
@@ -37,7 +40,7 @@ def verdict(run: RunFolder, site: str, progress: Progress) -> Status:
         progress(Notice(f"{site} is left out, because its release is no longer in {run.path}."))
         return "rejected"
     try:
-        checked_release(run.release(site), site, run.settings.job())
+        checked_release(run.release(site), site, run.settings.job(), run.state.round)
     except ReleaseError as error:
         progress(Notice(f"The release of {site} is set aside as {run.set_aside(site)}, because {error}."))
         return "rejected"

@@ -25,7 +25,10 @@ Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class State(BaseModel):
-    """run.json. `sites` is set once no more releases are awaited; all later files follow from those."""
+    """run.json. `sites` is set once no more releases are awaited; all later files follow from those.
+
+    In a later `round`, `dropped` has the sites that are out, and `sent` the others' bytes so far.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -35,6 +38,9 @@ class State(BaseModel):
     evaluation: Evaluation = "test"
     answered: tuple[str, ...] = ()
     sites: dict[str, Status] | None = None
+    round: int = 1
+    dropped: dict[str, Status] = {}
+    sent: dict[str, int] = {}
     drawn: int = 0
     stages: dict[str, float] = {}
 
@@ -57,7 +63,14 @@ class RunFolder:
         self.result = path / "result.json"
 
     def release(self, site: str) -> Path:
-        return self.path / "releases" / f"{site}.safetensors"
+        """Of the current round. Only the last round's are kept."""
+        last = self.state.round == self.settings.rounds
+        return (
+            (self.path if last else self.start(self.state.round).parent) / "releases" / f"{site}.safetensors"
+        )
+
+    def start(self, round: int) -> Path:
+        return self.path / "rounds" / str(round) / "start.safetensors"
 
     def set_aside(self, site: str) -> Path:
         names = (self.path / "rejected" / f"{site}.{number}.safetensors" for number in count(1))
@@ -130,11 +143,11 @@ def _is_foreign(entry: Path) -> bool:
 
 
 def _refuse_other_settings(path: Path, stored: Settings, given: Settings) -> None:
-    before = identity(stored)
-    for key, value in identity(given).items():
-        if value != before[key]:
+    before, now = identity(stored), identity(given)
+    for key in before | now:
+        if (value := now.get(key)) != before.get(key):
             raise FedgenError(
-                f"{path} holds a run with {key}={before[key]}, not {value}; "
+                f"{path} holds a run with {key}={before.get(key)}, not {value}; "
                 "give --out a new folder, or repeat that run's settings."
             )
 

@@ -2,23 +2,34 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedgen.config.settings import Job, Settings
 from fedgen.data.images import ImageSet
+from fedgen.errors import FedgenError
+from fedgen.privacy import training
 from fedgen.privacy.checkpoint import Checkpoint
+from fedgen.privacy.gradients import Losses
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Plan
+from fedgen.privacy.statistics import Records
 from fedgen.progress import Progress
 from fedgen.release import Release, Shapes
 from fedgen.strategies.gallery import Gallery
 
+# A class counts at a site if its noised count is this many times the count's noise, so rarely an absent one.
+_EVIDENCE = 4.0
+
 
 @dataclass(frozen=True)
 class SiteWork:
-    """What the site's half works with. `on_step` takes the share of the work that is done."""
+    """What the site's half works with. `on_step` takes the share of the work that is done.
+
+    After the first `round`, `start` has what the server made of the last one, in the shapes of a release.
+    """
 
     job: Job
     data: ImageSet
@@ -26,6 +37,35 @@ class SiteWork:
     device: torch.device
     on_step: Callable[[float], None]
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    round: int = 1
+    start: Mapping[str, Tensor] = field(default_factory=dict)
+
+    def by_class(self, name: str, rows: Tensor) -> list[Records]:
+        """Charge the plan's entry `name`, and divide `rows` (one for each image) by their labels."""
+        labels = torch.tensor(self.data.labels)
+        return self.ledger.records(name, rows).split_by(labels, len(self.job.classes), 1.0)
+
+    def counts(self) -> Tensor:
+        """The noised number of images in each class, paid for by the plan's entry "counts"."""
+        classes = self.by_class("counts", torch.zeros(len(self.data), 0))
+        return torch.tensor([records.count(1.0) for records in classes])
+
+    def present(self, counts: Tensor) -> list[int]:
+        return present(counts, self.ledger.plan)
+
+    def train(self, network: nn.Module, losses: Losses, noised_count: float, learning_rate: float) -> None:
+        """Spend the plan's DP-SGD on `network`. `losses` maps indices of images to a loss for each."""
+        optimiser = training.Optimiser(learning_rate)
+        training.train(
+            network,
+            losses,
+            len(self.data),
+            noised_count,
+            optimiser,
+            self.ledger,
+            self.checkpoint,
+            self.on_step,
+        )
 
 
 @dataclass(frozen=True)
@@ -43,19 +83,39 @@ class Synthesis:
     """`images` are those that filtering left of the `drawn`."""
 
     images: ImageSet
-    drawn: int
-    gallery: Gallery
+    drawn: int = 0
+    gallery: Gallery | None = None
 
 
-@dataclass(frozen=True)
+def smallest_class(plan: Plan) -> float:
+    """The least noised count at which a site takes a class to be there."""
+    return max(1.0, _EVIDENCE * dict(plan.statistics).get("counts", torch.inf) ** -0.5)
+
+
+def present(counts: Tensor, plan: Plan) -> list[int]:
+    """The classes whose noised `counts` stand out from the noise."""
+    return (counts >= smallest_class(plan)).nonzero().flatten().tolist()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Strategy:
+    """The server's half is either `synthesise`, whose images train the classifier, or `combine`."""
+
     plan: Callable[[Job], Plan]
-    # The fewest images of a class from which one site can contribute anything about it.
-    smallest_class: Callable[[Plan], float]
-    # The trainable parameters and the training steps that a job asks of a site, found without allocating.
-    effort: Callable[[Job], tuple[int, int]]
     site: Callable[[SiteWork], Mapping[str, Tensor]]
     # Given the job and the shapes that a release claims, the shapes that it must have.
     shapes: Callable[[Job, Shapes], Shapes]
-    synthesise: Callable[[ServerWork], Synthesis]
-    variant: Callable[[Job], dict[str, str]]
+    synthesise: Callable[[ServerWork], Synthesis] | None = None
+    # Fills an untrained classifier in place.
+    combine: Callable[[ServerWork, nn.Module], None] | None = None
+    variant: Callable[[Job], dict[str, str]] = lambda _: {}
+    # The trainable parameters and the training steps that a job asks of a site, found without allocating.
+    effort: Callable[[Job], tuple[int, int]] = lambda _: (0, 0)
+    # How the classifier differs from the settings' one, as fields of its card. None takes any classifier.
+    card: Callable[[ServerWork], dict[str, Any]] | None = None
+    # Makes the next round's start.
+    merge: Callable[[ServerWork], Mapping[str, Tensor]] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.synthesise is None) == (self.combine is None):
+            raise FedgenError("A strategy needs one server's half; give it either synthesise or combine.")

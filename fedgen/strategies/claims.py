@@ -1,10 +1,49 @@
 """How much weight the server gives to the numbers of records that sites claim."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen.errors import FedgenError
+from fedgen.progress import Notice
+from fedgen.release import Release
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import ServerWork, present
 
-def believed(counts: NDArray[np.float64], cap: float) -> NDArray[np.float64]:
+
+def class_weights(
+    work: ServerWork, usable: Callable[[Release], list[int]] | None = None
+) -> NDArray[np.float64]:
+    """Sites×classes: the noised counts of the `usable` classes, by default those that stand out."""
+    counts = _counts(work, usable)
+    if idle := (~counts.any(axis=1)).sum():
+        work.progress(
+            Notice(f"{idle:,} of {len(counts):,} sites had too few images of any class to model it.")
+        )
+    return counts
+
+
+def site_weights(work: ServerWork) -> NDArray[np.float64]:
+    return _counts(work, None).sum(axis=1)
+
+
+def _counts(work: ServerWork, usable: Callable[[Release], list[int]] | None) -> NDArray[np.float64]:
+    job = work.settings.job()
+    plan, counts = strategy_named(job.strategy).plan(job), np.zeros((len(work.releases), len(job.classes)))
+    for row, release in zip(counts, work.releases, strict=True):
+        claimed = release.tensor("counts")
+        labels = usable(release) if usable else present(claimed, plan)
+        row[labels] = claimed.clamp(min=0).numpy()[labels]
+    if not counts.any():
+        raise FedgenError(
+            "No site had enough images of any class to stand out from the noise; "
+            "raise privacy.epsilon, or use fewer clients or more images."
+        )
+    return _believed(counts, work.settings.sampling.cap)
+
+
+def _believed(counts: NDArray[np.float64], cap: float) -> NDArray[np.float64]:
     """`counts` (sites×classes), with the largest site scaled to at most `cap` times the next largest."""
     totals = counts.sum(axis=1)
     if np.count_nonzero(totals) < 2:

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from scipy import fft
 
 from fedgen import fmf
-from fedgen.config.settings import DenoiserSettings, PriorSettings, PrivacySettings
+from fedgen.config.settings import PriorSettings, PrivacySettings
 from fedgen.devices import seeded
 from fedgen.diffusion import moments
 from fedgen.diffusion.codecs import make_codec
 from fedgen.diffusion.frequencies import Frequencies, dct_matrix
 from fedgen.diffusion.mixture import Mixture
 from fedgen.diffusion.prior import fit_mixture
-from fedgen.diffusion.training import train_denoiser
+from fedgen.privacy import training
 from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Training, make_plan
@@ -102,7 +102,7 @@ def test_fmf_drops_the_samples_with_a_foreign_spectrum_and_not_the_shifted_ones(
 def test_a_resumed_training_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
     monkeypatch.setattr("fedgen.privacy.checkpoint._SHORTEST_INTERVAL", 0)
     monkeypatch.setattr("fedgen.privacy.checkpoint._PATIENCE", 0)
-    settings, inputs = DenoiserSettings(steps=8, sample_rate=1, ema=0.9), torch.eye(3)
+    settings, inputs = training.Optimiser(0.01, ema=0.9), torch.eye(3)
     plan = make_plan(PrivacySettings(epsilon="inf"), (), Training("denoiser", 1, 8))
 
     def train(path, stop=2.0):
@@ -113,7 +113,7 @@ def test_a_resumed_training_ends_where_an_unbroken_one_does(tmp_path, monkeypatc
         with seeded(0):
             network = torch.nn.Linear(3, 2)
         ledger, checkpoint = Ledger(plan, SecretStream()), Checkpoint(path)
-        train_denoiser(
+        training.train(
             network, lambda at: (network(inputs[at]) ** 2).sum(1), 3, 3, settings, ledger, checkpoint, on_step
         )
         return network.weight

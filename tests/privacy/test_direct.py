@@ -16,11 +16,11 @@ from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Plan, Training
 from fedgen.privacy.randomness import SecretStream
 from fedgen.privacy.statistics import Allowance, Records
-from fedgen.strategies import STRATEGIES
+from fedgen.strategies import strategy_named
 from fedgen.strategies.base import SiteWork
 from tests.helpers import make_release, settings_for, stripes
 
-FEDDIFF = STRATEGIES["feddiff"]
+FEDDIFF = strategy_named("feddiff")
 
 
 def stream():

@@ -15,7 +15,7 @@ from fedgen.diffusion.codecs import make_codec
 from fedgen.errors import FedgenError
 from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import silent
-from fedgen.strategies import STRATEGIES
+from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.claims import apportion
 from fedgen.strategies.feddiff import model
@@ -28,7 +28,7 @@ SEEDED = {"privacy.reproducible": True}
 
 def synthesise(data, releases, changes):
     work = ServerWork(settings_for(data, changes), releases, CPU, silent)
-    return STRATEGIES["feddiff"].synthesise(work).images
+    return strategy_named("feddiff").synthesise(work).images
 
 
 def test_the_network_beats_the_prior_on_held_out_images(tmp_path):

@@ -33,9 +33,10 @@ class GrpcGrid(SiteGrid):
     A message can have several replies: codes, and then a release if the site comes back.
     """
 
-    def __init__(self, hub: Hub, kit: ServerKit, progress: Progress) -> None:
+    def __init__(self, hub: Hub, kit: ServerKit, spool: Path, progress: Progress) -> None:
         super().__init__(())
         self._hub, self._kit, self._progress = hub, kit, progress
+        self._spool, self._task = spool, ""
         self._sent: dict[str, Message] = {}
         self._shown: dict[str, str] = {}
         self._allowed: set[str] = set()
@@ -57,7 +58,7 @@ class GrpcGrid(SiteGrid):
             name = self.site_name(message.metadata.dst_node_id)
             set_message_id(message, name)
             self._sent[name] = message
-            self._hub.assign(name, Task(*messages.read_job(message)))
+            self._hub.assign(name, self._offered(messages.read_job(message)))
             names.append(name)
         return names
 
@@ -66,7 +67,7 @@ class GrpcGrid(SiteGrid):
         answers = self._hub.take(_PULL_SECONDS)
         self._show_stages(wanted)
         for answer in answers:
-            if answer.site not in wanted:
+            if answer.site not in wanted or answer.task != self._task:
                 continue
             request = self._sent[answer.site]
             if answer.file is None:
@@ -89,6 +90,15 @@ class GrpcGrid(SiteGrid):
 
     def close(self) -> None:
         self._sent.clear()
+
+    def _offered(self, request: messages.Request) -> Task:
+        """A round's start is too large for a task, so sites fetch it."""
+        task = Task.of(request.id, request.round, request.job)
+        if request.start and task.id != self._task:
+            files.write_bytes(start := self._spool / "start" / "weights", request.start)
+            self._hub.offer(task.id, start)
+        self._task = task.id
+        return task
 
     def _show_stages(self, awaited: set[str]) -> None:
         states = self._hub.states()

@@ -1,5 +1,6 @@
 """The public facts of a deployment. Every site is told them, so they are never read from anyone's images."""
 
+from fedgen.config.baselines import plug_in
 from fedgen.config.loading import changed
 from fedgen.config.settings import Job, Settings
 from fedgen.data.classes import class_list
@@ -34,6 +35,11 @@ def job_of(settings: Settings, origin: str = "The settings") -> Job:
             f"{origin} leave open public facts that every site must share; state them, as in {example}, "
             "or provision for a public data set, as in data.source=demo."
         )
+    if settings.strategy == "central":
+        raise FedgenError(
+            "strategy=central pools all images, so it exists only in simulation; choose another."
+        )
+    plug_in(settings.strategy)
     job = settings.job()
     class_list(job.classes, "data.classes")
     return job

@@ -59,6 +59,16 @@ class Task:
         if len(self.body) > LARGEST_TASK:
             raise ValueError(f"A task's body has at most {LARGEST_TASK} bytes.")
 
+    @classmethod
+    def of(cls, job_id: str, round: int, body: bytes) -> "Task":
+        return cls(job_id if round == 1 else f"{job_id}-round-{round}", body)
+
+    @property
+    def turn(self) -> tuple[str, int]:
+        """The job's id and the round. A later round's start is offered under the task's own id."""
+        later = re.fullmatch(r"(.+)-round-([0-9]{1,6})", self.id)
+        return (later[1], int(later[2])) if later else (self.id, 1)
+
 
 @dataclass(frozen=True)
 class Answer:

@@ -9,9 +9,8 @@ classifier on the rest.
 from fedgen.strategies.base import Strategy
 from fedgen.strategies.feddiff import budget, model, server, site
 
-FEDDIFF = Strategy(
+STRATEGY = Strategy(
     plan=budget.plan,
-    smallest_class=budget.smallest_class,
     effort=model.effort,
     site=site.train_generator,
     shapes=model.shapes,

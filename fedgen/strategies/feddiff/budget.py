@@ -5,8 +5,6 @@ from fedgen.privacy.plan import Plan, Training, make_plan
 
 _COUNTS = 0.02
 _MAGNITUDES = 0.01
-# A site models a class whose noised count is this many times the count's noise, so rarely an absent one.
-_EVIDENCE = 4.0
 
 
 def plan(job: Job) -> Plan:
@@ -24,8 +22,3 @@ def _denoiser_share(job: Job) -> float:
         return 0.0
     # The prior decides the accuracy, and needs its share the more the smaller ε is.
     return job.denoiser.share or min(0.25, max(0.1, 0.08 * job.privacy.epsilon**0.5))
-
-
-def smallest_class(plan: Plan) -> float:
-    """The least noised count at which a site models a class."""
-    return max(1.0, _EVIDENCE * dict(plan.statistics)["counts"] ** -0.5)

@@ -1,50 +1,68 @@
-"""Training a denoising network by DP-SGD."""
+"""Training a network by the plan's DP-SGD. All here is post-processing of the noised gradients."""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from fedgen.config.settings import DenoiserSettings
 from fedgen.privacy import sgd
 from fedgen.privacy.checkpoint import Checkpoint, Part, prefixed, unprefixed
-from fedgen.privacy.gradients import Losses
+from fedgen.privacy.gradients import Losses, trainable
 from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.plan import Training
 
-# Below nearly every record's gradient norm, so that clipping normalises and needs no tuning.
-_CLIP_NORM = 1e-3
 _WARM_UP = 0.05
 # With fewer records in a batch than this many noise multipliers, steps shrink in proportion.
 _CLEAR_SIGNAL = 30.0
 
 
-def train_denoiser(
+@dataclass(frozen=True)
+class Optimiser:
+    """Adam, or else plain SGD, on a rate that rises and then falls over the whole job.
+
+    The default `clip_norm` is below nearly every record's gradient norm, so that clipping normalises and
+    needs no tuning. `span` is the part of the job that this round is.
+    """
+
+    learning_rate: float
+    ema: float = 0.0
+    clip_norm: float = 1e-3
+    adam: bool = True
+    span: tuple[float, float] = (0.0, 1.0)
+
+
+def train(
     network: nn.Module,
     losses: Losses,
     records: int,
     noised_count: float,
-    settings: DenoiserSettings,
+    settings: Optimiser,
     ledger: Ledger,
     checkpoint: Checkpoint,
     on_step: Callable[[float], None],
 ) -> None:
     """Leave in `network` the last weights or, with `settings.ema`, their moving average."""
-    noise = ledger.plan.training.noise_multiplier if ledger.plan.training else 0.0
-    batch = settings.sample_rate * noised_count
-    peak = settings.learning_rate * min(1.0, batch / (_CLEAR_SIGNAL * noise) if noise else 1.0)
-    parameters: list[Tensor] = list(network.parameters())
-    optimizer = torch.optim.Adam(parameters, betas=(0.9, 0.99), eps=1e-12)
+    planned = ledger.plan.training or Training("", 1, 1)
+    noise, batch = planned.noise_multiplier, planned.sample_rate * noised_count
+    peak = settings.learning_rate * min(1.0, max(0.0, batch) / (_CLEAR_SIGNAL * noise) if noise else 1.0)
+    parameters: list[Tensor] = list(trainable(network))
+    optimizer = (
+        torch.optim.Adam(parameters, betas=(0.9, 0.99), eps=1e-12)
+        if settings.adam
+        else torch.optim.SGD(parameters)
+    )
     averages = [parameter.detach().clone() for parameter in parameters]
-
     start = _restore(saved, parameters, averages, optimizer) if (saved := checkpoint.get("training")) else 0
 
     network.train()
+    first, last = settings.span
     for step in sgd.noised_gradients(
-        network, losses, records, ledger, clip_norm=_CLIP_NORM, noised_count=noised_count, start=start
+        network, losses, records, ledger, clip_norm=settings.clip_norm, noised_count=noised_count, start=start
     ):
-        done = (step + 0.5) / settings.steps
+        done = first + (last - first) * (step + 0.5) / planned.steps
         optimizer.param_groups[0]["lr"] = peak * min(done / _WARM_UP, math.cos(done * math.pi / 2))
         optimizer.step()
         # The average forgets faster at first, or a short run would keep its initial weights.
@@ -52,7 +70,7 @@ def train_denoiser(
         for average, parameter in zip(averages, parameters, strict=True):
             average.lerp_(parameter.detach(), 1 - decay)
         checkpoint.offer("training", partial(_snapshot, step + 1, parameters, averages, optimizer))
-        on_step((step + 1) / settings.steps)
+        on_step((step + 1) / planned.steps)
 
     for average, parameter in zip(averages, parameters, strict=True):
         parameter.detach().copy_(average)
@@ -61,7 +79,7 @@ def train_denoiser(
 
 
 def _snapshot(
-    steps: int, parameters: list[Tensor], averages: list[Tensor], optimizer: torch.optim.Adam
+    steps: int, parameters: list[Tensor], averages: list[Tensor], optimizer: torch.optim.Optimizer
 ) -> Part:
     part = {"steps": torch.tensor(steps)}
     for index, (parameter, average) in enumerate(zip(parameters, averages, strict=True)):
@@ -71,7 +89,7 @@ def _snapshot(
 
 
 def _restore(
-    part: Part, parameters: list[Tensor], averages: list[Tensor], optimizer: torch.optim.Adam
+    part: Part, parameters: list[Tensor], averages: list[Tensor], optimizer: torch.optim.Optimizer
 ) -> int:
     for index, (parameter, average) in enumerate(zip(parameters, averages, strict=True)):
         parameter.detach().copy_(part[f"weight.{index}"])

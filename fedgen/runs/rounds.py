@@ -1,0 +1,33 @@
+"""From one round of a many-round job to the next."""
+
+import shutil
+from collections.abc import Mapping
+
+import safetensors.torch
+
+from fedgen import files
+from fedgen.devices import choose_device
+from fedgen.progress import silent
+from fedgen.release import open_release
+from fedgen.runs.folder import RunFolder
+from fedgen.runs.result import Status
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import ServerWork
+
+
+def next_round(run: RunFolder, statuses: Mapping[str, Status]) -> None:
+    """Merge the round's checked releases into the next one's start. A site without one is out for good."""
+    state, merge = run.state, strategy_named(run.settings.strategy).merge
+    if merge is None:
+        raise TypeError("A strategy with several rounds must be able to merge them.")
+    used = [name for name, status in statuses.items() if status == "ok"]
+    releases = [open_release(run.release(name)) for name in used]
+    start = merge(ServerWork(run.settings, releases, choose_device(run.settings.device), silent))
+    content = safetensors.torch.save(
+        {name: value.contiguous() for name, value in start.items()}, {"format": "1"}
+    )
+    files.write_bytes(run.start(state.round + 1), content)
+    sent = {name: state.sent.get(name, 0) + run.release(name).stat().st_size for name in used}
+    dropped = {name: status for name, status in statuses.items() if status != "ok"}
+    run.update(round=state.round + 1, answered=(), sent=sent, dropped=dropped)
+    shutil.rmtree(run.start(state.round).parent, ignore_errors=True)

@@ -1,0 +1,23 @@
+"""All images in one place, where the classifier is trained on them directly. A simulation's reference."""
+
+from torch import nn
+
+from fedgen.strategies.base import ServerWork, Strategy
+from fedgen.strategies.local import Local, Recipe
+
+_LOCAL = Local(private=Recipe(5, 0.003, sample_rate=0.02), plain=Recipe(4, 0.002))
+
+
+def _take(work: ServerWork, model: nn.Module) -> None:
+    [release] = work.releases
+    model.load_state_dict(release.tensors("model."))
+
+
+STRATEGY = Strategy(
+    plan=_LOCAL.plan,
+    site=_LOCAL.site,
+    shapes=_LOCAL.shapes,
+    effort=_LOCAL.effort,
+    combine=_take,
+    card=lambda _: {},
+)

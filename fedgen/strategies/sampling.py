@@ -1,0 +1,68 @@
+"""The server's half for generators: sample each in proportion to its site's noised counts, then filter."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fedgen import fmf
+from fedgen.config.settings import Job
+from fedgen.data.images import ImageSet
+from fedgen.diffusion.codecs import make_codec
+from fedgen.progress import Step
+from fedgen.release import Release
+from fedgen.strategies import gallery
+from fedgen.strategies.base import ServerWork, Synthesis
+from fedgen.strategies.claims import apportion
+
+# Gives so many latents of one site's class.
+Draw = Callable[[int, torch.Generator], Tensor]
+
+_SAMPLES_PER_RECORD = 2
+_FEWEST_SAMPLES, _MOST_SAMPLES = 24_000, 100_000
+_MOST_BYTES = 2**28
+_LATENT_PIXELS_AT_ONCE = 2**16
+
+
+def sample_sites(
+    work: ServerWork, counts: NDArray[np.float64], load: Callable[[Release, int], Draw], *, filtered: bool
+) -> Synthesis:
+    """`counts` is sites×classes. If `filtered`, each release has the magnitudes of the classes that count."""
+    settings, job = work.settings, work.settings.job()
+    codec = make_codec(job)
+    total = settings.sampling.count or _default_count(job, counts.sum())
+    quotas = apportion(counts, total)
+
+    images = np.empty((total, *job.size, job.channels), dtype=np.uint8)
+    labels = np.empty(total, dtype=np.int64)
+    generator, chance = torch.Generator().manual_seed(settings.seed), np.random.default_rng(settings.seed)
+    batch = max(1, _LATENT_PIXELS_AT_ONCE // math.prod(codec.shape[1:]))
+    largest = set(np.argsort(-quotas, axis=None, kind="stable")[: gallery.MOST_GROUPS].tolist())
+    excerpts, drawn, kept = [], 0, 0
+    for site, label in np.argwhere(quotas).tolist():
+        release, quota = work.releases[site], int(quotas[site, label])
+        draw, group, scores = load(release, label), images[kept : kept + quota], chance.random(quota)
+        by_magnitudes = filtered and settings.fmf.score == "magnitudes"
+        reference = release.tensor(f"magnitudes.{label}") if by_magnitudes else None
+        for start in range(0, quota, batch):
+            group[start : start + batch] = part = codec.decode(draw(min(batch, quota - start), generator))
+            if reference is not None:
+                scores[start : start + batch] = fmf.distances(codec.encode(part), reference)
+            drawn += len(part)
+            work.progress(Step("Sampling", drawn, total))
+        # Each site's class is filtered by itself, so that the filter keeps the proportions.
+        passed = fmf.keep(scores, settings.fmf.drop if filtered else 0)
+        if site * len(job.classes) + label in largest:
+            excerpts.append(gallery.excerpt(release.metadata.site, label, group, scores, passed))
+        good = group[passed]
+        images[kept : kept + len(good)], labels[kept : kept + len(good)] = good, label
+        kept += len(good)
+    return Synthesis(ImageSet(images[:kept], labels[:kept], job.classes), drawn, gallery.join(excerpts))
+
+
+def _default_count(job: Job, records: float) -> int:
+    wanted = min(max(_SAMPLES_PER_RECORD * records, _FEWEST_SAMPLES), _MOST_SAMPLES)
+    return int(min(wanted, max(1, _MOST_BYTES // (math.prod(job.size) * job.channels))))

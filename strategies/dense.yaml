@@ -1,0 +1,2 @@
+# DENSE (Zhang et al., NeurIPS 2022), sized for CPUs.
+strategy: dense

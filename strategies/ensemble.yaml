@@ -1,0 +1,2 @@
+# The mean of the logits of the sites' own classifiers.
+strategy: ensemble

@@ -1,0 +1,2 @@
+# A ridge head on noised moments of scattering features.
+strategy: statistics
