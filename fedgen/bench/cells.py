@@ -50,9 +50,7 @@ class Cell:
         """Equal for the cells whose sites do the same work."""
         parts = [part.model_dump() for part in (self.job, self.settings.data, self.settings.partition)]
         strategy = "".join(letter if letter.isalnum() else "_" for letter in self.settings.strategy)
-        return (
-            f"{strategy}-{digest(parts if getattr(self.job, 'rounds', 1) == 1 else identity(self.settings))}"
-        )
+        return f"{strategy}-{digest(parts if self.job.rounds == 1 else identity(self.settings))}"
 
     @cached_property
     def name(self) -> str:

@@ -13,7 +13,7 @@ from fedgen.bench.store import Store
 from fedgen.bench.suite import Quality
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.attempt import Failure
-from fedgen.federation.grids.ray import _check_shares, _count_slots
+from fedgen.federation.grids.ray import check_shares, count_slots
 from fedgen.federation.grids.ray_runtime import running_ray
 from fedgen.files import WriteError
 
@@ -32,11 +32,11 @@ def run_on_ray(
     if len(addresses) > 1:
         raise FedgenError("The cells name different values of ray.address; set it once, under base.")
     for request in requests:
-        _check_shares(request)
+        check_shares(request)
     waiting = list(cells)
     running: dict[ray.ObjectRef, Cell] = {}
     with running_ray(addresses.pop()):
-        slots = max(_count_slots(request) for request in requests)
+        slots = max(count_slots(request) for request in requests)
         limit = min(workers or slots, slots, len({cell.training for cell in cells}))
         task = ray.remote(max_retries=0, max_calls=1)(_compute)
         try:

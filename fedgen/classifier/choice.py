@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field
@@ -40,7 +40,9 @@ class Card(BaseModel):
     @classmethod
     def of(cls, settings: Settings) -> "Card":
         job, privacy = settings.job(), settings.privacy
-        guarantee = {"epsilon": privacy.epsilon, "delta": privacy.delta} if privacy.private else {}
+        guarantee: dict[str, Any] = (
+            {"epsilon": privacy.epsilon, "delta": privacy.delta} if privacy.private else {}
+        )
         facts = job.model_dump(include={"classes", "size", "channels"})
         return cls(network=settings.classifier.kind, private=privacy.private, **facts, **guarantee)
 

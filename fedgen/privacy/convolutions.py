@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 from fedgen.privacy.pieces import Piece, Whole, gram_norms, masked, per_row, prefers_gram
 
@@ -38,9 +39,7 @@ class _Convolution:
     def weighted_sum(self, factors: Tensor) -> Tensor:
         layer, grads = self.layer, masked(self.grads, factors) * per_row(factors, self.grads)
         inputs = masked(self.inputs, factors)
-        return nn.grad.conv2d_weight(
-            inputs, layer.weight.shape, grads, layer.stride, layer.padding, layer.dilation
-        )
+        return conv2d_weight(inputs, layer.weight.shape, grads, layer.stride, layer.padding, layer.dilation)
 
     def whole(self) -> Tensor:
         return self.written_out().whole()

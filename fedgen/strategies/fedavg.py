@@ -31,7 +31,8 @@ def _average(work: ServerWork) -> dict[str, Tensor]:
     for node, (release, weight) in enumerate(zip(work.releases, site_weights(work), strict=True)):
         arrays, size = ArrayRecord(release.tensors("model.")), MetricRecord({"num-examples": float(weight)})
         header = Metadata(0, "", node, 0, "", "", created_at=0, ttl=0, message_type=MessageType.TRAIN)
-        replies.append(Message(content=RecordDict({"arrays": arrays, "metrics": size}), metadata=header))
+        content = RecordDict({"arrays": arrays, "metrics": size})
+        replies.append(Message(content=content, metadata=header))  # type: ignore[call-overload]
     with _quiet_flower():
         averaged, _ = FedAvg(fraction_evaluate=0).aggregate_train(work.releases[0].metadata.round, replies)
     return {name: torch.from_numpy(array.numpy()) for name, array in (averaged or {}).items()}

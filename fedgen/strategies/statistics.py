@@ -29,7 +29,7 @@ _OFFSET = 2.5
 _LOGIT_SCALE = 8.0
 
 
-def _features(job: Job) -> nn.Sequential:
+def _features(job: Job) -> Any:
     return make_network("scattering", job.size, job.channels, len(job.classes))[:-1]
 
 

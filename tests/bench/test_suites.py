@@ -24,6 +24,11 @@ TINY = {
     "sampling.count": 60,
     "sampling.steps": 2,
     "classifier.epochs": 1,
+    "local.epochs": 0.2,
+    "fedavg.rounds": 2,
+    "fedcvae.steps": 2,
+    "dense.rounds": 2,
+    "dense.steps": 2,
 }
 
 

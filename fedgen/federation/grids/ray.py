@@ -32,7 +32,7 @@ class RayGrid(SimulatedGrid):
         self, handlers: Mapping[str, Handler], settings: RaySettings, progress: Progress = silent
     ) -> None:
         super().__init__(handlers, progress)
-        _check_shares(settings)
+        check_shares(settings)
         self._settings = settings
         self._running: dict[ray.ObjectRef, Delivery] = {}
         self._connection: ExitStack | None = None
@@ -44,7 +44,7 @@ class RayGrid(SimulatedGrid):
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(running_ray(self._settings.address))
-            _count_slots(self._settings)
+            count_slots(self._settings)
             self._connection = stack.pop_all()
         return self
 
@@ -83,7 +83,7 @@ class RayGrid(SimulatedGrid):
     def _submit(self) -> None:
         if not self._pending:
             return
-        limit = TASKS_PER_SLOT * _count_slots(self._settings)
+        limit = TASKS_PER_SLOT * count_slots(self._settings)
         threads = max(1, math.floor(self._settings.cpus))
         busy = {delivery.node_id for delivery in self._running.values()}
         for delivery in self._pending.values():
@@ -113,7 +113,7 @@ def _outcome(task: ray.ObjectRef) -> Outcome:
         return Failure(f"its worker died: {type(error).__name__}")
 
 
-def _check_shares(settings: RaySettings) -> None:
+def check_shares(settings: RaySettings) -> None:
     for name, share in (("cpus", settings.cpus), ("gpus", settings.gpus)):
         if 0 < share < SMALLEST_SHARE or (share > 1 and share % 1):
             raise FedgenError(
@@ -122,7 +122,7 @@ def _check_shares(settings: RaySettings) -> None:
             )
 
 
-def _count_slots(settings: RaySettings) -> int:
+def count_slots(settings: RaySettings) -> int:
     """How many clients the live nodes can run at once. With none, Ray would wait for ever."""
     request = {"CPU": settings.cpus, "GPU": settings.gpus}
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
 
-import grpc  # type: ignore[import-untyped]
+import grpc
 from ray._private import ray_constants, services, worker
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -54,7 +55,7 @@ class Losses:
 def losses(teachers: Ensemble, student: nn.Module, images: Tensor, labels: Tensor) -> Losses:
     gaps = [images.new_zeros(())]
 
-    def measure(layer: nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
+    def measure(layer: Any, inputs: tuple[Tensor]) -> None:
         mean = inputs[0].mean((0, 2, 3))
         variance = inputs[0].square().mean((0, 2, 3)) - mean.square()
         gaps.append((mean - layer.running_mean).norm() + (variance - layer.running_var).norm())
