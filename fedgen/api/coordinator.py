@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fedgen.api.preparation import at_coordinator
-from fedgen.config.loading import changed, load_settings
+from fedgen.config.loading import changed, differences, load_settings
 from fedgen.data.named import NAMED
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.grpc import GrpcGrid
@@ -30,7 +30,7 @@ def serve(
     """With `stay`, go on offering the classifier until interrupted."""
     kit = read_server_kit(folder)
     settings = load_settings(kit.settings, overrides)
-    job_of(settings)
+    job = job_of(settings)
     for fact in ("classes", "size", "channels"):
         if getattr(settings.data, fact) != getattr(kit.settings.data, fact):
             raise FedgenError(f"The sites' kits fix data.{fact}; provision again to change it.")
@@ -38,6 +38,12 @@ def serve(
         raise FedgenError(
             f"server.quorum is {settings.server.quorum}, but {folder} allows only "
             f"{counted(len(kit.sites()), 'site')}; lower it, or add sites."
+        )
+    if changes := differences(kit.settings.job(), job):
+        progress(
+            Notice(
+                f"The job differs from the kits' in {', '.join(changes)}, so --release-to files won't fit it."
+            )
         )
     # A federation that was provisioned for a public data set is scored on that set's test split.
     stated = kit.settings.data.source if "source" in kit.settings.data.model_fields_set else None

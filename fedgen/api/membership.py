@@ -1,6 +1,6 @@
 """All that a site settles before it first connects, so that nothing it does later depends on a record."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +19,14 @@ from fedgen.federation.site import Site
 from fedgen.federation.wire import Connection, Outcome
 from fedgen.formats import at_most, counted, listing
 from fedgen.privacy import witness
-from fedgen.privacy.account import Account, total
+from fedgen.privacy.account import Account, Cost, total
 from fedgen.progress import Notice, Progress, Step
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import smallest_class
 
 _WITNESS = "used.json"
+# About this many records may, at worst, go unprotected.
+_LOOSE_DELTA = 0.1
 _OWN_SETTINGS = (
     *("data.file_column", "data.label_column", "data.range", "data.background", "data.unreadable"),
     "device",
@@ -32,25 +34,65 @@ _OWN_SETTINGS = (
 
 
 def join(
-    kit: SiteKit, source: str, overrides: Iterable[str], limits: Limits, state: Path, progress: Progress
+    kit: SiteKit,
+    source: str,
+    overrides: Iterable[str],
+    limits: Limits,
+    state: Path,
+    progress: Progress,
+    *,
+    start_over: bool = False,
 ) -> Member:
     settings = own_settings(kit.job, source, overrides)
     choose_device(settings.device)
     account, note = Account(files.user_path(state)), kit.folder / _WITNESS
     witness.check(note, account)
     data = sources.read_for_training(settings.data, progress)
+    if not start_over:
+        _refuse_changed_images(kit, account, data.fingerprint())
+    known = len(account.charges())
 
     def report(done: float) -> None:
         progress(Step("Training", done, 1))
 
     def record() -> None:
+        nonlocal known
+        costs = [charge.cost for charge in account.charges()]
+        new, known = len(costs) > known, len(costs)
+        if new:
+            progress(Notice(f"Charged: {_bill(costs, account, limits)}."))
         try:
             witness.record(note, account)
         except files.WriteError:
-            progress(Notice(f"Warning: {kit.folder} is read-only, so a lost ledger would go unnoticed."))
+            if new:
+                progress(Notice(f"Warning: {kit.folder} is read-only, so a lost ledger would go unnoticed."))
 
     site = Site(kit.name, data, account, settings.device, report, limits, kit.federation, record)
     return Member(kit, site, account, limits)
+
+
+def _refuse_changed_images(kit: SiteKit, account: Account, fingerprint: str) -> None:
+    """Found out later, this could become a refusal, and tell the server that the images have changed."""
+    own = [
+        one
+        for one in account.charges()
+        if (one.order.federation, one.order.site) == (kit.federation, kit.name)
+    ]
+    if own and own[-1].released < own[-1].cost.rounds and own[-1].fingerprint != fingerprint:
+        raise FedgenError(
+            f"The images are not those of the unfinished job that was charged at {own[-1].time}; "
+            "give those again to finish it at no cost, or --start-over to be charged anew."
+        )
+
+
+def _bill(costs: Sequence[Cost], account: Account, limits: Limits) -> str:
+    """The last of the `costs`, and their total."""
+    cost, (epsilon, delta) = costs[-1], total(costs)
+    price = f"ε={at_most(cost.epsilon or 0)}, δ={cost.delta:g}" if cost.private else "ALL PRIVACY"
+    return (
+        f"this {cost.strategy} job costs {price}, which brings {account.path} to "
+        f"ε={at_most(epsilon)} of {limits.max_epsilon:g} and δ={delta:g} of {limits.max_delta:g}"
+    )
 
 
 def own_settings(job: Job, source: str, overrides: Iterable[str]) -> Settings:
@@ -84,13 +126,10 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
         progress(Notice("Budget: this job is in the ledger already, and costs nothing more."))
     else:
         afford(limits, earlier, cost)
-        epsilon, delta = total([*earlier, cost])
-        price = f"ε={at_most(cost.epsilon or 0)}, δ={cost.delta:g}" if cost.private else "ALL PRIVACY"
+        progress(Notice(f"Budget: {_bill([*earlier, cost], member.account, limits)}."))
+    if cost.delta * len(data) > _LOOSE_DELTA:
         progress(
-            Notice(
-                f"Budget: the job costs {price}, and would bring {member.account.path} to "
-                f"ε={at_most(epsilon)} of {limits.max_epsilon:g} and δ={delta:g} of {limits.max_delta:g}."
-            )
+            Notice(f"Warning: δ={cost.delta:g} is loose for {len(data):,} images; ask for a smaller one.")
         )
     needed = smallest_class(strategy_named(job.strategy).plan(job))
     if small := [name for name, count in zip(data.classes, data.counts(), strict=True) if 0 < count < needed]:

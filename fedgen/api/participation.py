@@ -3,6 +3,7 @@
 import filecmp
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from fedgen import files
 from fedgen.api.coordinator import CLASSIFIER
 from fedgen.classifier.storage import read_card
 from fedgen.config.limits import Limits
+from fedgen.config.loading import differences
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.client_app import client_app
@@ -39,7 +41,7 @@ class Member:
     limits: Limits
 
 
-def take_part(member: Member, connection: Connection) -> None:
+def take_part(member: Member, connection: Connection, progress: Progress) -> None:
     """Return once the server has stored the site's release. One call answers one job at most."""
     answered: tuple[str, bytes] | None = None
     release: Path | None = None
@@ -50,8 +52,13 @@ def take_part(member: Member, connection: Connection) -> None:
             raise FedgenError(
                 "The server has moved on to another job; repeat the command to take part in it."
             )
+        if (start := _start(member, found, connection)) is None:
+            time.sleep(1)
+            continue
+        if answered is None:
+            _warn_of_another_job(member, found, progress)
         answered = found.turn[0], found.body
-        release = _compute(member.site, found, _start(member, found, connection), connection)
+        release = _compute(member.site, found, start, connection)
         try:
             connection.upload(found.id, release)
         except UploadTooLarge:
@@ -64,13 +71,20 @@ def take_part(member: Member, connection: Connection) -> None:
         raise FedgenError(f"The server has finished collecting without this site{kept}.")
 
 
-def _start(member: Member, task: Task, connection: Connection) -> bytes:
+def _warn_of_another_job(member: Member, task: Task, progress: Progress) -> None:
+    with suppress(Refusal):
+        if changes := differences(member.kit.job, member.site.read_job(task.body)):
+            progress(Notice(f"The server's job differs from the kit's in {', '.join(changes)}."))
+
+
+def _start(member: Member, task: Task, connection: Connection) -> bytes | None:
+    """None if the server does not offer it yet."""
     if task.turn[1] == 1:
         return b""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "start")
         found = connection.fetch(task.id, path, 4 * member.limits.max_parameters + _BESIDE_WEIGHTS)
-        return path.read_bytes() if found else b""
+        return path.read_bytes() if found else None
 
 
 def _compute(site: Site, task: Task, start: bytes, connection: Connection) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedgen import files
 from fedgen.api.preparation import at_coordinator
-from fedgen.config.loading import Config, changed, flat, given_values, load_settings
+from fedgen.config.loading import Config, changed, differences, flat, given_values, load_settings
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError, ReleaseError
 from fedgen.progress import Notice, Progress
@@ -69,8 +69,7 @@ def _usable(paths: Sequence[Path], progress: Progress) -> tuple[dict[str, Releas
             leave_out(path, path.name.encode(errors="replace").decode(), error)
     jobs = Counter(release.metadata.job for release in opened).most_common(2)
     if len(jobs) == 2 and jobs[0][1] == jobs[1][1]:
-        first, second = (flat(job) for job, _ in jobs)
-        key = next(key for key in first | second if first.get(key) != second.get(key))
+        key = differences(jobs[0][0], jobs[1][0])[0]
         raise FedgenError(f"The releases disagree evenly about '{key}'; give only those of one job.")
 
     releases: dict[str, Release] = {}

@@ -46,6 +46,9 @@ def command(
         float | None,
         typer.Option(min=0, metavar="SECONDS", help="Give up on an unreachable server. By default, never."),
     ] = None,
+    start_over: Annotated[
+        bool, typer.Option("--start-over", help="Pay anew for an unfinished job whose images have changed.")
+    ] = False,
     allow_non_private: Annotated[
         bool, typer.Option("--allow-non-private", help="Accept a job with privacy off or seeded noise.")
     ] = False,
@@ -89,7 +92,9 @@ def command(
         member = None
         if data is not None and limits:
             folder = state or files.state_folder()
-            member = membership.join(site_kit, data, overrides or (), limits, folder, progress)
+            member = membership.join(
+                site_kit, data, overrides or (), limits, folder, progress, start_over=start_over
+            )
         patience = _CHECK_PATIENCE if check and timeout is None else timeout
         line = (
             None if release_to else Connection(site_kit, address=server, patience=patience, progress=progress)
@@ -102,7 +107,7 @@ def command(
                 participation.release_to(member, release_to)
                 outcome = f"Wrote the release to {release_to}"
             elif member and line:
-                participation.take_part(member, line)
+                participation.take_part(member, line, progress)
                 outcome = f"The server has stored the release of {site_kit.name}."
                 if fetch:
                     progress(Notice(outcome))

@@ -29,6 +29,12 @@ def flat(settings: BaseModel) -> dict[str, Any]:
     return dict(flatten(settings.model_dump()))
 
 
+def differences(one: BaseModel, other: BaseModel) -> list[str]:
+    """The dotted keys whose values differ."""
+    first, second = flat(one), flat(other)
+    return [key for key in first | second if first.get(key) != second.get(key)]
+
+
 _DEFAULTS = flat(Settings())
 _SECTIONS = {key.partition(".")[0] for key in _DEFAULTS if "." in key} | {"options"}
 

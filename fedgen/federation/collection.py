@@ -78,7 +78,13 @@ class _Collection:
         return Step(SITES_TASK, self._run.state.round * sites - awaited, self._run.settings.rounds * sites)
 
     def awaited(self) -> list[str]:
-        return [name for name in self.asked if self.status(name) is None]
+        back = ("refused", "failed")
+        return [
+            name
+            for name in self.asked
+            if (status := self.status(name)) is None
+            or (status in back and self._grid.is_working(self.nodes[name]))
+        ]
 
     def invite(self) -> None:
         """Send the job to the sites that are new since the last call."""

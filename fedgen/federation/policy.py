@@ -44,7 +44,7 @@ def admit(limits: Limits, job: Job) -> None:
     bounds = {"parameters": limits.max_parameters, "steps": limits.max_steps}
     for (what, most), asked in zip(bounds.items(), strategy.effort(job), strict=True):
         if asked > most:
-            raise Refusal(Code.TOO_LARGE, f"it has {asked:,} {what}, and --max-{what} is {most:,}")
+            raise Refusal(Code.TOO_LARGE, f"it needs {asked:,} {what}, and --max-{what} is {most:,}")
 
 
 def checked_start(job: Job, site: str, round: int, start: bytes) -> dict[str, Tensor]:

@@ -64,6 +64,12 @@ class Site:
             raise PrivacyError("A site without a ledger has nowhere to keep a release.")
         order, cost = self.order(job_id, job), self.cost(job)
         tensors = checked_start(job, self.name, round, start)
+        if (
+            job.rounds > 1
+            and round <= self.account.released(order)
+            and not self.account.stored(order, round).exists()
+        ):
+            raise Refusal(Code.BAD_JOB, f"it goes back to round {round}")
 
         def compute(checkpoint: Checkpoint) -> bytes:
             self.on_paid()
@@ -87,6 +93,7 @@ class Site:
         plan = strategy_named(job.strategy).plan(job)
         return Cost(
             strategy=job.strategy,
+            rounds=job.rounds,
             unit=job.privacy.unit,
             private=job.privacy.private,
             epsilon=plan.epsilon,

@@ -36,6 +36,7 @@ class Cost(Frozen):
 
     strategy: str
     unit: str
+    rounds: int = 1
     private: bool
     epsilon: float | None
     delta: float
@@ -94,6 +95,10 @@ class Account:
         key = hashlib.sha256(order.model_dump_json().encode()).hexdigest()[:32]
         return self.folder / "jobs" / key / f"release.{round}.safetensors"
 
+    def released(self, order: Order) -> int:
+        """The last round of `order` that may have left, under any charge."""
+        return max((charge.released for charge in self.charges() if charge.order == order), default=0)
+
     def is_paid(self, order: Order, cost: Cost, fingerprint: str, round: int = 1) -> bool:
         """Whether answering `order` would cost nothing more."""
         return self.stored(order, round).exists() or _is_open(self.charges(), order, cost, fingerprint, round)
@@ -109,7 +114,7 @@ class Account:
     ) -> Path:
         """The answer to `order`: the stored one, or a new one, charged first and stored before it leaves.
 
-        Computing again after a crash costs nothing more, because nothing of the first attempt has left.
+        Computing again after a crash costs nothing more, because no value of the first attempt has left.
         One charge covers each `round` once, in rising order; going back is a new charge.
         """
         stored = self.stored(order, round)

@@ -33,16 +33,25 @@ class Checkpoint:
         return self._parts.get(name)
 
     def once(self, name: str, compute: Callable[[], Part]) -> Part:
-        """The part as it was saved, or else newly computed, to be saved with the next `offer`."""
+        """The part as it was saved, or else newly computed and saved at once.
+
+        The server can see an attempt fail, so a second attempt must not draw the same values afresh.
+        """
         if name not in self._parts:
             self._parts[name] = compute()
+            self._save()
         return self._parts[name]
 
     def offer(self, name: str, current: Callable[[], Part]) -> None:
         """Save everything, with this part brought up to date, if that is due."""
-        if self._path is None or (start := time.monotonic()) < self._due:
+        if self._path is not None and time.monotonic() >= self._due:
+            self._parts[name] = current()
+            self._save()
+
+    def _save(self) -> None:
+        if self._path is None:
             return
-        self._parts[name] = current()
+        start = time.monotonic()
         tensors = {
             f"{part}/{key}": value.detach().cpu().contiguous().clone()
             for part, values in self._parts.items()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -17,9 +17,9 @@ from fedgen.privacy.one_pass import one_pass
 Losses = Callable[[Tensor], Tensor]
 GradientSum = Callable[[Tensor], list[Tensor]]
 
-# Per-record gradients are built for so many values at a time, whatever the size of the batch.
+# Per-record gradients and activations are held for so many values at a time, whatever the size of the batch.
 _VALUES_AT_ONCE = 2**26
-_RECORDS_AT_ONCE = 64
+_ROWS_AT_ONCE = 128
 
 
 def trainable(model: nn.Module) -> list[nn.Parameter]:
@@ -45,35 +45,55 @@ def clipped_sums(model: nn.Module, losses: Losses, clip_norm: float, views: int 
     parameters = trainable(model)
     layers = [one for one in model.modules() if any(p.requires_grad for p in one.parameters(recurse=False))]
     source = one_pass(layers, views) if all(map(has_rule, layers)) else by_opacus(model, views)
-    with source as differentiate:
+    size, weights = 1, sum(parameter.numel() for parameter in parameters)
+    with source as differentiate, _counting_outputs(layers) as outputs:
 
         def part_sum(part: Tensor) -> list[Tensor]:
+            nonlocal size
+            outputs.clear()
             pieces = differentiate(lambda: losses(part))
+            # The first part has one record, and shows how many fit. That follows from shapes alone.
+            fitting = _VALUES_AT_ONCE // (weights + sum(outputs) // len(part))
+            size = max(1, min(fitting, _ROWS_AT_ONCE // views))
             squares = torch.stack([piece.squared_norms().double() for piece in pieces.values()])
             factors = mechanism.clip_factors(squares.sum(0).sqrt(), clip_norm)
             return [
                 pieces[p].weighted_sum(factors) if p in pieces else torch.zeros_like(p) for p in parameters
             ]
 
-        rows = min(_RECORDS_AT_ONCE, _VALUES_AT_ONCE // sum(p.numel() for p in parameters))
-        yield _in_parts(part_sum, parameters, max(1, rows // views))
+        yield _in_parts(part_sum, parameters, lambda: size)
+
+
+@contextmanager
+def _counting_outputs(layers: Sequence[nn.Module]) -> Iterator[list[int]]:
+    counts: list[int] = []
+
+    def count(_: nn.Module, inputs: object, output: object) -> None:
+        counts.append(output.numel() if isinstance(output, Tensor) else 0)
+
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(count))
+        yield counts
 
 
 @contextmanager
 def plain_sums(model: nn.Module, losses: Losses) -> Iterator[GradientSum]:
     """The same without clipping, for when privacy is off."""
     parameters = trainable(model)
-    yield _in_parts(
-        lambda part: list(torch.autograd.grad(losses(part).sum(), parameters)),
-        parameters,
-        2 * _RECORDS_AT_ONCE,
-    )
+
+    def part_sum(part: Tensor) -> list[Tensor]:
+        return list(torch.autograd.grad(losses(part).sum(), parameters, materialize_grads=True))
+
+    yield _in_parts(part_sum, parameters, lambda: _ROWS_AT_ONCE)
 
 
-def _in_parts(part_sum: GradientSum, parameters: Sequence[Tensor], size: int) -> GradientSum:
+def _in_parts(part_sum: GradientSum, parameters: Sequence[Tensor], size: Callable[[], int]) -> GradientSum:
     def batch_sum(batch: Tensor) -> list[Tensor]:
         totals = [torch.zeros_like(parameter) for parameter in parameters]
-        for part in batch.tensor_split(math.ceil(len(batch) / size)) if len(batch) else ():
+        while len(batch):
+            # Parts of equal size, so that the last is not tiny.
+            part, batch = batch.tensor_split([math.ceil(len(batch) / math.ceil(len(batch) / size()))])
             for total, block in zip(totals, part_sum(part), strict=True):
                 total += block
         return totals

@@ -15,11 +15,13 @@ class Ledger:
         self.stream = stream
         self._statistics = dict(plan.statistics) if round == 1 else {}
         self._training = plan.training
+        self.charged: set[str] = set()
 
     def records(self, name: str, rows: Tensor) -> Records:
         """Charge the plan's entry `name`, and give `rows` (one for each record) its allowance."""
         if name not in self._statistics:
             raise PrivacyError(f"The plan has no budget left for '{name}'.")
+        self.charged.add(name)
         return Records(rows, Allowance(self._statistics.pop(name)), self.stream)
 
     def training(self) -> Training:

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from fedgen import files
 from fedgen.errors import PrivacyError
-from fedgen.privacy.account import Account
+from fedgen.privacy.account import Account, Book
 from fedgen.privacy.events import Frozen
 
 
@@ -15,6 +15,7 @@ class _Note(Frozen):
     format: Literal[1] = 1
     ledger: str
     charges: int
+    releases: int
 
 
 def check(path: Path, account: Account) -> None:
@@ -30,13 +31,20 @@ def check(path: Path, account: Account) -> None:
             f"The kit {path.parent} has been used, but its ledger is not in {account.folder}; "
             "give --state the folder that it was used with, or restore that from a backup."
         )
-    if len(book.charges) < note.charges:
+    now = _note_of(book)
+    if now.charges < note.charges or now.releases < note.releases:
         raise PrivacyError(
-            f"The ledger {account.path} has {len(book.charges)} of the {note.charges} charges that it had "
-            "when this kit was last used; restore a newer backup."
+            f"The ledger {account.path} lacks charges or releases that it had when this kit was last used; "
+            "restore a newer backup."
         )
 
 
 def record(path: Path, account: Account) -> None:
     if book := account.book():
-        files.write_json(path, _Note(ledger=book.id, charges=len(book.charges)).model_dump())
+        files.write_json(path, _note_of(book).model_dump())
+
+
+def _note_of(book: Book) -> _Note:
+    return _Note(
+        ledger=book.id, charges=len(book.charges), releases=sum(one.released for one in book.charges)
+    )

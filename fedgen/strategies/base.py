@@ -47,24 +47,23 @@ class SiteWork:
 
     def counts(self) -> Tensor:
         """The noised number of images in each class, paid for by the plan's entry "counts"."""
-        classes = self.by_class("counts", torch.zeros(len(self.data), 0))
-        return torch.tensor([records.count(1.0) for records in classes])
+
+        def draw() -> dict[str, Tensor]:
+            classes = self.by_class("counts", torch.zeros(len(self.data), 0))
+            return {"counts": torch.tensor([records.count(1.0) for records in classes])}
+
+        return self.checkpoint.once("counts", draw)["counts"].clone()
 
     def present(self, counts: Tensor) -> list[int]:
         return present(counts, self.ledger.plan)
 
     def train(self, network: nn.Module, losses: Losses, noised_count: float, learning_rate: float) -> None:
         """Spend the plan's DP-SGD on `network`. `losses` maps indices of images to a loss for each."""
+        # Other statistics are drawn afresh after a crash, and a saved training may rest on their old values.
+        saved = Checkpoint() if self.ledger.charged - {"counts"} else self.checkpoint
         optimiser = training.Optimiser(learning_rate)
         training.train(
-            network,
-            losses,
-            len(self.data),
-            noised_count,
-            optimiser,
-            self.ledger,
-            self.checkpoint,
-            self.on_step,
+            network, losses, len(self.data), noised_count, optimiser, self.ledger, saved, self.on_step
         )
 
 

@@ -59,7 +59,7 @@ def _plan(job: Job) -> Plan:
 
 def _site(work: SiteWork) -> dict[str, Tensor]:
     job, vae = work.job, Vae(work.job).to(work.device)
-    counts = work.checkpoint.once("statistics", lambda: {"counts": work.counts()})["counts"]
+    counts = work.counts()
     latents = make_codec(job).encode(work.data.images).to(work.device)
     labels = torch.tensor(work.data.labels, device=work.device)
 

@@ -75,9 +75,7 @@ class Local:
         network, recipe = self.network(job), self.recipe(job)
         if work.start:
             network.load_state_dict(unprefixed("model.", work.start))
-        counts = (work.start or work.checkpoint.once("statistics", lambda: {"counts": work.counts()}))[
-            "counts"
-        ]
+        counts = work.start["counts"] if work.start else work.counts()
         count = float(counts[work.present(counts)].sum())
         if count and ledger.plan.epsilon is None:
             # With privacy off the size is no secret, so batches can have the same size at every site.

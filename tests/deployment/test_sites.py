@@ -44,7 +44,7 @@ def test_a_second_job_is_charged_again_and_refused_beyond_the_total(tmp_path):
             second.result(60)
     assert "a refused the job, as it would pass the site's privacy budget" in federation.notices[-1]
     with federation.serving(out="second") as second:
-        federation.client("a", cap=12)
+        assert "costs ε=6, δ=1e-05, which brings" in federation.client("a", cap=12)
         assert statuses(second.result(60)) == {"a": "ok"}
     spent = json.loads(invoke("privacy", "show", federation.account("a").folder, "--json"))
     assert (spent["epsilon"], spent["delta"]) == (pytest.approx(12, rel=0.01), 2e-5)
@@ -59,6 +59,7 @@ def test_a_second_job_is_charged_again_and_refused_beyond_the_total(tmp_path):
         ({"privacy": {"epsilon": "inf"}}, (), Code.NOT_PRIVATE, "turns privacy off"),
         ({"privacy": {"reproducible": True}}, (), Code.NOT_PRIVATE, "seeds the noise"),
         ({"denoiser": {"kind": "unet", "channels": [1024] * 8}}, (), Code.TOO_LARGE, "--max-parameters"),
+        ({"denoiser": {"kind": "none"}}, ("--max-parameters", 60_000), Code.TOO_LARGE, "62,208 parameters"),
         ({"denoiser": {"steps": 1_000_000}}, (), Code.TOO_LARGE, "--max-steps"),
         ({}, ("--max-steps", 5), Code.TOO_LARGE, "--max-steps is 5"),
         ({"classes": ["top", "bottom"]}, (), Code.BAD_JOB, "not those that the site loaded"),
@@ -93,13 +94,15 @@ def test_a_failure_keeps_its_text_at_the_site_and_the_site_may_come_back(tmp_pat
         raise RuntimeError("patient-17.png")
 
     federation = Federation(tmp_path, ["a", "b"])
-    with federation.serving() as run:
+    with federation.serving("privacy.epsilon=9") as run:
         with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="patient-17"):
             patch.setattr(Site, "_train", fail)
             federation.client("a")
         wait_until(lambda: any("a failed" in text for text in federation.notices))
+        with Connection(read_site_kit(federation.kit("a"))) as back:
+            back.poll()
+        assert "differs from the kit's in privacy.epsilon" in federation.client("b")
         federation.client("a")
-        federation.client("b")
         assert statuses(run.result(60)) == {"a": "ok", "b": "ok"}
     assert "patient" not in "".join(federation.notices)
     assert len(federation.account("a").charges()) == 1
@@ -175,7 +178,7 @@ def test_a_lost_or_older_ledger_is_an_error_and_a_new_kit_keeps_the_total(federa
     shutil.rmtree(state)
     with pytest.raises(FedgenError, match="has been used, but its ledger is not in"):
         federation.client("a")
-    with pytest.raises(FedgenError, match="has 1 of the 2 charges"):
+    with pytest.raises(FedgenError, match="lacks charges or releases"):
         other.client("z", "--state", tmp_path / "backup")
 
 
@@ -221,3 +224,28 @@ def test_a_training_resumes_from_its_checkpoint_with_the_same_statistics(federat
     assert seen == [1, 2, 3, 4, 5, 6]
     assert torch.equal(release["counts"], saved["statistics/counts"])
     assert (len(account.charges()), path.exists()) == (1, False)
+
+
+def test_after_a_failure_the_same_statistics_images_and_ledger_are_needed(federation, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise MemoryError
+
+    def release(*more, **options):
+        return federation.client("a", "--release-to", tmp_path / "release", *more, **options)
+
+    state = federation.account("a").folder
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr("fedgen.privacy.sgd.noised_gradients", fail)
+        release()
+    shutil.copytree(state, tmp_path / "backup")
+    drawn = load_file(next((tmp_path / "backup").rglob("checkpoint.*")))["statistics/counts"]
+
+    write_npz(tmp_path / "other.npz", stripes(seed=5))
+    with pytest.raises(FedgenError, match="not those of the unfinished job"):
+        release("--data", tmp_path / "other.npz", cap=100)
+    with pytest.raises(FedgenError, match="already in the ledger"):
+        release("--data", tmp_path / "other.npz", "--start-over")
+    release()
+    assert torch.equal(load_file(tmp_path / "release")["counts"], drawn)
+    with pytest.raises(FedgenError, match="lacks charges or releases"):
+        release("--state", tmp_path / "backup")

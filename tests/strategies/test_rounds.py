@@ -79,7 +79,7 @@ def test_a_site_that_fails_in_one_round_is_out_of_the_rest(config, tmp_path, mon
 
 def test_a_server_gets_each_round_once_and_no_more_rounds_than_planned(tmp_path):
     job, account = settings_for(stripes(), ROUNDS).job(), Account(tmp_path)
-    site = Site("a", stripes(), account, limits=Limits(10, allow_strategies=("fedavg",)))
+    site = Site("a", stripes(), account, limits=Limits(100, allow_strategies=("fedavg",)))
     first = safetensors.torch.load(site.answer("job", job))
     first["counts.a"] = first.pop("counts")
 
@@ -100,7 +100,7 @@ def test_a_server_gets_each_round_once_and_no_more_rounds_than_planned(tmp_path)
     assert site.answer("job", job, 2, start()) == second
     site.answer("job", job, 3, start())
     for round in (1, 2):
-        with pytest.raises(Refusal, match="already in the ledger"):
+        with pytest.raises(Refusal, match="goes back to round"):
             site.answer("job", job, round, start())
     assert [charge.released for charge in account.charges()] == [3]
 
@@ -113,7 +113,7 @@ def test_rounds_run_over_grpc_at_sites_that_allow_the_strategy(tmp_path):
         kit, limits = read_site_kit(federation.kit(name)), Limits(10, allow_strategies=("fedavg",))
         member = join(kit, str(tmp_path / f"{name}.npz"), (), limits, federation.account(name).folder, silent)
         with Connection(kit, patience=30) as line:
-            participation.take_part(member, line)
+            participation.take_part(member, line, silent)
 
     with federation.serving() as run, ThreadPoolExecutor() as threads:
         with pytest.raises(Refusal, match="--allow-strategy fedavg"):

@@ -61,6 +61,10 @@ class SiteGrid(Grid):
     def acknowledge(self, node_id: int, status: Status) -> None:
         """Tell a site what became of it, on a grid where sites wait to hear."""
 
+    def is_working(self, node_id: int) -> bool:
+        """Whether a site that sent a code has come back to the job."""
+        return False
+
     def is_revoked(self, node_id: int) -> bool:
         return False
 

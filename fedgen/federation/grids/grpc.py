@@ -48,6 +48,9 @@ class GrpcGrid(SiteGrid):
         self._add_sites(sorted((self._allowed | set(self._kit.revoked())) - set(self._names.values())))
         return super().get_node_ids()
 
+    def is_working(self, node_id: int) -> bool:
+        return self._shown.get(self.site_name(node_id)) in ("working", "uploading", "uploaded")
+
     def is_revoked(self, node_id: int) -> bool:
         return self.site_name(node_id) not in self._allowed
 

@@ -56,8 +56,13 @@ def network_shapes(job: Job) -> dict[str, tuple[int, ...]]:
 
 
 def effort(job: Job) -> tuple[int, int]:
-    parameters = sum(map(math.prod, network_shapes(job).values()))
-    return parameters, job.denoiser.steps if parameters else 0
+    """The size is that of the network, of one class's prior or of one record's activations: the largest."""
+    channels, *grid = make_codec(job).shape
+    weights = sum(map(math.prod, network_shapes(job).values()))
+    dimensions = min(job.prior.dimensions, channels * math.prod(grid))
+    prior = job.prior.components * dimensions**2 if job.prior.enabled else 0
+    activations = math.prod(grid) * (channels + (sum(job.denoiser.channels) if weights else 0))
+    return max(weights, prior, activations), job.denoiser.steps if weights else 0
 
 
 def modelled(job: Job, names: Container[str]) -> list[int]:

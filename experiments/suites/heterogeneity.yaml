@@ -1,0 +1,11 @@
+title: Label skew
+base: {data.source: fashion-mnist}
+cases:
+  FedDiff: {}
+  FedAvg, 1 round: {strategy: fedavg}
+  FedAvg, 100 rounds: {strategy: fedavg, fedavg.rounds: 100}
+  DENSE: {strategy: dense}
+  FedCVAE: {strategy: fedcvae}
+  Statistics: {strategy: statistics}
+grid: {partition.alpha: [0.1, 0.01, 0.001]}
+seeds: [0, 1, 2]

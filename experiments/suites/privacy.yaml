@@ -1,0 +1,11 @@
+title: Privacy
+base: {data.source: fashion-mnist}
+cases:
+  FedDiff: {}
+  FedAvg, 1 round: {strategy: fedavg}
+  FedAvg, 100 rounds: {strategy: fedavg, fedavg.rounds: 100}
+  DENSE: {strategy: dense}
+  FedCVAE: {strategy: fedcvae}
+  Statistics: {strategy: statistics}
+grid: {privacy.epsilon: [1, 10, 25, 50, inf]}
+seeds: [0, 1, 2]
