@@ -7,4 +7,6 @@ dense:
   batch_size: 256
   width: 64
   learning_rate: 1e-3
+  statistics_weight: 1
+  boundary_weight: 1
   temperature: 20

@@ -51,11 +51,12 @@ class FedCvaeSettings(Section):
 
 
 class DenseSettings(Section):
-    rounds: int = Field(default=40, ge=1, le=100_000)
+    rounds: int = Field(default=50, ge=1, le=100_000)
     steps: int = Field(default=8, ge=1, le=10_000)
-    batch_size: int = Field(default=64, ge=2, le=65_536)
+    batch_size: int = Field(default=32, ge=2, le=65_536)
     width: int = Field(default=16, ge=1, le=1024)
     learning_rate: float = Field(default=0.02, gt=0, le=1)
-    statistics_weight: float = Field(default=1, ge=0)
+    statistics_weight: float = Field(default=0.5, ge=0)
     boundary_weight: float = Field(default=0.5, ge=0)
+    student_rate: float = Field(default=0.002, gt=0, le=1)
     temperature: float = Field(default=20, gt=0)

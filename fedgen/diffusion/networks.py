@@ -22,6 +22,8 @@ class ConvNet(nn.Module):
         self.last = nn.Conv2d(widths[-1], outputs, 3, padding=1)
         nn.init.zeros_(self.label.weight)
         _start_at_zero(self.last)
+        # CPUs convolve fastest with the channels last in memory.
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:
         plane = (2 * level - 1).view(-1, 1, 1, 1).expand(-1, 1, *inputs.shape[2:])

@@ -19,7 +19,7 @@ GradientSum = Callable[[Tensor], list[Tensor]]
 
 # Per-record gradients and activations are held for so many values at a time, whatever the size of the batch.
 _VALUES_AT_ONCE = 2**26
-_ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE = 64
 
 
 def trainable(model: nn.Module) -> list[nn.Parameter]:
@@ -85,7 +85,7 @@ def plain_sums(model: nn.Module, losses: Losses) -> Iterator[GradientSum]:
     def part_sum(part: Tensor) -> list[Tensor]:
         return list(torch.autograd.grad(losses(part).sum(), parameters, materialize_grads=True))
 
-    yield _in_parts(part_sum, parameters, lambda: _ROWS_AT_ONCE)
+    yield _in_parts(part_sum, parameters, lambda: 2 * _ROWS_AT_ONCE)
 
 
 def _in_parts(part_sum: GradientSum, parameters: Sequence[Tensor], size: Callable[[], int]) -> GradientSum:

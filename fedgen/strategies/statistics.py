@@ -22,7 +22,7 @@ from fedgen.strategies.claims import class_weights
 
 _SHARES = (("counts", 0.02), ("means", 0.25), ("scatter", 0.73))
 # The ridge, in units of the noise's spectral radius and of the mean eigenvalue.
-_RIDGE_FOR_NOISE, _RIDGE = 0.3, 0.01
+_RIDGE_FOR_NOISE, _RIDGE = 0.04, 0.01
 # Cancels most of any image's logarithms, so that the clip norm is spent on the differences.
 _OFFSET = 2.5
 # The targets are 0 and 1; this spreads them enough for the softmax to look like probabilities.

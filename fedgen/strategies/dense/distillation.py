@@ -22,7 +22,7 @@ def distil(work: ServerWork, student: nn.Module) -> None:
     for done in range(settings.rounds):
         pool.append(invert(teachers, student.eval(), job, settings, device))
         answers.append(teachers(pool[-1]).nan_to_num(0, 0, 0) / settings.temperature)
-        rate = work.settings.classifier.learning_rate * (1 + math.cos(math.pi * done / settings.rounds)) / 2
+        rate = settings.student_rate * (1 + math.cos(math.pi * done / settings.rounds)) / 2
         optimizer.param_groups[0]["lr"] = rate
         images, taught = torch.cat(pool), torch.cat(answers)
         student.train()
