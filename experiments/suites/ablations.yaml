@@ -1,3 +1,4 @@
+# The filter's controls share FedDiff's releases, so they too have paid its 1% of the budget.
 title: Ablations of FedDiff
 base: {data.source: fashion-mnist}
 cases:

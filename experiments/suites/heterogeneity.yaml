@@ -4,6 +4,7 @@ cases:
   FedDiff: {}
   FedAvg, 1 round: {strategy: fedavg}
   FedAvg, 100 rounds: {strategy: fedavg, fedavg.rounds: 100}
+  Ensemble: {strategy: ensemble}
   DENSE: {strategy: dense}
   FedCVAE: {strategy: fedcvae}
   Statistics: {strategy: statistics}

@@ -48,8 +48,9 @@ class Cell:
     @cached_property
     def training(self) -> str:
         """Equal for the cells whose sites do the same work."""
-        parts = [part.model_dump() for part in (self.job, self.settings.data, self.settings.partition)]
-        strategy = "".join(letter if letter.isalnum() else "_" for letter in self.settings.strategy)
+        job = self.job.at_the_sites()
+        parts = [part.model_dump() for part in (job, self.settings.data, self.settings.partition)]
+        strategy = "".join(letter if letter.isalnum() else "_" for letter in job.strategy)
         return f"{strategy}-{digest(parts if self.job.rounds == 1 else identity(self.settings))}"
 
     @cached_property

@@ -51,7 +51,7 @@ class FedCvaeSettings(Section):
 
 
 class DenseSettings(Section):
-    rounds: int = Field(default=50, ge=1, le=100_000)
+    rounds: int = Field(default=60, ge=1, le=100_000)
     steps: int = Field(default=8, ge=1, le=10_000)
     batch_size: int = Field(default=32, ge=2, le=65_536)
     width: int = Field(default=16, ge=1, le=1024)

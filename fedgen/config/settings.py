@@ -157,6 +157,10 @@ class Job(Method):
 
     __hash__ = Method.__hash__
 
+    def at_the_sites(self) -> Self:
+        """Equal for jobs whose releases can stand in for each other. DENSE differs only at the server."""
+        return self.model_copy(update={"strategy": "ensemble"}) if self.strategy == "dense" else self
+
 
 class Settings(Method):
     data: DataSettings = DataSettings()

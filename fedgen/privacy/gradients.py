@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +47,7 @@ def clipped_sums(model: nn.Module, losses: Losses, clip_norm: float, views: int 
     layers = [one for one in model.modules() if any(p.requires_grad for p in one.parameters(recurse=False))]
     source = one_pass(layers, views) if all(map(has_rule, layers)) else by_opacus(model, views)
     size, weights = 1, sum(parameter.numel() for parameter in parameters)
-    with source as differentiate, _counting_outputs(layers) as outputs:
+    with source as differentiate, _counting_outputs(layers) as outputs, _full_precision():
 
         def part_sum(part: Tensor) -> list[Tensor]:
             nonlocal size
@@ -62,6 +63,20 @@ def clipped_sums(model: nn.Module, losses: Losses, clip_norm: float, views: int 
             ]
 
         yield _in_parts(part_sum, parameters, lambda: size)
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """A GPU would by default sum with ten bits of precision, and so could pass the norm that was measured."""
+    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
+    before = [backend.allow_tf32 for backend in backends]
+    try:
+        for backend in backends:
+            backend.allow_tf32 = False
+        yield
+    finally:
+        for backend, allowed in zip(backends, before, strict=True):
+            backend.allow_tf32 = allowed
 
 
 @contextmanager

@@ -22,7 +22,7 @@ def checked_release(path: Path, site: str, job: Job, round: int | None = None) -
     if claimed.site != site:
         raise ReleaseError(f"it names another site, {claimed.site}")
     for field in Job.model_fields:
-        if getattr(claimed.job, field) != getattr(job, field):
+        if getattr(claimed.job.at_the_sites(), field) != getattr(job.at_the_sites(), field):
             raise ReleaseError(f"it was made with other settings for '{field}'")
     if claimed.round != (round or job.rounds):
         raise ReleaseError(f"it is of round {claimed.round}, not {round or job.rounds}")

@@ -5,7 +5,7 @@ from torch import nn
 from fedgen.strategies.base import ServerWork, Strategy
 from fedgen.strategies.local import Local, Recipe
 
-_LOCAL = Local(private=Recipe(5, 0.003, sample_rate=0.02), plain=Recipe(4, 0.002))
+_LOCAL = Local(private=Recipe(5, 0.008, sample_rate=0.02), plain=Recipe(4, 0.002))
 
 
 def _take(work: ServerWork, model: nn.Module) -> None:

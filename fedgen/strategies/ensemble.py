@@ -7,9 +7,9 @@ from torch import nn
 from fedgen.release import Release
 from fedgen.strategies.base import ServerWork, Strategy
 from fedgen.strategies.claims import site_weights
-from fedgen.strategies.local import Local, Recipe
+from fedgen.strategies.local import Local, Recipe, weights
 
-LOCAL = Local(private=Recipe(2, 0.002), plain=Recipe(3, 0.002), batch_norm=True)
+LOCAL = Local(private=Recipe(2, 0.008), plain=Recipe(3, 0.002), batch_norm=True)
 
 
 def members(work: ServerWork) -> list[Release]:
@@ -23,7 +23,7 @@ def _card(work: ServerWork) -> dict[str, Any]:
 
 def _gather(work: ServerWork, ensemble: nn.Module) -> None:
     for member, release in zip(ensemble.children(), members(work), strict=True):
-        member.load_state_dict(release.tensors("model."))
+        member.load_state_dict(weights(release))
 
 
 STRATEGY = Strategy(

@@ -18,8 +18,8 @@ from fedgen.strategies.base import ServerWork, Strategy
 from fedgen.strategies.claims import site_weights
 from fedgen.strategies.local import Local, Recipe
 
-_ONCE = Local(private=Recipe(2, 0.1), plain=Recipe(3, 0.1), adam=False)
-_MANY = Local(private=Recipe(5, 2.0), plain=Recipe(5, 0.2), adam=False)
+_ONCE = Local(private=Recipe(2, 2.0), plain=Recipe(3, 0.1), adam=False)
+_MANY = Local(private=Recipe(5, 3.0), plain=Recipe(5, 0.2), adam=False)
 
 
 def _local(job: Job) -> Local:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 
 from fedgen.classifier.networks import make_network
 from fedgen.classifier.training import as_input
@@ -20,6 +21,7 @@ from fedgen.strategies.base import SiteWork
 
 _COUNTS = 0.02
 _CLIP_NORM = 1.0
+_IMAGES_FOR_BATCH_NORM = 2048
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Local:
 
     def load(self, release: Release) -> nn.Module:
         network = self.network(release.metadata.job)
-        network.load_state_dict(release.tensors("model."))
+        network.load_state_dict(weights(release))
         return network.eval()
 
     def plan(self, job: Job) -> Plan:
@@ -64,8 +66,8 @@ class Local:
 
     def shapes(self, job: Job, claimed: Shapes) -> Shapes:
         with torch.device("meta"):
-            weights = prefixed("model.", self.network(job).state_dict())
-        return {"counts": (len(job.classes),)} | {name: tuple(value.shape) for name, value in weights.items()}
+            state = prefixed("model.", self.network(job).state_dict())
+        return {"counts": (len(job.classes),)} | {name: tuple(value.shape) for name, value in state.items()}
 
     def effort(self, job: Job) -> tuple[int, int]:
         return sum(map(math.prod, self.shapes(job, {}).values())), self._training(job).steps * job.rounds
@@ -83,6 +85,8 @@ class Local:
             ledger = Ledger(replace(ledger.plan, training=self._training(job, rate)), ledger.stream)
 
         def losses(batch: Tensor) -> Tensor:
+            if self.has_batch_norm(job):
+                network.train(len(batch) > 1)  # one image may have too few values to normalise
             logits = network(as_input(data.images[batch.numpy()], work.device))
             labels = torch.from_numpy(data.labels[batch.numpy()]).to(work.device)
             return functional.cross_entropy(logits, labels, reduction="none")
@@ -96,10 +100,28 @@ class Local:
             training.train(
                 network, losses, len(data), count, optimiser, ledger, work.checkpoint, work.on_step
             )
+            if self.has_batch_norm(job):
+                _measure_batch_norm(network, work)
         return {"counts": counts} | prefixed("model.", network.state_dict())
 
     def _training(self, job: Job, rate: float | None = None) -> Training:
-        """Of one round. The epochs are shared among all rounds."""
+        """Of one round. The epochs are shared among all rounds, and the rate is fitted to whole steps."""
         recipe = self.recipe(job)
-        rate = rate or recipe.sample_rate
-        return Training("classifier", rate, max(1, round(recipe.epochs / rate / job.rounds)))
+        steps = max(1, round(recipe.epochs / (rate or recipe.sample_rate) / job.rounds))
+        return Training("classifier", min(1.0, recipe.epochs / (steps * job.rounds)), steps)
+
+
+def weights(release: Release) -> dict[str, Tensor]:
+    """A negative variance would turn every logit of an ensemble into NaN."""
+    sent = release.tensors("model.")
+    return {
+        name: value.clamp(min=0) if name.endswith("running_var") else value for name, value in sent.items()
+    }
+
+
+def _measure_batch_norm(network: nn.Module, work: SiteWork) -> None:
+    """The running averages lag behind a short training, and no checkpoint holds them."""
+    chosen = work.ledger.stream.uniform(len(work.data)).argsort()[:_IMAGES_FOR_BATCH_NORM]
+    if len(chosen) > 1:
+        parts = chosen.tensor_split(math.ceil(len(chosen) / 256))
+        update_bn((as_input(work.data.images[part.numpy()], work.device) for part in parts), network)

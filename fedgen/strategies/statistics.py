@@ -16,8 +16,8 @@ from fedgen.classifier.training import outputs
 from fedgen.config.settings import Job
 from fedgen.diffusion import moments
 from fedgen.privacy.plan import Plan, make_plan
-from fedgen.release import Shapes
-from fedgen.strategies.base import ServerWork, SiteWork, Strategy
+from fedgen.release import Release, Shapes
+from fedgen.strategies.base import ServerWork, SiteWork, Strategy, present
 from fedgen.strategies.claims import class_weights
 
 _SHARES = (("counts", 0.02), ("means", 0.25), ("scatter", 0.73))
@@ -43,13 +43,13 @@ def _plan(job: Job) -> Plan:
 
 def _site(work: SiteWork) -> dict[str, Tensor]:
     job, counts, size = work.job, work.counts(), _dimensions(work.job)
-    if not (present := work.present(counts)):
+    if not (held := work.present(counts)):
         return {"counts": counts}
     rows = outputs(_features(job), work.data.images, work.device) if len(work.data) else torch.zeros(0, size)
     rows += _OFFSET
     bound, means = 4 * math.sqrt(size), torch.zeros(len(job.classes), size)
     classes = work.by_class("means", rows)
-    for label in present:
+    for label in held:
         records, count = classes[label], float(counts[label])
         radius = moments.typical_norm(records, count, bound, 0.02)
         rough = (records.sum(1.2 * radius, 0.2) / count).float()
@@ -58,9 +58,9 @@ def _site(work: SiteWork) -> dict[str, Tensor]:
         means[label] = rough + centred.sum(1.3 * radius, 0.76) / count
 
     labels = torch.tensor(work.data.labels)
-    used = torch.isin(labels, torch.tensor(present))
+    used = torch.isin(labels, torch.tensor(held))
     centred = work.ledger.records("scatter", (rows - means[labels])[used])
-    clip_norm = moments.typical_norm(centred, float(counts[present].sum()), bound, 0.01)
+    clip_norm = moments.typical_norm(centred, float(counts[held].sum()), bound, 0.01)
     scatter = centred.second_moment(clip_norm, 0.99)[*torch.triu_indices(size, size)]
     noise = torch.tensor([clip_norm**2 * centred.noise_multiplier(0.99) / math.sqrt(2)])
     return {"counts": counts, "means": means - _OFFSET, "scatter": scatter, "noise": noise}
@@ -74,13 +74,21 @@ def _shapes(job: Job, claimed: Shapes) -> Shapes:
 
 def _fit(work: ServerWork, model: nn.Module) -> None:
     """Ridge regression onto one-hot labels, with an intercept."""
+
+    def usable(release: Release) -> list[int]:
+        return (
+            present(release.tensor("counts"), _plan(release.metadata.job))
+            if "means" in release.shapes
+            else []
+        )
+
     head: Any = list(model.children())[-1]
-    weights, size = torch.from_numpy(class_weights(work)), head.in_features
+    weights, size = torch.from_numpy(class_weights(work, usable)), head.in_features
     upper, sums = torch.triu_indices(size, size), torch.zeros(weights.shape[1], size, dtype=torch.float64)
     within, variance = torch.zeros(size, size, dtype=torch.float64), 0.0
     between = torch.zeros_like(within)
     for release, counts in zip(work.releases, weights, strict=True):
-        if counts.any() and "means" in release.shapes:
+        if counts.any():
             believed = float(counts.max() / release.tensor("counts").max())
             means = release.tensor("means").double()
             within[*upper] += believed * release.tensor("scatter")
