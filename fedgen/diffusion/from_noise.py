@@ -39,7 +39,9 @@ class FromNoise:
         scheduler.set_timesteps(settings.steps or _STEPS)
         labels = torch.full((count,), label, device=device)
         latents = torch.randn(count, *self.shape, generator=generator).to(device)
+        # Unless DDIM takes the noise from its clipped estimate, the two disagree and samples drift.
+        options = {"use_clipped_model_output": True} if settings.scheduler == "ddim" else {}
         for timestep in scheduler.timesteps:
             noise = self.network(latents, (timestep / TIMESTEPS).expand(count).to(device), labels)
-            latents = scheduler.step(noise, timestep, latents, generator=generator).prev_sample
+            latents = scheduler.step(noise, timestep, latents, generator=generator, **options).prev_sample
         return latents

@@ -1,3 +1,5 @@
+from typing import get_args
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -8,6 +10,7 @@ import fedgen
 from fedgen.classifier import storage
 from fedgen.classifier.choice import Card, build
 from fedgen.classifier.networks import NETWORKS
+from fedgen.config.settings import Network
 from tests.helpers import CLASSES, QUICK, command, stripes, words, write_stripes
 
 OWN = """
@@ -51,7 +54,7 @@ def test_a_natural_split_keeps_its_sites():
     assert result.accuracy > 0.9
 
 
-@pytest.mark.parametrize("kind", NETWORKS)
+@pytest.mark.parametrize("kind", get_args(Network))
 def test_each_classifier_learns_and_loads(kind):
     result = fedgen.run(QUICK | {"classifier.kind": kind, "denoiser.kind": "none"}, data=pair())
     assert result.accuracy > 0.9

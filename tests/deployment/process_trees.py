@@ -38,6 +38,8 @@ class Tree:
                 stdout=file,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
+                # A shell starts background jobs with Ctrl-C ignored, and the child would inherit that.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
                 **options,
             )
         self._sessions = {self.process.pid}

@@ -70,7 +70,7 @@ def log(caplog):
 def ask(config, changes=()):
     allow_messages(1)
     job = settings_for(stripes(), changes).job()
-    return supernode(config)(messages.job_message(7, "job", job.model_dump_json().encode()))
+    return supernode(config)(messages.job_message(7, messages.Request("job", job.model_dump_json().encode())))
 
 
 def serve(nodes, **config):
@@ -117,7 +117,7 @@ def test_an_error_from_the_superlink_counts_once_as_its_sites_failure():
         return reply
 
     grid = FlowerGrid(StandIn({5: lost}), 1, 1, silent)
-    ids = grid.push_messages([messages.job_message(5, "job", b"{}")])
+    ids = grid.push_messages([messages.job_message(5, messages.Request("job", b"{}"))])
     (reply,) = grid.pull_messages(ids)
     assert (reply.metadata.src_node_id, reply.error.reason) == (5, Code.FAILED)
     assert grid.pull_messages(ids) == []
