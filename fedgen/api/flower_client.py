@@ -10,6 +10,8 @@ from fedgen import files
 from fedgen.api.flower_config import NodeConfig, RunConfig
 from fedgen.api.flower_log import log, logged
 from fedgen.api.membership import own_settings
+from fedgen.api.pool import read_pool
+from fedgen.api.preparation import with_facts_of
 from fedgen.config.data import DataSettings
 from fedgen.data import sources
 from fedgen.devices import choose_device
@@ -63,7 +65,8 @@ def _deployed(node: NodeConfig) -> Site:
     account = Account(files.user_path(node.state) if node.state else files.state_folder())
     account.book()  # raises if the ledger is damaged
     data = sources.read_for_training(settings.data, logged())
-    return Site(node.name, data, account, settings.device, limits=limits, federation=_FEDERATION)
+    pool = read_pool(settings.public.pool, node.facts(), logged())
+    return Site(node.name, data, account, settings.device, limits=limits, federation=_FEDERATION, pool=pool)
 
 
 def _simulated(context: Context) -> Site:
@@ -76,7 +79,8 @@ def _simulated(context: Context) -> Site:
             f"add --federation-config num-supernodes={len(shares)}."
         )
     name, share = shares[int(context.node_config["partition-id"])]
-    return Site(name, data.train.subset(share), device=settings.device)
+    pool = read_pool(settings.public.pool, with_facts_of(settings, data.train).job(), logged())
+    return Site(name, data.train.subset(share), device=settings.device, pool=pool)
 
 
 @lru_cache(maxsize=1)

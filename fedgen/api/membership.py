@@ -7,6 +7,7 @@ import numpy as np
 
 from fedgen import files
 from fedgen.api.participation import Member, file_job
+from fedgen.api.pool import read_pool
 from fedgen.config.limits import Limits
 from fedgen.config.loading import given_values, load_settings
 from fedgen.config.settings import Job, Settings
@@ -29,7 +30,7 @@ _WITNESS = "used.json"
 _LOOSE_DELTA = 0.1
 _OWN_SETTINGS = (
     *("data.file_column", "data.label_column", "data.range", "data.background", "data.unreadable"),
-    "device",
+    *("public.pool", "device"),
 )
 
 
@@ -48,6 +49,7 @@ def join(
     account, note = Account(files.user_path(state)), kit.folder / _WITNESS
     witness.check(note, account)
     data = sources.read_for_training(settings.data, progress)
+    pool = read_pool(settings.public.pool, kit.job, progress)
     if not start_over:
         _refuse_changed_images(kit, account, data.fingerprint())
     known = len(account.charges())
@@ -67,7 +69,7 @@ def join(
             if new:
                 progress(Notice(f"Warning: {kit.folder} is read-only, so a lost ledger would go unnoticed."))
 
-    site = Site(kit.name, data, account, settings.device, report, limits, kit.federation, record)
+    site = Site(kit.name, data, account, settings.device, report, limits, kit.federation, record, pool)
     return Member(kit, site, account, limits)
 
 

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen.api.pool import read_pool
 from fedgen.classifier.choice import Card, Own, build
 from fedgen.config.loading import Config, changed, flatten, load_settings
 from fedgen.config.settings import Settings
 from fedgen.data import sources
+from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, seeded
 from fedgen.errors import FedgenError
 from fedgen.formats import listing
@@ -34,6 +36,7 @@ class Simulation:
     plan: Plan
     classifier: Own | None
     inputs: dict[str, Any]
+    pool: ImageSet | None
 
     def counts(self) -> dict[str, NDArray[np.int64]]:
         """Each site's true number of images of each class."""
@@ -63,8 +66,7 @@ def prepare(
         {"central": np.arange(len(train))} if pooled else loaded.shares(settings.partition, settings.seed)
     )
 
-    facts: dict[str, Any] = {"data.classes": train.classes, "data.size": train.size}
-    facts |= {"data.channels": train.channels, "partition.clients": len(shares)}
+    facts: dict[str, Any] = {"partition.clients": len(shares)}
     facts |= {
         key: _IN_MEMORY for key, given in (("data.source", data), ("data.test", test)) if given is not None
     }
@@ -72,11 +74,13 @@ def prepare(
         facts["classifier.kind"] = "own"
     elif ":" in settings.classifier.kind:
         classifier = settings.classifier.kind
-    settings = changed(settings, facts)
+    settings = changed(with_facts_of(settings, train), facts)
 
     with seeded(settings.seed):
         model = build(Card.of(settings), classifier)
+    pool = read_pool(settings.public.pool, settings.job(), progress)
     inputs = {
+        "pool": pool.fingerprint() if pool else None,
         "train": train.fingerprint(),
         "test": loaded.test.fingerprint() if loaded.test else None,
         "sites": {name: share.tolist() for name, share in (loaded.sites or {}).items()},
@@ -85,14 +89,24 @@ def prepare(
         else [[n, list(v.shape)] for n, v in model.state_dict().items()],
     }
     plan = strategy_named(settings.strategy).plan(settings.job())
-    simulation = Simulation(settings, loaded, shares, plan, classifier, inputs)
+    simulation = Simulation(settings, loaded, shares, plan, classifier, inputs, pool)
     _warn_of_small_classes(simulation, progress)
     return simulation
+
+
+def with_facts_of(settings: Settings, images: ImageSet) -> Settings:
+    return changed(
+        settings, {f"data.{fact}": getattr(images, fact) for fact in ("classes", "size", "channels")}
+    )
 
 
 def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
     """For a run of real sites: the test images, if any, and a classifier that is known to build."""
     _require_means(settings, False)
+    if settings.report.leakage:
+        raise FedgenError(
+            "report.leakage reads the sites' images, so only a simulation has it; leave it out."
+        )
     classifier = settings.classifier.kind if ":" in settings.classifier.kind else None
     with seeded(settings.seed):
         build(Card.of(settings), classifier)
@@ -108,6 +122,8 @@ def _require_means(settings: Settings, own_classifier: bool) -> None:
     if settings.report.tensorboard:
         require_tensorboard()
     strategy = strategy_named(settings.strategy)
+    if settings.report.leakage and not strategy.synthesise:
+        raise FedgenError(f"report.leakage tests samples, and {settings.strategy} makes none; leave it out.")
     if strategy.card and (own_classifier or ":" in settings.classifier.kind):
         raise FedgenError(
             f"strategy={settings.strategy} builds its classifier from what the sites send; "

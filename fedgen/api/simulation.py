@@ -98,12 +98,13 @@ def _has_same_inputs(folder: RunFolder, simulation: Simulation) -> bool:
 def _grid(simulation: Simulation, states: Path, progress: Progress) -> SiteGrid:
     settings, shares = simulation.settings, simulation.shares
     images = {name: simulation.data.train.subset(share) for name, share in shares.items()}
+    site = partial(
+        Site, device=settings.device, pool=simulation.pool, planned=(settings.job(), simulation.plan)
+    )
     if settings.engine == "ray":
         from fedgen.federation.grids.ray import RayGrid
 
-        remote = {
-            name: partial(handle, Site(name, data, device=settings.device)) for name, data in images.items()
-        }
+        remote = {name: partial(handle, site(name, data)) for name, data in images.items()}
         return RayGrid(remote, settings.ray, progress)
 
     def report(finished: int, done: float) -> None:
@@ -111,9 +112,7 @@ def _grid(simulation: Simulation, states: Path, progress: Progress) -> SiteGrid:
             progress(Step(SITES_TASK, finished + 0.99 * done, len(shares)))
 
     sites = {
-        name: partial(
-            handle, Site(name, data, Account(states / name), settings.device, partial(report, index))
-        )
+        name: partial(handle, site(name, data, Account(states / name), on_step=partial(report, index)))
         for index, (name, data) in enumerate(images.items())
     }
     return LocalGrid(sites, progress)

@@ -11,13 +11,10 @@ from typing import Any
 
 from fedgen import files
 from fedgen.bench.suite import Quality, Quote, Suite, read_suite, require_case
-from fedgen.config.loading import changed, flat, given_values, load_settings
+from fedgen.config.loading import any_job, changed, flat, given_values, load_settings
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError
 from fedgen.runs.folder import identity
-
-# The images settle these facts, alike for all cells with the same data settings.
-_STAND_INS = {"data.classes": ("a", "b"), "data.size": 32, "data.channels": 1}
 
 
 def digest(value: Any) -> str:
@@ -42,14 +39,16 @@ class Cell:
 
     @cached_property
     def job(self) -> Job:
-        values = flat(self.settings)
-        return changed(self.settings, {key: values[key] or fact for key, fact in _STAND_INS.items()}).job()
+        return any_job(self.settings)
 
     @cached_property
     def training(self) -> str:
         """Equal for the cells whose sites do the same work."""
         job = self.job.at_the_sites()
-        parts = [part.model_dump() for part in (job, self.settings.data, self.settings.partition)]
+        parts = [
+            part.model_dump()
+            for part in (job, self.settings.data, self.settings.partition, self.settings.public)
+        ]
         strategy = "".join(letter if letter.isalnum() else "_" for letter in job.strategy)
         return f"{strategy}-{digest(parts if self.job.rounds == 1 else identity(self.settings))}"
 

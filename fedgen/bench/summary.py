@@ -8,7 +8,14 @@ from fedgen.bench.cells import Bench, Row
 from fedgen.bench.store import Outcome, Store
 from fedgen.runs.result import Result
 
-FIGURES = ("accuracy", "balanced_accuracy", "seconds", "upload_bytes_per_site", "upload_bytes")
+FIGURES = (
+    "accuracy",
+    "balanced_accuracy",
+    "seconds",
+    "upload_bytes_per_site",
+    "upload_bytes",
+    "noise_multiplier",
+)
 QUALITY_FIGURES = ("frechet", "class_frechet", "coverage")
 
 
@@ -30,6 +37,7 @@ def figures(outcome: Outcome) -> dict[str, float | None]:
             "seconds": result.seconds,
             "upload_bytes_per_site": statistics.fmean(uploads),
             "upload_bytes": sum(uploads),
+            "noise_multiplier": result.noise_multiplier,
         }
     if outcome.quality:
         values |= {name: getattr(outcome.quality, name) for name in QUALITY_FIGURES}

@@ -62,6 +62,7 @@ def build_table(bench: Bench, summaries: Sequence[Summary]) -> Table:
         columns.append(column("Quoted (%)", quoted))
     columns += [
         column("ε spent", _spent),
+        figure("DP-SGD noise", "noise_multiplier", lambda spread: f"{spread.mean:#.3g}"),
         figure("Time", "seconds", lambda spread: formats.duration(spread.mean)),
         figure("Upload per site", "upload_bytes_per_site", lambda spread: formats.size(round(spread.mean))),
     ]

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn import functional
 
 _MOST_NOISE = 0.1
-_MIXUP = 0.2
 
 
 def roughen(images: Tensor, generator: torch.Generator) -> Tensor:
@@ -23,7 +22,9 @@ def roughen(images: Tensor, generator: torch.Generator) -> Tensor:
     return (images.lerp(smooth, 2 * blur - 1) + _MOST_NOISE * noise * grain).clamp(0, 1)
 
 
-def mix_up(images: Tensor, labels: Tensor, random: np.random.Generator) -> tuple[Tensor, Tensor]:
+def mix_up(
+    images: Tensor, labels: Tensor, alpha: float, random: np.random.Generator
+) -> tuple[Tensor, Tensor]:
     """Blend each image of a shuffled batch, and its one-hot label (N×classes), with another."""
-    share = torch.from_numpy(random.beta(_MIXUP, _MIXUP, len(images))).to(images)
+    share = torch.from_numpy(random.beta(alpha, alpha, len(images))).to(images)
     return images.lerp(images.flip(0), share.view(-1, 1, 1, 1)), labels.lerp(labels.flip(0), share[:, None])

@@ -49,7 +49,8 @@ def train_classifier(
             optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
             images = roughen(shrink(as_input(data.images[batch], device)), generator)
             labels = functional.one_hot(torch.from_numpy(data.labels[batch]), len(data.classes)).to(images)
-            images, labels = mix_up(images, labels, order)
+            if settings.mixup:
+                images, labels = mix_up(images, labels, settings.mixup, order)
             logits = rest(images)
             optimizer.zero_grad()
             functional.cross_entropy(logits, labels, label_smoothing=_LABEL_SMOOTHING).backward()

@@ -7,11 +7,47 @@ from typing import Annotated, Any
 import typer
 
 from fedgen import files
-from fedgen.cli.arguments import AsJson
+from fedgen.cli import calculator
+from fedgen.cli.arguments import AsJson, Words, settings_from
 from fedgen.cli.output import say, table
+from fedgen.cli.progress import reporting
 from fedgen.formats import at_most
 
 app = typer.Typer(help="Look into the privacy guarantee.", no_args_is_help=True, rich_markup_mode=None)
+app.command()(calculator.epsilon)
+app.command()(calculator.noise)
+
+
+@app.command()
+def audit(words: Words = None, as_json: AsJson = False) -> None:
+    """Attack the mechanisms of these settings with canaries. Exits with status 1 if that refutes their ε.
+
+    \b
+    Example:
+      fedgen privacy audit privacy.epsilon=1
+    """
+    settings = settings_from(words)
+    with reporting("Interrupted.") as progress:
+        from fedgen.api.auditing import audit_settings
+
+        found = audit_settings(settings, progress)
+    refuted = found.epsilon_lower_bound > found.epsilon_claimed
+    if as_json:
+        typer.echo(json.dumps({"format": 1} | vars(found)))
+    else:
+        table(("Release", "ε at least"), ((name, f"{bound:.2f}") for name, bound in found.parts.items()))
+        say(f"Claimed: ε={at_most(found.epsilon_claimed)} at δ={found.delta:g}")
+        say(
+            f"Found:   ε≥{found.epsilon_lower_bound:.2f} for all releases together, with "
+            f"{found.confidence:.0%} confidence, from {found.canaries:,} canaries"
+        )
+        say(
+            "THE CLAIM IS REFUTED."
+            if refuted
+            else "The claim stands. An audit can refute one, but not prove it."
+        )
+    if refuted:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -48,12 +84,15 @@ def show(
 def _show_release(job: dict[str, Any]) -> None:
     from pydantic import TypeAdapter
 
-    from fedgen.cli.tables import mechanism
-    from fedgen.privacy.events import Event
+    from fedgen.privacy.events import Event, mechanism_of
 
     say(f"As the site {job['site']} states it, for {job['strategy']}:")
     events = TypeAdapter(list[Event]).validate_python(job["events"])
-    table(("Release", "Mechanism"), ((event.name, mechanism(event)) for event in events), left=(0, 1))
+    table(
+        ("Release", "Mechanism"),
+        ((event.name, ", ".join(mechanism_of(event))) for event in events),
+        left=(0, 1),
+    )
 
 
 def _state(job: dict[str, Any]) -> str:

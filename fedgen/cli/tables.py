@@ -6,9 +6,10 @@ import numpy as np
 
 from fedgen.api.preparation import Simulation
 from fedgen.cli.output import say, say_assumed, table
+from fedgen.config.settings import PrivacySettings
 from fedgen.formats import at_most, duration, listing, size
 from fedgen.privacy import accounting
-from fedgen.privacy.events import Event, Gaussian
+from fedgen.privacy.events import mechanism_of
 from fedgen.privacy.plan import Plan
 from fedgen.runs.result import Client, Result
 
@@ -30,7 +31,7 @@ def print_preview(simulation: Simulation) -> None:
         for name, share in shares.items()
     ]
     table(("Client", "Images", "Classes"), rows, left=(0, 2))
-    _print_plan(simulation.plan, simulation.settings.privacy.reproducible)
+    _print_plan(simulation.plan, simulation.settings.privacy)
 
 
 def _main_classes(labels: np.ndarray, classes: Sequence[str]) -> str:
@@ -40,28 +41,23 @@ def _main_classes(labels: np.ndarray, classes: Sequence[str]) -> str:
     return ", ".join(named + ([f"and {len(held) - len(named)} more"] if held[_MAIN_CLASSES:] else []))
 
 
-def _print_plan(plan: Plan, reproducible: bool) -> None:
+def _print_plan(plan: Plan, privacy: PrivacySettings) -> None:
     if plan.epsilon is None:
         say("Privacy is off: nothing is clipped or noised.")
         return
     say(f"Each client's budget, ε={at_most(plan.epsilon)} and δ={plan.delta:g} in all:")
     rows = [
-        (event.name, mechanism(event), f"{accounting.epsilon([event], plan.delta):.3g}")
+        (
+            event.name,
+            ", ".join(mechanism_of(event)),
+            f"{accounting.epsilon([event], plan.delta, privacy.accountant):.3g}",
+        )
         for event in plan.events
     ]
     table(("Release", "Mechanism", "ε alone"), rows, left=(0, 1))
     say("Together the releases cost less than the sum of that column.")
-    if reproducible:
+    if privacy.reproducible:
         say("NOT PRIVATE: privacy.reproducible=true lets anyone who knows the seed remove the noise.")
-
-
-def mechanism(event: Event) -> str:
-    if isinstance(event, Gaussian):
-        return f"Gaussian, μ²={event.mu_squared:.3g}"
-    return (
-        f"DP-SGD, {event.steps:,} steps at rate {event.sample_rate:g}, "
-        f"noise multiplier {event.noise_multiplier:.3g}"
-    )
 
 
 def print_result(result: Result) -> None:

@@ -31,6 +31,7 @@ Classes = Annotated[
     tuple[ClassName, ...], BeforeValidator(listed), Field(min_length=2, max_length=MAX_CLASSES)
 ]
 SiteName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")]
+Augmentations = Annotated[tuple[Literal["flip", "shift"], ...], BeforeValidator(listed), Field(max_length=2)]
 Width = Annotated[int, Field(ge=1, le=1024)]
 
 

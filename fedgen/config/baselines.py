@@ -2,15 +2,17 @@
 
 import difflib
 from importlib.metadata import EntryPoint, entry_points
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from fedgen.config.base import Section
+from fedgen.config.base import Augmentations, Section
 from fedgen.errors import FedgenError
 
 BUILT_IN = ("feddiff", "fedavg", "ensemble", "dense", "fedcvae", "statistics", "central")
 # Their sites never see the classifier, so it is no part of their job.
 WITHOUT_NETWORK = ("feddiff", "fedcvae", "statistics")
+TRAINED_AT_SITES = ("fedavg", "ensemble", "dense", "central")
 
 
 def plug_in(name: str) -> EntryPoint | None:
@@ -36,6 +38,31 @@ class LocalSettings(Section):
     sample_rate: float | None = Field(default=None, ge=1e-4, le=1)
     batch_size: int = Field(default=64, ge=2, le=65_536)
     learning_rate: float | None = Field(default=None, gt=0, le=100)
+    views: int = Field(default=1, ge=1, le=256)
+    augment: Augmentations = ()
+    mixups: int = Field(default=0, ge=0, le=256)
+    pool_mixups: int = Field(default=0, ge=0, le=256)
+    pool_epochs: int = Field(default=0, ge=0, le=100)
+    pool_share: float | None = Field(default=None, ge=0.01, le=0.9)
+
+    @model_validator(mode="after")
+    def _has_what_it_needs(self) -> Self:
+        if (self.views > 1 or self.mixups) and not self.augment:
+            raise ValueError(
+                "local.views and local.mixups need views that differ; add local.augment=flip,shift"
+            )
+        if self.pool_share and not self.uses_pool:
+            raise ValueError("local.pool_share pays for a pool that nothing uses; add local.pool_mixups=2")
+        return self
+
+    @property
+    def rows(self) -> int:
+        """How many images the network sees for each record."""
+        return self.views + self.mixups + self.pool_mixups
+
+    @property
+    def uses_pool(self) -> bool:
+        return bool(self.pool_mixups or self.pool_epochs)
 
 
 class FedAvgSettings(Section):

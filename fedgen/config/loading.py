@@ -9,7 +9,7 @@ from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from fedgen.config.settings import Settings
+from fedgen.config.settings import Job, Settings
 from fedgen.config.yaml_text import dump_yaml, parse_yaml, read_yaml
 from fedgen.errors import FedgenError
 
@@ -71,6 +71,12 @@ def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Setti
 def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
     """A copy with these dotted keys set."""
     return load_settings(flat(settings) | dict(values))
+
+
+def any_job(settings: Settings) -> Job:
+    """The job, with stand-ins for the facts that only the images would settle. No plan depends on those."""
+    values, stand_ins = flat(settings), {"data.classes": ("a", "b"), "data.size": 32, "data.channels": 1}
+    return changed(settings, {key: values[key] or fact for key, fact in stand_ins.items()}).job()
 
 
 def to_yaml(settings: Settings) -> str:

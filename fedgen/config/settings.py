@@ -5,17 +5,19 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from fedgen.config.base import Channels, Classes, Section, Size, Width, listed
+from fedgen.config.base import Augmentations, Channels, Classes, Section, Size, Width, listed
 from fedgen.config.baselines import (
+    TRAINED_AT_SITES,
     WITHOUT_NETWORK,
     DenseSettings,
     FedAvgSettings,
     FedCvaeSettings,
     LocalSettings,
 )
-from fedgen.config.data import DataSettings
+from fedgen.config.data import DataSettings, Location
 
 Network = Literal["cnn", "resnet", "mlp", "linear"]
+Accountant = Literal["pld", "rdp"]
 Name = Annotated[
     str, BeforeValidator(lambda name: str(name).lower()), Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")
 ]
@@ -32,6 +34,11 @@ class PrivacySettings(Section):
     delta: float = Field(default=1e-5, gt=0, lt=1)
     unit: Literal["record"] = "record"
     reproducible: bool = False
+    accountant: Accountant = "pld"
+    sampling: Literal["auto", "balanced", "poisson"] = "auto"
+    submodels: int = Field(default=1, ge=1, le=64)
+    dropout: bool = False
+    shared: float = Field(default=0.25, ge=0.001, lt=1)
 
     @field_validator("epsilon")
     @classmethod
@@ -46,6 +53,12 @@ class PrivacySettings(Section):
         if delta < 1e-11:
             raise ValueError("should be at least 1e-11, below which the accountant loses precision")
         return delta
+
+    @model_validator(mode="after")
+    def _splits_one_way(self) -> Self:
+        if self.dropout and self.submodels > 1:
+            raise ValueError("privacy.dropout and privacy.submodels both divide the channels; keep one")
+        return self
 
     @property
     def private(self) -> bool:
@@ -72,6 +85,8 @@ class DenoiserSettings(Section):
     sample_rate: float = Field(default=0.03, ge=1e-6, le=1)
     learning_rate: float = Field(default=0.01, gt=0, le=1)
     ema: float = Field(default=0, ge=0, lt=1)
+    views: int = Field(default=1, ge=1, le=256)
+    augment: Augmentations = ()
     share: float | None = Field(default=None, ge=0.01, le=0.99)
 
     @model_validator(mode="after")
@@ -99,10 +114,16 @@ class ClassifierSettings(Section):
     epochs: int = Field(default=3, ge=1, le=10_000)
     batch_size: int = Field(default=128, ge=1, le=65_536)
     learning_rate: float = Field(default=0.003, gt=0, le=1)
+    mixup: float = Field(default=0.2, ge=0, le=100)
+
+
+class PublicSettings(Section):
+    pool: Location | None = None
 
 
 class ReportSettings(Section):
     real_images: bool = False
+    leakage: bool = False
     tensorboard: bool = False
 
 
@@ -140,8 +161,21 @@ class Method(Section):
     def rounds(self) -> int:
         return self.fedavg.rounds if self.strategy == "fedavg" else 1
 
+    @property
+    def views(self) -> int:
+        """How many images the site's network sees for each record."""
+        if self.strategy in TRAINED_AT_SITES:
+            return self.local.rows
+        return self.denoiser.views if self.strategy == "feddiff" else 1
+
+    @property
+    def needs_pool(self) -> bool:
+        return self.strategy in TRAINED_AT_SITES and self.local.uses_pool and not self.local.pool_share
+
     @model_validator(mode="after")
     def _has_a_generator(self) -> Self:
+        if self.local.pool_share and self.rounds > 1:
+            raise ValueError("a site's own pool lasts for one round; use public.pool for several")
         if not self.prior.enabled and self.denoiser.kind == "none":
             raise ValueError("prior.enabled=false with denoiser.kind=none leaves no generator; keep one")
         return self
@@ -169,6 +203,7 @@ class Settings(Method):
     fmf: FmfSettings = FmfSettings()
     classifier: ClassifierSettings = ClassifierSettings()
     dense: DenseSettings = DenseSettings()
+    public: PublicSettings = PublicSettings()
     report: ReportSettings = ReportSettings()
     server: ServerSettings = ServerSettings()
     engine: Literal["local", "ray"] = "local"

@@ -21,6 +21,7 @@ from fedgen.federation.wire import Code
 from fedgen.privacy.account import Account, Cost, Order
 from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.plan import Plan
 from fedgen.privacy.randomness import SecretStream
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import SiteWork
@@ -35,7 +36,8 @@ class Site:
     """Only a simulated site may lack an `account` or `limits`.
 
     `on_step` takes the share of the training that is done. `on_paid` is called when a job is in the
-    ledger, before any of it is computed or sent.
+    ledger, before any of it is computed or sent. A simulation can hand its sites a job that it has
+    `planned`, so that their processes need not calibrate it again.
     """
 
     name: str
@@ -46,6 +48,8 @@ class Site:
     limits: Limits | None = None
     federation: str = ""
     on_paid: Callable[[], None] = _nothing
+    pool: ImageSet | None = None
+    planned: tuple[Job, Plan] | None = None
 
     def read_job(self, text: bytes) -> Job:
         try:
@@ -90,7 +94,9 @@ class Site:
             raise Refusal(Code.BAD_JOB, "its classes, size or channels are not those that the site loaded")
         if self.limits:
             admit(self.limits, job)
-        plan = strategy_named(job.strategy).plan(job)
+        if job.needs_pool and self.pool is None:
+            raise Refusal(Code.BAD_JOB, "it needs a pool of public images; name one with public.pool")
+        plan = self._plan(job)
         return Cost(
             strategy=job.strategy,
             rounds=job.rounds,
@@ -101,15 +107,20 @@ class Site:
             events=plan.events,
         )
 
+    def _plan(self, job: Job) -> Plan:
+        if self.planned and self.planned[0] == job:
+            return self.planned[1]
+        return strategy_named(job.strategy).plan(job)
+
     def _train(self, job: Job, round: int, start: dict[str, Tensor], checkpoint: Checkpoint) -> bytes:
         strategy, repeatable = strategy_named(job.strategy), job.privacy.reproducible
-        plan = strategy.plan(job)
+        plan = self._plan(job)
         if repeatable:
             # A checkpoint holds no stream, so a job that must repeat itself starts again instead.
             stream, checkpoint = SecretStream.guessable(job.seed, f"{self.name}/{round}"), Checkpoint()
         else:
             stream = SecretStream()
         device, ledger = choose_device(self.device), Ledger(plan, stream, round)
-        work = SiteWork(job, self.data, ledger, device, self.on_step, checkpoint, round, start)
+        work = SiteWork(job, self.data, ledger, device, self.on_step, checkpoint, round, start, self.pool)
         with one_thread() if repeatable else nullcontext():
             return release.pack(self.name, job, plan, strategy.site(work), round)

@@ -2,58 +2,81 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from dp_accounting import gaussian_mechanism
 from dp_accounting.pld import privacy_loss_distribution as pld
 from scipy.optimize import brentq
 
+from fedgen.config.settings import Accountant
 from fedgen.errors import PrivacyError
-from fedgen.privacy.events import Event, Gaussian, PoissonSgd
+from fedgen.privacy import allocation, renyi
+from fedgen.privacy.events import BalancedSgd, Event, Gaussian, Sgd
 
 # Losses are rounded pessimistically, so a coarser grid can only overstate ε.
-_GRID_PER_STEP_SPREAD = 0.1
+_GRID_PER_SPREAD = 0.1
 _MOST_GRID_POINTS = 20_000
 
 
-def gaussian_mu(epsilon: float, delta: float) -> float:
+def gaussian_mu(epsilon: float, delta: float, accountant: Accountant = "pld") -> float:
     """The largest μ for which a μ-Gaussian mechanism is (ε, δ)-DP."""
-    return 1 / float(gaussian_mechanism.get_sigma_gaussian(epsilon, delta))
+    noise = float(gaussian_mechanism.get_sigma_gaussian(epsilon, delta))
+    if accountant == "rdp":
+        noise = smallest_noise(lambda s: renyi.to_epsilon(renyi.ORDERS / (2 * s**2), delta), epsilon, noise)
+    return 1 / noise
 
 
-def epsilon(events: Sequence[Event], delta: float) -> float:
+def epsilon(events: Sequence[Event], delta: float, accountant: Accountant = "pld") -> float:
     """An upper bound on the ε of all `events` together."""
     for event in events:
-        if not isinstance(event, Gaussian | PoissonSgd):
+        if not isinstance(event, Gaussian | Sgd):
             raise PrivacyError(f"The accountant does not know the event {event!r}, so it gives no ε for it.")
+    if accountant == "rdp":
+        return renyi.epsilon(events, delta)
     mu = math.sqrt(sum(event.mu_squared for event in events if isinstance(event, Gaussian)))
-    trainings = [event for event in events if isinstance(event, PoissonSgd)]
+    trainings = [_repeated(event) for event in events if not isinstance(event, Gaussian)]
     if not trainings:
         return float(gaussian_mechanism.get_epsilon_gaussian(1 / mu, delta)) if mu else 0.0
 
-    grid = _grid(mu, trainings)
+    # Fine beside one repetition's spread, unless that takes too many points.
+    finest = min(0.01, *(_GRID_PER_SPREAD * training.spread for training in trainings))
+    grid = max(finest, max(mu * (mu + 20), *(training.span for training in trainings)) / _MOST_GRID_POINTS)
     total = pld.identity(grid)
     if mu:
         total = pld.from_gaussian_mechanism(1 / mu, value_discretization_interval=grid)
     for training in trainings:
-        step = pld.from_gaussian_mechanism(
-            training.noise_multiplier, sampling_prob=training.sample_rate, value_discretization_interval=grid
-        )
-        total = total.compose(step.self_compose(training.steps))
+        total = total.compose(training.on_grid(grid).self_compose(training.times))
     return float(total.get_epsilon_for_delta(delta))
 
 
-def _grid(mu: float, trainings: Sequence[PoissonSgd]) -> float:
-    """A spacing of losses fine beside one step's spread, unless that takes too many points."""
-    finest = min(training.sample_rate / training.noise_multiplier for training in trainings)
-    spans = [mu * (mu + 20), *(_step_span(training) for training in trainings)]
-    return max(min(_GRID_PER_STEP_SPREAD * finest, 0.01), max(spans) / _MOST_GRID_POINTS)
+@dataclass(frozen=True)
+class _Repeated:
+    """A step or an epoch, with roughly the `spread` and the `span` of its privacy loss."""
+
+    on_grid: Callable[[float], pld.PrivacyLossDistribution]
+    times: int
+    spread: float
+    span: float
 
 
-def _step_span(training: PoissonSgd) -> float:
-    """Roughly the largest loss of one step that the PLD keeps."""
-    mu = 1 / training.noise_multiplier
+def _repeated(event: Sgd) -> _Repeated:
+    mu = 1 / event.noise_multiplier
+    if isinstance(event, BalancedSgd):
+        times, rate, parts, shared = event.participations, 1.0, event.epoch, 0.0
+    else:
+        times, rate, parts, shared = event.steps, event.sample_rate, event.submodels, event.shared
+    if parts > 1 and mu < allocation.LARGEST_MU:
+        # The parts of a step are composed first and subsampled together. The other order would understate ε.
+        ratio = allocation.one_of(parts, mu, shared).subsampled(rate)
+        lowest, highest = ratio.span()
+        return _Repeated(ratio.distribution, times, rate * mu / math.sqrt(parts), highest - lowest)
+
+    def on_grid(grid: float) -> pld.PrivacyLossDistribution:
+        return pld.from_gaussian_mechanism(1 / mu, sampling_prob=rate, value_discretization_interval=grid)
+
     unsampled = mu * (mu / 2 + 10)
-    return unsampled if unsampled > 500 else math.log1p(training.sample_rate * math.expm1(unsampled))
+    span = unsampled if unsampled > 500 else math.log1p(rate * math.expm1(unsampled))
+    return _Repeated(on_grid, times, rate * mu, span)
 
 
 def smallest_noise(spent: Callable[[float], float], target: float, guess: float) -> float:

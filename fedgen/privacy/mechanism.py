@@ -29,8 +29,8 @@ def clip(rows: Tensor, clip_norm: float) -> Tensor:
 def add_noise(total: Tensor, sensitivity: float, noise_multiplier: float, stream: SecretStream) -> Tensor:
     """The Gaussian mechanism, in float64, on a sum that one record moves by at most `sensitivity`."""
     if noise_multiplier == 0:
-        return total.double()
+        return total.to(torch.float64, copy=True)
     deviation = sensitivity * noise_multiplier
     if not 0 < deviation < math.inf:
         raise PrivacyError(f"Noise must have a positive, finite spread, not {deviation}.")
-    return total.double() + deviation * stream.noise(*total.shape).to(total.device)
+    return stream.noise(*total.shape).to(total.device).mul_(deviation).add_(total)

@@ -6,6 +6,7 @@ clipped sum (the book-keeping of Bu, Wang, Zha and Karypis, arXiv 2210.00038).
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -21,33 +22,37 @@ Differentiate = Callable[[Callable[[], Tensor]], dict[Tensor, Piece]]
 
 @contextmanager
 def one_pass(layers: Sequence[nn.Module], views: int) -> Iterator[Differentiate]:
-    calls: list[tuple[nn.Module, Tensor, GradientEdge]] = []
+    calls: list[tuple[int, GradientEdge]] = []
+    pieces: dict[Tensor, Piece] = {}
 
     def keep(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         if output.requires_grad:
             # Changing a view in place would cut its edge out of the graph.
             output = output.clone() if output._is_view() else output
-            calls.append((layer, inputs[0].detach(), get_gradient_edge(output)))
+            output.register_hook(partial(take, layer, inputs[0].detach()))
+            calls.append((len(inputs[0]), get_gradient_edge(output)))
         return output
 
+    def take(layer: nn.Module, inputs: Tensor, grad: Tensor | None) -> None:
+        """During the backward pass, while the gradient is still in the cache."""
+        for name, make in (
+            RULES[type(layer)](layer, inputs, grad, len(inputs) // views) if grad is not None else ()
+        ):
+            parameter = getattr(layer, name)
+            if parameter is not None and parameter.requires_grad:
+                # The uses of a tied weight add up before their norm is taken.
+                earlier = pieces.get(parameter)
+                pieces[parameter] = make() if earlier is None else Whole.of(earlier.whole() + make().whole())
+
     def differentiate(losses: Callable[[], Tensor]) -> dict[Tensor, Piece]:
+        nonlocal pieces
         calls.clear()
-        found = losses()
-        if any(len(inputs) != views * len(found) for _, inputs, _ in calls):
+        pieces, found = {}, losses()
+        if any(rows != views * len(found) for rows, _ in calls):
             raise PrivacyError(
                 "Every trainable layer must see one row for each view of each record in the batch."
             )
-        grads = torch.autograd.grad(found.sum(), [edge for _, _, edge in calls], allow_unused=True)
-        pieces: dict[Tensor, Piece] = {}
-        for (layer, inputs, _), grad in zip(calls, grads, strict=True):
-            for name, make in RULES[type(layer)](layer, inputs, grad, len(found)) if grad is not None else ():
-                parameter = getattr(layer, name)
-                if parameter is not None and parameter.requires_grad:
-                    # The uses of a tied weight add up before their norm is taken.
-                    earlier = pieces.get(parameter)
-                    pieces[parameter] = (
-                        make() if earlier is None else Whole.of(earlier.whole() + make().whole())
-                    )
+        torch.autograd.grad(found.sum(), [edge for _, edge in calls], allow_unused=True)
         calls.clear()
         return pieces
 

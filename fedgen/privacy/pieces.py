@@ -1,7 +1,7 @@
 """One parameter's gradient for each of B records, in the form that is cheapest to measure and to sum."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import torch
@@ -39,24 +39,37 @@ def per_row(factors: Tensor, values: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Whole:
-    """Every record's gradient, written out. `arrange` takes ...×D to ... × the parameter's shape."""
+    """Every record's gradient, written out in slabs (S×B×D).
 
-    rows: Tensor
+    `arrange` takes S×...×D to ... × the parameter's shape.
+    """
+
+    slabs: Tensor
     arrange: Callable[[Tensor], Tensor]
+    squares: Tensor | None = None
 
     @classmethod
     def of(cls, gradients: Tensor) -> "Whole":
         shape = gradients.shape[1:]
-        return cls(gradients.reshape(len(gradients), -1), lambda rows: rows.reshape(*rows.shape[:-1], *shape))
+        return cls(
+            gradients.reshape(1, len(gradients), -1), lambda flat: flat.reshape(*flat.shape[1:-1], *shape)
+        )
 
     def squared_norms(self) -> Tensor:
-        return torch.linalg.vector_norm(self.rows, dim=1).square()
+        if self.squares is not None:
+            return self.squares
+        return torch.linalg.vector_norm(self.slabs, dim=2).square().sum(0)
+
+    def measured(self) -> "Whole":
+        """With the norms taken now, while the gradients are still in the cache."""
+        return replace(self, squares=self.squared_norms())
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
-        return self.arrange(factors.to(self.rows.dtype) @ masked(self.rows, factors))
+        slabs = self.slabs if bool(factors.all()) else self.slabs.masked_fill(factors[:, None] == 0, 0)
+        return self.arrange((factors.to(slabs.dtype).expand(len(slabs), 1, -1) @ slabs)[:, 0])
 
     def whole(self) -> Tensor:
-        return self.arrange(self.rows)
+        return self.arrange(self.slabs)
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,12 @@ class Outer:
     grads: Tensor
 
     def squared_norms(self) -> Tensor:
+        if self.inputs.shape[1] == 1:
+            inputs, grads = (
+                torch.linalg.vector_norm(x, dim=(1, 2), dtype=torch.float64)
+                for x in (self.inputs, self.grads)
+            )
+            return (inputs * grads).square()
         return gram_norms(self.inputs @ self.inputs.mT, self.grads @ self.grads.mT)
 
     def weighted_sum(self, factors: Tensor) -> Tensor:

@@ -1,31 +1,56 @@
 """One frozen plan fixes a job's sampling, noise and accounting together, from settings alone."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from fedgen.config.settings import PrivacySettings
-from fedgen.errors import PrivacyError
+from fedgen.config.settings import Accountant, PrivacySettings
+from fedgen.errors import FedgenError, PrivacyError
 from fedgen.privacy import accounting
-from fedgen.privacy.events import Event, Gaussian, PoissonSgd
+from fedgen.privacy.events import BalancedSgd, Event, Gaussian, PoissonSgd, Sgd
 
 # Keeps rounding in the sum of the shares from passing the target.
 _MARGIN = 1 - 1e-9
+# By default, sampling is balanced if whole epochs change the rate by no more than this.
+_RATE_TOLERANCE = 0.2
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each time that a record is used, it reaches a secret one of `parts` disjoint submodels.
+
+    With `dropout`, the two are a random half of the channels and the other half. The parameters that all
+    have in common get the part `shared` of the squared clip norm.
+    """
+
+    parts: int
+    shared: float
+    dropout: bool = False
 
 
 @dataclass(frozen=True)
 class Training:
-    """A run of DP-SGD. A noise multiplier of 0 means that privacy is off."""
+    """One round of DP-SGD. A strategy gives the first three fields, and `make_plan` fills in the others.
+
+    A noise multiplier of 0 means that privacy is off. With `epochs`, each record joins one secret step of
+    every epoch; without, it joins each step independently.
+    """
 
     name: str
     sample_rate: float
     steps: int
     noise_multiplier: float = 0.0
+    epochs: int | None = None
+    split: Split | None = None
 
-    def event(self, noise_multiplier: float) -> PoissonSgd:
-        return PoissonSgd(
-            name=self.name, noise_multiplier=noise_multiplier, sample_rate=self.sample_rate, steps=self.steps
-        )
+    def event(self, noise_multiplier: float, rounds: int = 1) -> Sgd:
+        common = {"name": self.name, "noise_multiplier": noise_multiplier, "steps": self.steps * rounds}
+        if self.epochs:
+            # Splitting together with balanced sampling is not analysed, so the split gets no credit.
+            return BalancedSgd.model_validate(common | {"participations": self.epochs * rounds})
+        split = {"submodels": self.split.parts, "shared": self.split.shared} if self.split else {}
+        return PoissonSgd.model_validate(common | split | {"sample_rate": self.sample_rate})
 
 
 @dataclass(frozen=True)
@@ -58,24 +83,59 @@ def make_plan(
     if math.isinf(privacy.epsilon):
         return Plan(tuple((name, math.inf) for name, _ in shares), training, (), None, privacy.delta)
 
-    whole = _MARGIN * accounting.gaussian_mu(privacy.epsilon, privacy.delta) ** 2
+    whole = _MARGIN * accounting.gaussian_mu(privacy.epsilon, privacy.delta, privacy.accountant) ** 2
     used = sum(share for _, share in shares)
     statistics = tuple((name, whole * share / (used if training is None else 1)) for name, share in shares)
     events: tuple[Event, ...] = tuple(Gaussian(name=name, mu_squared=amount) for name, amount in statistics)
     if training is not None:
-        in_all = replace(training, steps=training.steps * rounds)
-        noise = _calibrate(in_all, events, privacy, whole * (1 - used))
-        events, training = (*events, in_all.event(noise)), replace(training, noise_multiplier=noise)
-    return Plan(statistics, training, events, accounting.epsilon(events, privacy.delta), privacy.delta)
+        chosen = _amplified(training, privacy)
+        noise = calibrate(
+            lambda noise: chosen.event(noise, rounds),
+            events,
+            privacy.epsilon,
+            privacy.delta,
+            privacy.accountant,
+        )
+        events, training = (*events, chosen.event(noise, rounds)), replace(chosen, noise_multiplier=noise)
+    spent = accounting.epsilon(events, privacy.delta, privacy.accountant)
+    return Plan(statistics, training, events, spent, privacy.delta)
 
 
-def _calibrate(
-    training: Training, others: tuple[Event, ...], privacy: PrivacySettings, mu_squared: float
+def _amplified(training: Training, privacy: PrivacySettings) -> Training:
+    """With the settings' sampling and splitting. No epoch reaches from one round into the next."""
+    parts = 2 if privacy.dropout else privacy.submodels
+    split = Split(parts, privacy.shared, privacy.dropout) if parts > 1 else None
+    passes = training.sample_rate * training.steps
+    epochs = round(passes)
+    if privacy.sampling == "balanced" and not epochs:
+        raise FedgenError(
+            f"privacy.sampling=balanced needs a whole pass over the images in each round, and this job has "
+            f"{passes:.2g}; raise the sample rate or the steps, or use privacy.sampling=poisson."
+        )
+    fits = not split and abs(epochs - passes) <= _RATE_TOLERANCE * passes
+    if privacy.sampling == "balanced" or (privacy.sampling == "auto" and fits):
+        return Training(training.name, epochs / training.steps, training.steps, epochs=epochs, split=split)
+    return Training(training.name, training.sample_rate, training.steps, split=split)
+
+
+def calibrate(
+    training: Callable[[float], Sgd],
+    others: tuple[Event, ...],
+    epsilon: float,
+    delta: float,
+    accountant: Accountant,
 ) -> float:
+    """The least noise multiplier with which the `training` and the `others` together are (ε, δ)-DP."""
+    left = accounting.gaussian_mu(epsilon, delta) ** 2
+    left -= sum(event.mu_squared for event in others if isinstance(event, Gaussian))
+    one = training(1)
+    if isinstance(one, BalancedSgd):
+        exposure = one.participations / one.epoch
+    else:
+        exposure = one.sample_rate**2 * one.steps / one.submodels
     # The central-limit estimate μ² = q²T(exp(1/σ²) − 1) only starts the search.
-    guess = math.log1p(mu_squared / (training.sample_rate**2 * training.steps)) ** -0.5
     return accounting.smallest_noise(
-        lambda noise: accounting.epsilon((*others, training.event(noise)), privacy.delta),
-        privacy.epsilon,
-        guess,
+        lambda noise: accounting.epsilon((*others, training(noise)), delta, accountant),
+        epsilon,
+        math.log1p(left / exposure) ** -0.5,
     )

@@ -14,7 +14,7 @@ from fedgen.errors import PrivacyError
 
 _DRAWS_PER_NOISE = 4
 # Few enough to stay in the cache.
-_NOISES_AT_ONCE = 2**13
+_NOISES_AT_ONCE = 2**15
 
 
 class SecretStream:
@@ -52,7 +52,12 @@ class SecretStream:
         (Holohan and Braghin, arXiv 2107.10138).
         """
         total = torch.empty(math.prod(shape), dtype=torch.float64)
+        size = _DRAWS_PER_NOISE * min(len(total), _NOISES_AT_ONCE)
+        zeros, words = memoryview(bytes(8 * size)), torch.empty(size + 2, dtype=torch.int64)
         for part in total.split(_NOISES_AT_ONCE):
-            draws = self.uniform(_DRAWS_PER_NOISE, len(part)).mul_(2).sub_(1).erfinv_()
-            torch.sum(draws, dim=0, out=part)
+            size = _DRAWS_PER_NOISE * len(part)
+            self._keystream.update_into(zeros[: 8 * size], words.numpy().view(np.uint8).data)
+            # Floats in (2, 4) with an odd fraction, which lie evenly on both sides of 3.
+            floats = words[:size].bitwise_and_(2**52 - 1).bitwise_or_(0x400 << 52 | 1).view(torch.float64)
+            torch.sum(floats.sub_(3).erfinv_().view(_DRAWS_PER_NOISE, len(part)), dim=0, out=part)
         return total.mul_(math.sqrt(2 / _DRAWS_PER_NOISE)).reshape(shape)

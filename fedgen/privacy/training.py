@@ -43,8 +43,12 @@ def train(
     ledger: Ledger,
     checkpoint: Checkpoint,
     on_step: Callable[[float], None],
+    views: int = 1,
 ) -> None:
-    """Leave in `network` the last weights or, with `settings.ema`, their moving average."""
+    """Leave in `network` the last weights or, with `settings.ema`, their moving average.
+
+    The network sees so many `views` of each record, and a record's loss covers them all.
+    """
     planned = ledger.plan.training or Training("", 1, 1)
     noise, batch = planned.noise_multiplier, planned.sample_rate * noised_count
     peak = settings.learning_rate * min(1.0, max(0.0, batch) / (_CLEAR_SIGNAL * noise) if noise else 1.0)
@@ -55,13 +59,22 @@ def train(
         else torch.optim.SGD(parameters)
     )
     averages = [parameter.detach().clone() for parameter in parameters]
-    start = _restore(saved, parameters, averages, optimizer) if (saved := checkpoint.get("training")) else 0
+    if saved := checkpoint.get("training"):
+        _restore(saved, parameters, averages, optimizer)
 
     network.train()
     first, last = settings.span
-    for step in sgd.noised_gradients(
-        network, losses, records, ledger, clip_norm=settings.clip_norm, noised_count=noised_count, start=start
+    for place in sgd.noised_gradients(
+        network,
+        losses,
+        records,
+        ledger,
+        clip_norm=settings.clip_norm,
+        noised_count=noised_count,
+        views=views,
+        start=saved,
     ):
+        step = int(place["steps"]) - 1
         done = first + (last - first) * (step + 0.5) / planned.steps
         optimizer.param_groups[0]["lr"] = peak * min(done / _WARM_UP, math.cos(done * math.pi / 2))
         optimizer.step()
@@ -69,7 +82,7 @@ def train(
         decay = min(settings.ema, (1 + step) / (10 + step))
         for average, parameter in zip(averages, parameters, strict=True):
             average.lerp_(parameter.detach(), 1 - decay)
-        checkpoint.offer("training", partial(_snapshot, step + 1, parameters, averages, optimizer))
+        checkpoint.offer("training", partial(_snapshot, place, parameters, averages, optimizer))
         on_step((step + 1) / planned.steps)
 
     for average, parameter in zip(averages, parameters, strict=True):
@@ -79,9 +92,9 @@ def train(
 
 
 def _snapshot(
-    steps: int, parameters: list[Tensor], averages: list[Tensor], optimizer: torch.optim.Optimizer
+    place: sgd.Place, parameters: list[Tensor], averages: list[Tensor], optimizer: torch.optim.Optimizer
 ) -> Part:
-    part = {"steps": torch.tensor(steps)}
+    part = dict(place)
     for index, (parameter, average) in enumerate(zip(parameters, averages, strict=True)):
         part |= {f"weight.{index}": parameter, f"average.{index}": average}
         part |= prefixed(f"adam.{index}.", optimizer.state[parameter])
@@ -90,10 +103,9 @@ def _snapshot(
 
 def _restore(
     part: Part, parameters: list[Tensor], averages: list[Tensor], optimizer: torch.optim.Optimizer
-) -> int:
+) -> None:
     for index, (parameter, average) in enumerate(zip(parameters, averages, strict=True)):
         parameter.detach().copy_(part[f"weight.{index}"])
         average.copy_(part[f"average.{index}"])
     state = {index: unprefixed(f"adam.{index}.", part) for index in range(len(parameters))}
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-    return int(part["steps"])

@@ -20,7 +20,9 @@ from fedgen.data.npz import read_npz, write_npz
 from fedgen.data.sheet import contact_sheet
 from fedgen.devices import choose_device, seeded
 from fedgen.errors import FedgenError, ReleaseError
+from fedgen.privacy.events import Gaussian
 from fedgen.progress import Notice, Progress
+from fedgen.quality.leakage import leakage
 from fedgen.release import Release
 from fedgen.runs import report
 from fedgen.runs.checks import checked_release
@@ -62,6 +64,9 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
             scores = metrics.score(given.test, predicted)
 
     result = _result(run, releases, synthetic, scores)
+    if run.settings.report.leakage and synthetic and given.real:
+        found = leakage(synthetic, given.real, given.test, run.settings.seed)
+        result = result.model_copy(update={"leakage": found.model_dump()})
     counted = {
         name: one for name, one in releases.items() if one.shapes.get("counts") == (len(card.classes),)
     }
@@ -146,6 +151,7 @@ def _result(
     run: RunFolder, releases: Mapping[str, Release], synthetic: ImageSet | None, scores: dict[str, Any]
 ) -> Result:
     job, statuses = run.settings.job(), run.state.sites or {}
+    events = next(iter(releases.values())).metadata.events
     return Result(
         strategy=job.strategy,
         variant=strategy_named(job.strategy).variant(job),
@@ -154,6 +160,7 @@ def _result(
         accuracy=scores.get("accuracy"),
         evaluation=run.state.evaluation if scores else None,
         metrics=scores,
+        noise_multiplier=next((e.noise_multiplier for e in events if not isinstance(e, Gaussian)), None),
         samples=len(synthetic or ()),
         unlearned=tuple(job.classes[at] for at in np.flatnonzero(synthetic.counts() == 0))
         if synthetic

@@ -36,6 +36,8 @@ class Result(BaseModel):
     accuracy: float | None
     evaluation: Evaluation | None
     metrics: dict[str, Any]
+    noise_multiplier: float | None = None
+    leakage: dict[str, Any] | None = None
     samples: int
     unlearned: tuple[str, ...] = ()
     assumed_public: tuple[str, ...]

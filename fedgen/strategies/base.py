@@ -29,6 +29,7 @@ class SiteWork:
     """What the site's half works with. `on_step` takes the share of the work that is done.
 
     After the first `round`, `start` has what the server made of the last one, in the shapes of a release.
+    `pool` has public images, for a job that needs them.
     """
 
     job: Job
@@ -39,6 +40,7 @@ class SiteWork:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     round: int = 1
     start: Mapping[str, Tensor] = field(default_factory=dict)
+    pool: ImageSet | None = None
 
     def by_class(self, name: str, rows: Tensor) -> list[Records]:
         """Charge the plan's entry `name`, and divide `rows` (one for each image) by their labels."""

@@ -9,14 +9,17 @@ from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from fedgen.classifier.networks import make_network
-from fedgen.classifier.training import as_input
-from fedgen.config.settings import Job
+from fedgen.classifier.training import as_input, train_classifier
+from fedgen.config.settings import ClassifierSettings, Job
 from fedgen.devices import seeded
+from fedgen.errors import FedgenError
 from fedgen.privacy import training
 from fedgen.privacy.checkpoint import prefixed, unprefixed
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Plan, Training, make_plan
+from fedgen.progress import silent
 from fedgen.release import Release, Shapes
+from fedgen.strategies import dp_mix
 from fedgen.strategies.base import SiteWork
 
 _COUNTS = 0.02
@@ -44,7 +47,7 @@ class Local:
 
     def recipe(self, job: Job) -> Recipe:
         default = self.plain if math.isinf(job.privacy.epsilon) else self.private
-        return replace(default, **job.local.model_dump(exclude={"batch_size"}, exclude_none=True))
+        return replace(default, **job.local.model_dump(include=set(vars(default)), exclude_none=True))
 
     def has_batch_norm(self, job: Job) -> bool:
         return self.batch_norm and math.isinf(job.privacy.epsilon)
@@ -62,7 +65,10 @@ class Local:
         return network.eval()
 
     def plan(self, job: Job) -> Plan:
-        return make_plan(job.privacy, (("counts", _COUNTS),), self._training(job), job.rounds)
+        if job.network == "linear" and (job.privacy.dropout or job.privacy.submodels > 1):
+            raise FedgenError("classifier.kind=linear has no hidden layer to split; choose another network.")
+        shares = {"counts": _COUNTS} | ({"prior": job.local.pool_share} if job.local.pool_share else {})
+        return make_plan(job.privacy, tuple(shares.items()), self._training(job), job.rounds)
 
     def shapes(self, job: Job, claimed: Shapes) -> Shapes:
         with torch.device("meta"):
@@ -70,7 +76,12 @@ class Local:
         return {"counts": (len(job.classes),)} | {name: tuple(value.shape) for name, value in state.items()}
 
     def effort(self, job: Job) -> tuple[int, int]:
-        return sum(map(math.prod, self.shapes(job, {}).values())), self._training(job).steps * job.rounds
+        sizes = [
+            sum(map(math.prod, self.shapes(job, {}).values())),
+            job.views * math.prod(job.size) * job.channels,
+        ]
+        sizes.append(job.prior.components * job.prior.dimensions**2 if job.local.pool_share else 0)
+        return max(sizes), self._training(job).steps * job.rounds * job.views
 
     def site(self, work: SiteWork) -> dict[str, Tensor]:
         job, data, ledger = work.job, work.data, work.ledger
@@ -79,6 +90,10 @@ class Local:
             network.load_state_dict(unprefixed("model.", work.start))
         counts = work.start["counts"] if work.start else work.counts()
         count = float(counts[work.present(counts)].sum())
+        pool = dp_mix.pool_of(work, counts) if count else None
+        if pool is not None and job.local.pool_epochs and not work.start:
+            pretraining = ClassifierSettings(epochs=job.local.pool_epochs)
+            train_classifier(network, pool, pretraining, job.seed, work.device, silent)
         if count and ledger.plan.epsilon is None:
             # With privacy off the size is no secret, so batches can have the same size at every site.
             rate = min(1.0, job.local.batch_size / max(1, len(data)))
@@ -87,9 +102,12 @@ class Local:
         def losses(batch: Tensor) -> Tensor:
             if self.has_batch_norm(job):
                 network.train(len(batch) > 1)  # one image may have too few values to normalise
-            logits = network(as_input(data.images[batch.numpy()], work.device))
-            labels = torch.from_numpy(data.labels[batch.numpy()]).to(work.device)
-            return functional.cross_entropy(logits, labels, reduction="none")
+            images, labels = dp_mix.rows_of(batch, work, pool)
+            return (
+                functional.cross_entropy(network(images), labels, reduction="none")
+                .view(len(batch), -1)
+                .mean(1)
+            )
 
         if count:
             span = (work.round - 1) / job.rounds, work.round / job.rounds
@@ -98,7 +116,7 @@ class Local:
             )
             network.to(work.device)
             training.train(
-                network, losses, len(data), count, optimiser, ledger, work.checkpoint, work.on_step
+                network, losses, len(data), count, optimiser, ledger, work.checkpoint, work.on_step, job.views
             )
             if self.has_batch_norm(job):
                 _measure_batch_norm(network, work)

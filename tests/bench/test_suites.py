@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from fedgen.api.outputs import write_class_folders
 from fedgen.bench.cells import load_bench
 from fedgen.bench.runner import run_bench
 from tests.bench.helpers import read_csv, write_encoder
-from tests.helpers import words, write_stripes
+from tests.helpers import stripes, words, write_stripes
 
 SUITES = sorted((Path(__file__).parents[2] / "experiments/suites").glob("*.yaml"))
 
@@ -30,6 +31,7 @@ TINY = {
     "dense.rounds": 2,
     "dense.steps": 2,
 }
+OWN = {"training": {"local.epochs": 1, "local.sample_rate": 0.5, "denoiser.sample_rate": 0.5, "data.size": 8}}
 
 
 @pytest.fixture(scope="module")
@@ -37,13 +39,17 @@ def folder(tmp_path_factory):
     """Shared, so that a cell that several suites have is run once."""
     folder = tmp_path_factory.mktemp("suites")
     write_stripes(folder / "stripes.npz", counts=(60, 60, 60), size=(8, 8))
+    (folder / "runs").mkdir()
+    write_class_folders(folder / "runs/pool", stripes((9, 9, 9)))
     return folder
 
 
 @pytest.mark.parametrize("path", SUITES, ids=lambda path: path.stem)
-def test_the_suite_is_valid_as_written_and_runs_at_a_tiny_size(path, folder):
+def test_the_suite_is_valid_as_written_and_runs_at_a_tiny_size(path, folder, monkeypatch):
+    monkeypatch.chdir(folder)
     first_seed = load_bench(path).cells()[0].settings.seed
-    bench = load_bench(path, words(TINY | {"data.source": folder / "stripes.npz"}), seeds=[first_seed])
+    tiny = TINY | OWN.get(path.stem, {}) | {"data.source": folder / "stripes.npz"}
+    bench = load_bench(path, words(tiny), seeds=[first_seed])
     if bench.quality:
         tiny = {"encoder": str(write_encoder(folder / "encoder")), "size": None}
         bench = replace(bench, quality=bench.quality.model_copy(update=tiny))

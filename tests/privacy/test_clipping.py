@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from diffusers.models.attention_processor import Attention
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -52,6 +53,24 @@ def test_convolutions(channels, outputs, kernel, stride, dilation, padding, side
         return model.to(memory_format=torch.channels_last) if last else model
 
     compare(build, lambda *rows: torch.randn(*rows, channels, side, 8), *map(data.draw, batches.values()))
+
+
+@given(pairs, pairs, st.integers(1, 2), pairs, st.data())
+def test_wide_convolutions_on_small_maps(kernel, stride, dilation, size, data):
+    def build():
+        return nn.Conv2d(48, 64, kernel, stride, padding=2, dilation=dilation)
+
+    compare(build, lambda *rows: torch.randn(*rows, 48, *size), *map(data.draw, batches.values()))
+
+
+@pytest.mark.parametrize("views", [1, 2])
+def test_diffusers_attention(views):
+    compare(
+        lambda: Attention(16, heads=2, dim_head=8, norm_num_groups=4, residual_connection=True, bias=True),
+        lambda *rows: torch.randn(*rows, 16, 3, 3),
+        4,
+        views,
+    )
 
 
 @given(positions=st.lists(small, max_size=2), width=widths, affine=st.booleans(), **batches)

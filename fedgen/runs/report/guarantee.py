@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fedgen.config.settings import Accountant
 from fedgen.privacy import accounting
 from fedgen.privacy.events import Event, Gaussian
 from fedgen.runs.result import Result
@@ -40,8 +41,8 @@ def accounted(result: Result) -> Guarantee | None:
     return Guarantee(max(epsilon for epsilon, _ in spent), max(delta for _, delta in spent))
 
 
-def costs(events: Sequence[Event], delta: float) -> list[Cost]:
-    return [Cost(event, accounting.epsilon([event], delta)) for event in events]
+def costs(events: Sequence[Event], delta: float, accountant: Accountant) -> list[Cost]:
+    return [Cost(event, accounting.epsilon([event], delta, accountant)) for event in events]
 
 
 def count_noise(events: Sequence[Event]) -> float:

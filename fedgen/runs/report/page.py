@@ -12,6 +12,7 @@ import jinja2
 from fedgen import files, formats
 from fedgen.config.loading import flat
 from fedgen.config.settings import Settings
+from fedgen.privacy.events import mechanism_of
 from fedgen.runs.report import guarantee, heat, pictures, rarity
 from fedgen.runs.report.contents import Contents
 
@@ -29,6 +30,7 @@ _FILTERS = (
     formats.setting,
     formats.shorten,
     formats.size,
+    mechanism_of,
 )
 
 
@@ -44,14 +46,14 @@ def _facts(contents: Contents) -> dict[str, Any]:
     matrix = result.metrics.get("confusion")
     confusion = heat.confusion(matrix, classes) if matrix else None
     counts = {"true": contents.true_counts or {}, "noised": contents.noised_counts}
-    defaults = flat(Settings())
+    defaults, accountant = flat(Settings()), contents.settings.privacy.accountant
     return {
         "contents": contents,
         "result": result,
         "metrics": result.metrics,
         "used": [client for client in result.clients if client.status == "ok"],
         "promise": promise,
-        "costs": guarantee.costs(contents.events, promise.delta) if promise else [],
+        "costs": guarantee.costs(contents.events, promise.delta, accountant) if promise else [],
         "count_noise": guarantee.count_noise(contents.events),
         "partitions": {kind: heat.partition(sites, classes) for kind, sites in counts.items() if sites},
         "samples": pictures.samples(gallery, classes, contents.noised_counts) if gallery else None,

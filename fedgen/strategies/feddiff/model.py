@@ -5,10 +5,10 @@ A release has `counts` (one for each class) and, for each class c that the site 
 """
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedgen.config.settings import Job
 from fedgen.devices import seeded
@@ -19,6 +19,7 @@ from fedgen.diffusion.from_prior import FromPrior
 from fedgen.diffusion.mixture import Mixture, stored_shapes
 from fedgen.diffusion.networks import make_network
 from fedgen.errors import ReleaseError
+from fedgen.privacy.checkpoint import unprefixed
 from fedgen.release import Release, Shapes
 
 Diffusion = FromPrior | FromNoise
@@ -35,6 +36,10 @@ def new_network(job: Job) -> nn.Module | None:
     inputs = job.channels * (2 if job.prior.enabled else 1)
     with seeded(job.seed):
         return make_network(job.denoiser, inputs, job.channels, len(job.classes))
+
+
+def mixtures_in(tensors: Mapping[str, Tensor], labels: Iterable[int]) -> dict[int, Mixture]:
+    return {label: Mixture.from_tensors(unprefixed(f"prior.{label}.", tensors)) for label in labels}
 
 
 def new_diffusion(job: Job, mixtures: Mapping[int, Mixture], device: torch.device) -> Diffusion:
@@ -62,7 +67,7 @@ def effort(job: Job) -> tuple[int, int]:
     dimensions = min(job.prior.dimensions, channels * math.prod(grid))
     prior = job.prior.components * dimensions**2 if job.prior.enabled else 0
     activations = math.prod(grid) * (channels + (sum(job.denoiser.channels) if weights else 0))
-    return max(weights, prior, activations), job.denoiser.steps if weights else 0
+    return max(weights, prior, activations * job.views), job.denoiser.steps * job.views if weights else 0
 
 
 def modelled(job: Job, names: Container[str]) -> list[int]:

@@ -1,0 +1,190 @@
+"""Time a step of DP-SGD beside Opacus and a step without privacy.
+
+python experiments/clipping.py [--seconds S] [--device cuda] [MODEL ...]
+
+A step is whole: forward, backward, clipping, noise and Adam. The ways take turns, and each figure is a
+median. fedgen draws its noise from AES, where Opacus uses torch's faster, guessable generator.
+"""
+
+import argparse
+import copy
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from diffusers import UNet2DModel
+from opacus.grad_sample import GradSampleModule, GradSampleModuleFastGradientClipping
+from opacus.optimizers import DPOptimizer, DPOptimizerFastGradientClipping
+from opacus.utils.fast_gradient_clipping_utils import DPTensorFastGradientClipping
+from torch import Tensor, nn
+
+from fedgen.classifier.networks import make_network
+from fedgen.config.settings import DenoiserSettings
+from fedgen.devices import choose_device
+from fedgen.diffusion.networks import ConvNet
+from fedgen.privacy import sgd
+from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.plan import Plan, Training
+from fedgen.privacy.randomness import SecretStream
+
+
+class UNet(nn.Module):
+    def __init__(self, channels: int, widths: tuple[int, ...]) -> None:
+        super().__init__()
+        self.unet = UNet2DModel(
+            in_channels=channels,
+            out_channels=channels,
+            block_out_channels=widths,
+            down_block_types=("DownBlock2D",) * len(widths),
+            up_block_types=("UpBlock2D",) * len(widths),
+            layers_per_block=1,
+            norm_num_groups=8,
+            num_class_embeds=10,
+        )
+
+    def forward(self, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:
+        return self.unet(inputs, 1000 * level, class_labels=labels).sample
+
+
+class Classifier(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = make_network("cnn", (28, 28), 1, 10)
+
+    def forward(self, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:
+        return self.network(inputs)
+
+
+@dataclass(frozen=True)
+class Case:
+    build: Callable[[], nn.Module]
+    shape: tuple[int, int, int]
+    batch: int
+    views: int = 1
+
+
+CASES = {
+    "latent-unet": Case(lambda: UNet(4, (32, 64)), (4, 8, 8), 128),
+    "latent-unet-8-views": Case(lambda: UNet(4, (32, 64)), (4, 8, 8), 128, 8),
+    "pixel-unet": Case(lambda: UNet(1, (32, 64, 64)), (1, 28, 28), 64),
+    "default-denoiser": Case(lambda: ConvNet(2, 1, DenoiserSettings().channels, 10), (2, 28, 28), 180),
+    "default-classifier": Case(Classifier, (1, 28, 28), 256),
+}
+
+# From a model and some records' indices to their losses.
+Losses = Callable[[nn.Module, Tensor], Tensor]
+
+
+def plain(model: nn.Module, losses: Losses, case: Case, rows: int) -> Iterator[None]:
+    """Gradients are accumulated over parts of so many `rows`, which can be faster than one large pass."""
+    optimizer = _adam(model)
+    while True:
+        optimizer.zero_grad()
+        for part in torch.arange(case.batch).split(max(1, rows // case.views)):
+            (losses(model, part).sum() / case.batch).backward()
+        yield optimizer.step()
+
+
+def fedgen(model: nn.Module, losses: Losses, case: Case) -> Iterator[None]:
+    optimizer = _adam(model)
+    ledger = Ledger(Plan((), Training("", 1, 10**9, 1), (), 1, 1e-5), SecretStream())
+    for _ in sgd.noised_gradients(
+        model,
+        lambda batch: losses(model, batch),
+        case.batch,
+        ledger,
+        clip_norm=1,
+        noised_count=case.batch,
+        views=case.views,
+    ):
+        yield optimizer.step()
+
+
+def opacus_hooks(model: nn.Module, losses: Losses, case: Case, rows: int) -> Iterator[None]:
+    """Opacus has no views, so each record's are summed before it clips."""
+    hooked = GradSampleModule(model, loss_reduction="sum")
+    optimizer = DPOptimizer(_adam(model), **_noise(case))
+    parts = torch.arange(case.batch).split(max(1, rows // case.views))
+    while True:
+        for part in parts:
+            optimizer.zero_grad()
+            losses(hooked, part).sum().backward()
+            for parameter in model.parameters() if case.views > 1 else ():
+                parameter.grad_sample = parameter.grad_sample.unflatten(0, (-1, case.views)).sum(1)
+            optimizer.signal_skip_step(part is not parts[-1])
+            optimizer.step()
+        yield
+
+
+def opacus_ghost(model: nn.Module, losses: Losses, case: Case) -> Iterator[None]:
+    hooked = GradSampleModuleFastGradientClipping(model, loss_reduction="sum", max_grad_norm=1)
+    optimizer = DPOptimizerFastGradientClipping(_adam(model), **_noise(case))
+    while True:
+        optimizer.zero_grad()
+        DPTensorFastGradientClipping(
+            hooked, optimizer, losses(hooked, torch.arange(case.batch)), "sum"
+        ).backward()
+        yield optimizer.step()
+
+
+def _adam(model: nn.Module) -> torch.optim.Adam:
+    """At so low a rate that the weights, and with them the work, stay alike in all ways."""
+    return torch.optim.Adam(model.parameters(), lr=1e-7)
+
+
+def _noise(case: Case) -> dict[str, object]:
+    return {"noise_multiplier": 1, "max_grad_norm": 1, "expected_batch_size": 1, "loss_reduction": "sum"}
+
+
+def measure(case: Case, seconds: float, device: torch.device) -> dict[str, float]:
+    """The median time of a step in each way, which for some is the better of two sizes of part."""
+    model, rows = case.build().to(device), case.batch * case.views
+    inputs = torch.randn(case.batch, case.views, *case.shape, device=device)
+    levels, labels = torch.rand(inputs.shape[:2], device=device), torch.randint(10, inputs.shape[:2])
+
+    def losses(network: nn.Module, batch: Tensor) -> Tensor:
+        given = (values[batch].flatten(0, 1).to(device) for values in (inputs, levels, labels))
+        return (network(*given) - 1).square().reshape(len(batch), -1).mean(1)
+
+    sizes = {min(rows, 128), 32} if device.type == "cpu" else {rows}
+    ways = [("fedgen", fedgen(copy.deepcopy(model), losses, case))]
+    ways += [("plain", plain(copy.deepcopy(model), losses, case, size)) for size in sizes]
+    ways += [("hooks", opacus_hooks(copy.deepcopy(model), losses, case, size)) for size in sizes]
+    if case.views == 1:  # its norms cannot take in several rows
+        ways.append(("ghost", opacus_ghost(copy.deepcopy(model), losses, case)))
+
+    times: list[list[float]] = [[] for _ in ways]
+    while len(times[0]) < 4 or sum(map(sum, times)) < seconds:
+        for (_, steps), taken in zip(ways, times, strict=True):
+            start = time.perf_counter()
+            next(steps)
+            if device.type == "cuda":
+                torch.cuda.synchronize()
+            taken.append(time.perf_counter() - start)
+    medians = [(statistics.median(taken[1:]), name) for (name, _), taken in zip(ways, times, strict=True)]
+    return {name: median for median, name in sorted(medians, reverse=True)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(CASES))
+    parser.add_argument("--seconds", type=float, default=20, help="for each model")
+    parser.add_argument("--device", default="auto")
+    given = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print("model,weights,plain_ms,opacus_hooks_ms,opacus_ghost_ms,fedgen_ms,faster_than_opacus,times_plain")
+    for name in given.models or CASES:
+        found = measure(CASES[name], given.seconds, choose_device(given.device))
+        weights = sum(parameter.numel() for parameter in CASES[name].build().parameters())
+        ways = ("plain", "hooks", "ghost", "fedgen")
+        cells = [f"{1000 * found[way]:.0f}" if way in found else "" for way in ways]
+        best = min(found["hooks"], found.get("ghost", found["hooks"]))
+        ratios = f"{best / found['fedgen']:.2f}", f"{found['fedgen'] / found['plain']:.2f}"
+        print(",".join([name, str(weights), *cells, *ratios]), flush=True)
+
+
+if __name__ == "__main__":
+    main()

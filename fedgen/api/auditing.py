@@ -1,0 +1,14 @@
+"""Auditing the plan that some settings give. No data is read."""
+
+from fedgen.config.loading import any_job
+from fedgen.config.settings import Settings
+from fedgen.privacy.audit import Audit, audit
+from fedgen.privacy.randomness import SecretStream
+from fedgen.progress import Progress
+from fedgen.strategies import strategy_named
+
+
+def audit_settings(settings: Settings, progress: Progress) -> Audit:
+    job = any_job(settings)
+    stream = SecretStream.guessable(job.seed, "audit") if job.privacy.reproducible else SecretStream()
+    return audit(strategy_named(job.strategy).plan(job), stream, job.rounds, job.views, progress)

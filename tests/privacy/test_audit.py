@@ -1,0 +1,119 @@
+import json
+import math
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from fedgen.cli import app
+from fedgen.errors import FedgenError
+from fedgen.privacy import accounting, mechanism
+from fedgen.privacy.audit import lower_bound
+from fedgen.privacy.events import Gaussian
+from fedgen.privacy.pieces import Outer
+
+SHORT = ["privacy.reproducible=true", "denoiser.steps=4", "denoiser.sample_rate=0.25"]
+
+
+def privacy(*arguments):
+    ran = CliRunner().invoke(app, ["privacy", *map(str, arguments), "--json"], catch_exceptions=False)
+    return json.loads(ran.stdout) | {"status": ran.exit_code, "notes": ran.stderr}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        [],
+        ["privacy.epsilon=3", "privacy.dropout=true", "denoiser.views=2"],
+        [
+            "privacy.epsilon=3",
+            "strategy=fedavg",
+            "fedavg.rounds=2",
+            "local.epochs=1",
+            "local.sample_rate=0.5",
+        ],
+    ],
+)
+def test_the_audit_has_power_and_stays_under_the_claim(words):
+    found = privacy("audit", *SHORT, *words)
+    assert 0.1 * found["epsilon_claimed"] < found["epsilon_lower_bound"] < found["epsilon_claimed"]
+    assert found["status"] == 0
+
+
+@pytest.mark.parametrize("removed", ["noise", "clipping"])
+def test_without_noise_or_clipping_every_release_refutes_the_claim(removed, monkeypatch):
+    real = mechanism.clip_factors
+    if removed == "noise":
+        monkeypatch.setattr(mechanism, "add_noise", lambda total, *_: total.double())
+    else:
+        monkeypatch.setattr(mechanism, "clip_factors", lambda norms, _: real(norms, math.inf))
+    found = privacy("audit", *SHORT)
+    sound = [name for name, bound in found["parts"].items() if bound <= found["epsilon_claimed"]]
+    assert sound == (["counts"] if removed == "clipping" else [])
+    assert found["epsilon_lower_bound"] > found["epsilon_claimed"] > 9.9
+    assert found["status"] == 1
+
+
+@pytest.mark.parametrize("fault", ["a layer's norm is left out", "a quarter of the noise"])
+def test_the_audit_finds_faults_in_training_alone(fault, monkeypatch):
+    if fault == "a quarter of the noise":
+        real = mechanism.add_noise
+        monkeypatch.setattr(mechanism, "add_noise", lambda t, bound, *rest: real(t, bound / 4, *rest))
+    else:
+        monkeypatch.setattr(Outer, "squared_norms", lambda piece: torch.zeros(len(piece.inputs)))
+    found = privacy("audit", *SHORT, "privacy.epsilon=2", "prior.enabled=false")
+    assert found["parts"]["denoiser"] > found["epsilon_claimed"]
+
+
+def test_the_bound_rarely_passes_a_gaussian_mechanisms_true_epsilon():
+    generator, true = (
+        torch.Generator().manual_seed(0),
+        accounting.epsilon([Gaussian(name="", mu_squared=1)], 1e-5),
+    )
+    bounds = []
+    for _ in range(20):
+        there = torch.rand(2000, generator=generator) < 0.5
+        bounds.append(lower_bound(there + torch.randn(2000, generator=generator), there, 1e-5, 0.05))
+    assert 0.3 * true < min(bounds) <= max(bounds) < true
+
+
+def test_there_is_nothing_to_audit_without_privacy():
+    with pytest.raises(FedgenError, match="no claim to audit"):
+        privacy("audit", "privacy.epsilon=inf")
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--sample-rate", 512 / 6000], 10.388),
+        (["--participations", 25], 9.249),
+        (["--participations", 25, "--accountant", "rdp"], 10.652),
+        (["--participations", 25, "--submodels", 3], 9.249),
+        (["--sample-rate", 512 / 6000, "--submodels", 3], 5.438),
+        (["--sample-rate", 512 / 6000, "--submodels", 3, "--shared", 0.5], 7.521),
+    ],
+)
+def test_the_calculator_and_its_inverse(flags, expected):
+    common = ["--steps", 300, "--delta", 1e-5, *flags]
+    found = privacy("epsilon", "--noise", 1, *common)
+    assert found["epsilon"] == pytest.approx(expected, rel=2e-3)
+    assert ("no credit" in found["notes"]) == ({"--participations", "--submodels"} <= set(flags))
+    inverse = privacy("noise", "--epsilon", expected, *common)
+    assert inverse["noise"] == pytest.approx(1, rel=3e-3)
+    assert inverse["epsilon"] <= expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "either --sample-rate"),
+        (["--sample-rate", 0.1, "--participations", 2], "either --sample-rate"),
+        (["--participations", 11], "--participations cannot be 11"),
+        (["--sample-rate", "nan"], "--sample-rate cannot be nan"),
+        (["--sample-rate", 0.1, "--delta", 0], "--delta cannot be 0"),
+        (["--sample-rate", 0.1, "--noise", 0], "--noise cannot be 0"),
+    ],
+)
+def test_the_calculator_names_what_is_wrong(flags, message):
+    with pytest.raises(FedgenError, match=message):
+        privacy("epsilon", "--noise", 1, "--steps", 10, *flags)
