@@ -36,6 +36,10 @@ BASELINES = QUICK | {
     "dense.width": 8,
 }
 
+PRETRAINING = {"pretrain.channels": "8,16"} | {
+    f"pretrain.{network}_steps": 4 for network in ("autoencoder", "denoiser", "extractor")
+}
+
 
 def stripes(counts=(200, 200, 200), size=(9, 8), channels=1, seed=0):
     """Noisy images with a bright stripe whose height tells the class."""

@@ -44,7 +44,7 @@ class Question:
         return PoissonSgd.model_validate(common | split | {"sample_rate": self.sample_rate})
 
     def epsilon(self, noise: float) -> float:
-        _within("--noise", noise, 0.05, 1e6)
+        _within("--noise", noise, accounting.LEAST_NOISE, 1e9)
         found = accounting.epsilon([self.event(noise)], self.delta, self.accountant)
         if not math.isfinite(found):
             raise FedgenError("The accountant finds no finite ε for these figures; raise --noise or --delta.")
@@ -57,4 +57,4 @@ class Question:
 
 def _within(flag: str, value: float, least: float, most: float) -> None:
     if not least <= value <= most:
-        raise FedgenError(f"{flag} cannot be {value:g}; give a number from {least:g} to {most:g}.")
+        raise FedgenError(f"{flag} cannot be {value:.12g}; give a number from {least:g} to {most:.12g}.")

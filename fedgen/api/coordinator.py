@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from fedgen.api.bundles import with_bundle
 from fedgen.api.preparation import at_coordinator
 from fedgen.config.loading import changed, differences, load_settings
 from fedgen.data.named import NAMED
@@ -16,10 +17,11 @@ from fedgen.federation.server_app import server_app
 from fedgen.federation.wire import Hub
 from fedgen.formats import counted, listing
 from fedgen.progress import Notice, Progress
+from fedgen.public import store
 from fedgen.runs.folder import RunFolder, open_run
 from fedgen.runs.result import Result
 
-CLASSIFIER = "classifier.safetensors"
+BUNDLE, CLASSIFIER = store.FILE, "classifier.safetensors"
 # Longer than a site's pause between two attempts to connect.
 _LINGER_SECONDS = 15.0
 
@@ -29,7 +31,7 @@ def serve(
 ) -> Result:
     """With `stay`, go on offering the classifier until interrupted."""
     kit = read_server_kit(folder)
-    settings = load_settings(kit.settings, overrides)
+    settings = with_bundle(load_settings(kit.settings, overrides), kit.folder, out)
     job = job_of(settings)
     for fact in ("classes", "size", "channels"):
         if getattr(settings.data, fact) != getattr(kit.settings.data, fact):
@@ -54,6 +56,8 @@ def serve(
     with open_run(out, settings) as run:
         spool = run.path / "uploads"
         with Hub(kit, spool, bind=bind, max_upload=settings.server.max_upload * 10**6) as hub:
+            if settings.public.bundle:
+                hub.offer(BUNDLE, store.place(settings.public.bundle))
             if run.state.sites is None:
                 progress(Notice(f"Serving {kit.hosts[0]}:{kit.port} for {listing(kit.sites())}."))
             with GrpcGrid(hub, kit, spool, progress) as grid:

@@ -7,6 +7,7 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fedgen import files
+from fedgen.api.bundles import with_bundle
 from fedgen.api.flower_config import NodeConfig, RunConfig
 from fedgen.api.flower_log import log, logged
 from fedgen.api.membership import own_settings
@@ -62,10 +63,11 @@ def find_site(context: Context) -> Site:
 def _deployed(node: NodeConfig) -> Site:
     limits, settings = node.limits(), own_settings(node.facts(), node.data, node.settings)
     choose_device(settings.device)
+    with_bundle(settings)
     account = Account(files.user_path(node.state) if node.state else files.state_folder())
     account.book()  # raises if the ledger is damaged
     data = sources.read_for_training(settings.data, logged())
-    pool = read_pool(settings.public.pool, node.facts(), logged())
+    pool = read_pool(settings.public.pool, node.facts(), data, logged())
     return Site(node.name, data, account, settings.device, limits=limits, federation=_FEDERATION, pool=pool)
 
 
@@ -79,7 +81,9 @@ def _simulated(context: Context) -> Site:
             f"add --federation-config num-supernodes={len(shares)}."
         )
     name, share = shares[int(context.node_config["partition-id"])]
-    pool = read_pool(settings.public.pool, with_facts_of(settings, data.train).job(), logged())
+    pool = read_pool(
+        settings.public.pool, with_bundle(with_facts_of(settings, data.train)).job(), data.train, logged()
+    )
     return Site(name, data.train.subset(share), device=settings.device, pool=pool)
 
 

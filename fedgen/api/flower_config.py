@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from fedgen.api.bundles import with_bundle
 from fedgen.config.base import SiteName, listed
 from fedgen.config.limits import Limits
 from fedgen.config.loading import given_values, load_settings
@@ -69,7 +70,7 @@ class RunConfig(_Scalars):
         return load_settings({"partition.clients": self.sites} | self._given())
 
     def deployed(self) -> Settings:
-        settings = with_facts(load_settings(self._given()))
+        settings = with_bundle(with_facts(load_settings(self._given())))
         job_of(settings)
         return settings
 
@@ -106,4 +107,5 @@ class NodeConfig(_Scalars):
 
     def facts(self) -> Job:
         """Read from the site's own file: a server that chose the classes could learn which ones fail."""
-        return job_of(with_facts(load_settings(Path(self.config))), f"The settings in {self.config}")
+        settings = with_bundle(with_facts(load_settings(Path(self.config))))
+        return job_of(settings, f"The settings in {self.config}")

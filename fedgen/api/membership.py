@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fedgen import files
-from fedgen.api.participation import Member, file_job
+from fedgen.api.participation import Member, fetch_bundle, file_job
 from fedgen.api.pool import read_pool
 from fedgen.config.limits import Limits
 from fedgen.config.loading import given_values, load_settings
@@ -22,6 +22,7 @@ from fedgen.formats import at_most, counted, listing
 from fedgen.privacy import witness
 from fedgen.privacy.account import Account, Cost, total
 from fedgen.progress import Notice, Progress, Step
+from fedgen.public import store
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import smallest_class
 
@@ -30,7 +31,7 @@ _WITNESS = "used.json"
 _LOOSE_DELTA = 0.1
 _OWN_SETTINGS = (
     *("data.file_column", "data.label_column", "data.range", "data.background", "data.unreadable"),
-    *("public.pool", "device"),
+    *("public.pool", "public.bundle", "device"),
 )
 
 
@@ -46,10 +47,12 @@ def join(
 ) -> Member:
     settings = own_settings(kit.job, source, overrides)
     choose_device(settings.device)
+    if settings.public.bundle:
+        store.add(files.user_path(settings.public.bundle), kit.job.public.bundle)
     account, note = Account(files.user_path(state)), kit.folder / _WITNESS
     witness.check(note, account)
     data = sources.read_for_training(settings.data, progress)
-    pool = read_pool(settings.public.pool, kit.job, progress)
+    pool = read_pool(settings.public.pool, kit.job, data, progress)
     if not start_over:
         _refuse_changed_images(kit, account, data.fingerprint())
     known = len(account.charges())
@@ -109,7 +112,7 @@ def own_settings(job: Job, source: str, overrides: Iterable[str]) -> Settings:
 
 
 def check(member: Member, connection: Connection | None, progress: Progress) -> None:
-    """Say what taking part would do, or raise what it would raise. Nothing is spent, written or refused."""
+    """Say what taking part would do, or raise what it would raise. Nothing is spent or refused."""
     site, data, limits = member.site, member.site.data, member.limits
     progress(Notice(f"Kit: sound, for {site.name} in the federation {member.kit.federation[:16]}."))
     held = f"{np.count_nonzero(data.counts())} of the {len(data.classes)} classes"
@@ -122,6 +125,7 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
             progress(Notice(f"Job: none is open; the server's last word to this site is '{found}'."))
             return
         job, (job_id, round) = (site.read_job(found.body), found.turn) if found else (job, ("", 1))
+        fetch_bundle(member, job, connection, progress)
 
     cost, earlier = site.cost(job), [charge.cost for charge in member.account.charges()]
     if member.account.is_paid(site.order(job_id, job), cost, data.fingerprint(), round):

@@ -57,7 +57,7 @@ def _belongs_to_a_run(path: Path) -> bool:
     """Written yet or not: a run that carries on takes what it finds under these names for its own."""
     for run in map(read_run, filter(is_run, path.parents)):
         own = (run.synthetic, run.picture, run.classifier, run.onnx, run.gallery, run.report, run.result)
-        if path in own or path.is_relative_to(run.release("any").parent):
+        if path in (*own, run.path / "bundle.safetensors") or path.is_relative_to(run.release("any").parent):
             return True
     return False
 

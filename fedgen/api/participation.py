@@ -1,6 +1,7 @@
 """A site's side of a deployment: answer one job, over the network or into a file."""
 
 import filecmp
+import secrets
 import tempfile
 import time
 from contextlib import suppress
@@ -10,10 +11,11 @@ from pathlib import Path
 from flwr.app import Context, RecordDict
 
 from fedgen import files
-from fedgen.api.coordinator import CLASSIFIER
+from fedgen.api.coordinator import BUNDLE, CLASSIFIER
 from fedgen.classifier.storage import read_card
 from fedgen.config.limits import Limits
 from fedgen.config.loading import differences
+from fedgen.config.settings import Job
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.client_app import client_app
@@ -25,9 +27,11 @@ from fedgen.federation.site import Site
 from fedgen.federation.wire import Code, Connection, Outcome, Task, UploadTooLarge
 from fedgen.privacy.account import Account, Busy
 from fedgen.progress import Notice, Progress
+from fedgen.public import store
 
 _NODE = SERVER_NODE_ID + 1
 _BESIDE_WEIGHTS = 2**24
+_LARGEST_BASE = 10**9
 _LARGEST_CLASSIFIER = 4 * 10**9
 
 
@@ -57,6 +61,8 @@ def take_part(member: Member, connection: Connection, progress: Progress) -> Non
             continue
         if answered is None:
             _warn_of_another_job(member, found, progress)
+            with suppress(Refusal):
+                fetch_bundle(member, member.site.read_job(found.body), connection, progress)
         answered = found.turn[0], found.body
         release = _compute(member.site, found, start, connection)
         try:
@@ -75,6 +81,24 @@ def _warn_of_another_job(member: Member, task: Task, progress: Progress) -> None
     with suppress(Refusal):
         if changes := differences(member.kit.job, member.site.read_job(task.body)):
             progress(Notice(f"The server's job differs from the kit's in {', '.join(changes)}."))
+
+
+def fetch_bundle(member: Member, job: Job, connection: Connection, progress: Progress) -> None:
+    """Unless it is here already. If it still is not, the site goes on to refuse the job."""
+    if (name := job.public.bundle) is None or store.holds(name):
+        return
+    target = store.place(name)
+    arriving = target.with_name(f".{secrets.token_hex(8)}{files.PARTIAL}")
+    try:
+        if not connection.fetch(BUNDLE, arriving, 4 * member.limits.max_parameters + _LARGEST_BASE):
+            return
+        if store.name_of(arriving) == name:
+            files.move(arriving, target)
+            progress(Notice(f"Fetched the public bundle, which is kept as {target}."))
+        else:
+            progress(Notice("Warning: the server sent another bundle than its job names."))
+    finally:
+        arriving.unlink(missing_ok=True)
 
 
 def _start(member: Member, task: Task, connection: Connection) -> bytes | None:

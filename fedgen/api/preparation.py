@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen.api.pool import read_pool
+from fedgen.api.bundles import warn_of_duplicates, with_bundle
+from fedgen.api.pool import read_pool, require_pool
 from fedgen.classifier.choice import Card, Own, build
+from fedgen.config.baselines import TRAINED_AT_SITES
 from fedgen.config.loading import Config, changed, flatten, load_settings
 from fedgen.config.settings import Settings
 from fedgen.data import sources
@@ -60,6 +62,8 @@ def prepare(
     _refuse_images_in(config)
     settings = load_settings(config)
     _require_means(settings, classifier is not None)
+    require_pool(settings)
+    _warn_of_unused_views(settings, progress)
     loaded = sources.load(settings.data, settings.seed, progress, data=data, test=test)
     train, pooled = loaded.train, settings.strategy == "central"
     shares = (
@@ -74,11 +78,12 @@ def prepare(
         facts["classifier.kind"] = "own"
     elif ":" in settings.classifier.kind:
         classifier = settings.classifier.kind
-    settings = changed(with_facts_of(settings, train), facts)
+    settings = with_bundle(changed(with_facts_of(settings, train), facts))
 
     with seeded(settings.seed):
         model = build(Card.of(settings), classifier)
-    pool = read_pool(settings.public.pool, settings.job(), progress)
+    pool = read_pool(settings.public.pool, settings.job(), train, progress)
+    warn_of_duplicates(settings, pool, {"private": train, "scoring": loaded.test}, progress)
     inputs = {
         "pool": pool.fingerprint() if pool else None,
         "train": train.fingerprint(),
@@ -129,6 +134,16 @@ def _require_means(settings: Settings, own_classifier: bool) -> None:
             f"strategy={settings.strategy} builds its classifier from what the sites send; "
             "choose a built-in classifier.kind."
         )
+
+
+def _warn_of_unused_views(settings: Settings, progress: Progress) -> None:
+    local, denoiser = settings.local, settings.denoiser
+    unused = {
+        "local": settings.strategy not in TRAINED_AT_SITES and (local.augment or local.uses_pool),
+        "denoiser": settings.strategy != "feddiff" and (denoiser.augment or denoiser.views > 1),
+    }
+    for section in (name for name, is_set in unused.items() if is_set):
+        progress(Notice(f"Warning: strategy={settings.strategy} ignores the views under '{section}'."))
 
 
 def _warn_of_small_classes(simulation: Simulation, progress: Progress) -> None:

@@ -8,9 +8,11 @@ from pathlib import Path
 from fedgen import files
 from fedgen.api.preparation import at_coordinator
 from fedgen.config.loading import Config, changed, differences, flat, given_values, load_settings
+from fedgen.config.public import is_bundle_name
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError, ReleaseError
 from fedgen.progress import Notice, Progress
+from fedgen.public import store
 from fedgen.release import Release, open_release
 from fedgen.runs.aggregate import aggregate
 from fedgen.runs.checks import checked_release
@@ -24,8 +26,11 @@ def aggregate_files(
     paths: Sequence[Path], config: Config, overrides: Iterable[str], out: Path, progress: Progress
 ) -> Result:
     """A folder stands for the releases in it. The sites' settings are those that most releases share."""
-    releases, left_out = _usable(_expanded(paths), progress)
-    settings = _settings(next(iter(releases.values())).metadata.job, given_values(config, overrides))
+    values = given_values(config, overrides)
+    if (bundle := values.get("public.bundle")) and not is_bundle_name(str(bundle)):
+        values["public.bundle"] = store.add(files.user_path(bundle))
+    releases, left_out = _usable(_expanded(paths), [*map(files.user_path, paths), out], progress)
+    settings = _settings(next(iter(releases.values())).metadata.job, values)
     given = at_coordinator(settings, progress)
     statuses: dict[str, Status] = dict.fromkeys(left_out, "rejected")
     statuses |= dict.fromkeys(releases, "ok")
@@ -53,8 +58,10 @@ def _expanded(paths: Sequence[Path]) -> list[Path]:
     return found
 
 
-def _usable(paths: Sequence[Path], progress: Progress) -> tuple[dict[str, Release], list[str]]:
-    """The sound releases by site, and names for the others."""
+def _usable(
+    paths: Sequence[Path], runs: Sequence[Path], progress: Progress
+) -> tuple[dict[str, Release], list[str]]:
+    """The sound releases by site, and names for the others. One of the `runs` may have their bundle."""
     left_out = []
 
     def leave_out(path: Path, name: str, error: ReleaseError) -> None:
@@ -72,6 +79,8 @@ def _usable(paths: Sequence[Path], progress: Progress) -> tuple[dict[str, Releas
         key = differences(jobs[0][0], jobs[1][0])[0]
         raise FedgenError(f"The releases disagree evenly about '{key}'; give only those of one job.")
 
+    if jobs and (bundle := jobs[0][0].public.bundle):
+        store.recover(bundle, *runs)
     releases: dict[str, Release] = {}
     for release in opened:
         site = release.metadata.site

@@ -23,6 +23,7 @@ from fedgen.federation.server_app import server_app
 from fedgen.federation.site import Site
 from fedgen.privacy.account import Account
 from fedgen.progress import Notice, Progress, Step, silent
+from fedgen.public import store
 from fedgen.runs.aggregate import aggregate
 from fedgen.runs.folder import RunFolder, identity, is_run, open_run, read_run
 from fedgen.runs.result import Result
@@ -104,6 +105,8 @@ def _grid(simulation: Simulation, states: Path, progress: Progress) -> SiteGrid:
     if settings.engine == "ray":
         from fedgen.federation.grids.ray import RayGrid
 
+        if settings.public.bundle:
+            site = partial(site, bundle=store.bundle_named(settings.public.bundle).path.read_bytes())
         remote = {name: partial(handle, site(name, data)) for name, data in images.items()}
         return RayGrid(remote, settings.ray, progress)
 

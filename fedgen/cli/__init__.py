@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedgen.cli import bench, client, data, privacy, provision, run, server, trained
+from fedgen.cli import bench, client, data, pretrain, privacy, provision, run, server, trained
 from fedgen.cli.output import printable
 from fedgen.errors import FedgenError
 
@@ -28,6 +28,7 @@ app.command("provision")(provision.command)
 app.command("server")(server.server)
 app.command("client")(client.command)
 app.command("aggregate")(server.aggregate)
+app.command("pretrain")(pretrain.command)
 app.command("bench")(bench.command)
 app.add_typer(privacy.app, name="privacy")
 

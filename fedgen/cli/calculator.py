@@ -23,7 +23,7 @@ Submodels = Annotated[
 ]
 Shared = Annotated[
     float,
-    typer.Option(metavar="F", help="The part of the squared clip norm for the submodels' common weights."),
+    typer.Option(metavar="F", help="The common weights' part of the squared clip norm. Jobs have 0.25."),
 ]
 Method = Annotated[Accountant, typer.Option(help="Privacy-loss distributions, or the looser Rényi bounds.")]
 

@@ -31,11 +31,11 @@ def audit(words: Words = None, as_json: AsJson = False) -> None:
         from fedgen.api.auditing import audit_settings
 
         found = audit_settings(settings, progress)
-    refuted = found.epsilon_lower_bound > found.epsilon_claimed
     if as_json:
         typer.echo(json.dumps({"format": 1} | vars(found)))
     else:
-        table(("Release", "ε at least"), ((name, f"{bound:.2f}") for name, bound in found.parts.items()))
+        rows = ((name, *(f"{value:.2f}" for value in part.values())) for name, part in found.parts.items())
+        table(("Release", "ε claimed", "ε found"), rows)
         say(f"Claimed: ε={at_most(found.epsilon_claimed)} at δ={found.delta:g}")
         say(
             f"Found:   ε≥{found.epsilon_lower_bound:.2f} for all releases together, with "
@@ -43,10 +43,10 @@ def audit(words: Words = None, as_json: AsJson = False) -> None:
         )
         say(
             "THE CLAIM IS REFUTED."
-            if refuted
+            if found.refuted
             else "The claim stands. An audit can refute one, but not prove it."
         )
-    if refuted:
+    if found.refuted:
         raise typer.Exit(1)
 
 

@@ -68,7 +68,15 @@ def _found(folder: Path, words: list[str] | None, hosts: list[str], port: int, s
     from fedgen.federation.kits.addresses import is_loopback, join
 
     settings, repeated = kits.with_facts(settings_from(words)), kits.is_provisioned(folder)
+    if settings.public.bundle:
+        from fedgen.api.bundles import with_bundle
+
+        settings = with_bundle(settings, folder / "server")
     kits.provision(folder, settings, hosts, port, sites)
+    if settings.public.bundle:
+        from fedgen.public.store import keep_in
+
+        keep_in(folder / "server", settings.public.bundle)
     if repeated:
         say(f"{folder} is already provisioned with these settings; nothing was changed.")
         return

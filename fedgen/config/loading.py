@@ -9,6 +9,7 @@ from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from fedgen.config.public import PREFIX
 from fedgen.config.settings import Job, Settings
 from fedgen.config.yaml_text import dump_yaml, parse_yaml, read_yaml
 from fedgen.errors import FedgenError
@@ -74,9 +75,10 @@ def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
 
 
 def any_job(settings: Settings) -> Job:
-    """The job, with stand-ins for the facts that only the images would settle. No plan depends on those."""
+    """The job, with stand-ins for the facts that only files would settle. No plan depends on those."""
     values, stand_ins = flat(settings), {"data.classes": ("a", "b"), "data.size": 32, "data.channels": 1}
-    return changed(settings, {key: values[key] or fact for key, fact in stand_ins.items()}).job()
+    facts = {key: values[key] or fact for key, fact in stand_ins.items()}
+    return changed(settings, facts | {"public.bundle": settings.public.bundle and PREFIX + "0" * 64}).job()
 
 
 def to_yaml(settings: Settings) -> str:

@@ -14,7 +14,8 @@ from fedgen.config.baselines import (
     FedCvaeSettings,
     LocalSettings,
 )
-from fedgen.config.data import DataSettings, Location
+from fedgen.config.data import DataSettings
+from fedgen.config.public import PretrainSettings, PublicMethod, PublicSettings, is_bundle_name
 
 Network = Literal["cnn", "resnet", "mlp", "linear"]
 Accountant = Literal["pld", "rdp"]
@@ -82,8 +83,8 @@ class DenoiserSettings(Section):
         default=(12, 12, 12), min_length=1, max_length=8
     )
     steps: int = Field(default=100, ge=1, le=1_000_000)
-    sample_rate: float = Field(default=0.03, ge=1e-6, le=1)
-    learning_rate: float = Field(default=0.01, gt=0, le=1)
+    sample_rate: float | None = Field(default=None, ge=1e-6, le=1)
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
     ema: float = Field(default=0, ge=0, lt=1)
     views: int = Field(default=1, ge=1, le=256)
     augment: Augmentations = ()
@@ -101,6 +102,8 @@ class SamplingSettings(Section):
     steps: int | None = Field(default=None, ge=1, le=1000)
     cap: float = Field(default=5, ge=1)
     refined: float = Field(default=0.5, ge=0, le=1)
+    retrieved: float = Field(default=0.7, ge=0, le=1)
+    neighbours: int = Field(default=8, ge=1, le=1024)
     scheduler: Literal["ddim", "ddpm"] = "ddim"
 
 
@@ -115,10 +118,6 @@ class ClassifierSettings(Section):
     batch_size: int = Field(default=128, ge=1, le=65_536)
     learning_rate: float = Field(default=0.003, gt=0, le=1)
     mixup: float = Field(default=0.2, ge=0, le=100)
-
-
-class PublicSettings(Section):
-    pool: Location | None = None
 
 
 class ReportSettings(Section):
@@ -151,6 +150,7 @@ class Method(Section):
     local: LocalSettings = LocalSettings()
     fedavg: FedAvgSettings = FedAvgSettings()
     fedcvae: FedCvaeSettings = FedCvaeSettings()
+    public: PublicMethod = PublicMethod()
     # A plug-in's own settings. They are numbers, so that no job can name a file or code.
     options: dict[Name, float] = Field(default={}, max_length=64)
 
@@ -173,10 +173,12 @@ class Method(Section):
         return self.strategy in TRAINED_AT_SITES and self.local.uses_pool and not self.local.pool_share
 
     @model_validator(mode="after")
-    def _has_a_generator(self) -> Self:
+    def _parts_fit(self) -> Self:
+        if self.public.bundle and self.strategy != "feddiff":
+            raise ValueError(f"public.bundle is for strategy=feddiff, not {self.strategy}; leave it out")
         if self.local.pool_share and self.rounds > 1:
             raise ValueError("a site's own pool lasts for one round; use public.pool for several")
-        if not self.prior.enabled and self.denoiser.kind == "none":
+        if not self.prior.enabled and self.denoiser.kind == "none" and not self.public.bundle:
             raise ValueError("prior.enabled=false with denoiser.kind=none leaves no generator; keep one")
         return self
 
@@ -191,6 +193,13 @@ class Job(Method):
 
     __hash__ = Method.__hash__
 
+    @field_validator("public")
+    @classmethod
+    def _names_no_file(cls, public: PublicMethod) -> PublicMethod:
+        if public.bundle and not is_bundle_name(public.bundle):
+            raise ValueError("a job names its bundle by its hash")
+        return public
+
     def at_the_sites(self) -> Self:
         """Equal for jobs whose releases can stand in for each other. DENSE differs only at the server."""
         return self.model_copy(update={"strategy": "ensemble"}) if self.strategy == "dense" else self
@@ -204,6 +213,7 @@ class Settings(Method):
     classifier: ClassifierSettings = ClassifierSettings()
     dense: DenseSettings = DenseSettings()
     public: PublicSettings = PublicSettings()
+    pretrain: PretrainSettings = PretrainSettings()
     report: ReportSettings = ReportSettings()
     server: ServerSettings = ServerSettings()
     engine: Literal["local", "ray"] = "local"
@@ -213,6 +223,7 @@ class Settings(Method):
     def job(self) -> Job:
         """The sites' part of these settings. The data's classes, size and channels must be filled in."""
         method = {name: getattr(self, name) for name in Method.model_fields}
+        method["public"] = self.public.model_dump(include=set(PublicMethod.model_fields))
         if self.strategy not in WITHOUT_NETWORK:
             method["network"] = self.classifier.kind if self.classifier.kind in get_args(Network) else "cnn"
         return Job.model_validate(method | self.data.model_dump(include={"classes", "size", "channels"}))

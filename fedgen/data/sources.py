@@ -112,6 +112,20 @@ def read_for_training(settings: DataSettings, progress: Progress = silent) -> Im
         return _read(pool, ["train"], None, classes, request).splits["train"]
 
 
+def read_public(settings: DataSettings, labelled: bool, progress: Progress = silent) -> ImageSet:
+    """The training split. Unless `labelled`, it needs no labels, and has no classes."""
+    if labelled:
+        return read_for_training(settings, progress)
+    unlabelled = settings.model_copy(update={"site_column": None, "label_column": None})
+    with _request(unlabelled, progress, need_labels=False) as request:
+        pool = single(settings.source, request)
+        if not (listings := pool.listings("train")):
+            raise FedgenError(f"There are no training images in {pool.origin}; give a source that has some.")
+        read = read_pixels(listings, settle_form(settings, listings, progress), request, "images")
+    _announced(read.skipped, progress)
+    return ImageSet(read.images, np.zeros(len(read.images), np.int64), ())
+
+
 def read_for_scoring(
     settings: DataSettings, progress: Progress = silent
 ) -> tuple[ImageSet, tuple[Skipped, ...]]:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from fedgen.config.settings import SamplingSettings
-from fedgen.diffusion.networks import TIMESTEPS
+from fedgen.diffusion.networks import TIMESTEPS, in_parts
 from fedgen.privacy.randomness import SecretStream
 
 _STEPS = 50
@@ -42,6 +42,6 @@ class FromNoise:
         # Unless DDIM takes the noise from its clipped estimate, the two disagree and samples drift.
         options = {"use_clipped_model_output": True} if settings.scheduler == "ddim" else {}
         for timestep in scheduler.timesteps:
-            noise = self.network(latents, (timestep / TIMESTEPS).expand(count).to(device), labels)
+            noise = in_parts(self.network, latents, (timestep / TIMESTEPS).expand(count).to(device), labels)
             latents = scheduler.step(noise, timestep, latents, generator=generator, **options).prev_sample
         return latents

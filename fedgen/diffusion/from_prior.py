@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from fedgen.config.settings import SamplingSettings
 from fedgen.diffusion.frequencies import Frequencies
 from fedgen.diffusion.mixture import Mixture
+from fedgen.diffusion.networks import in_parts
 from fedgen.privacy.randomness import SecretStream
 
 # The late steps run between these noise levels, on latents in about [−1, 1].
@@ -46,7 +47,7 @@ class FromPrior:
             return estimate
         sigma = sigma.view(-1, 1, 1, 1)
         inputs = torch.cat([estimate, (noisy - estimate) / sigma], dim=1)
-        return estimate + _error_scale(sigma) * self.network(inputs, level, labels)
+        return estimate + _error_scale(sigma) * in_parts(self.network, inputs, level, labels)
 
     def losses(self, latents: Tensor, labels: Tensor, stream: SecretStream) -> Tensor:
         """Each record's denoising error (N) at a random level, scaled so that all levels count alike."""

@@ -9,6 +9,7 @@ from torch.nn import functional
 from fedgen.config.settings import DenoiserSettings
 
 TIMESTEPS = 1000
+_PIXELS_IN_CACHE = 2**15
 
 
 class ConvNet(nn.Module):
@@ -62,6 +63,14 @@ class UNet(nn.Module):
         down, across = (max(-side % self.stride, 2 * self.stride - side) for side in (height, width))
         padded = functional.pad(inputs, (0, across, 0, down))
         return self.unet(padded, level * TIMESTEPS, class_labels=labels).sample[:, :, :height, :width]
+
+
+def in_parts(network: nn.Module, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:
+    """Sampling on a CPU takes so few rows at a time that the activations stay in the cache."""
+    if torch.is_grad_enabled() or inputs.is_cuda:
+        return network(inputs, level, labels)
+    size = max(1, _PIXELS_IN_CACHE // inputs[0, 0].numel())
+    return torch.cat(list(map(network, inputs.split(size), level.split(size), labels.split(size))))
 
 
 def _start_at_zero(layer: nn.Conv2d) -> None:

@@ -13,6 +13,9 @@ from fedgen.errors import FedgenError
 from fedgen.federation.wire import Code
 from fedgen.formats import at_most
 from fedgen.privacy.account import Cost, total
+from fedgen.public import store
+from fedgen.public.bundle import Bundle, BundleError
+from fedgen.public.fit import misfit
 from fedgen.strategies import strategy_named
 
 # Lets ten jobs of δ=1e-5 fit 1e-4, which they miss by rounding.
@@ -45,6 +48,21 @@ def admit(limits: Limits, job: Job) -> None:
     for (what, most), asked in zip(bounds.items(), strategy.effort(job), strict=True):
         if asked > most:
             raise Refusal(Code.TOO_LARGE, f"it needs {asked:,} {what}, and --max-{what} is {most:,}")
+
+
+def require_bundle(job: Job) -> Bundle | None:
+    """The job's bundle, as far as its header shows."""
+    if (name := job.public.bundle) is None:
+        return None
+    if not store.holds(name):
+        raise Refusal(Code.BAD_JOB, f"its bundle, {name}, is not here; give a copy as public.bundle=DIR")
+    try:
+        bundle = store.bundle_named(name)
+    except BundleError:
+        raise Refusal(Code.BAD_JOB, "its bundle is not one that this fedgen can read") from None
+    if cause := misfit(bundle, job):
+        raise Refusal(Code.BAD_JOB, f"its bundle does not fit it: {cause}")
+    return bundle
 
 
 def checked_start(job: Job, site: str, round: int, start: bytes) -> dict[str, Tensor]:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -16,13 +16,14 @@ from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, one_thread
 from fedgen.errors import PrivacyError
-from fedgen.federation.policy import Refusal, admit, afford, checked_start
+from fedgen.federation.policy import Refusal, admit, afford, checked_start, require_bundle
 from fedgen.federation.wire import Code
 from fedgen.privacy.account import Account, Cost, Order
 from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Plan
 from fedgen.privacy.randomness import SecretStream
+from fedgen.public import store
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import SiteWork
 
@@ -37,7 +38,7 @@ class Site:
 
     `on_step` takes the share of the training that is done. `on_paid` is called when a job is in the
     ledger, before any of it is computed or sent. A simulation can hand its sites a job that it has
-    `planned`, so that their processes need not calibrate it again.
+    `planned`, so that their processes need not calibrate it again, and the content of its `bundle`.
     """
 
     name: str
@@ -50,6 +51,7 @@ class Site:
     on_paid: Callable[[], None] = _nothing
     pool: ImageSet | None = None
     planned: tuple[Job, Plan] | None = None
+    bundle: bytes = field(default=b"", repr=False)
 
     def read_job(self, text: bytes) -> Job:
         try:
@@ -92,8 +94,13 @@ class Site:
         """What a job would cost, unless it is refused for what it is. Neither depends on any record."""
         if (self.data.classes, self.data.size, self.data.channels) != (job.classes, job.size, job.channels):
             raise Refusal(Code.BAD_JOB, "its classes, size or channels are not those that the site loaded")
+        if job.public.bundle and self.bundle:
+            store.add_content(job.public.bundle, self.bundle)
+        bundle = require_bundle(job)
         if self.limits:
             admit(self.limits, job)
+        if bundle and bundle.fault:
+            raise Refusal(Code.BAD_JOB, f"its bundle is unsound: {bundle.fault}")
         if job.needs_pool and self.pool is None:
             raise Refusal(Code.BAD_JOB, "it needs a pool of public images; name one with public.pool")
         plan = self._plan(job)

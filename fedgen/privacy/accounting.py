@@ -16,6 +16,7 @@ from fedgen.privacy.events import BalancedSgd, Event, Gaussian, Sgd
 # Losses are rounded pessimistically, so a coarser grid can only overstate ε.
 _GRID_PER_SPREAD = 0.1
 _MOST_GRID_POINTS = 20_000
+LEAST_NOISE = 0.05
 
 
 def gaussian_mu(epsilon: float, delta: float, accountant: Accountant = "pld") -> float:
@@ -88,13 +89,15 @@ def smallest_noise(spent: Callable[[float], float], target: float, guess: float)
             known[log_noise] = min(spent(math.exp(log_noise)), 100 * target) - target
         return known[log_noise]
 
-    low = high = math.log(guess)
+    low = high = math.log(max(guess, LEAST_NOISE))
     while excess(high) > 0:
         low, high = high, high + 0.4
         if high > math.log(1e9):
-            raise PrivacyError(f"No amount of noise reaches ε={target:g}; raise privacy.epsilon or delta.")
-    while excess(low) <= 0 and low > math.log(0.05):
-        low, high = low - 0.4, low
+            raise PrivacyError(
+                f"No amount of noise reaches ε={target:g}; raise ε or δ, or use the pld accountant."
+            )
+    while excess(low) <= 0 and low > math.log(LEAST_NOISE):
+        low, high = max(low - 0.4, math.log(LEAST_NOISE)), low
     if excess(low) > 0:
         brentq(excess, low, high, xtol=1e-3)
-    return math.exp(min(log_noise for log_noise, over in known.items() if over <= 0))
+    return max(LEAST_NOISE, math.exp(min(log_noise for log_noise, over in known.items() if over <= 0)))

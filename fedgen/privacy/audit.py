@@ -1,14 +1,14 @@
 """A one-run audit: plant half of many canaries, run the plan's mechanisms once, and guess which were there.
 
-Too many right guesses refute a guarantee (Steinke, Nasr and Jagielski, arXiv 2305.08846). The test is that
-of Mahloujifar, Melis and Chaudhuri (arXiv 2410.22235), against Gaussian privacy curves.
+Too many right guesses refute a guarantee (Steinke, Nasr and Jagielski, arXiv 2305.08846). Each canary has
+its own coordinates, and in a sound mechanism its own noise and sampling, so each is an independent trial.
+The attack's error rates then bound μ of a Gaussian privacy curve (Nasr et al., arXiv 2302.07956).
 """
 
-import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import torch
+from scipy.special import betaincinv, ndtri
 from torch import Tensor
 
 from fedgen.errors import FedgenError
@@ -20,27 +20,31 @@ from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import Progress, Step
 
 CONFIDENCE = 0.95
-# The shares of the canaries that are guessed about. Each is a test of its own.
-_GUESSED = (0.01, 0.04, 0.16, 0.4)
-_LARGEST_MU = 8.0
-_NORMAL = NormalDist()
+# A threshold lies at each of these ranks among the absent canaries' scores, and is a test of its own.
+_FALSE_ALARMS = (1, 10, 100, 700)
+_LARGEST_DELTA = 1e-4
 
 
 @dataclass(frozen=True)
 class Audit:
-    """`parts` has the lower bound that each release gives by itself. They hold together, at `confidence`."""
+    """`parts` has the first two fields for each release. The bounds hold together at `confidence`."""
 
     epsilon_claimed: float
     epsilon_lower_bound: float
     delta: float
     confidence: float
     canaries: int
-    parts: dict[str, float]
+    parts: dict[str, dict[str, float]]
+    refuted: bool
 
 
 def audit(plan: Plan, stream: SecretStream, rounds: int, views: int, progress: Progress) -> Audit:
     if plan.epsilon is None:
         raise FedgenError("With privacy.epsilon=inf there is no claim to audit; give a finite ε.")
+    if plan.delta > _LARGEST_DELTA:
+        raise FedgenError(
+            f"A δ of {plan.delta:g} allows some canaries to be exposed; audit a δ of at most 1e-4."
+        )
     there = stream.uniform(canaries.CANARIES) < 0.5
     planted, ledger = there.nonzero().flatten(), Ledger(plan, stream)
     scores = {
@@ -60,42 +64,23 @@ def audit(plan: Plan, stream: SecretStream, rounds: int, views: int, progress: P
             scores[training.name] += canaries.through_training(planted, charged, training, views, report)
 
     risk = (1 - CONFIDENCE) / (len(scores) + 1)
-    parts = {name: lower_bound(one, there, plan.delta, risk) for name, one in scores.items()}
-    together = lower_bound(
-        torch.stack([one.double() for one in scores.values()]).sum(0), there, plan.delta, risk
-    )
-    return Audit(
-        plan.epsilon, max(together, *parts.values()), plan.delta, CONFIDENCE, canaries.CANARIES, parts
-    )
+    claims = {event.name: accounting.epsilon([event], plan.delta) for event in plan.events}
+    bounds = {name: lower_bound(one, there, plan.delta, risk) for name, one in scores.items()}
+    together = torch.stack([one.double() for one in scores.values()]).sum(0)
+    bound = max(lower_bound(together, there, plan.delta, risk), *bounds.values())
+    parts = {name: {"epsilon_claimed": claims[name], "epsilon_lower_bound": bounds[name]} for name in claims}
+    refuted = bound > plan.epsilon or any(bounds[name] > claims[name] for name in claims)
+    return Audit(plan.epsilon, bound, plan.delta, CONFIDENCE, canaries.CANARIES, parts, refuted)
 
 
 def lower_bound(scores: Tensor, there: Tensor, delta: float, risk: float) -> float:
     """The ε that guessing "there" for the highest `scores` refutes; wrongly, with a chance of `risk`."""
-    hits, mu = there[scores.argsort(descending=True)].cumsum(0), 0.0
-    for guesses in (math.ceil(share * len(scores)) for share in _GUESSED):
-        low, high = 0.0, _LARGEST_MU
-        while high - low > 1e-3:
-            middle = (low + high) / 2
-            if _refutes(middle, int(hits[guesses - 1]), guesses, len(scores), risk / len(_GUESSED)):
-                low = middle
-            else:
-                high = middle
-        mu = max(mu, low)
+    present, absent = scores[there], scores[~there].sort(descending=True).values
+    each, mu = risk / (2 * len(_FALSE_ALARMS)), 0.0
+    for rank in _FALSE_ALARMS:
+        # Clopper and Pearson's bounds.
+        if hits := int((present > absent[rank - 1]).sum()):
+            least_found = betaincinv(hits, len(present) - hits + 1, each)
+            most_alarms = betaincinv(rank, len(absent) - rank + 1, 1 - each)
+            mu = max(mu, ndtri(least_found) - ndtri(most_alarms))
     return accounting.epsilon([Gaussian(name="refuted", mu_squared=mu**2)], delta) if mu else 0.0
-
-
-def _refutes(mu: float, right: int, guesses: int, total: int, risk: float) -> bool:
-    """Whether a μ-Gaussian mechanism would give so many `right` guesses with a chance below `risk`.
-
-    If it gave them more often, it would have to give each smaller number often too; the chances would then
-    add up to more than 1.
-    """
-    hit, miss = risk * right / total, risk * (guesses - right) / total
-    for fewer in range(right - 1, -1, -1):
-        least = _NORMAL.cdf(_NORMAL.inv_cdf(hit) - mu)
-        if least <= miss:
-            return False
-        hit, miss = hit + fewer / (guesses - fewer) * (least - miss), least
-        if hit + miss > guesses / total:
-            return True
-    return False

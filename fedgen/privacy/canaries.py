@@ -4,14 +4,14 @@ Each canary has a direction of its own, in which it is far longer than the clip 
 the likelihood ratio that the canary was there, if the mechanism is what the plan says.
 """
 
-import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedgen.privacy import sgd
+from fedgen.privacy import sgd, submodels
+from fedgen.privacy.gradients import trainable
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Training
 
@@ -40,28 +40,33 @@ def through_moments(name: str, planted: Tensor, ledger: Ledger) -> Tensor:
 
 
 class Probe(nn.Module):
-    """A network in which canary i's gradient is one weight: of an embedding, a convolution or a linear layer.
+    """A network in which canary i's gradient is its i-th weight. Each layer is clipped in another way.
 
     The last two are a pair, which splitting and dropout divide.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(_WIDTH // 2, _WIDTH)
-        self.convolution = nn.Conv2d(_WIDTH // 4, _WIDTH, 2, bias=False)
-        self.linear = nn.Linear(_WIDTH, _WIDTH, bias=False)
+        self.embedding = nn.Embedding(32, _WIDTH)
+        self.norm = nn.GroupNorm(1, 8 * _WIDTH)
+        self.on_large_map = nn.Conv2d(_WIDTH // 4, 32, 2, bias=False)
+        self.on_small_map = nn.Conv2d(_WIDTH // 4, 32, 2, bias=False)
+        self.linear = nn.Linear(_WIDTH, 56, bias=False)
+        self.norm.weight.requires_grad_(False)
 
     def forward(self, canaries: Tensor) -> Tensor:
         row, column = canaries // _WIDTH, canaries % _WIDTH
         pixels = functional.one_hot(column, _WIDTH).float()
+        patch, own = pixels.view(len(pixels), -1, 2, 2), pixels[:, None]
+        # Each has a value for every row of its weights.
         outputs = (
-            self.embedding(row % (_WIDTH // 2)).gather(1, column[:, None]),
-            self.convolution(pixels.view(len(pixels), -1, 2, 2)).flatten(1),
+            (self.embedding(row % 32)[:, None] * own).sum(2).expand(-1, 32),
+            (self.norm(torch.zeros(len(pixels), 8 * _WIDTH)).unflatten(1, (8, -1)) * own).sum(2),
+            self.on_large_map(functional.pad(patch, (0, 3, 0, 3)))[:, :, 0, 0],
+            self.on_small_map(patch).flatten(1),
             self.linear(pixels),
         )
-        return (
-            _LENGTH * torch.cat(outputs, dim=1).gather(1, (row - _WIDTH // 2 + 1).clamp(min=0)[:, None])[:, 0]
-        )
+        return _LENGTH * torch.cat(outputs, dim=1).gather(1, row[:, None])[:, 0]
 
 
 def through_training(
@@ -71,8 +76,12 @@ def through_training(
     probe, scores = Probe(), torch.zeros(CANARIES, dtype=torch.float64)
     rate, size = torch.tensor(training.sample_rate), torch.ones(CANARIES)
     if split := training.split:
-        size *= math.sqrt(1 - split.shared)
-        size[: probe.embedding.weight.numel()] = math.sqrt(split.shared)
+        apart = submodels.split_parameters(probe, split)
+        shares = [
+            torch.full((p.numel(),), 1 - split.shared if p in apart else split.shared)
+            for p in trainable(probe)
+        ]
+        size = torch.cat(shares).sqrt()
 
     def losses(batch: Tensor) -> Tensor:
         return probe(planted[batch].repeat_interleave(views)).view(-1, views).mean(1)

@@ -42,9 +42,9 @@ class Checkpoint:
             self._save()
         return self._parts[name]
 
-    def offer(self, name: str, current: Callable[[], Part]) -> None:
-        """Save everything, with this part brought up to date, if that is due."""
-        if self._path is not None and time.monotonic() >= self._due:
+    def offer(self, name: str, current: Callable[[], Part], *, now: bool = False) -> None:
+        """Save everything, with this part brought up to date, `now` or if that is due."""
+        if self._path is not None and (now or time.monotonic() >= self._due):
             self._parts[name] = current()
             self._save()
 

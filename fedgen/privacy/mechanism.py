@@ -8,16 +8,19 @@ from torch import Tensor
 from fedgen.errors import PrivacyError
 from fedgen.privacy.randomness import SecretStream
 
+# Beyond this norm, a factor or a product with it could be rounded coarsely in float32.
+_LARGEST_NORM = 1e15
+
 
 def clip_factors(norms: Tensor, clip_norm: float) -> Tensor:
     """What scales each record, of these `norms`, down to at most `clip_norm`.
 
-    It is 0 for a record with a non-finite value or norm, which the caller must then mask: it would turn the
+    It is 0 for a record with a non-finite or absurd norm, which the caller must then mask: it could turn the
     sum into NaN, and so betray its presence. An infinite `clip_norm` (privacy off) does only that.
     """
     if not clip_norm > 0:
         raise PrivacyError(f"A clip norm must be positive, not {clip_norm}.")
-    return torch.where(norms.isfinite(), (clip_norm / norms).clamp(max=1), 0)
+    return torch.where(norms < _LARGEST_NORM, (clip_norm / norms).clamp(max=1), 0)
 
 
 def clip(rows: Tensor, clip_norm: float) -> Tensor:

@@ -81,11 +81,7 @@ class Outer:
 
     def squared_norms(self) -> Tensor:
         if self.inputs.shape[1] == 1:
-            inputs, grads = (
-                torch.linalg.vector_norm(x, dim=(1, 2), dtype=torch.float64)
-                for x in (self.inputs, self.grads)
-            )
-            return (inputs * grads).square()
+            return gram_norms(*(values.square().sum(2, keepdim=True) for values in (self.inputs, self.grads)))
         return gram_norms(self.inputs @ self.inputs.mT, self.grads @ self.grads.mT)
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
@@ -100,7 +96,7 @@ def gram_norms(inputs: Tensor, grads: Tensor) -> Tensor:
     """‖Σ gₚaₚᵀ‖² (B) over P positions, from the Gram matrices (B×P×P) of the inputs a and the gradients g."""
     lengths = [(gram.diagonal(dim1=1, dim2=2).double() + _UNDERFLOW).sqrt() for gram in (inputs, grads)]
     most = (lengths[0] * lengths[1]).sum(1).square()
-    return torch.maximum((inputs * grads).sum((1, 2)).double(), _CANCELLATION * most)
+    return torch.maximum((inputs * grads).sum((1, 2)).double().abs(), _CANCELLATION * most)
 
 
 def prefers_gram(positions: int, weights: int) -> bool:

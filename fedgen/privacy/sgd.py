@@ -70,7 +70,7 @@ def _sums(
             raise PrivacyError(
                 "The network has a layer that cannot be split; leave out submodels and dropout."
             )
-        apart, shared = submodels.split_parameters(model), training.split.shared
+        apart, shared = submodels.split_parameters(model, training.split), training.split.shared
         with (
             submodels.in_submodels(model, losses, training.split, stream) as masked,
             gradients.clipped_sums(model, masked, clip_norm, views, apart, shared) as sums,

@@ -22,8 +22,12 @@ from fedgen.privacy.randomness import SecretStream
 Layer = nn.Conv2d | nn.Linear
 
 
-def pairs(model: nn.Module) -> list[tuple[Layer, Layer]]:
-    """The two convolutions of each of diffusers' blocks or else, from the end, successive layers."""
+def pairs(model: nn.Module, split: Split) -> list[tuple[Layer, Layer]]:
+    """The two convolutions of each of diffusers' blocks or else, from the end, successive layers.
+
+    Fixed submodels take only the last of those. Each would learn a code of its own in the layers between
+    two pairs, and the whole network would mix those codes up.
+    """
     owners = Counter(parameter for _, parameter in model.named_parameters(remove_duplicate=False))
 
     def fits(layer: nn.Module) -> bool:
@@ -31,13 +35,14 @@ def pairs(model: nn.Module) -> list[tuple[Layer, Layer]]:
         return plain and all(owners[one] == 1 and one.requires_grad for one in layer.parameters())
 
     layers: list = [getattr(b, n) for b in model.modules() for n in ("conv1", "conv2") if hasattr(b, "conv2")]
-    layers = layers or [layer for layer in model.modules() if isinstance(layer, Layer)]
+    chain = [layer for layer in model.modules() if isinstance(layer, Layer)]
+    layers = layers or (chain if split.dropout else chain[-2:])
     found = zip(layers[-2::-2], layers[::-2], strict=False)
     return [(a, b) for a, b in found if fits(a) and fits(b) and b.weight.shape[1] % len(a.weight) == 0]
 
 
-def split_parameters(model: nn.Module) -> set[Tensor]:
-    return {one for first, second in pairs(model) for one in (*first.parameters(), second.weight)}
+def split_parameters(model: nn.Module, split: Split) -> set[Tensor]:
+    return {one for first, second in pairs(model, split) for one in (*first.parameters(), second.weight)}
 
 
 def draw_masks(split: Split, widths: list[int], records: int, stream: SecretStream) -> list[Tensor]:
@@ -51,7 +56,7 @@ def draw_masks(split: Split, widths: list[int], records: int, stream: SecretStre
 @contextmanager
 def in_submodels(model: nn.Module, losses: Losses, split: Split, stream: SecretStream) -> Iterator[Losses]:
     """The same losses, each through a submodel that is drawn anew. All views of a record share theirs."""
-    if not (found := pairs(model)):
+    if not (found := pairs(model, split)):
         raise PrivacyError("The network has no hidden layer to split; leave out submodels and dropout.")
     masks: list[Tensor] = []
 

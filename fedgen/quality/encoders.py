@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from fedgen import files
+from fedgen import hub
 from fedgen.devices import seeded
 from fedgen.errors import FedgenError
 from fedgen.progress import Progress, Step, silent
@@ -54,7 +54,7 @@ def load_encoder(name: str, *, size: int | None = None, device: torch.device | s
     """`name` is a folder in the format of `transformers`, or else a model on the Hugging Face hub."""
     if not find_spec("transformers"):
         raise FedgenError("Sample quality needs transformers; run: pip install 'fedgen[quality]'.")
-    folder = _folder(name)
+    folder = hub.model_folder(name, "encoder", _FILES)
     if not any(folder.glob("model*.safetensors")):
         raise FedgenError(
             f"The encoder {name} has no model.safetensors; name one with weights in that format."
@@ -69,26 +69,10 @@ def load_encoder(name: str, *, size: int | None = None, device: torch.device | s
         encoder.features(np.zeros((1, 8, 8, 3), np.uint8))
     except Exception as error:  # transformers raises many kinds
         raise FedgenError(
-            f"{name} does not work as an image encoder ({_first_sentence(error)}); "
+            f"{name} does not work as an image encoder ({hub.first_sentence(error)}); "
             "name one that transformers runs by itself, such as facebook/dinov2-small."
         ) from error
     return encoder
-
-
-def _folder(name: str) -> Path:
-    if (path := files.user_path(name)).is_dir():
-        return path
-    if name.startswith((".", "~")) or path.is_absolute() or name.count("/") != 1:
-        raise FedgenError(f"There is no encoder folder at {name}; give one, or a hub name as owner/model.")
-    from huggingface_hub import snapshot_download
-
-    try:
-        with _quiet():
-            return Path(snapshot_download(name, allow_patterns=list(_FILES)))
-    except Exception as error:
-        raise FedgenError(
-            f"Cannot fetch the encoder {name} ({_first_sentence(error)}); check the name, or give a folder."
-        ) from error
 
 
 def _model(folder: Path) -> nn.Module:
@@ -120,10 +104,6 @@ def _fingerprint(folder: Path, side: int) -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
-
-
-def _first_sentence(error: Exception) -> str:
-    return " ".join(str(error).split()).partition(". ")[0].rstrip(".")[:200] or type(error).__name__
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from fedgen.devices import choose_device, seeded
 from fedgen.errors import FedgenError, ReleaseError
 from fedgen.privacy.events import Gaussian
 from fedgen.progress import Notice, Progress
+from fedgen.public import store
 from fedgen.quality.leakage import leakage
 from fedgen.release import Release
 from fedgen.runs import report
@@ -49,6 +50,8 @@ class AtServer:
 def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     """Write the run's remaining files. The test images are used once, to score the finished classifier."""
     releases = used_releases(run)
+    if run.settings.public.bundle:
+        store.keep_in(run.path, run.settings.public.bundle)
     strategy, synthetic = strategy_named(run.settings.strategy), None
     work = ServerWork(run.settings, list(releases.values()), choose_device(run.settings.device), progress)
     if strategy.synthesise:
@@ -93,6 +96,8 @@ def used_releases(run: RunFolder) -> dict[str, Release]:
     if run.state.sites is None:
         raise FedgenError(f"The run in {run.path} still awaits releases; repeat its command to finish it.")
     releases, job = {}, run.settings.job()
+    if job.public.bundle:
+        store.recover(job.public.bundle, run.path)
     for name in (name for name, status in run.state.sites.items() if status == "ok"):
         try:
             releases[name] = checked_release(run.release(name), name, job)

@@ -2,7 +2,9 @@
 
 import math
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -84,12 +86,12 @@ def _shapes(job: Job, claimed: Shapes) -> Shapes:
 
 def _synthesise(work: ServerWork) -> Synthesis:
     job = work.settings.job()
-    vae = Vae(job).to(work.device).requires_grad_(False)
+    vae, codec = Vae(job).to(work.device).requires_grad_(False), make_codec(job)
 
     def load(release: Release, label: int) -> Draw:
-        def draw(count: int, generator: torch.Generator) -> Tensor:
+        def draw(count: int, generator: torch.Generator) -> NDArray[np.uint8]:
             codes = torch.randn(count, job.fedcvae.latent, generator=generator).to(work.device)
-            return vae.decode(codes, torch.full((count,), label, device=work.device))
+            return codec.decode(vae.decode(codes, torch.full((count,), label, device=work.device)))
 
         vae.decoder.load_state_dict(release.tensors("decoder."))
         return draw

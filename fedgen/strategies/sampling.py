@@ -6,10 +6,9 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from fedgen import fmf
-from fedgen.config.settings import Job
+from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
 from fedgen.diffusion.codecs import make_codec
 from fedgen.progress import Step
@@ -18,13 +17,13 @@ from fedgen.strategies import gallery
 from fedgen.strategies.base import ServerWork, Synthesis
 from fedgen.strategies.claims import apportion
 
-# Gives so many latents of one site's class.
-Draw = Callable[[int, torch.Generator], Tensor]
+# Gives so many images of one site's class.
+Draw = Callable[[int, torch.Generator], NDArray[np.uint8]]
 
 _SAMPLES_PER_RECORD = 2
 _FEWEST_SAMPLES, _MOST_SAMPLES = 24_000, 100_000
 _MOST_BYTES = 2**28
-_LATENT_PIXELS_AT_ONCE = 2**16
+_LATENT_PIXELS_AT_ONCE = 2**19
 
 
 def sample_sites(
@@ -32,8 +31,7 @@ def sample_sites(
 ) -> Synthesis:
     """`counts` is sites×classes. If `filtered`, each release has the magnitudes of the classes that count."""
     settings, job = work.settings, work.settings.job()
-    codec = make_codec(job)
-    total = settings.sampling.count or _default_count(job, counts.sum())
+    codec, total = make_codec(job), sample_count(settings, counts.sum())
     quotas = apportion(counts, total)
 
     images = np.empty((total, *job.size, job.channels), dtype=np.uint8)
@@ -48,7 +46,7 @@ def sample_sites(
         by_magnitudes = filtered and settings.fmf.score == "magnitudes"
         reference = release.tensor(f"magnitudes.{label}") if by_magnitudes else None
         for start in range(0, quota, batch):
-            group[start : start + batch] = part = codec.decode(draw(min(batch, quota - start), generator))
+            group[start : start + batch] = part = draw(min(batch, quota - start), generator)
             if reference is not None:
                 scores[start : start + batch] = fmf.distances(codec.encode(part), reference)
             drawn += len(part)
@@ -63,6 +61,8 @@ def sample_sites(
     return Synthesis(ImageSet(images[:kept], labels[:kept], job.classes), drawn, gallery.join(excerpts))
 
 
-def _default_count(job: Job, records: float) -> int:
+def sample_count(settings: Settings, records: float) -> int:
+    job = settings.job()
     wanted = min(max(_SAMPLES_PER_RECORD * records, _FEWEST_SAMPLES), _MOST_SAMPLES)
-    return int(min(wanted, max(1, _MOST_BYTES // (math.prod(job.size) * job.channels))))
+    fitting = max(1, _MOST_BYTES // (math.prod(job.size) * job.channels))
+    return settings.sampling.count or int(min(wanted, fitting))

@@ -53,7 +53,9 @@ def test_a_plan_uses_its_budget_and_no_more(target, training):
 
 
 def test_the_noise_that_a_plan_hands_out_meets_its_epsilon():
-    plan = make_plan(PrivacySettings(epsilon=2, delta=1e-6), (("a", 0.5),), Training("sgd", 0.05, 200))
+    plan = make_plan(
+        PrivacySettings(epsilon=2, delta=1e-6, sampling="poisson"), (("a", 0.5),), Training("sgd", 0.05, 200)
+    )
     step = dp_event.PoissonSampledDpEvent(0.05, dp_event.GaussianDpEvent(plan.training.noise_multiplier))
     accountant = PLDAccountant().compose(step, 200)
     accountant.compose(dp_event.GaussianDpEvent(dict(plan.statistics)["a"] ** -0.5))

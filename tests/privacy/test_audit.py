@@ -7,10 +7,10 @@ from typer.testing import CliRunner
 
 from fedgen.cli import app
 from fedgen.errors import FedgenError
-from fedgen.privacy import accounting, mechanism
+from fedgen.privacy import accounting, convolutions, mechanism
 from fedgen.privacy.audit import lower_bound
 from fedgen.privacy.events import Gaussian
-from fedgen.privacy.pieces import Outer
+from fedgen.privacy.pieces import Outer, Whole
 
 SHORT = ["privacy.reproducible=true", "denoiser.steps=4", "denoiser.sample_rate=0.25"]
 
@@ -48,21 +48,35 @@ def test_without_noise_or_clipping_every_release_refutes_the_claim(removed, monk
     else:
         monkeypatch.setattr(mechanism, "clip_factors", lambda norms, _: real(norms, math.inf))
     found = privacy("audit", *SHORT)
-    sound = [name for name, bound in found["parts"].items() if bound <= found["epsilon_claimed"]]
+    sound = [
+        name
+        for name, part in found["parts"].items()
+        if part["epsilon_lower_bound"] <= found["epsilon_claimed"]
+    ]
     assert sound == (["counts"] if removed == "clipping" else [])
     assert found["epsilon_lower_bound"] > found["epsilon_claimed"] > 9.9
     assert found["status"] == 1
 
 
-@pytest.mark.parametrize("fault", ["a layer's norm is left out", "a quarter of the noise"])
-def test_the_audit_finds_faults_in_training_alone(fault, monkeypatch):
-    if fault == "a quarter of the noise":
-        real = mechanism.add_noise
-        monkeypatch.setattr(mechanism, "add_noise", lambda t, bound, *rest: real(t, bound / 4, *rest))
-    else:
-        monkeypatch.setattr(Outer, "squared_norms", lambda piece: torch.zeros(len(piece.inputs)))
-    found = privacy("audit", *SHORT, "privacy.epsilon=2", "prior.enabled=false")
-    assert found["parts"]["denoiser"] > found["epsilon_claimed"]
+@pytest.mark.parametrize("piece", [Outer, Whole, convolutions._Convolution])
+def test_the_audit_finds_one_kind_of_layer_left_out_of_the_norm(piece, monkeypatch):
+    real = piece.squared_norms
+    monkeypatch.setattr(piece, "squared_norms", lambda self: 0 * real(self))
+    assert privacy("audit", *SHORT, "privacy.epsilon=2", "prior.enabled=false")["refuted"]
+
+
+def test_the_audit_finds_a_quarter_of_the_noise_in_the_default_training_alone(monkeypatch):
+    real = mechanism.add_noise
+
+    def add_noise(total, bound, *rest):
+        return real(total, bound / 4 if total.numel() == 10_240 else bound, *rest)
+
+    monkeypatch.setattr(mechanism, "add_noise", add_noise)
+    found = privacy("audit", "privacy.reproducible=true", "privacy.epsilon=1")
+    over = [
+        name for name, part in found["parts"].items() if part["epsilon_lower_bound"] > part["epsilon_claimed"]
+    ]
+    assert (over, found["status"]) == (["denoiser"], 1)
 
 
 def test_the_bound_rarely_passes_a_gaussian_mechanisms_true_epsilon():
@@ -74,12 +88,14 @@ def test_the_bound_rarely_passes_a_gaussian_mechanisms_true_epsilon():
     for _ in range(20):
         there = torch.rand(2000, generator=generator) < 0.5
         bounds.append(lower_bound(there + torch.randn(2000, generator=generator), there, 1e-5, 0.05))
-    assert 0.3 * true < min(bounds) <= max(bounds) < true
+    assert 0.6 * true < min(bounds) <= max(bounds) < true
 
 
-def test_there_is_nothing_to_audit_without_privacy():
+def test_a_claim_that_canaries_cannot_test_is_refused():
     with pytest.raises(FedgenError, match="no claim to audit"):
         privacy("audit", "privacy.epsilon=inf")
+    with pytest.raises(FedgenError, match="allows some canaries"):
+        privacy("audit", "privacy.delta=0.01")
 
 
 @pytest.mark.parametrize(

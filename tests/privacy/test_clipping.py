@@ -137,6 +137,20 @@ def test_rounding_and_underflow_cannot_hide_a_gradient_from_clipping(positions, 
         assert flat(batch_sum(torch.arange(1))).norm() <= 1e-7
 
 
+@pytest.mark.parametrize("views", [1, 4])
+@pytest.mark.parametrize("slope", [1e-20, 1, 1e9, 1e14, 1e25])
+def test_no_size_of_input_or_gradient_gets_past_the_clip_norm(views, slope):
+    with seeded(0):
+        model, inputs, slopes = nn.Linear(8, 8, bias=False), torch.randn(views, 8), torch.randn(views, 8)
+    for size in torch.logspace(0, 37, 150):
+
+        def losses(_, size=size):
+            return (model(size * inputs) * slope * slopes).sum()[None]
+
+        with gradients.clipped_sums(model, losses, 1e-3, views) as batch_sum:
+            assert flat(batch_sum(torch.arange(1))).norm() <= 1.0001e-3
+
+
 def test_a_layer_that_does_not_see_the_records_row_by_row_is_refused():
     model = nn.Linear(2, 2)
     with (

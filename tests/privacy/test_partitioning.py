@@ -93,7 +93,7 @@ def one_records_gradient(name, split, masks, monkeypatch):
         return 1e4 * apply(images).square().sum()[None]
 
     list(sgd.noised_gradients(model, losses, 1, charged, clip_norm=2, noised_count=1, views=2))
-    apart = submodels.split_parameters(model)
+    apart = submodels.split_parameters(model, split)
     return [
         torch.cat([one.grad.flatten() for one in model.parameters() if (one in apart) == wanted])
         for wanted in (True, False)

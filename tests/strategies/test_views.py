@@ -138,6 +138,13 @@ def test_settings_that_cannot_work_are_refused_before_anything_is_spent(config, 
     assert not (tmp_path / "run").exists()
 
 
+def test_a_pool_that_holds_private_images_is_refused(config, tmp_path):
+    with pytest.raises(fedgen.FedgenError, match="has 600 private images"):
+        fedgen.run(
+            config | {"public.pool": config["data.source"], "local.pool_epochs": 1}, out=tmp_path / "run"
+        )
+
+
 def test_a_site_without_a_pool_refuses_a_job_that_needs_one():
     with pytest.raises(Refusal, match="needs a pool"):
         Site("a", stripes()).answer("job", settings_for(stripes(), SHORT | {"local.pool_epochs": 1}).job())

@@ -1,7 +1,8 @@
 """A site's generator, and its place in a release.
 
 A release has `counts` (one for each class) and, for each class c that the site modelled,
-`magnitudes.c` and `prior.c.*`; then `denoiser.*`, unless it modelled none.
+`magnitudes.c`, `prior.c.*` and, with a bundle, `steering.c`; then the trained weights, `denoiser.*`, unless
+it modelled none.
 """
 
 import math
@@ -20,14 +21,29 @@ from fedgen.diffusion.mixture import Mixture, stored_shapes
 from fedgen.diffusion.networks import make_network
 from fedgen.errors import ReleaseError
 from fedgen.privacy.checkpoint import unprefixed
+from fedgen.public import store
+from fedgen.public.bundle import Bundle
+from fedgen.public.manifest import Networks
+from fedgen.public.tuning import tunable, tuned_weights
 from fedgen.release import Release, Shapes
 
 Diffusion = FromPrior | FromNoise
 
 
+def bundle_of(job: Job) -> Bundle | None:
+    return store.bundle_named(job.public.bundle) if job.public.bundle else None
+
+
 def variant(job: Job) -> dict[str, str]:
-    start = "prior" if job.prior.enabled else "noise"
-    return {"codec": job.codec.kind, "start": start, "denoiser": job.denoiser.kind}
+    starts = ["retrieval"] * job.public.retrieves + ["prior"] * job.prior.enabled
+    codec, denoiser = job.codec.kind, job.denoiser.kind
+    found = {"codec": codec, "start": " and ".join(starts) or "noise", "denoiser": denoiser}
+    if job.public.bundle:
+        found |= {
+            "codec": "public",
+            "denoiser": "public" if denoiser == "none" else f"public, {job.public.tune} tuned",
+        }
+    return found
 
 
 def new_network(job: Job) -> nn.Module | None:
@@ -54,20 +70,27 @@ def new_diffusion(job: Job, mixtures: Mapping[int, Mixture], device: torch.devic
 
 
 def network_shapes(job: Job) -> dict[str, tuple[int, ...]]:
+    """Of the weights that a site trains and sends."""
+    bundle = bundle_of(job)
     with torch.device("meta"):
         network = new_network(job)
-    weights = {} if network is None else network.state_dict()
+        if bundle and network:
+            network = tunable(Networks(bundle.manifest).denoiser, job)
+    weights = {} if network is None else tuned_weights(network)
     return {f"denoiser.{name}": tuple(value.shape) for name, value in weights.items()}
 
 
 def effort(job: Job) -> tuple[int, int]:
-    """The size is that of the network, of one class's prior or of one record's activations: the largest."""
-    channels, *grid = make_codec(job).shape
+    """The size is that of the networks, of one class's prior or of one record's activations: the largest."""
+    (channels, *grid), bundle = make_codec(job).shape, bundle_of(job)
     weights = sum(map(math.prod, network_shapes(job).values()))
+    steps = job.denoiser.steps * job.views if weights else 0
     dimensions = min(job.prior.dimensions, channels * math.prod(grid))
     prior = job.prior.components * dimensions**2 if job.prior.enabled else 0
     activations = math.prod(grid) * (channels + (sum(job.denoiser.channels) if weights else 0))
-    return max(weights, prior, activations * job.views), job.denoiser.steps * job.views if weights else 0
+    if bundle:
+        weights, activations = max(weights, bundle.weights), bundle.manifest.activations()
+    return max(weights, prior, activations * job.views), steps
 
 
 def modelled(job: Job, names: Container[str]) -> list[int]:
@@ -87,11 +110,13 @@ def load_diffusion(release: Release, labels: list[int], device: torch.device) ->
 
 def shapes(job: Job, claimed: Shapes) -> Shapes:
     """A site chooses its classes, and each mixture's size within the job's bounds; the job fixes the rest."""
-    values = math.prod(make_codec(job).shape)
+    values, bundle = math.prod(make_codec(job).shape), bundle_of(job)
     expected: dict[str, tuple[int, ...]] = {"counts": (len(job.classes),)}
     labels = modelled(job, claimed)
     for label in labels:
         expected[f"magnitudes.{label}"] = (values,)
+        if bundle and job.public.steers:
+            expected[f"steering.{label}"] = (bundle.manifest.descriptors,)
         if job.prior.enabled:
             size = claimed.get(f"prior.{label}.means", ())
             limits = (job.prior.components, min(job.prior.dimensions, values))

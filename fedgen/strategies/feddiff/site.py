@@ -1,63 +1,63 @@
 """FedDiff at a site: count the classes, describe each, and train the denoiser."""
 
 import math
+from collections.abc import Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedgen import fmf
 from fedgen.diffusion.codecs import make_codec
 from fedgen.diffusion.frequencies import Frequencies
 from fedgen.diffusion.prior import fit_mixture
 from fedgen.privacy.checkpoint import prefixed
+from fedgen.privacy.gradients import Losses
 from fedgen.privacy.training import Optimiser, train
 from fedgen.privacy.views import augmented
+from fedgen.public.manifest import Networks
+from fedgen.public.tuning import tuned_weights
 from fedgen.strategies.base import SiteWork
-from fedgen.strategies.feddiff import model
+from fedgen.strategies.feddiff import budget, fine_tuning, model
 
 
 def train_generator(work: SiteWork) -> dict[str, Tensor]:
-    job, ledger = work.job, work.ledger
-    latents, labels = make_codec(job).encode(work.data.images), torch.tensor(work.data.labels)
-    tensors = work.checkpoint.once("statistics", lambda: _describe(work, latents))
+    job, bundle = work.job, model.bundle_of(work.job)
+    public = bundle.networks(work.device) if bundle else None
+    latents = make_codec(job).encode(work.data.images)
+    released = work.checkpoint.once("statistics", lambda: _describe(work, latents, public))
+    if not (held := model.modelled(job, released)) or job.denoiser.kind == "none":
+        return released
 
-    modelled = model.modelled(job, tensors)
-    mixtures = model.mixtures_in(tensors, modelled if job.prior.enabled else [])
-    diffusion = model.new_diffusion(job, mixtures, work.device)
-    if not modelled or diffusion.network is None:
-        return tensors
-    used = torch.isin(labels, torch.tensor(modelled))
-    latents, labels = latents[used].to(work.device), labels[used].to(work.device)
-
-    def losses(batch: Tensor) -> Tensor:
-        rows = batch.repeat_interleave(job.views)
-        views = augmented(latents[rows], job.denoiser.augment, ledger.stream)
-        return diffusion.losses(views, labels[rows], ledger.stream).view(len(batch), -1).mean(1)
-
+    if bundle and public:
+        network, row_losses = fine_tuning.objective(work, bundle, public, released, held)
+    else:
+        network, row_losses = _objective(work, latents, released, held)
+    used = torch.isin(torch.tensor(work.data.labels), torch.tensor(held)).nonzero().flatten()
     train(
-        diffusion.network,
-        losses,
-        len(latents),
-        float(tensors["counts"][modelled].sum()),
-        Optimiser(job.denoiser.learning_rate, job.denoiser.ema),
-        ledger,
+        network,
+        lambda batch: row_losses(used[batch].repeat_interleave(job.views)).view(len(batch), -1).mean(1),
+        len(used),
+        float(released["counts"][held].sum()),
+        Optimiser(budget.learning_rate(job), job.denoiser.ema),
+        work.ledger,
         work.checkpoint,
         work.on_step,
         job.views,
     )
-    return tensors | prefixed("denoiser.", diffusion.network.state_dict())
+    return released | prefixed("denoiser.", tuned_weights(network))
 
 
-def _describe(work: SiteWork, latents: Tensor) -> dict[str, Tensor]:
-    """The noised counts, and the magnitudes and prior of each class that stands out from their noise."""
-    job, shape = work.job, make_codec(work.job).shape
+def _describe(work: SiteWork, latents: Tensor, public: Networks | None) -> dict[str, Tensor]:
+    """The noised counts, and the statistics of each class that stands out from their noise."""
+    job, codec = work.job, make_codec(work.job)
     # From here on every choice follows from the noised counts, so an empty site takes the same path.
     tensors = {"counts": (counts := work.counts())}
     classes = work.by_class("magnitudes", latents)
     for label in work.present(counts):
-        tensors[f"magnitudes.{label}"] = fmf.mean_magnitudes(
-            classes[label], float(counts[label]), math.prod(shape)
-        )
+        count, values = float(counts[label]), math.prod(codec.shape)
+        tensors[f"magnitudes.{label}"] = fmf.mean_magnitudes(classes[label], count, values)
+    if public and job.public.steers:
+        tensors |= fine_tuning.mean_descriptors(work, public, counts)
     return tensors | (fit_priors(work, latents, counts) if job.prior.enabled else {})
 
 
@@ -71,3 +71,19 @@ def fit_priors(work: SiteWork, latents: Tensor, counts: Tensor) -> dict[str, Ten
         mixture = fit_mixture(records, float(counts[label]), frequencies.bands, work.job.prior, starts)
         tensors |= prefixed(f"prior.{label}.", mixture.tensors())
     return tensors
+
+
+def _objective(
+    work: SiteWork, latents: Tensor, released: Mapping[str, Tensor], held: list[int]
+) -> tuple[nn.Module, Losses]:
+    """A new network, and each row's loss."""
+    job, stream = work.job, work.ledger.stream
+    diffusion = model.new_diffusion(
+        job, model.mixtures_in(released, held if job.prior.enabled else []), work.device
+    )
+    latents, labels = latents.to(work.device), torch.tensor(work.data.labels, device=work.device)
+    if diffusion.network is None:
+        raise TypeError("There is no network to train.")
+    return diffusion.network, lambda rows: diffusion.losses(
+        augmented(latents[rows], job.denoiser.augment, stream), labels[rows], stream
+    )

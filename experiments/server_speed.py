@@ -1,0 +1,35 @@
+"""Time the server's half: sampling a run's generators, and training the classifier on the samples.
+
+python experiments/server_speed.py RUN [KEY=VALUE ...]
+"""
+
+import sys
+import time
+from pathlib import Path
+
+from fedgen.classifier.choice import Card, build
+from fedgen.classifier.training import train_classifier
+from fedgen.config.loading import changed, given_values
+from fedgen.devices import choose_device
+from fedgen.progress import silent
+from fedgen.runs.aggregate import used_releases
+from fedgen.runs.folder import read_run
+from fedgen.strategies.base import ServerWork
+from fedgen.strategies.feddiff.server import synthesise
+
+
+def main(folder: Path, overrides: list[str]) -> None:
+    run = read_run(folder)
+    settings = changed(run.settings, {"classifier.epochs": 1} | given_values(None, overrides))
+    work = ServerWork(settings, list(used_releases(run).values()), choose_device(settings.device), silent)
+    start = time.perf_counter()
+    synthesis = synthesise(work)
+    print(f"Sampling and filtering: {synthesis.drawn / (time.perf_counter() - start):,.0f} images/s")
+    model, start = build(Card.of(settings), None), time.perf_counter()
+    train_classifier(model, synthesis.images, settings.classifier, 0, work.device, silent)
+    seen = settings.classifier.epochs * len(synthesis.images)
+    print(f"Training the classifier: {seen / (time.perf_counter() - start):,.0f} images/s")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -1,0 +1,52 @@
+"""From `public.bundle` as a user gives it to a bundle that is on this machine and fits the job."""
+
+from pathlib import Path
+
+import torch
+
+from fedgen import files
+from fedgen.config.public import is_bundle_name
+from fedgen.config.settings import Settings
+from fedgen.data.images import ImageSet
+from fedgen.errors import FedgenError
+from fedgen.progress import Notice, Progress
+from fedgen.public import store
+from fedgen.public.bundle import marks_of
+from fedgen.public.fit import misfit
+
+
+def with_bundle(settings: Settings, *kept_in: Path) -> Settings:
+    """With the bundle's name in place of its path. One that is named already may be `kept_in` a folder."""
+    if (given := settings.public.bundle) is None:
+        return settings
+    if is_bundle_name(given):
+        store.recover(given, *kept_in)
+    else:
+        given = store.add(files.user_path(given))
+        settings = settings.model_copy(
+            update={"public": settings.public.model_copy(update={"bundle": given})}
+        )
+    bundle, data = store.bundle_named(given), settings.data
+    if (
+        data.classes
+        and data.size
+        and data.channels
+        and (cause := misfit(bundle, settings.job()) or bundle.fault)
+    ):
+        raise FedgenError(f"public.bundle cannot be used, because {cause}.")
+    return settings
+
+
+def warn_of_duplicates(
+    settings: Settings, pool: ImageSet | None, sets: dict[str, ImageSet | None], progress: Progress
+) -> None:
+    """Compares pixels exactly, as they were read."""
+    public = {"public.pool": marks_of(pool.images)} if pool else {}
+    if settings.public.bundle:
+        public["the bundle"] = store.bundle_named(settings.public.bundle).base.marks
+    for kind, images in sets.items():
+        for origin, marks in public.items():
+            if images and (found := int(torch.isin(marks_of(images.images), marks).sum())):
+                harm = "no guarantee covers those" if kind == "private" else "that flatters the scores"
+                share = f"{found:,} of the {len(images):,} {kind} images"
+                progress(Notice(f"Warning: {share} are also in {origin}; {harm}."))

@@ -1,0 +1,88 @@
+"""Making a bundle from public images."""
+
+import hashlib
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fedgen import files
+from fedgen.config.loading import flat
+from fedgen.config.settings import Settings
+from fedgen.data import sources
+from fedgen.devices import choose_device
+from fedgen.errors import FedgenError
+from fedgen.privacy.checkpoint import Checkpoint
+from fedgen.progress import Notice, Progress
+from fedgen.public import store
+from fedgen.public.blueprint import make_blueprint
+from fedgen.public.bundle import read_bundle, write_bundle
+from fedgen.public.fitting import Fitter
+from fedgen.public.imported import import_autoencoder, import_denoiser
+from fedgen.public.pretraining import pretrain
+
+_CARD, _CHECKPOINT, _LOCK = "bundle.json", "checkpoint.safetensors", ".lock"
+_FEWEST_IMAGES = 16
+
+
+def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, Any]:
+    """Give the content of bundle.json. The same call carries on an interrupted one."""
+    start, device, out = time.monotonic(), choose_device(settings.device), files.user_path(out)
+    recipe = settings.pretrain
+    data = sources.read_public(settings.data, recipe.labels, progress)
+    if len(data) < _FEWEST_IMAGES:
+        raise FedgenError(
+            f"{settings.data.source} has only {len(data)} images; give at least {_FEWEST_IMAGES}."
+        )
+    coder = import_autoencoder(recipe.autoencoder) if recipe.autoencoder else None
+    denoiser = import_denoiser(recipe.denoiser) if recipe.denoiser else None
+    manifest, networks = make_blueprint(data, settings, coder, denoiser)
+
+    given = {f"pretrain.{key}": value for key, value in flat(recipe).items()}
+    given |= {"seed": settings.seed, "public.key_step": manifest.key_step, "images": data.fingerprint()}
+    card: dict[str, Any] = {"format": 1, "name": None, "made_from": json.loads(json.dumps(given))}
+    with _claimed(out):
+        if (earlier := _earlier(out, card["made_from"])).get("name") and (out / store.FILE).exists():
+            progress(Notice(f"The bundle in {out} is finished already."))
+            return earlier
+        files.write_json(out / _CARD, card)
+        checkpoint = Checkpoint(out / _CHECKPOINT, hashlib.sha256(json.dumps(given).encode()).hexdigest())
+        base = pretrain(
+            networks.to(device), data, recipe, manifest.key_step, Fitter(checkpoint, settings.seed, progress)
+        )
+        write_bundle(out / store.FILE, manifest, networks, base)
+        card |= {"name": store.name_of(out / store.FILE), "weights": read_bundle(out / store.FILE).weights}
+        card |= {"latent": manifest.shape, "seconds": round(time.monotonic() - start, 1)}
+        files.write_json(out / _CARD, card := card | {"manifest": manifest.model_dump()})
+        (out / _CHECKPOINT).unlink(missing_ok=True)
+    return card
+
+
+def _claimed(out: Path) -> Any:
+    with files.writing(out):
+        if out.exists() and not (out / _CARD).exists() and (out.is_file() or any(out.glob("[!.]*"))):
+            raise FedgenError(f"{out} holds something other than a bundle; give --out a new folder.")
+        out.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(out / _LOCK).acquire(timeout=0)
+        except Timeout:
+            raise FedgenError(f"Another fedgen is using {out}; wait, or give --out a new folder.") from None
+    files.remove_partial(out)
+    return held
+
+
+def _earlier(out: Path, given: dict[str, Any]) -> dict[str, Any]:
+    """The card of an earlier call, which must have been the same."""
+    if not (out / _CARD).exists():
+        return {}
+    try:
+        card = json.loads((out / _CARD).read_bytes())
+        other = next((key for key, value in card["made_from"].items() if given.get(key) != value), None)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise FedgenError(f"{out / _CARD} is damaged or not fedgen's; give --out a new folder.") from error
+    if other:
+        what = "other images" if other == "images" else f"{other}={card['made_from'][other]}"
+        raise FedgenError(f"{out} holds a bundle of {what}; give --out a new folder, or repeat its command.")
+    return card

@@ -1,0 +1,68 @@
+"""What a bundle is made of, and the networks that follow from that."""
+
+import math
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from fedgen.config.base import MAX_CLASSES, Channels, ClassName, Section, Size
+from fedgen.public.architectures import Autoencoder, UNet
+from fedgen.public.codec import LearnedCodec
+from fedgen.public.denoiser import Denoiser, Prediction
+from fedgen.public.extractor import KEY_SIZE, Extractor
+from fedgen.public.steering import Describer
+
+FORMAT = 1
+
+
+class Manifest(Section):
+    """Without an `autoencoder`, latents are pixels. It takes each `patch`×`patch` square as channels."""
+
+    format: Literal[1] = 1
+    size: Size
+    channels: Channels
+    entries: int = Field(ge=1, le=10_000_000)
+    classes: tuple[ClassName, ...] = Field(max_length=MAX_CLASSES)
+    autoencoder: Autoencoder | None
+    patch: int = Field(ge=1, le=256)
+    denoiser: UNet
+    prediction: Prediction
+    timesteps: int = Field(ge=10, le=10_000)
+    key_step: float = Field(gt=0, le=1)
+    descriptors: int = Field(ge=1, le=2048)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of one latent."""
+        stride = self.patch * (self.autoencoder.stride if self.autoencoder else 1)
+        return self.denoiser.in_channels, math.ceil(self.size[0] / stride), math.ceil(self.size[1] / stride)
+
+    def activations(self) -> int:
+        """About the most values that one layer holds for one image."""
+        grid, stride = self.shape[1:], self.denoiser.stride
+        coding = (
+            math.prod(grid) * self.autoencoder.stride**2 * self.autoencoder.width if self.autoencoder else 0
+        )
+        return max(coding, math.prod(side + 2 * stride for side in grid) * self.denoiser.width)
+
+    def base_shapes(self) -> dict[str, tuple[int, ...]]:
+        columns = {"latents": self.shape, "keys": (KEY_SIZE,), "descriptors": (self.descriptors,)}
+        return {name: (self.entries, *rest) for name, rest in (columns | {"labels": (), "marks": ()}).items()}
+
+
+class Networks(nn.Module):
+    def __init__(self, manifest: Manifest) -> None:
+        super().__init__()
+        self.codec = LearnedCodec(manifest.autoencoder, manifest.patch, manifest.size, manifest.shape)
+        bound = 6.0 if manifest.autoencoder else 1.0
+        self.denoiser = Denoiser(manifest.denoiser, manifest.prediction, manifest.timesteps, bound)
+        self.extractor = Extractor(manifest.shape)
+        self.describer = Describer(manifest.size, manifest.channels, manifest.descriptors)
+
+
+def network_shapes(manifest: Manifest) -> dict[str, tuple[int, ...]]:
+    """Found without allocating."""
+    with torch.device("meta"):
+        return {name: tuple(value.shape) for name, value in Networks(manifest).state_dict().items()}

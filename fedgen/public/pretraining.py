@@ -1,0 +1,128 @@
+"""Training a bundle's networks on public images, and building its knowledge base."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedgen.classifier.training import as_input
+from fedgen.config.public import PretrainSettings
+from fedgen.data.images import ImageSet
+from fedgen.progress import Progress, Step
+from fedgen.public.bundle import Base, marks_of
+from fedgen.public.codec import LearnedCodec
+from fedgen.public.denoiser import Denoiser
+from fedgen.public.extractor import contrastive_loss
+from fedgen.public.fitting import Fitter
+from fedgen.public.manifest import Networks
+from fedgen.public.rapid import keys_of, rows_at_once
+
+# Noise on the latents, beside their spread, so that the decoder bears with a generator's errors.
+_LATENT_NOISE = 0.1
+_AUTOENCODER_BATCH, _DENOISER_BATCH, _EXTRACTOR_BATCH = 32, 128, 256
+_IMAGES_FOR_EXTRACTOR = 8192
+_IMAGES_FOR_SCALE = 4096
+_VIEWS = 3
+
+
+def pretrain(
+    networks: Networks, data: ImageSet, settings: PretrainSettings, key_step: float, fitter: Fitter
+) -> Base:
+    """Train, in place, the networks that were not imported."""
+    if not (settings.autoencoder or settings.denoiser):
+        _fit_autoencoder(networks.codec, data, settings.autoencoder_steps, fitter)
+    if not settings.denoiser:
+        _normalise(networks.codec, data, fitter.seed)
+    latents = fitter.checkpoint.once(
+        "latents", lambda: {"all": _encode(networks.codec, data, fitter.progress)}
+    )["all"]
+    if not settings.denoiser:
+        _fit_denoiser(networks.denoiser, latents, settings.denoiser_steps, fitter)
+    _fit_extractor(networks, latents, key_step, settings.extractor_steps, fitter)
+    return knowledge_base(networks, data, latents, key_step, fitter.seed, fitter.progress)
+
+
+def _some(total: int, count: int, chance: torch.Generator) -> Tensor:
+    return torch.randperm(total, generator=chance)[:count]
+
+
+def _noise_like(values: Tensor, chance: torch.Generator) -> Tensor:
+    return torch.randn(values.shape, generator=chance).to(values)
+
+
+def _fit_autoencoder(codec: LearnedCodec, data: ImageSet, steps: int, fitter: Fitter) -> None:
+    def loss(chance: torch.Generator) -> Tensor:
+        pixels = as_input(
+            data.images[_some(len(data), _AUTOENCODER_BATCH, chance).numpy()], codec.scale.device
+        )
+        latents = codec.latents(pixels)
+        spread = (latents.var((0, 2, 3), keepdim=True, correction=0) + 1e-8).sqrt()
+        error = codec.pixels(latents + _LATENT_NOISE * spread * _noise_like(latents, chance)) - pixels
+        return (error.square() + 1e-3).sqrt().mean()
+
+    for layer in codec.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    fitter.fit("autoencoder", codec.autoencoder, loss, steps, 4e-3)
+
+
+def _normalise(codec: LearnedCodec, data: ImageSet, seed: int) -> None:
+    chosen = np.random.default_rng(seed).permutation(len(data))[:_IMAGES_FOR_SCALE]
+    spread, mean = torch.std_mean(codec.encode(data.images[chosen]).to(codec.scale), (0, 2, 3), correction=0)
+    codec.shift += codec.scale * mean[:, None, None]
+    codec.scale *= spread.clamp(min=1e-4)[:, None, None]
+
+
+def _encode(codec: LearnedCodec, data: ImageSet, progress: Progress) -> Tensor:
+    parts, size = [], 8 * codec.at_once
+    for start in range(0, len(data), size):
+        parts.append(codec.encode(data.images[start : start + size]))
+        progress(Step("Encoding the images", min(start + size, len(data)), len(data)))
+    return torch.cat(parts)
+
+
+def _fit_denoiser(denoiser: Denoiser, latents: Tensor, steps: int, fitter: Fitter) -> None:
+    def loss(chance: torch.Generator) -> Tensor:
+        clean = latents[_some(len(latents), _DENOISER_BATCH, chance)].to(denoiser.signal)
+        timesteps = torch.randint(len(denoiser.signal), (len(clean),), generator=chance).to(clean.device)
+        return denoiser.losses(clean, _noise_like(clean, chance), timesteps, None).mean()
+
+    fitter.fit("denoiser", denoiser, loss, steps, 3e-3)
+
+
+def _fit_extractor(networks: Networks, latents: Tensor, key_step: float, steps: int, fitter: Fitter) -> None:
+    """A view of an image is the denoiser's estimate of it from step k. A few are made once, and paired up."""
+    denoiser, timestep = networks.denoiser, networks.denoiser.timestep(key_step)
+
+    def estimate() -> dict[str, Tensor]:
+        chance, found = torch.Generator().manual_seed(fitter.seed), []
+        rows = _some(len(latents), _IMAGES_FOR_EXTRACTOR, chance).repeat(_VIEWS)
+        for done, part in enumerate(parts := rows.split(rows_at_once(latents.shape)), 1):
+            clean = latents[part].to(denoiser.signal)
+            found.append(
+                denoiser.estimate(denoiser.noised(clean, _noise_like(clean, chance), timestep), timestep)
+            )
+            fitter.progress(Step("Making the extractor's views", done, len(parts)))
+        return {"all": torch.cat(found).unflatten(0, (_VIEWS, -1))}
+
+    views = fitter.checkpoint.once("views", estimate)["all"].to(denoiser.signal)
+
+    def loss(chance: torch.Generator) -> Tensor:
+        images = _some(views.shape[1], _EXTRACTOR_BATCH, chance)
+        return contrastive_loss(
+            *(networks.extractor(views[view, images]) for view in _some(_VIEWS, 2, chance))
+        )
+
+    fitter.fit("extractor", networks.extractor, loss, steps, 2e-3)
+
+
+def knowledge_base(
+    networks: Networks, data: ImageSet, latents: Tensor, key_step: float, seed: int, progress: Progress
+) -> Base:
+    chance, keys = torch.Generator().manual_seed(seed), []
+    for done, part in enumerate(parts := latents.split(rows_at_once(latents.shape))):
+        progress(Step("Building the knowledge base", done, len(parts)))
+        clean = part.to(networks.denoiser.signal)
+        keys.append(keys_of(networks, clean, _noise_like(clean, chance), key_step).cpu())
+    descriptors = networks.describer.fit(data.images)
+    progress(Step("Building the knowledge base", len(parts), len(parts)))
+    return Base(latents, torch.cat(keys), descriptors, torch.tensor(data.labels), marks_of(data.images))

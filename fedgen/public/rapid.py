@@ -1,0 +1,86 @@
+"""RAPID: leave the middle of a diffusion trajectory out, and retrieve it from the public knowledge base.
+
+The early steps, from T down to k, settle only the rough shape, and the public model takes them. The nearest
+public trajectory at k gives the state at v. Only the late steps, from v down, are trained on private data.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fedgen.privacy.randomness import SecretStream
+from fedgen.public.bundle import Base
+from fedgen.public.denoiser import Denoiser
+from fedgen.public.manifest import Networks
+from fedgen.public.search import nearest
+
+_LATENT_PIXELS_AT_ONCE = 2**14
+_FEWEST_QUERIES = 64
+
+
+def rows_at_once(shape: tuple[int, ...]) -> int:
+    return max(1, _LATENT_PIXELS_AT_ONCE // math.prod(shape[-2:]))
+
+
+@torch.no_grad()
+def keys_of(public: Networks, latents: Tensor, noise: Tensor, key_step: float) -> Tensor:
+    """h(z_k) for each latent, by the forward process with this `noise`."""
+    timestep = public.denoiser.timestep(key_step)
+    return public.extractor(
+        public.denoiser.estimate(public.denoiser.noised(latents, noise, timestep), timestep)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Retrieval:
+    """`entries` has those that each class may retrieve. Nothing here is private or is ever changed."""
+
+    public: Networks
+    base: Base
+    entries: Mapping[int, Tensor]
+    key_step: float
+    value_step: float
+
+    def found(self, keys: Tensor, labels: Tensor, count: int = 1) -> Tensor:
+        """The `count` nearest entries (N×count) of each key's class, or as many as the class has."""
+        count = min(count, *(len(self.entries[label]) for label in labels.unique().tolist()))
+        keys, labels, found = keys.cpu(), labels.cpu(), torch.empty(len(keys), count, dtype=torch.long)
+        for label in labels.unique().tolist():
+            chosen, entries = labels == label, self.entries[label]
+            found[chosen] = entries[nearest(keys[chosen], self.base.keys[entries], count)]
+        return found
+
+    def losses(self, denoiser: Denoiser, latents: Tensor, labels: Tensor, stream: SecretStream) -> Tensor:
+        """Each record's error (N) on the way from its own latent to the value that it retrieves."""
+        first, second = stream.normal(2, *latents.shape).to(latents)
+        entries = self.found(keys_of(self.public, latents, first, self.key_step), labels)[:, 0]
+        last = denoiser.timestep(self.value_step)
+        kept, added = denoiser.amounts(last)
+        values = denoiser.noised(self.base.latents[entries].to(latents), second, last)
+        timesteps = (stream.uniform(len(latents)) * (last + 1)).long().to(latents.device)
+        return denoiser.losses(latents, (values - kept * latents) / added, timesteps, labels)
+
+    def queries(self, count: int, steps: int, generator: torch.Generator) -> Tensor:
+        """The keys of so many public trajectories from T to k. They serve every site and class."""
+        public, shape = self.public, self.public.codec.shape
+        timesteps = public.denoiser.trajectory(steps, last=self.key_step)
+        noise = torch.randn(count, *shape, generator=generator).to(public.denoiser.signal)
+        parts = (
+            public.denoiser.follow(part, timesteps, None, None) for part in noise.split(rows_at_once(shape))
+        )
+        return torch.cat([public.extractor(part) for part in parts]).cpu()
+
+    def candidates(self, queries: Tensor, neighbours: int) -> dict[int, Tensor]:
+        """The entries that each class's samples start from, each as often as it is retrieved.
+
+        A class takes the trajectories that head for its entries. Others would find only the edge of those.
+        """
+        heading, found = nearest(queries, self.base.keys)[:, 0], {}
+        for label, entries in self.entries.items():
+            own = queries[torch.isin(heading, entries)]
+            own = own if len(own) >= _FEWEST_QUERIES else queries
+            found[label] = self.found(own, torch.full((len(own),), label), neighbours).flatten()
+        return found

@@ -1,0 +1,217 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fedgen
+from fedgen.api import trained
+from fedgen.api.preparation import prepare
+from fedgen.api.pretrain import make_bundle
+from fedgen.config.loading import load_settings
+from fedgen.data.npz import read_npz
+from fedgen.files import cache_folder
+from fedgen.privacy import gradients, mechanism
+from fedgen.privacy.randomness import SecretStream
+from fedgen.progress import Notice, silent
+from fedgen.public import search, steering, store
+from fedgen.public.rapid import Retrieval
+from fedgen.public.tuning import tunable
+from fedgen.strategies.feddiff.fine_tuning import retrieval
+from tests.helpers import PRETRAINING, QUICK, make_release, settings_for, stripes, write_stripes
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def named(bundle):
+    return {"public.bundle": store.add(bundle)}
+
+
+@pytest.fixture
+def config(bundle, tmp_path):
+    source = {"data.source": write_stripes(tmp_path / "data.npz"), "public.bundle": bundle}
+    return QUICK | source | {"sampling.steps": 5, "denoiser.steps": 3, "privacy.reproducible": True}
+
+
+@given(queries=st.integers(0, 9), keys=st.integers(1, 30), count=st.integers(1, 8))
+def test_search_in_blocks_is_exact(queries, keys, count):
+    generator = torch.Generator().manual_seed(0)
+    asked, stored = (torch.randn(rows, 5, generator=generator) for rows in (queries, keys))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "_QUERIES_AT_ONCE", 4)
+        patch.setattr(search, "_KEYS_AT_ONCE", 7)
+        found = search.nearest(asked, stored, count)
+    assert torch.equal(found, (asked @ stored.T).argsort(descending=True)[:, :count])
+
+
+def test_noised_means_steer_each_class_to_its_own_public_images(named, tmp_path):
+    release = make_release(
+        tmp_path / "release", stripes(), named | {"denoiser.kind": "none", "privacy.reproducible": True}
+    )
+    means = torch.stack([release.tensor(f"steering.{label}") for label in range(3)])
+    descriptors, truth = store.bundle_named(named["public.bundle"]).base.descriptors, stripes(seed=7).labels
+    for label, entries in enumerate(
+        steering.among_classes(descriptors, means, release.tensor("counts").double())
+    ):
+        assert len(entries) > 180
+        assert (truth[entries] == label).mean() > 0.95
+        assert (truth[steering.like_one_class(descriptors, means[label], 1 / 3)] == label).mean() > 0.85
+
+
+@pytest.mark.parametrize(
+    ("changes", "start"),
+    [
+        ({}, "retrieval and prior"),
+        ({"prior.enabled": False, "denoiser.views": 2, "denoiser.augment": "flip"}, "retrieval"),
+        (
+            {
+                "public.retrieval": False,
+                "sampling.scheduler": "ddpm",
+                "privacy.dropout": True,
+                "public.tune": "all",
+            },
+            "prior",
+        ),
+    ],
+)
+def test_each_start_learns_the_classes(config, tmp_path, changes, start):
+    result = fedgen.run(config | changes, out=tmp_path / "run")
+    assert (result.variant["start"], result.variant["codec"]) == (start, "public")
+    assert result.accuracy > 0.9
+
+
+def test_plain_fine_tuning_teaches_the_public_denoiser_the_classes(config, tmp_path):
+    plain = {"prior.enabled": False, "public.retrieval": False, "public.tune": "all", "partition.clients": 1}
+    longer = {"denoiser.steps": 60, "denoiser.sample_rate": 0.1, "denoiser.learning_rate": 0.01}
+    result = fedgen.run(config | plain | longer, out=tmp_path / "run")
+    assert result.variant["start"] == "noise"
+    assert result.accuracy > 0.8
+
+
+def test_a_public_class_of_the_same_name_is_used_and_others_are_not_needed(public_images, tmp_path):
+    make_bundle(
+        load_settings(PRETRAINING | {"data.source": public_images, "pretrain.labels": True}), tmp_path, silent
+    )
+    opened, job = store.bundle_named(store.add(tmp_path)), settings_for(stripes()).job()
+    entries = retrieval(job, opened, opened.networks(CPU), {0: torch.tensor([5]), 1: None, 2: None}).entries
+    assert [set(stripes(seed=7).labels[entries[label]]) for label in range(3)] == [{0}, {1}, {0, 1, 2}]
+
+
+@pytest.mark.parametrize("part", ["all", "attention", "adapters"])
+def test_a_site_sends_only_the_weights_that_it_changed(named, tmp_path, part):
+    release = make_release(
+        tmp_path / "release", stripes(), named | {"public.tune": part, "denoiser.steps": 2}
+    )
+    public = store.bundle_named(named["public.bundle"]).networks(CPU).denoiser
+    before, sent = tunable(public, release.metadata.job), release.tensors("denoiser.")
+    assert not any(torch.equal(value, before.state_dict()[name]) for name, value in sent.items())
+    assert (len(sent) > len(list(public.parameters()))) == (part == "all")
+    assert all(
+        part == "all" or {"attentions", "down", "up", "class_embedding"} & set(name.split("."))
+        for name in sent
+    )
+    noisy, labels = torch.randn(2, 4, 3, 2), torch.tensor([0, 2])
+    assert torch.allclose(before.estimate(noisy, 9, labels), public.estimate(noisy, 9), atol=1e-6)
+
+
+def test_what_one_record_retrieves_changes_no_other_records_gradient(named, monkeypatch):
+    opened, data = store.bundle_named(named["public.bundle"]), stripes((3, 3, 2))
+    public, job = opened.networks(CPU), settings_for(data, named | {"public.tune": "all"}).job()
+    rapid, denoiser = retrieval(job, opened, public, dict.fromkeys(range(3))), tunable(public.denoiser, job)
+    latents, labels, real, hits = (
+        public.codec.encode(data.images),
+        torch.tensor(data.labels),
+        Retrieval.found,
+        [],
+    )
+
+    def gradients_with(first_latent, first_entry=None):
+        def found(*given):
+            hits.append(real(*given))
+            hits[-1][0] = hits[-1][0] if first_entry is None else first_entry
+            return hits[-1]
+
+        monkeypatch.setattr(Retrieval, "found", found)
+        rows = torch.cat([first_latent[None], latents[1:]])
+        losses = rapid.losses(denoiser, rows, labels, SecretStream.guessable(0, ""))
+        parameters = gradients.trainable(denoiser)
+        each = (torch.autograd.grad(loss, parameters, retain_graph=True) for loss in losses)
+        return torch.stack([torch.cat([block.flatten() for block in blocks]) for blocks in each])
+
+    before = gradients_with(latents[0])
+    for after in (gradients_with(latents[0], (hits[0][0] + 1) % 600), gradients_with(-50 * latents[0])):
+        assert not torch.equal(before[0], after[0])
+        assert torch.equal(before[1:], after[1:])
+    gradients_with(latents[0] * torch.nan)
+    assert all(torch.equal(one[1:], hits[0][1:]) for one in hits)
+
+
+def test_nothing_about_retrieval_is_in_a_release(named, tmp_path, monkeypatch):
+    """With the mechanisms' outputs replayed, other images that retrieve other entries give the same bytes."""
+    real, find, outputs, hits = mechanism.add_noise, Retrieval.found, [], []
+    monkeypatch.setattr(Retrieval, "found", lambda *given: hits.append(find(*given)) or hits[-1])
+    monkeypatch.setattr(
+        mechanism, "add_noise", lambda *given: outputs.append(real(*given)) or outputs[-1].clone()
+    )
+    first, retrieved = (
+        make_release(tmp_path / "first", stripes((200, 200, 0)), named),
+        torch.cat(hits).tolist(),
+    )
+    for index, other in enumerate([stripes((5, 300, 40), seed=1), stripes((0, 0, 0))]):
+        hits.clear()
+        replay = iter(outputs)
+        monkeypatch.setattr(mechanism, "add_noise", lambda *_, replay=replay: next(replay).clone())
+        second = make_release(tmp_path / str(index), other, named)
+        assert [row for part in hits for row in part.tolist()] != retrieved
+        assert second.path.read_bytes() == first.path.read_bytes()
+    assert first.metadata.job.public.bundle == named["public.bundle"]
+
+
+def test_one_record_changes_no_other_records_latent_under_extreme_weights(named):
+    codec, images = store.bundle_named(named["public.bundle"]).networks(CPU).codec, stripes((9, 9, 9)).images
+    for weight in codec.parameters():
+        weight *= 1e3
+    other = np.concatenate([255 - images[:1], images[1:]])
+    assert torch.equal(codec.encode(images)[1:].nan_to_num(), codec.encode(other)[1:].nan_to_num())
+
+
+def test_a_run_keeps_its_bundle(config, bundle, tmp_path):
+    shutil.copytree(bundle, tmp_path / "bundle")
+    result = fedgen.run(
+        config | {"public.bundle": tmp_path / "bundle", "classifier.epochs": 1}, out=tmp_path / "run"
+    )
+    for folder in (tmp_path / "bundle", cache_folder()):
+        shutil.rmtree(folder)
+    samples = trained.sample(result.folder, 30, 1, silent)
+    assert samples.images.shape == (30, *read_npz(result.folder / "synthetic.npz").images.shape[1:])
+
+
+def test_public_images_that_are_also_private_or_test_images_are_warned_of(config, tmp_path):
+    train, test, public, notices = stripes(), stripes((9, 9, 9), seed=99), stripes(seed=7), []
+    train.images[:2], test.images[:1] = public.images[:2], public.images[5:6]
+    arrays = {"train_images": train.images, "train_labels": train.labels}
+    np.savez(tmp_path / "data.npz", **arrays, test_images=test.images, test_labels=test.labels)
+    prepare(config, notices.append)
+    said = " ".join(event.text for event in notices if isinstance(event, Notice))
+    assert "2 of the 600 private images are also in the bundle" in said
+    assert "1 of the 27 scoring images" in said
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"data.size": 8}, "made with data.size=9x8"),
+        ({"public.key_step": 0.5}, "pretrain again"),
+        ({"public.value_step": 0.9}, "lower it"),
+        ({"public.bundle": "absent"}, "no finished bundle"),
+        ({"public.bundle": "sha256:" + "0" * 64}, "not on this machine"),
+        ({"strategy": "fedavg"}, "for strategy=feddiff"),
+    ],
+)
+def test_a_bundle_that_does_not_fit_is_refused_before_anything_is_spent(config, tmp_path, changes, message):
+    with pytest.raises(fedgen.FedgenError, match=message):
+        fedgen.run(config | changes, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
