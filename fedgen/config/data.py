@@ -22,6 +22,13 @@ def _two(value: Any) -> Any:
     return bounds
 
 
+def _centre_and_width(value: Any) -> Any:
+    window = listed(value)
+    if not isinstance(window, list | tuple) or len(window) != 2:
+        raise ValueError("should be a centre and a width, such as 40,400")
+    return window
+
+
 def colour(text: str) -> tuple[int, int, int]:
     """The red, green and blue of `black`, `white`, a grey level or `#rrggbb`."""
     text = {"black": "0", "white": "255"}.get(text.lower(), text)
@@ -47,10 +54,12 @@ class DataSettings(Section):
     site_column: Column | None = None
     file_column: Column | None = None
     label_column: Column | None = None
+    group: Column | None = None
     classes: Classes | None = None
     size: Size | None = None
     channels: Channels | None = None
     range: Annotated[tuple[float, float], BeforeValidator(_two)] | None = None
+    window: Annotated[tuple[float, float], BeforeValidator(_centre_and_width)] | None = None
     background: str = "black"
     unreadable: Literal["error", "skip"] = "error"
     holdout: float = Field(default=0.2, ge=0, lt=1)
@@ -63,6 +72,13 @@ class DataSettings(Section):
             raise ValueError("should give the lower value first, such as 0,4095")
         return bounds
 
+    @field_validator("window")
+    @classmethod
+    def _window_has_width(cls, window: tuple[float, float] | None) -> tuple[float, float] | None:
+        if window and window[1] < 1:
+            raise ValueError("should give the centre and then a width of at least 1, such as 40,400")
+        return window
+
     @field_validator("background", mode="before")
     @classmethod
     def _background_is_a_colour(cls, value: Any) -> Any:
@@ -73,4 +89,10 @@ class DataSettings(Section):
     def _one_natural_split(self) -> Self:
         if self.sites and self.site_column:
             raise ValueError("data.sites and data.site_column should not both be set; keep one")
+        return self
+
+    @model_validator(mode="after")
+    def _one_tone_scale(self) -> Self:
+        if self.range and self.window:
+            raise ValueError("data.range and data.window should not both be set; keep one")
         return self

@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 class ImageSet:
     """`images` is uint8 N×H×W×C; `labels` is int64 N and indexes `classes`.
 
-    `files` says where each image came from, relative to its source and with forward slashes.
+    `files` says where each image came from, relative to its source and with forward slashes. `people`
+    has one number for each image, and equal numbers are one person; their identifiers are kept nowhere.
     """
 
     images: NDArray[np.uint8]
     labels: NDArray[np.int64]
     classes: tuple[str, ...]
     files: tuple[str, ...] | None = None
+    people: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -32,16 +34,18 @@ class ImageSet:
 
     def subset(self, indices: NDArray[np.integer]) -> "ImageSet":
         files = self.files and tuple(self.files[index] for index in np.arange(len(self))[indices])
-        return ImageSet(self.images[indices], self.labels[indices], self.classes, files)
+        people = None if self.people is None else self.people[indices]
+        return ImageSet(self.images[indices], self.labels[indices], self.classes, files, people)
 
     def counts(self) -> NDArray[np.int64]:
         return np.bincount(self.labels, minlength=len(self.classes))
 
     def fingerprint(self) -> str:
-        """A hash of the pixels, labels and classes. It is as private as the images."""
+        """A hash of the pixels, labels, classes and people. It is as private as the images."""
         digest = hashlib.sha256(repr((self.images.shape, self.classes)).encode())
-        for array in (self.images, self.labels):
-            digest.update(np.ascontiguousarray(array).ravel().data)
+        for array in (self.images, self.labels, self.people):
+            if array is not None:
+                digest.update(np.ascontiguousarray(array).ravel().data)
         return digest.hexdigest()
 
 
