@@ -24,7 +24,8 @@ def command(
     source: Source,
     overrides: Overrides = None,
     export: Annotated[
-        Path | None, typer.Option(metavar="FILE.npz", help="Write images, labels, classes and file names.")
+        Path | None,
+        typer.Option(metavar="FILE.npz", help="Write images, labels, classes, people and file names."),
     ] = None,
     sheet: Annotated[Path | None, typer.Option(metavar="FILE.png", help=f"By default {_SHEET}.")] = None,
     split: Annotated[
@@ -64,6 +65,8 @@ def command(
     columns = [[*part.counts(), len(part)] for part in found.splits.values()]
     rows = zip((*images.classes, "(all)"), *columns, strict=True)
     table(("Class", *found.splits), ((name, *(f"{count:,}" for count in counts)) for name, *counts in rows))
+    if "train" in found.splits and (sizes := found.splits["train"].images_per_person()) is not None:
+        say(f"People in the training images: {len(sizes):,}; most images of one: {sizes.max(initial=0):,}\n")
     if found.sites:
         table(("Site", "Images"), ((name, f"{len(share):,}") for name, share in found.sites.items()))
     if found.skipped:

@@ -72,6 +72,13 @@ class DataSettings(Section):
             raise ValueError("should give the lower value first, such as 0,4095")
         return bounds
 
+    @field_validator("group")
+    @classmethod
+    def _levels_count_from_one(cls, group: str | None) -> str | None:
+        if group and re.fullmatch(r"0+|-[0-9]+", group):
+            raise ValueError("should count folders from 1, such as 2 for CLASS/PERSON/")
+        return group
+
     @field_validator("window")
     @classmethod
     def _window_has_width(cls, window: tuple[float, float] | None) -> tuple[float, float] | None:

@@ -1,7 +1,7 @@
 """Bringing listed images to one size and number of channels, one at a time and each on its own."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import chain
 
@@ -11,6 +11,7 @@ from PIL import Image
 
 from fedgen.config.data import DataSettings, colour
 from fedgen.data.decoding import Decoder
+from fedgen.data.dicom.reader import Reader
 from fedgen.data.faults import Unreadable, counted
 from fedgen.data.images import Skipped
 from fedgen.data.listing import Form, Listing, Stack, Stored
@@ -49,10 +50,23 @@ def convert(
     listings: Sequence[Listing], form: Form, settings: DataSettings, progress: Progress, what: str
 ) -> Converted:
     """Decode `listings` into one array. `what` names them for the user, such as "training images"."""
+    # At this scale, a JPEG's own cheap reduction is lost in the resizing that follows.
+    least_side = max(512, 4 * max(form.size))
+    with closing(Reader(settings.window, settings.range)) as dicom:
+        decoder = Decoder(settings.range, colour(settings.background), least_side, dicom)
+        return _convert(listings, form, decoder, settings, progress, what)
+
+
+def _convert(
+    listings: Sequence[Listing],
+    form: Form,
+    decoder: Decoder,
+    settings: DataSettings,
+    progress: Progress,
+    what: str,
+) -> Converted:
     total = sum(map(len, listings))
     images, kept = _allocate(total, form), np.ones(total, np.bool_)
-    # At this scale, a JPEG's own cheap reduction is lost in the resizing that follows.
-    decoder = Decoder(settings.range, colour(settings.background), least_side=max(512, 4 * max(form.size)))
     skipped: list[Skipped] = []
     filled, reported = 0, False
     for listing in listings:
@@ -129,6 +143,8 @@ def _advice(decoder: Decoder, images: NDArray[np.uint8], what: str) -> Iterator[
             f"The {what} hold only 0 and 1 on a scale of 0 to 255, so they come out nearly black; "
             "if 1 means white, multiply them by 255."
         )
+    if decoder.dicom.window and not decoder.dicom.used:
+        yield f"data.window applies only to DICOM files, and the {what} have none; use data.range for others."
     if decoder.with_more_frames:
         yield (
             f"Only the first page or frame is read from {counted(decoder.with_more_frames, 'file')} "

@@ -14,8 +14,9 @@ from PIL import ExifTags, Image
 from fedgen.data import filetypes
 from fedgen.data.arrays import array_form, channels_last
 from fedgen.data.deep import deep_samples, is_negative, raw_mode
+from fedgen.data.dicom.reader import Reader, first_frame
 from fedgen.data.faults import Unreadable, limit_pixels, too_many_pixels
-from fedgen.data.listing import Form, Stored
+from fedgen.data.listing import Form, Frame, Stored
 from fedgen.data.metadata import png_header, without_metadata
 from fedgen.data.tones import eight_bit, is_sixteen_bit, opaque
 from fedgen.errors import FedgenError
@@ -38,6 +39,10 @@ def form_of(stored: Stored) -> Form:
     if isinstance(stored, np.ndarray):
         return array_form(stored.shape, stored.dtype)
     stored = stored() if callable(stored) else stored
+    if isinstance(stored, Frame):
+        return stored.form
+    if isinstance(stored, bytes) and filetypes.is_dicom(stored):
+        return first_frame(stored).form
     # Opening a small PNG with Pillow takes nearly as long as decoding it.
     if isinstance(stored, bytes) and (header := png_header(stored)):
         limit_pixels(*header[:2])
@@ -61,6 +66,7 @@ class Decoder:
     bounds: tuple[float, float] | None
     background: tuple[int, int, int]
     least_side: int
+    dicom: Reader
     peak_of_sixteen_bit: int | None = None
     with_more_frames: int = 0
 
@@ -69,6 +75,12 @@ class Decoder:
         if isinstance(stored, np.ndarray):
             array_form(stored.shape, stored.dtype)
             return self._from_samples(channels_last(stored[None])[0])
+        stored = stored() if callable(stored) else stored
+        if isinstance(stored, bytes) and filetypes.is_dicom(stored):
+            stored = first_frame(stored)
+            self.with_more_frames += stored.count > 1
+        if isinstance(stored, Frame):
+            return Image.fromarray(self.dicom.pixels(stored))
         with _pillow_errors():
             if isinstance(stored, Image.Image):
                 return self._upright(stored, None)
@@ -108,8 +120,8 @@ class Decoder:
         return opaque(picture, self.background)
 
 
-def _opener(stored: bytes | Callable[[], bytes]) -> Callable[[], Image.Image]:
-    content = without_metadata(stored if isinstance(stored, bytes) else stored())
+def _opener(stored: bytes) -> Callable[[], Image.Image]:
+    content = without_metadata(stored)
 
     def open_picture() -> Image.Image:
         try:

@@ -71,6 +71,10 @@ def too_many_pixels() -> Unreadable:
     return Unreadable(f"has more than {MAX_PIXELS:,} pixels", "reduce it or cut it into tiles")
 
 
+def too_large() -> Unreadable:
+    return Unreadable(f"is larger than {MAX_FILE_BYTES // 2**30} GiB", "reduce it or cut it into tiles")
+
+
 def brief(names: Sequence[str], shown: int = 3) -> str:
     rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(repr(name) for name in names[:shown]) + rest

@@ -5,7 +5,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from fedgen.data import cifar, folders, idx, memory, npz, parquet, rivals, tables, tabular, tree
+from fedgen.data import cifar, folders, groups, idx, memory, npz, parquet, rivals, tables, tabular, tree
+from fedgen.data.dicom.frames import Faulty, records
 from fedgen.data.faults import brief, reading
 from fedgen.data.listing import Request, Source
 from fedgen.data.named import NAMED, read_named
@@ -35,7 +36,7 @@ def _read_path(path: Path, request: Request) -> Source:
         return _read_folder(path, request)
     name = path.name.lower()
     if name.endswith(".npz"):
-        return npz.read_source(path, request.need_labels)
+        return npz.read_source(path, request.need_labels, request.settings.group)
     if name.endswith(".zip"):
         return _read_zip(path, request)
     if name.endswith((".tar", ".tar.gz", ".tgz")):
@@ -44,33 +45,47 @@ def _read_path(path: Path, request: Request) -> Source:
         return tabular.read_table(path, request)
     if files := parquet.find(path):
         return tabular.read_parquet(path, files, request)
-    if not (file := tree.on_disk(path.name, path)).is_image():
+    folders.refuse_uncut(path.name, str(path))
+    file = tree.on_disk(path.name, path)
+    if not (file.is_image() and (images := records(file))):
         raise FedgenError(
             f"{path} is not a kind of source that fedgen reads; give a folder, a zip, a label table, "
             "or an .npz or parquet file."
         )
+    if isinstance(images[0], Faulty):
+        raise FedgenError(f"{path} {images[0].cause}; {images[0].remedy}.")
     if request.need_labels:
         raise FedgenError(f"{path} is one file without a label; give class folders or a label table.")
-    return Source({"train": folders.list_files([file], None, str(path))})
+    return Source({"train": folders.list_files(images, None, str(path), request)})
 
 
 def _read_folder(path: Path, request: Request) -> Source:
     if packed := idx.read_folder(path, request.need_labels) or cifar.read_folder(path):
         return packed
-    contents = folders.sort_out(path, tree.walk(path, request.progress), request.settings.classes)
+    contents = folders.sort_out(path, tree.walk(path, request.progress), request.settings)
     if not _labelled_by_folders(contents, request):
         if files := parquet.find(path):
             return tabular.read_parquet(path, files, request)
         if table := _label_table(contents, request):
             request.progress(Notice(f"Taking the labels of {path} from {table!r}."))
-            return tabular.read_table(path / table, request)
+            return _read_table_within(path, table, request)
     elif request.need_labels and (table := rivals.table_over_folders(contents, request)):
-        return tabular.read_table(path / table, request)
+        return _read_table_within(path, table, request)
     return folders.read_contents(contents, request)
 
 
+def _read_table_within(folder: Path, table: str, request: Request) -> Source:
+    """A number that was meant as a folder level must not be taken for a column."""
+    if request.need_people and groups.folder_level(request.settings.group):
+        raise FedgenError(
+            f"data.group={request.settings.group} is a folder level, but the labels of {folder} come from "
+            f"{table!r}; name a column of that table, or list the class folders in data.classes."
+        )
+    return tabular.read_table(folder / table, request)
+
+
 def _read_zip(path: Path, request: Request) -> Source:
-    contents = folders.sort_out(path, tree.unzip(path, request), request.settings.classes)
+    contents = folders.sort_out(path, tree.unzip(path, request), request.settings)
     if not _labelled_by_folders(contents, request) and (table := _label_table(contents, request)):
         raise FedgenError(f"{path} keeps its labels in {table!r}; unpack the zip and give that table.")
     if request.need_labels:

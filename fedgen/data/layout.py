@@ -22,12 +22,13 @@ _SPLITS: dict[str, Split] = {"tr": "train", "va": "val", "te": "test"}
 class Place:
     """`split` is None outside the split folders, and `label` is None outside the class folders.
 
-    `subfolder` is the next folder within the class's.
+    `subfolder` is the next folder within the class's, and `person` the one at the level of `data.group`.
     """
 
     split: Split | None
     label: str | None = None
     subfolder: str | None = None
+    person: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,19 +56,53 @@ def folders_of(name: str) -> Folders:
     return tuple(name.split("/")[:-1])
 
 
-def find_layout(folders: Collection[Folders], classes: Sequence[str] | None) -> Layout:
-    """`folders` are those that hold images. A folder named in `classes` is no wrapper and no split."""
+def find_layout(
+    folders: Collection[Folders], classes: Sequence[str] | None, level: int | None = None
+) -> Layout:
+    """`folders` are those that hold images. A folder named in `classes` is no wrapper and no split.
+
+    `level` is that of the people's folders, from 1.
+    """
     known = {identity(name) for name in classes or ()}
     wrapper: Folders = ()
     inside = {path: tuple(_as_stated(name, known) for name in path) for path in folders}
     while top := _wrapper(inside.values(), known):
+        if level == 1 and max(map(len, inside.values())) == 2:
+            break
         wrapper += (top,)
         inside = {path: rest[1:] for path, rest in inside.items()}
     if not _has_splits(inside.values(), known):
-        places = {path: Place("train", *rest[:2]) for path, rest in inside.items()}
-        return Layout(wrapper, False, places)
+        return Layout(wrapper, False, _places("train", inside, level, known))
     splits = _splits_among(rest[0] for rest in inside.values() if rest)
-    return Layout(wrapper, True, {path: _within_split(rest, splits) for path, rest in inside.items()})
+    below: dict[Split | None, dict[Folders, Folders]] = defaultdict(dict)
+    for path, rest in inside.items():
+        below[splits.get(rest[0]) if rest else None][path] = _below_split(rest)
+    places = _places("train", below.pop("train", {}), level, known)
+    known |= {identity(place.label) for place in places.values() if place.label}
+    for split, paths in below.items():
+        places |= _places(split, paths, level, known)
+    return Layout(wrapper, True, places)
+
+
+def _places(
+    split: Split | None, paths: Mapping[Folders, Folders], level: int | None, known: set[str]
+) -> dict[Folders, Place]:
+    """`paths` maps each folder to its part below the split."""
+    if level == 1 and not _people_come_first(paths.values(), known):
+        level = None
+    places = {}
+    for path, rest in paths.items():
+        label, subfolder, *_ = (*rest[1 if level == 1 else 0 :], None, None)
+        places[path] = Place(
+            split, label, subfolder, rest[level - 1] if level and len(rest) >= level else None
+        )
+    return places
+
+
+def _people_come_first(paths: Collection[Folders], known: set[str]) -> bool:
+    """Images for scoring may lie in plain class folders although those for training do not."""
+    first, second = ({identity(path[at]) for path in paths if len(path) > at} for at in (0, 1))
+    return bool(second) and (second <= known or not first <= known)
 
 
 def _as_stated(name: str, known: set[str]) -> str:
@@ -112,9 +147,6 @@ def _has_splits(paths: Collection[Folders], known: set[str]) -> bool:
     return len(in_splits) == len(below) and any(splits[path[0]] == "train" for path in in_splits)
 
 
-def _within_split(path: Folders, splits: Mapping[str, Split]) -> Place:
-    if not path:
-        return Place(None)
+def _below_split(path: Folders) -> Folders:
     # Unpacking train.zip into a folder of its name gives train/train.
-    rest = path[2:] if len(path) > 2 and identity(path[1]) == identity(path[0]) else path[1:]
-    return Place(splits.get(path[0]), *rest[:2])
+    return path[2:] if len(path) > 2 and identity(path[1]) == identity(path[0]) else path[1:]

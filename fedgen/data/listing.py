@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -17,9 +17,6 @@ from fedgen.progress import Progress
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
-# One image as stored: an encoded file, a call that fetches one, a Pillow image, or an array.
-Stored = bytes | Callable[[], bytes] | Image.Image | NDArray[Any]
-
 
 @dataclass(frozen=True)
 class Form:
@@ -27,6 +24,22 @@ class Form:
 
     size: tuple[int, int]
     colour: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """Number `index` of the `count` images in the DICOM file that `content` fetches."""
+
+    name: str
+    content: Callable[[], bytes]
+    index: int
+    count: int
+    form: Form
+    patient: str = field(repr=False)
+
+
+# One image as stored: an encoded file, a call that fetches one, a frame, a Pillow image, or an array.
+Stored = bytes | Callable[[], bytes] | Frame | Image.Image | NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -51,7 +64,8 @@ class Singles:
 class Listing:
     """One split of one source. Records without `files` are known by `prefix` and their number.
 
-    `labels` is None only if none were asked for. `sites` holds a table's site column.
+    `labels` is None only if none were asked for. `sites` holds a table's site column. `people` holds the
+    identifiers that `data.group` finds, with None for a record that has none.
     """
 
     origin: str
@@ -60,6 +74,7 @@ class Listing:
     files: Sequence[str] | None = None
     prefix: str = ""
     sites: Sequence[str | None] | None = None
+    people: Sequence[str | None] | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return self.pixels.count
@@ -96,3 +111,8 @@ class Request:
     need_labels: bool
     progress: Progress
     open_files: ExitStack
+    for_training: bool = False
+
+    @property
+    def need_people(self) -> bool:
+        return self.for_training and self.settings.group is not None

@@ -4,7 +4,7 @@ import math
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tokenize import TokenError
@@ -13,11 +13,13 @@ from typing import IO, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen.data import groups
 from fedgen.data.arrays import block_length, channels_last, paired, read_labels, stack_form, texts
 from fedgen.data.classes import Labels
 from fedgen.data.faults import brief, damaged, limit_expansion, reading
 from fedgen.data.images import ImageSet
 from fedgen.data.listing import SPLITS, Listing, Source, Split, Stack
+from fedgen.data.tables import words
 from fedgen.data.tree import open_zip
 from fedgen.errors import FedgenError
 from fedgen.files import atomic
@@ -37,6 +39,8 @@ def write_npz(path: Path, images: ImageSet, kind: Kind | None = None) -> None:
     }
     if images.files is not None:
         arrays["files"] = np.array(images.files, dtype=np.str_)
+    if images.people is not None:
+        arrays["people"] = images.people
     with atomic(path, owner_only=kind == "real") as file, zipfile.ZipFile(file, "w") as archive:
         archive.comment = _mark(kind) if kind else b""
         for name, array in arrays.items():
@@ -60,20 +64,23 @@ def read_npz(path: Path) -> ImageSet:
             raise archive.lacks("images and labels")
         labels, images = archive.labels(""), archive.array("images")
         files = tuple(texts(archive.array("files"))) if "files" in archive.names else None
+        people = archive.array("people") if "people" in archive.names else None
     stack_form(images.shape, images.dtype, str(path))
     if images.dtype != np.uint8 or len(images) != len(labels.indices):
         raise damaged(path)
-    return ImageSet(channels_last(images), labels.indices, labels.classes, files)
+    return ImageSet(channels_last(images), labels.indices, labels.classes, files, people)
 
 
-def read_source(path: Path, need_labels: bool = True) -> Source:
+def read_source(path: Path, need_labels: bool = True, group: str | None = None) -> Source:
     """Either layout. The images stay in the file until they are converted, a block at a time."""
     splits: dict[Split, Listing] = {}
     with _open(path) as archive:
         for split in SPLITS:
             plain = split == "train" and archive.names.isdisjoint({"train_images", "train_labels"})
-            if (listing := archive.listing("" if plain else f"{split}_", need_labels)) is not None:
-                splits[split] = listing
+            prefix = "" if plain else f"{split}_"
+            if (listing := archive.listing(prefix, need_labels)) is not None:
+                people = archive.people(f"{prefix}{group}", len(listing)) if group and need_labels else None
+                splits[split] = replace(listing, people=people)
         if not splits:
             raise archive.lacks("images and labels, or train_images and train_labels")
     return Source(splits)
@@ -99,6 +106,17 @@ class _Archive:
 
     def labels(self, prefix: str) -> Labels:
         return read_labels(self.array(f"{prefix}labels"), self.classes(), str(self.path))
+
+    def people(self, name: str, count: int) -> list[str | None] | None:
+        if name not in self.names:
+            return None
+        array = self.array(name)
+        if array.shape not in ((count,), (count, 1)) or array.dtype.kind not in "USiuf":
+            raise FedgenError(
+                f"The array {name!r} in {self.path} does not list the people of {count:,} images; "
+                "store one name or number per image."
+            )
+        return [groups.person(words.value(text.strip())) for text in texts(array.reshape(-1))]
 
     def classes(self) -> list[str] | None:
         if "classes" not in self.names:

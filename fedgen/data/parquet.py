@@ -29,6 +29,7 @@ class Parquet:
     classes: tuple[str, ...] | None
     labels: list[str | None]
     sites: list[str] | None
+    people: list[str | None]
     names: list[str]
     _columns: list[tuple[Path, str]]
 
@@ -74,9 +75,14 @@ def read(
     label_column: str | None,
     site_column: str | None,
     need_labels: bool,
+    group: str | None = None,
+    need_people: bool = False,
 ) -> Parquet:
     """Everything but the images. Without `need_labels`, absent or unclear labels are None."""
-    parts = [_read_file(path, file_column, label_column, site_column, need_labels) for path in files]
+    parts = [
+        _read_file(path, file_column, label_column, site_column, need_labels, group, need_people)
+        for path in files
+    ]
     for path, part in zip(files, parts, strict=True):
         if part.classes != parts[0].classes:
             raise FedgenError(
@@ -86,6 +92,7 @@ def read(
         parts[0].classes if parts else None,
         [label for part in parts for label in part.labels],
         None if site_column is None else [site for part in parts for site in part.sites or []],
+        [person for part in parts for person in part.people],
         [name for part in parts for name in part.names],
         [column for part in parts for column in part._columns],
     )
@@ -152,26 +159,34 @@ def _open(path: Path) -> Iterator[Any]:
 
 
 def _read_file(
-    path: Path, file_column: str | None, label_column: str | None, site_column: str | None, need_labels: bool
+    path: Path,
+    file_column: str | None,
+    label_column: str | None,
+    site_column: str | None,
+    need_labels: bool,
+    group: str | None,
+    need_people: bool,
 ) -> Parquet:
     with _open(path) as file:
         schema, count = file.schema_arrow, file.metadata.num_rows
         image = _image_column(path, schema, file_column)
         site = None if site_column is None else _stated(path, schema, site_column, "data.site_column")
         label = None if label_column is None else _stated(path, schema, label_column, "data.label_column")
+        person = _person_column(path, schema, group, need_people)
         try:
-            label = label or _label_column(path, schema, taken=(image, site))
+            label = label or _label_column(path, schema, taken=(image, site, person))
             classes, labels = _class_names(schema, label), _values(path, file, label, "label", need_labels)
         except FedgenError:
             if need_labels:
                 raise
             classes, labels = None, [None] * count
         sites = None if site is None else list(map(str, _values(path, file, site, "site", True)))
+        people = _people(path, file, person)
         paths = [None] * count
         if "path" in _members(schema.field(image).type):
             paths = file.read(columns=[f"{image}.path"]).flatten().column(0).to_pylist()
     names = [str(name or f"{path.name}#{row}").replace("\\", "/") for row, name in enumerate(paths, 1)]
-    return Parquet(classes, labels, sites, names, [(path, image)])
+    return Parquet(classes, labels, sites, people, names, [(path, image)])
 
 
 def _stated(path: Path, schema: Any, name: str, setting: str) -> str:
@@ -179,6 +194,27 @@ def _stated(path: Path, schema: Any, name: str, setting: str) -> str:
         if len(found := [column for column in schema.names if form(column) == form(name)]) == 1:
             return str(found[0])
     raise FedgenError(f"{path} has no column {name!r}; set {setting} to one of {words.brief(schema.names)}.")
+
+
+def _person_column(path: Path, schema: Any, group: str | None, needed: bool) -> str | None:
+    try:
+        return None if group is None else _stated(path, schema, group, "data.group")
+    except FedgenError:
+        if needed:
+            raise
+        return None
+
+
+def _people(path: Path, file: Any, column: str | None) -> list[str | None]:
+    if column is None:
+        return [None] * file.metadata.num_rows
+    cells = file.read(columns=[column]).column(0).to_pylist()
+    if any(isinstance(cell, list | dict) for cell in cells):
+        raise FedgenError(
+            f"The column {column!r} of {path} holds several values in a row; set data.group to one "
+            "with a name or a number for each person."
+        )
+    return [None if cell is None else words.value(str(cell).strip()) for cell in cells]
 
 
 def _only(path: Path, schema: Any, found: list[str], what: str, setting: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen.config.data import DataSettings
-from fedgen.data import sites
+from fedgen.data import people, sites
 from fedgen.data.classes import match
 from fedgen.data.convert import Converted, convert
 from fedgen.data.formats import is_named, list_source
@@ -104,9 +104,11 @@ def read_part(
     listings: Sequence[Listing], split: Split, classes: tuple[str, ...], form: Form, request: Request
 ) -> Part:
     labels = match_labels(listings, split, classes)
-    read = read_pixels(listings, form, request, f"{_IN_WORDS[split]} images")
+    read, numbers = read_pixels(listings, form, request, f"{_IN_WORDS[split]} images"), None
+    if split == "train" and request.need_people:
+        read, numbers = people.with_people(listings, read, request.settings)
     files = kept_names(listings, read) if any(one.files is not None for one in listings) else None
-    return Part(ImageSet(read.images, labels[read.kept], classes, files), read.kept, read.skipped)
+    return Part(ImageSet(read.images, labels[read.kept], classes, files, numbers), read.kept, read.skipped)
 
 
 def read_pixels(listings: Sequence[Listing], form: Form, request: Request, what: str) -> Converted:

@@ -8,7 +8,7 @@ from fedgen.data import tables
 from fedgen.data.faults import brief, counted
 from fedgen.data.folders import Contents
 from fedgen.data.layout import folders_of
-from fedgen.data.listing import Request
+from fedgen.data.listing import Frame, Request
 from fedgen.data.names import identity, in_order
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice
@@ -35,7 +35,8 @@ def table_over_folders(contents: Contents, request: Request) -> str | None:
             differing[name] = rows
     for name, rows in differing.items():
         if len(differing) == 1 and _replaces_folders(rows, contents, request):
-            unlisted = len(contents.images) - len(rows)
+            files = sum(not (isinstance(image, Frame) and image.index) for image in contents.images)
+            unlisted = files - len(rows)
             rest = f", and leaving out {counted(unlisted, 'image')} that it omits" if unlisted > 0 else ""
             request.progress(
                 Notice(

@@ -16,6 +16,7 @@ from fedgen.data.faults import counted
 from fedgen.data.images import ImageSet, Pictures, Skipped
 from fedgen.data.listing import SPLITS, Listing, Request, Split
 from fedgen.data.partition import group, hold_out, hold_out_by_class, partition
+from fedgen.data.people import require_people, warn_of_overlap
 from fedgen.data.pool import Pool, gather, kept_names, match_labels, owners, read_part, read_pixels, single
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress, silent
@@ -42,7 +43,7 @@ class Data:
         """Each client's indices into `train`: the natural split, or else a partition."""
         if self.sites:
             return self.sites
-        parts = partition(self.train.labels, len(self.train.classes), settings, seed)
+        parts = partition(self.train.labels, len(self.train.classes), settings, seed, self.train.people)
         digits = len(str(len(parts) - 1))
         return {f"client-{index:0{digits}}": part for index, part in enumerate(parts)}
 
@@ -70,7 +71,7 @@ def load(
     `data` and `test` replace the settings' sources. Each is a path, an `(images, labels)` pair or a data
     set of `(image, label)`; `data` may also map site names to any of those.
     """
-    with _request(settings, progress) as request:
+    with _request(settings, progress, for_training=True) as request:
         pool = gather(data, request)
         if not pool.listings("train"):
             raise FedgenError(f"There are no training images in {pool.origin}; give a source that has some.")
@@ -96,7 +97,7 @@ def load(
 
 
 def inspect(settings: DataSettings, progress: Progress = silent) -> Inspection:
-    with _request(settings, progress) as request:
+    with _request(settings, progress, for_training=True) as request:
         pool = gather(None, request)
         classes = settle_classes(settings, pool.listings(pool.first(*SPLITS)), pool.origin)
         return _read(pool, SPLITS, _separate_test(settings.test, classes, request), classes, request)
@@ -104,7 +105,7 @@ def inspect(settings: DataSettings, progress: Progress = silent) -> Inspection:
 
 def read_for_training(settings: DataSettings, progress: Progress = silent) -> ImageSet:
     """A site's images: the training split of `settings.source`, with nothing held out."""
-    with _request(settings, progress) as request:
+    with _request(settings, progress, for_training=True) as request:
         pool = single(settings.source, request)
         if not pool.listings("train"):
             raise FedgenError(f"There are no training images in {pool.origin}; give a source that has some.")
@@ -159,16 +160,18 @@ def read_unlabelled(settings: DataSettings, progress: Progress = silent) -> Pict
 
 
 @contextmanager
-def _request(settings: DataSettings, progress: Progress, need_labels: bool = True) -> Iterator[Request]:
+def _request(
+    settings: DataSettings, progress: Progress, need_labels: bool = True, for_training: bool = False
+) -> Iterator[Request]:
     with ExitStack() as open_files:
-        yield Request(settings, need_labels, progress, open_files)
+        yield Request(settings, need_labels, progress, open_files, for_training)
 
 
 def _separate_test(given: object, classes: tuple[str, ...], request: Request) -> Pool | None:
     if given is None:
         return None
     settings = request.settings.model_copy(update={"classes": classes, "site_column": None})
-    return single(given, replace(request, settings=settings), "the test data given")
+    return single(given, replace(request, settings=settings, for_training=False), "the test data given")
 
 
 def _read(
@@ -183,6 +186,9 @@ def _read(
         match_labels(listings, split, classes)
     if not (request.settings.classes or pool.public):
         note_unused_numbers(pool.listings(pool.first(*SPLITS)), classes, request.progress)
+    if request.need_people:
+        require_people(listed.get("train", []), request.settings)
+        _warn_of_shared_people(pool, splits, test, request.progress)
     natural = owners(pool, request)
     form = settle_form(request.settings, pool.listings(pool.first(*SPLITS)), request.progress)
     parts = {split: read_part(listings, split, classes, form, request) for split, listings in listed.items()}
@@ -200,6 +206,18 @@ def _read(
     )
 
 
+def _warn_of_shared_people(
+    pool: Pool, splits: Sequence[Split], test: Pool | None, progress: Progress
+) -> None:
+    """Sites may use the same identifiers for different people, so each is compared only with itself."""
+    for source in pool.sources:
+        scored = [one for split, one in source.splits.items() if split != "train" and split in splits]
+        if test:
+            scored = test.listings(test.first("test", "val", "train")) if len(pool.sources) == 1 else []
+        if "train" in source.splits:
+            warn_of_overlap(source.splits["train"], scored, progress)
+
+
 def _hold_out(found: Inspection, settings: DataSettings, seed: int, progress: Progress) -> Data:
     images, names = found.splits["train"], list(found.sites or ())
     owner = np.zeros(len(images), np.int64)
@@ -207,14 +225,17 @@ def _hold_out(found: Inspection, settings: DataSettings, seed: int, progress: Pr
         owner[indices] = position
     evaluation: Evaluation = "validation" if settings.validation else "held_out"
     if settings.validation:
-        kept, held = hold_out(len(images), settings.validation, seed)
+        kept, held = hold_out(len(images), settings.validation, seed, images.people)
     else:
-        kept, held = hold_out_by_class(images.labels, owner, settings.holdout, seed)
+        kept, held = hold_out_by_class(images.labels, owner, settings.holdout, seed, images.people)
         if len(held):
             outcome = f"so {len(held):,} of the {len(images):,} images are held out for scoring"
             progress(Notice(f"There is no test split, {outcome}; data.holdout sets the share."))
         elif settings.holdout:
-            progress(Notice("There is no test split and too few images to hold any out; nothing is scored."))
+            units = "images" if images.people is None else "people"
+            progress(
+                Notice(f"There is no test split and too few {units} to hold any out; nothing is scored.")
+            )
     if not len(held):
         return Data(images, None, found.assumed_public, "test", found.sites, found.skipped)
     sites = dict(zip(names, group(owner[kept], len(names)), strict=True)) if names else None

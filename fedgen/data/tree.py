@@ -20,6 +20,7 @@ from fedgen.data.faults import (
     damaged,
     limit_expansion,
     reading,
+    too_large,
 )
 from fedgen.data.listing import Request
 from fedgen.data.names import natural
@@ -175,4 +176,4 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, count: int) 
 
 def _limit_bytes(count: int) -> None:
     if count > MAX_FILE_BYTES:
-        raise Unreadable(f"is larger than {MAX_FILE_BYTES // 2**30} GiB", "reduce it or cut it into tiles")
+        raise too_large()

@@ -216,7 +216,7 @@ def test_only_the_first_frame_is_read_and_the_user_is_told(read, format):
         ("x.png", encoded(COLOUR, "PCX"), "is not a PNG, JPEG"),
         ("x.HEIC", bytes(40), "is a .heic file"),
         ("x.svs", encoded(COLOUR, "TIFF"), "is a .svs file"),
-        ("1.2.840.1", bytes(128) + b"DICM", "is not a PNG, JPEG"),
+        ("1.2.840.1", bytes(128) + b"DICM", "is cut off"),
         ("x.png", png([b""] * 1000, 160_000, 8, 0), "has more than 150,000,000 pixels"),
         ("x.png", png([b""] * 1000, 10**9, 8, 0), "has more than 150,000,000 pixels"),
         ("x.tif", encoded(np.full((4, 4), 9, np.float32), "TIFF"), "holds the float32 value 9"),

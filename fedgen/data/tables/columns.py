@@ -1,4 +1,4 @@
-"""Which column of a table holds the files, the labels, the split and the site."""
+"""Which column of a table holds the files, the labels, the split, the site and the person."""
 
 from collections.abc import Sequence
 
@@ -29,6 +29,26 @@ def stated(table: Table, name: str | None, setting: str) -> int | None:
     raise FedgenError(
         f"{table.path} has no column {name!r}; set {setting} to one of {table.describe(every)}."
     )
+
+
+def person_column(table: Table, name: str | None, file: int, needed: bool) -> int | None:
+    """A number that points at the files or the labels was meant as a folder level."""
+    try:
+        column = stated(table, name, "data.group")
+    except FedgenError:
+        if needed or list(map(words.heading, table.headings)).count(words.heading(name or "")) > 1:
+            raise
+        return None
+    if column is None or table.headings[column] == name or not str(name).isdecimal():
+        return column
+    labels = any(words.matching(rank, table.headings, [column]) for rank in words.LABEL_RANKS)
+    if column != file and not labels and len(table.headings) > 2:
+        return column
+    if needed:
+        raise FedgenError(
+            f"data.group={name} is the column of files or labels in {table.path}; name a column of people."
+        )
+    return None
 
 
 def file_column(table: Table, disk: Disk, free: Sequence[int]) -> int:

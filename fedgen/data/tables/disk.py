@@ -11,7 +11,7 @@ from fedgen.data.tables.words import fold, whole
 
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif"),
-    *(".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".dcm"),
+    *(".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".dcm", ".dicom", ".ima"),
 )
 
 

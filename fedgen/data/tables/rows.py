@@ -1,6 +1,6 @@
 """A label table as one checked row per image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedgen.data.tables import columns, words
@@ -15,13 +15,17 @@ _ONE_CLASS = "multi-label data is not supported, so give each image one class"
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`file` exists. `name` is the table's name for it, with forward slashes."""
+    """`file` exists. `name` is the table's name for it, with forward slashes.
+
+    `person` is None without a column of people, and empty where the row has none.
+    """
 
     file: Path
     name: str
     label: str | None
     split: words.Split | None
     site: str | None
+    person: str | None = field(default=None, repr=False)
 
 
 def read_table(
@@ -31,10 +35,12 @@ def read_table(
     label_column: str | None,
     site_column: str | None,
     need_labels: bool,
+    group: str | None = None,
+    need_people: bool = False,
 ) -> list[Row]:
     """Each image once, in the table's order. Without `need_labels`, absent or unclear labels are None."""
     disk = Disk(path.parent)
-    stated = [name for name in (file_column, label_column, site_column) if name]
+    stated = [name for name in (file_column, label_column, site_column, group) if name]
     table = find_table(path, read_lines(path, disk), disk, stated)
     file = columns.stated(table, file_column, "data.file_column")
     label = columns.stated(table, label_column, "data.label_column")
@@ -47,11 +53,12 @@ def read_table(
         file = columns.file_column(table, disk, besides(label, site))
     table, files = locate(table, disk, file)
     _require_aligned(table)
-    split = columns.split_column(table, besides(file, label, site))
+    person = columns.person_column(table, group, file, need_people)
+    split = columns.split_column(table, besides(file, label, site, person))
     try:
         labels = _labels(
             table,
-            columns.label_column(table, besides(file, split, site)) if label is None else label,
+            columns.label_column(table, besides(file, split, site, person)) if label is None else label,
             need_labels,
         )
     except FedgenError:
@@ -60,7 +67,8 @@ def read_table(
         labels = [None] * len(files)
     names = [name.replace("\\", "/") for name in table.column(file)]
     sites = [None] * len(files) if site is None else _sites(table, site)
-    rows = list(map(Row, files, names, labels, _splits(table, split), sites))
+    people = [None] * len(files) if person is None else [cell or "" for cell in _values(table, person, None)]
+    rows = list(map(Row, files, names, labels, _splits(table, split), sites, people))
     return _once_each(table, rows, need_labels)
 
 
@@ -156,6 +164,10 @@ def _once_each(table: Table, rows: list[Row], need_labels: bool) -> list[Row]:
         if earliest == position:
             continue
         line, earlier, first = table.lines[position], table.lines[earliest], rows[earliest]
+        if words.loose(row.person or "") != words.loose(first.person or ""):
+            raise table.error(
+                line, f"gives {row.name!r} another person than line {earlier.number}; keep one of the rows"
+            )
         facts = {"split": (row.split, first.split), "site": (row.site, first.site)}
         if need_labels:
             facts["label"] = (row.label, first.label)

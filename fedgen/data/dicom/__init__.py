@@ -1,0 +1,1 @@
+"""DICOM files, through pydicom, which is imported only when one is met."""
