@@ -70,6 +70,10 @@ def listing(names: Sequence[str], most: int = 10) -> str:
     return ", ".join(map(repr, names[:most])) + rest
 
 
+def unit_noun(unit: str) -> str:
+    return "person" if unit == "group" else unit
+
+
 def setting(value: object) -> str:
     """As it would be typed after KEY=."""
     if value is None:

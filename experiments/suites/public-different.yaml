@@ -1,4 +1,5 @@
-# cifar100-20k.npz holds 20,000 training images of CIFAR-100, and cifar10.npz both splits of CIFAR-10.
+# cifar100-20k.npz holds 20,000 training images of CIFAR-100, and cifar10.npz both splits of CIFAR-10,
+# as the arrays train_images, train_labels, test_images and test_labels. `data.source=cifar10` will do for the second.
 #   fedgen pretrain runs/data/cifar100-20k.npz --out runs/bundles/cifar100
 title: Different public data, CIFAR-100 for CIFAR-10
 base: {data.source: runs/data/cifar10.npz, sampling.count: 24000}

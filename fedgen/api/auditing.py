@@ -11,4 +11,6 @@ from fedgen.strategies import strategy_named
 def audit_settings(settings: Settings, progress: Progress) -> Audit:
     job = any_job(settings)
     stream = SecretStream.guessable(job.seed, "audit") if job.privacy.reproducible else SecretStream()
-    return audit(strategy_named(job.strategy).plan(job), stream, job.rounds, job.views, progress)
+    return audit(
+        strategy_named(job.strategy).plan(job), stream, job.rounds, job.views, job.privacy.by_person, progress
+    )

@@ -37,6 +37,12 @@ def with_bundle(settings: Settings, *kept_in: Path) -> Settings:
     return settings
 
 
+def add_own_copy(settings: Settings, expected: str | None) -> None:
+    """A site's copy of a job's bundle. One that is given by its name is looked for when the job comes."""
+    if (given := settings.public.bundle) and not is_bundle_name(given):
+        store.add(files.user_path(given), expected)
+
+
 def warn_of_duplicates(
     settings: Settings, pool: ImageSet | None, sets: dict[str, ImageSet | None], progress: Progress
 ) -> None:

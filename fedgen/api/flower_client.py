@@ -7,12 +7,13 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fedgen import files
-from fedgen.api.bundles import with_bundle
+from fedgen.api.bundles import add_own_copy, with_bundle
 from fedgen.api.flower_config import NodeConfig, RunConfig
 from fedgen.api.flower_log import log, logged
 from fedgen.api.membership import own_settings
 from fedgen.api.pool import read_pool
 from fedgen.api.preparation import with_facts_of
+from fedgen.api.sizes import require_people
 from fedgen.config.data import DataSettings
 from fedgen.data import sources
 from fedgen.devices import choose_device
@@ -63,7 +64,8 @@ def find_site(context: Context) -> Site:
 def _deployed(node: NodeConfig) -> Site:
     limits, settings = node.limits(), own_settings(node.facts(), node.data, node.settings)
     choose_device(settings.device)
-    with_bundle(settings)
+    add_own_copy(settings, None)
+    require_people(node.facts(), settings)
     account = Account(files.user_path(node.state) if node.state else files.state_folder())
     account.book()  # raises if the ledger is damaged
     data = sources.read_for_training(settings.data, logged())

@@ -91,6 +91,7 @@ class NodeConfig(_Scalars):
     max_parameters: Count = Limits.max_parameters
     max_steps: Count = Limits.max_steps
     allow_non_private: bool = Field(default=Limits.allow_non_private, strict=True)
+    require_group: bool = Field(default=Limits.require_group, strict=True)
     allow_strategy: Annotated[tuple[str, ...], BeforeValidator(listed)] = Limits.allow_strategies
     state: Text | None = None
     settings: Words = ()
@@ -103,6 +104,7 @@ class NodeConfig(_Scalars):
             max_steps=self.max_steps,
             allow_non_private=self.allow_non_private,
             allow_strategies=self.allow_strategy,
+            require_group=self.require_group,
         )
 
     def facts(self) -> Job:

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from fedgen import files
+from fedgen.api.bundles import add_own_copy
 from fedgen.api.participation import Member, fetch_bundle, file_job
 from fedgen.api.pool import read_pool
+from fedgen.api.sizes import require_people, unit_counts, warn_of_small_classes
 from fedgen.config.limits import Limits
 from fedgen.config.loading import given_values, load_settings
 from fedgen.config.settings import Job, Settings
@@ -18,20 +20,17 @@ from fedgen.federation.kits import SiteKit
 from fedgen.federation.policy import afford
 from fedgen.federation.site import Site
 from fedgen.federation.wire import Connection, Outcome
-from fedgen.formats import at_most, counted, listing
+from fedgen.formats import at_most, counted
 from fedgen.privacy import witness
 from fedgen.privacy.account import Account, Cost, total
 from fedgen.progress import Notice, Progress, Step
-from fedgen.public import store
-from fedgen.strategies import strategy_named
-from fedgen.strategies.base import smallest_class
 
 _WITNESS = "used.json"
 # About this many records may, at worst, go unprotected.
 _LOOSE_DELTA = 0.1
 _OWN_SETTINGS = (
     *("data.file_column", "data.label_column", "data.range", "data.background", "data.unreadable"),
-    *("public.pool", "public.bundle", "device"),
+    *("data.group", "data.window", "public.pool", "public.bundle", "device"),
 )
 
 
@@ -47,10 +46,10 @@ def join(
 ) -> Member:
     settings = own_settings(kit.job, source, overrides)
     choose_device(settings.device)
-    if settings.public.bundle:
-        store.add(files.user_path(settings.public.bundle), kit.job.public.bundle)
+    add_own_copy(settings, kit.job.public.bundle)
     account, note = Account(files.user_path(state)), kit.folder / _WITNESS
     witness.check(note, account)
+    require_people(kit.job, settings)
     data = sources.read_for_training(settings.data, progress)
     pool = read_pool(settings.public.pool, kit.job, data, progress)
     if not start_over:
@@ -133,12 +132,21 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
     else:
         afford(limits, earlier, cost)
         progress(Notice(f"Budget: {_bill([*earlier, cost], member.account, limits)}."))
-    if cost.delta * len(data) > _LOOSE_DELTA:
+    counts, unit = unit_counts(data, job), "people" if job.privacy.by_person else "images"
+    if cost.delta * counts.sum() > _LOOSE_DELTA:
         progress(
-            Notice(f"Warning: δ={cost.delta:g} is loose for {len(data):,} images; ask for a smaller one.")
+            Notice(
+                f"Warning: δ={cost.delta:g} is loose for {counts.sum():,.0f} {unit}; ask for a smaller one."
+            )
         )
-    needed = smallest_class(strategy_named(job.strategy).plan(job))
-    if small := [name for name, count in zip(data.classes, data.counts(), strict=True) if 0 < count < needed]:
+    if data.people is not None and job.privacy.unit == "record":
         progress(
-            Notice(f"Warning: a class needs about {needed:.0f} images here; {listing(small)} has fewer.")
+            Notice("Warning: this job protects each image, not each person; --require-group would refuse it.")
         )
+    if cost.unit == "group" and any(other.unit == "record" for other in earlier):
+        progress(
+            Notice(
+                "Warning: earlier jobs in the ledger protected single images, so its total is not per person."
+            )
+        )
+    warn_of_small_classes(counts[None], job, progress, alone=True)

@@ -22,12 +22,14 @@ from fedgen.federation.client_app import client_app
 from fedgen.federation.grids.base import RUN_ID
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_messages
 from fedgen.federation.kits import SiteKit
-from fedgen.federation.policy import Refusal
+from fedgen.federation.policy import Refusal, admit_kind
 from fedgen.federation.site import Site
 from fedgen.federation.wire import Code, Connection, Outcome, Task, UploadTooLarge
+from fedgen.federation.wire.fetching import FileTooLarge
 from fedgen.privacy.account import Account, Busy
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
+from fedgen.public.bundle import BundleError, read_bundle
 
 _NODE = SERVER_NODE_ID + 1
 _BESIDE_WEIGHTS = 2**24
@@ -61,7 +63,7 @@ def take_part(member: Member, connection: Connection, progress: Progress) -> Non
             continue
         if answered is None:
             _warn_of_another_job(member, found, progress)
-            with suppress(Refusal):
+            with suppress(Refusal):  # which is raised again, and told, below
                 fetch_bundle(member, member.site.read_job(found.body), connection, progress)
         answered = found.turn[0], found.body
         release = _compute(member.site, found, start, connection)
@@ -87,16 +89,20 @@ def fetch_bundle(member: Member, job: Job, connection: Connection, progress: Pro
     """Unless it is here already. If it still is not, the site goes on to refuse the job."""
     if (name := job.public.bundle) is None or store.holds(name):
         return
+    admit_kind(member.limits, job)
     target = store.place(name)
     arriving = target.with_name(f".{secrets.token_hex(8)}{files.PARTIAL}")
     try:
         if not connection.fetch(BUNDLE, arriving, 4 * member.limits.max_parameters + _LARGEST_BASE):
             return
         if store.name_of(arriving) == name:
+            read_bundle(arriving)
             files.move(arriving, target)
             progress(Notice(f"Fetched the public bundle, which is kept as {target}."))
         else:
             progress(Notice("Warning: the server sent another bundle than its job names."))
+    except (BundleError, FileTooLarge) as error:
+        progress(Notice(f"Warning: the server's bundle is not kept ({error})."))
     finally:
         arriving.unlink(missing_ok=True)
 

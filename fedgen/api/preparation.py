@@ -9,21 +9,21 @@ from numpy.typing import NDArray
 
 from fedgen.api.bundles import warn_of_duplicates, with_bundle
 from fedgen.api.pool import read_pool, require_pool
+from fedgen.api.sizes import require_people, unit_counts, warn_of_small_classes
 from fedgen.classifier.choice import Card, Own, build
 from fedgen.config.baselines import TRAINED_AT_SITES
 from fedgen.config.loading import Config, changed, flatten, load_settings
+from fedgen.config.public import PublicSettings
 from fedgen.config.settings import Settings
 from fedgen.data import sources
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, seeded
 from fedgen.errors import FedgenError
-from fedgen.formats import listing
 from fedgen.privacy.plan import Plan
 from fedgen.progress import Notice, Progress, silent
 from fedgen.runs.aggregate import AtServer
 from fedgen.runs.report import require_tensorboard
 from fedgen.strategies import strategy_named
-from fedgen.strategies.base import smallest_class
 
 _IN_MEMORY = "(in memory)"
 
@@ -63,7 +63,8 @@ def prepare(
     settings = load_settings(config)
     _require_means(settings, classifier is not None)
     require_pool(settings)
-    _warn_of_unused_views(settings, progress)
+    require_people(settings, settings)
+    _warn_of_unused_settings(settings, progress)
     loaded = sources.load(settings.data, settings.seed, progress, data=data, test=test)
     train, pooled = loaded.train, settings.strategy == "central"
     shares = (
@@ -95,7 +96,10 @@ def prepare(
     }
     plan = strategy_named(settings.strategy).plan(settings.job())
     simulation = Simulation(settings, loaded, shares, plan, classifier, inputs, pool)
-    _warn_of_small_classes(simulation, progress)
+    job = settings.job()
+    warn_of_small_classes(
+        np.stack([unit_counts(train, job, share) for share in shares.values()]), job, progress
+    )
     return simulation
 
 
@@ -136,26 +140,16 @@ def _require_means(settings: Settings, own_classifier: bool) -> None:
         )
 
 
-def _warn_of_unused_views(settings: Settings, progress: Progress) -> None:
+def _warn_of_unused_settings(settings: Settings, progress: Progress) -> None:
     local, denoiser = settings.local, settings.denoiser
     unused = {
         "local": settings.strategy not in TRAINED_AT_SITES and (local.augment or local.uses_pool),
         "denoiser": settings.strategy != "feddiff" and (denoiser.augment or denoiser.views > 1),
     }
+    if not settings.public.bundle and settings.public != PublicSettings(pool=settings.public.pool):
+        progress(Notice("Warning: the settings under 'public' need a public.bundle, and are ignored."))
     for section in (name for name, is_set in unused.items() if is_set):
         progress(Notice(f"Warning: strategy={settings.strategy} ignores the views under '{section}'."))
-
-
-def _warn_of_small_classes(simulation: Simulation, progress: Progress) -> None:
-    needed = smallest_class(simulation.plan)
-    largest = np.max(list(simulation.counts().values()), axis=0)
-    if small := [simulation.data.train.classes[label] for label in np.flatnonzero(largest < needed)]:
-        progress(
-            Notice(
-                f"Warning: a site needs about {needed:.0f} images of a class to model it at this ε, "
-                f"and no site has that many of {listing(small)}."
-            )
-        )
 
 
 def _refuse_images_in(config: Config) -> None:

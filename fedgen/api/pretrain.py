@@ -18,7 +18,7 @@ from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.public.blueprint import make_blueprint
-from fedgen.public.bundle import read_bundle, write_bundle
+from fedgen.public.bundle import is_finite, read_bundle, write_bundle
 from fedgen.public.fitting import Fitter
 from fedgen.public.imported import import_autoencoder, import_denoiser
 from fedgen.public.pretraining import pretrain
@@ -41,10 +41,15 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
     manifest, networks = make_blueprint(data, settings, coder, denoiser)
 
     given = {f"pretrain.{key}": value for key, value in flat(recipe).items()}
+    given |= {"data.size": "x".join(map(str, data.size)), "data.channels": data.channels}
     given |= {"seed": settings.seed, "public.key_step": manifest.key_step, "images": data.fingerprint()}
     card: dict[str, Any] = {"format": 1, "name": None, "made_from": json.loads(json.dumps(given))}
     with _claimed(out):
         if (earlier := _earlier(out, card["made_from"])).get("name") and (out / store.FILE).exists():
+            if store.name_of(out / store.FILE) != earlier["name"]:
+                raise FedgenError(
+                    f"{out / store.FILE} is damaged; restore it, or delete it to make it again."
+                )
             progress(Notice(f"The bundle in {out} is finished already."))
             return earlier
         files.write_json(out / _CARD, card)
@@ -52,6 +57,8 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
         base = pretrain(
             networks.to(device), data, recipe, manifest.key_step, Fitter(checkpoint, settings.seed, progress)
         )
+        if not is_finite(networks, base):
+            raise FedgenError("The training has diverged; try another seed, with a new --out folder.")
         write_bundle(out / store.FILE, manifest, networks, base)
         card |= {"name": store.name_of(out / store.FILE), "weights": read_bundle(out / store.FILE).weights}
         card |= {"latent": manifest.shape, "seconds": round(time.monotonic() - start, 1)}

@@ -16,7 +16,7 @@ from fedgen.classifier.choice import Own
 from fedgen.classifier.storage import load_classifier, read_card
 from fedgen.classifier.training import probabilities
 from fedgen.config.data import DataSettings
-from fedgen.config.loading import changed, load_settings
+from fedgen.config.loading import changed, given_values
 from fedgen.config.settings import Settings
 from fedgen.data import sources
 from fedgen.data.images import ImageSet
@@ -31,7 +31,7 @@ from fedgen.strategies.base import ServerWork
 
 # What decides a classifier's input is kept from its run. What describes the run's own files is not.
 _FIXED = {"classes", "size", "channels"}
-_KEPT = _FIXED | {"range", "background"}
+_KEPT = _FIXED | {"range", "window", "background"}
 
 
 def load(run: str | os.PathLike[str] | Result, *, classifier: Own | None = None) -> nn.Module:
@@ -79,8 +79,10 @@ def evaluate(
 
 def _for_source(run: Path, source: str, overrides: Iterable[str]) -> Settings:
     known = read_card(run) if run.is_file() else read_run(run).settings.data
-    data = DataSettings(source=source, **known.model_dump(include=_KEPT))
-    settings = load_settings(Settings(data=data), overrides)
+    given = given_values(None, overrides)
+    kept = _KEPT - ({"range", "window"} if given.keys() & {"data.range", "data.window"} else set())
+    data = DataSettings(source=source, **known.model_dump(include=kept))
+    settings = changed(Settings(data=data), given)
     for name in sorted(_FIXED):
         if getattr(settings.data, name) != getattr(data, name):
             raise FedgenError(f"The run's classifier fixes data.{name}; leave that setting out.")

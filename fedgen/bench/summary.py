@@ -11,6 +11,7 @@ from fedgen.runs.result import Result
 FIGURES = (
     "accuracy",
     "balanced_accuracy",
+    "auroc",
     "seconds",
     "upload_bytes_per_site",
     "upload_bytes",
@@ -34,6 +35,7 @@ def figures(outcome: Outcome) -> dict[str, float | None]:
         values |= {
             "accuracy": result.accuracy,
             "balanced_accuracy": result.metrics.get("balanced_accuracy"),
+            "auroc": result.metrics.get("auroc"),
             "seconds": result.seconds,
             "upload_bytes_per_site": statistics.fmean(uploads),
             "upload_bytes": sum(uploads),

@@ -57,6 +57,9 @@ def build_table(bench: Bench, summaries: Sequence[Summary]) -> Table:
         for key in first.point
         if key != "strategy"
     ]
+    if any(result.uneven for summary in summaries for result in summary.results):
+        columns.append(figure("Balanced accuracy (%)", "balanced_accuracy", _percent))
+        columns.append(figure("AUROC", "auroc", lambda spread: _plus_minus(spread, 1, 3)))
     columns += [figure("Accuracy (%)", "accuracy", _percent), column("n", _seeds)]
     if sources:
         columns.append(column("Quoted (%)", quoted))

@@ -52,6 +52,9 @@ def command(
     allow_non_private: Annotated[
         bool, typer.Option("--allow-non-private", help="Accept a job with privacy off or seeded noise.")
     ] = False,
+    require_group: Annotated[
+        bool, typer.Option("--require-group", help="Refuse a job that protects records, and not people.")
+    ] = False,
     allow_strategy: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Accept this strategy besides feddiff.")
     ] = None,
@@ -78,7 +81,9 @@ def command(
     limits = None
     if max_epsilon is not None:
         strategies = tuple(name for names in allow_strategy or () for name in names.split(","))
-        limits = Limits(max_epsilon, max_delta, max_parameters, max_steps, allow_non_private, strategies)
+        limits = Limits(
+            max_epsilon, max_delta, max_parameters, max_steps, allow_non_private, strategies, require_group
+        )
 
     with reporting("Interrupted; the same command carries on from here.") as progress:
         from fedgen.api import membership, outputs, participation

@@ -38,4 +38,5 @@ def command(
     say(f"Bundle:   {card['name']}")
     say(f"Images:   {manifest['entries']:,} of {form}, with {labels}; they can be rebuilt from the bundle")
     say(f"Networks: {card['weights']:,} weights, on latents of {latent}")
-    say(f"Use it:   fedgen run {shlex.quote(f'public.bundle={out}')}")
+    facts = f"data.size={'x'.join(map(str, manifest['size']))} data.channels={manifest['channels']}"
+    say(f"Use it:   fedgen run data.source=SOURCE {facts} {shlex.quote(f'public.bundle={out}')}")

@@ -11,7 +11,7 @@ from fedgen.cli import calculator
 from fedgen.cli.arguments import AsJson, Words, settings_from
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
-from fedgen.formats import at_most
+from fedgen.formats import at_most, unit_noun
 
 app = typer.Typer(help="Look into the privacy guarantee.", no_args_is_help=True, rich_markup_mode=None)
 app.command()(calculator.epsilon)
@@ -68,15 +68,31 @@ def show(
     say(f"The {found['kind']} {found['path']}\n")
     if found["kind"] == "ledger":
         rows = (
-            (job["time"], job["federation"][:16], job["site"], job["strategy"], _state(job), *_price(job))
+            (
+                job["time"],
+                job["federation"][:16],
+                job["site"],
+                job["strategy"],
+                job["unit"],
+                _state(job),
+                *_price(job),
+            )
             for job in found["jobs"]
         )
-        table(("Charged", "Federation", "Site", "Strategy", "State", "ε", "δ"), rows, left=range(5))
+        table(("Charged", "Federation", "Site", "Strategy", "Unit", "State", "ε", "δ"), rows, left=range(6))
     else:
         _show_release(found["jobs"][0])
     if found["private"]:
-        units = " or ".join(sorted({job["unit"] for job in found["jobs"]}))
-        say(f"In all: ε={at_most(found['epsilon'])}, δ={found['delta']:g} for each {units}")
+        units, total = (
+            {job["unit"] for job in found["jobs"]},
+            f"ε={at_most(found['epsilon'])}, δ={found['delta']:g}",
+        )
+        if len(units) > 1:
+            say(
+                f"In all: {total}; but the jobs' units differ, so that holds only for a person with one image"
+            )
+        else:
+            say(f"In all: {total} for each {unit_noun(min(units, default='record'))}")
     else:
         say("NOT PRIVATE: a job had privacy off or seeded noise, and its images have no guarantee.")
 

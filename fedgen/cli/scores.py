@@ -11,7 +11,9 @@ _BY_CLASS = {"sensitivity": "Sensitivity", "specificity": "Specificity", "auroc"
 
 def print_scores(scores: Mapping[str, Any]) -> None:
     say(f"{scores['images']:,} images, with 95% intervals\n")
-    table(("Score", "Value"), ((title, _value(scores, key)) for key, title in _OVERALL.items()))
+    sizes = [one["images"] for one in scores["classes"] if one["images"]]
+    lead = "balanced_accuracy" if max(sizes) > 2 * min(sizes) else "accuracy"
+    table(("Score", "Value"), ((_OVERALL[key], _value(scores, key)) for key in {lead: ""} | _OVERALL))
     rows = (
         (one["name"], f"{one['images']:,}", *(_value(one, key) for key in _BY_CLASS))
         for one in scores["classes"]

@@ -7,7 +7,7 @@ import numpy as np
 from fedgen.api.preparation import Simulation
 from fedgen.cli.output import say, say_assumed, table
 from fedgen.config.settings import PrivacySettings
-from fedgen.formats import at_most, duration, listing, size
+from fedgen.formats import at_most, duration, listing, size, unit_noun
 from fedgen.privacy import accounting
 from fedgen.privacy.events import mechanism_of
 from fedgen.privacy.plan import Plan
@@ -69,8 +69,11 @@ def print_result(result: Result) -> None:
         say("Accuracy: not measured, as there are no test images")
     else:
         images = f"{result.metrics['images']:,} {str(result.evaluation).replace('_', '-')} images"
-        balanced = result.metrics["balanced_accuracy"]
-        say(f"Accuracy: {result.accuracy:.2%} on {images} (balanced: {balanced:.2%}; scores are not private)")
+        plain, balanced = (f"{result.metrics[key]:.2%}" for key in ("accuracy", "balanced_accuracy"))
+        if result.uneven:
+            say(f"Balanced accuracy: {balanced} on {images} (plain: {plain}; scores are not private)")
+        else:
+            say(f"Accuracy: {plain} on {images} (balanced: {balanced}; scores are not private)")
     variant = ", ".join(f"{part} {kind}" for part, kind in result.variant.items())
     samples = f", {result.samples:,} synthetic images" if result.samples else ""
     say(f"Method:   {result.strategy}{f' ({variant})' if variant else ''}{samples}")
@@ -105,7 +108,5 @@ def _guarantee(result: Result) -> str:
         return "NOT PRIVATE (privacy.epsilon=inf)"
     if not result.private:
         return "NOT PRIVATE (privacy.reproducible=true seeds the noise)"
-    epsilon = max(client.epsilon or 0 for client in spent)
-    return (
-        f"ε={at_most(epsilon)}, δ={spent[0].delta:g} for each {result.unit}, over all that its site released"
-    )
+    epsilon, unit = at_most(max(client.epsilon or 0 for client in spent)), unit_noun(result.unit)
+    return f"ε={epsilon}, δ={spent[0].delta:g} for each {unit}, over all that its site released"

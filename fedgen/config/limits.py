@@ -15,6 +15,7 @@ class Limits:
     max_steps: int = 100_000
     allow_non_private: bool = False
     allow_strategies: tuple[str, ...] = ()
+    require_group: bool = False
 
     def __post_init__(self) -> None:
         if not self.max_epsilon > 0:

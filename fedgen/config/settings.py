@@ -33,7 +33,7 @@ class PartitionSettings(Section):
 class PrivacySettings(Section):
     epsilon: float = Field(default=10, gt=0, allow_inf_nan=True)
     delta: float = Field(default=1e-5, gt=0, lt=1)
-    unit: Literal["record"] = "record"
+    unit: Literal["record", "group"] = "record"
     reproducible: bool = False
     accountant: Accountant = "pld"
     sampling: Literal["auto", "balanced", "poisson"] = "auto"
@@ -60,6 +60,10 @@ class PrivacySettings(Section):
         if self.dropout and self.submodels > 1:
             raise ValueError("privacy.dropout and privacy.submodels both divide the channels; keep one")
         return self
+
+    @property
+    def by_person(self) -> bool:
+        return self.unit == "group" and math.isfinite(self.epsilon)
 
     @property
     def private(self) -> bool:
@@ -101,6 +105,7 @@ class SamplingSettings(Section):
     count: int | None = Field(default=None, ge=1, le=10_000_000)
     steps: int | None = Field(default=None, ge=1, le=1000)
     cap: float = Field(default=5, ge=1)
+    balance: bool | None = None
     refined: float = Field(default=0.5, ge=0, le=1)
     retrieved: float = Field(default=0.7, ge=0, le=1)
     neighbours: int = Field(default=8, ge=1, le=1024)
@@ -176,6 +181,9 @@ class Method(Section):
     def _parts_fit(self) -> Self:
         if self.public.bundle and self.strategy != "feddiff":
             raise ValueError(f"public.bundle is for strategy=feddiff, not {self.strategy}; leave it out")
+        splits = self.privacy.dropout or self.privacy.submodels > 1
+        if self.public.bundle and splits and self.public.tune != "all":
+            raise ValueError("with a bundle, privacy.submodels and privacy.dropout need public.tune=all")
         if self.local.pool_share and self.rounds > 1:
             raise ValueError("a site's own pool lasts for one round; use public.pool for several")
         if not self.prior.enabled and self.denoiser.kind == "none" and not self.public.bundle:

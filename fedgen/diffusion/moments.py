@@ -11,6 +11,7 @@ from fedgen.privacy.statistics import Records
 _LOG_RANGE = 4.0
 # The width, in units of the noise, over which the density of eigenvalues is smoothed.
 _RESOLUTION = 1.5
+_REACH_SHARE, _REACH_CLIP, _PEOPLE_PER_NOISE = 0.04, 1.2, 10.0
 
 
 def typical_norm(records: Records, count: float, bound: float, share: float) -> float:
@@ -21,10 +22,25 @@ def typical_norm(records: Records, count: float, bound: float, share: float) -> 
     return math.exp(middle + float((logs.sum(half, share) / count).clamp(-half, half)))
 
 
+def sensitivity(
+    records: Records, count: float, clip_norm: float, power: int, share: float
+) -> tuple[float, float]:
+    """That of a sum (`power` 1) or a second moment (2), and what is left of its `share`.
+
+    A person's records seldom all point one way. Where people are many, a little budget finds how far they do.
+    """
+    most, part = clip_norm**power, _REACH_SHARE * share
+    if not records.by_person or count < _PEOPLE_PER_NOISE * records.noise_multiplier(part):
+        return most, share
+    typical = typical_norm(records.reaches(clip_norm, power), count, most, part)
+    return min(most, _REACH_CLIP * typical), share - part
+
+
 def mean(records: Records, count: float, clip_norm: float, share: float, groups: Tensor) -> Tensor:
     """The mean row, with each of the `groups` (D) of columns shrunk by how much of it is noise."""
-    noised = records.sum(clip_norm, share) / count
-    noise = (clip_norm * records.noise_multiplier(share) / count) ** 2
+    reach, share = sensitivity(records, count, clip_norm, 1, share)
+    noised = records.sum(clip_norm, share, reach) / count
+    noise = (reach * records.noise_multiplier(share) / count) ** 2
     power = group_means(noised**2, groups)[groups]
     return noised * (1 - noise / power.clamp(min=1e-30)).clamp(min=0)
 
@@ -37,8 +53,9 @@ def group_means(values: Tensor, groups: Tensor) -> Tensor:
 
 def covariance(records: Records, count: float, clip_norm: float, share: float, expected: Tensor) -> Tensor:
     """The second moment (D×D) of centred rows, which falls back to `expected` where noise hides it."""
-    noised = records.second_moment(clip_norm, share) / count
-    noise = clip_norm**2 * records.noise_multiplier(share) / count / math.sqrt(2)
+    reach, share = sensitivity(records, count, clip_norm, 2, share)
+    noised = records.second_moment(clip_norm, share, reach) / count
+    noise = reach * records.noise_multiplier(share) / count / math.sqrt(2)
     trace_noise = 2 * len(noised) * noise**2
     surprise = noised.trace() - expected.trace()
     trust = float(surprise**2 / (surprise**2 + trace_noise + 1e-30))

@@ -30,13 +30,13 @@ class Refusal(FedgenError):
         self.code = code
 
 
-def admit(limits: Limits, job: Job) -> None:
-    """Refuse a job for what it is. This comes before its plan is made, which takes time."""
+def admit_kind(limits: Limits, job: Job) -> None:
+    """Refuse a job for what it is. This comes before anything is fetched or planned for it."""
     if job.strategy not in ("feddiff", *limits.allow_strategies):
         remedy = f"--allow-strategy {job.strategy} would accept that"
         raise Refusal(Code.STRATEGY, f"its strategy is {job.strategy}; {remedy}")
     try:
-        strategy = strategy_named(job.strategy)
+        strategy_named(job.strategy)
     except FedgenError:
         raise Refusal(
             Code.STRATEGY, f"its strategy, {job.strategy}, is not installed here or does not load"
@@ -44,8 +44,15 @@ def admit(limits: Limits, job: Job) -> None:
     if not (job.privacy.private or limits.allow_non_private):
         how = "turns privacy off" if math.isinf(job.privacy.epsilon) else "seeds the noise"
         raise Refusal(Code.NOT_PRIVATE, f"it {how}; --allow-non-private would accept that")
+    if limits.require_group and job.privacy.unit != "group":
+        raise Refusal(
+            Code.UNIT, "it protects single records, and --require-group asks for privacy.unit=group"
+        )
+
+
+def admit_size(limits: Limits, job: Job) -> None:
     bounds = {"parameters": limits.max_parameters, "steps": limits.max_steps}
-    for (what, most), asked in zip(bounds.items(), strategy.effort(job), strict=True):
+    for (what, most), asked in zip(bounds.items(), strategy_named(job.strategy).effort(job), strict=True):
         if asked > most:
             raise Refusal(Code.TOO_LARGE, f"it needs {asked:,} {what}, and --max-{what} is {most:,}")
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import torch
 from pydantic import ValidationError
 from torch import Tensor
 
@@ -16,7 +17,7 @@ from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, one_thread
 from fedgen.errors import PrivacyError
-from fedgen.federation.policy import Refusal, admit, afford, checked_start, require_bundle
+from fedgen.federation.policy import Refusal, admit_kind, admit_size, afford, checked_start, require_bundle
 from fedgen.federation.wire import Code
 from fedgen.privacy.account import Account, Cost, Order
 from fedgen.privacy.checkpoint import Checkpoint
@@ -94,13 +95,17 @@ class Site:
         """What a job would cost, unless it is refused for what it is. Neither depends on any record."""
         if (self.data.classes, self.data.size, self.data.channels) != (job.classes, job.size, job.channels):
             raise Refusal(Code.BAD_JOB, "its classes, size or channels are not those that the site loaded")
+        if self.limits:
+            admit_kind(self.limits, job)
         if job.public.bundle and self.bundle:
             store.add_content(job.public.bundle, self.bundle)
         bundle = require_bundle(job)
         if self.limits:
-            admit(self.limits, job)
+            admit_size(self.limits, job)
         if bundle and bundle.fault:
             raise Refusal(Code.BAD_JOB, f"its bundle is unsound: {bundle.fault}")
+        if job.privacy.by_person and self.data.people is None:
+            raise Refusal(Code.UNIT, "it protects people, and data.group does not say whose each image is")
         if job.needs_pool and self.pool is None:
             raise Refusal(Code.BAD_JOB, "it needs a pool of public images; name one with public.pool")
         plan = self._plan(job)
@@ -113,6 +118,9 @@ class Site:
             delta=plan.delta,
             events=plan.events,
         )
+
+    def _people(self, job: Job) -> Tensor | None:
+        return torch.tensor(self.data.people) if job.privacy.by_person else None
 
     def _plan(self, job: Job) -> Plan:
         if self.planned and self.planned[0] == job:
@@ -127,7 +135,7 @@ class Site:
             stream, checkpoint = SecretStream.guessable(job.seed, f"{self.name}/{round}"), Checkpoint()
         else:
             stream = SecretStream()
-        device, ledger = choose_device(self.device), Ledger(plan, stream, round)
+        device, ledger = choose_device(self.device), Ledger(plan, stream, round, self._people(job))
         work = SiteWork(job, self.data, ledger, device, self.on_step, checkpoint, round, start, self.pool)
         with one_thread() if repeatable else nullcontext():
             return release.pack(self.name, job, plan, strategy.site(work), round)

@@ -22,6 +22,7 @@ from fedgen.progress import Progress, Step
 CONFIDENCE = 0.95
 # A threshold lies at each of these ranks among the absent canaries' scores, and is a test of its own.
 _FALSE_ALARMS = (1, 10, 100, 700)
+_RECORDS_OF_A_PERSON = 3
 _LARGEST_DELTA = 1e-4
 
 
@@ -38,7 +39,9 @@ class Audit:
     refuted: bool
 
 
-def audit(plan: Plan, stream: SecretStream, rounds: int, views: int, progress: Progress) -> Audit:
+def audit(
+    plan: Plan, stream: SecretStream, rounds: int, views: int, by_person: bool, progress: Progress
+) -> Audit:
     if plan.epsilon is None:
         raise FedgenError("With privacy.epsilon=inf there is no claim to audit; give a finite ε.")
     if plan.delta > _LARGEST_DELTA:
@@ -46,7 +49,9 @@ def audit(plan: Plan, stream: SecretStream, rounds: int, views: int, progress: P
             f"A δ of {plan.delta:g} allows some canaries to be exposed; audit a δ of at most 1e-4."
         )
     there = stream.uniform(canaries.CANARIES) < 0.5
-    planted, ledger = there.nonzero().flatten(), Ledger(plan, stream)
+    # A person is a canary several times over, which would show if each record were bounded by itself.
+    planted = there.nonzero().flatten().repeat(_RECORDS_OF_A_PERSON if by_person else 1)
+    ledger = Ledger(plan, stream, people=planted if by_person else None)
     scores = {
         name: (canaries.through_counts if name == "counts" else canaries.through_moments)(
             name, planted, ledger
@@ -60,7 +65,7 @@ def audit(plan: Plan, stream: SecretStream, rounds: int, views: int, progress: P
             def report(done: float, round: int = round) -> None:
                 progress(Step("Auditing", round + done, rounds))
 
-            charged = Ledger(plan, stream, round + 1) if round else ledger
+            charged = Ledger(plan, stream, round + 1, ledger.people) if round else ledger
             scores[training.name] += canaries.through_training(planted, charged, training, views, report)
 
     risk = (1 - CONFIDENCE) / (len(scores) + 1)

@@ -12,7 +12,7 @@ from fedgen.privacy.pieces import Piece, Whole
 
 
 @contextmanager
-def by_opacus(model: nn.Module, views: int) -> Iterator[Differentiate]:
+def by_opacus(model: nn.Module) -> Iterator[Differentiate]:
     from opacus import GradSampleModule  # takes seconds to import
     from opacus.validators import ModuleValidator
 
@@ -27,7 +27,7 @@ def by_opacus(model: nn.Module, views: int) -> Iterator[Differentiate]:
         if isinstance(layer, nn.Conv2d)
     ]
 
-    def differentiate(losses: Callable[[], Tensor]) -> dict[Tensor, Piece]:
+    def differentiate(losses: Callable[[], Tensor], views: int) -> dict[Tensor, Piece]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Full backward hook is firing")
             found = losses()

@@ -33,8 +33,12 @@ def through_moments(name: str, planted: Tensor, ledger: Ledger) -> Tensor:
     """Half of the entry's budget goes to sums, and half to second moments."""
     rows = _LENGTH * functional.one_hot(planted % _PART, _PART)
     parts = ledger.records(name, rows).split_by(planted // _PART, CANARIES // _PART, 1.0)
-    sums = torch.cat([part.sum(_CLIP_NORM, 0.5) for part in parts]) / _CLIP_NORM
-    squares = torch.cat([part.second_moment(_CLIP_NORM, 0.5).diag() for part in parts]) / _CLIP_NORM**2
+    # For people, it is the bound on their total that must hold a canary back.
+    longer = _CLIP_NORM * (1 if ledger.people is None else 4)
+    sums = torch.cat([part.sum(longer, 0.5, _CLIP_NORM) for part in parts]) / _CLIP_NORM
+    squares = (
+        torch.cat([part.second_moment(longer, 0.5, _CLIP_NORM**2).diag() for part in parts]) / _CLIP_NORM**2
+    )
     noise = parts[0].noise_multiplier(0.5)
     return _evidence(sums, noise) + _evidence(squares, noise)
 

@@ -9,21 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from fedgen.errors import PrivacyError
-from fedgen.privacy import mechanism
+from fedgen.privacy import mechanism, parts
 from fedgen.privacy.by_opacus import by_opacus
 from fedgen.privacy.layers import has_rule
 from fedgen.privacy.one_pass import one_pass
 from fedgen.privacy.pieces import Piece, Whole
 
 # Gives the losses (B) of the records with these indices (B). Each may depend on its own record alone.
+# Where a person's n records are clipped as one, the indices are B×n.
 Losses = Callable[[Tensor], Tensor]
 GradientSum = Callable[[Tensor], list[Tensor]]
 
-# Per-record gradients and activations are held for so many values at a time, whatever the size of the batch.
-_VALUES_AT_ONCE = 2**26
-_ROWS_AT_ONCE = 128
-# On a CPU, the largest activation of a part should fit the cache.
-_VALUES_IN_CACHE = 2**21
 _SMALL = 512
 
 
@@ -52,41 +48,41 @@ def clipped_sums(
     views: int = 1,
     apart: Collection[Tensor] = frozenset(),
     shared: float = 1.0,
+    fixed_rows: int | None = None,
 ) -> Iterator[GradientSum]:
     """Give a function from a batch to its sums, one for each trainable parameter.
 
     With several `views`, the model sees that many rows for each record, one record's after another. The set
     `apart` is clipped by itself, and the other parameters keep the part `shared` of `clip_norm`².
+    Weights that may be crafted need a number of `fixed_rows` for every pass.
     """
     refuse_unsafe(model)
     parameters = trainable(model)
     layers = trained_layers(model)
-    source = one_pass(layers, views) if all(map(has_rule, layers)) else by_opacus(model, views)
-    size = 1
+    source = one_pass(layers) if all(map(has_rule, layers)) else by_opacus(model)
+    rows = 1
     with source as differentiate, _counting_outputs(layers) as outputs, _full_precision():
 
-        def part_sum(part: Tensor) -> list[Tensor]:
-            nonlocal size
+        def part_sum(part: Tensor, records: int) -> list[Tensor]:
+            nonlocal rows
             outputs.clear()
-            pieces = differentiate(lambda: losses(part))
-            # The first part has one record, and shows how many fit. That follows from shapes alone.
-            written = sum(piece.slabs.numel() for piece in pieces.values() if isinstance(piece, Whole))
-            fitting = _VALUES_AT_ONCE * len(part) // max(1, written + sum(outputs))
-            if not parameters[0].is_cuda:
-                fitting = min(
-                    fitting, _ROWS_AT_ONCE // views, _VALUES_IN_CACHE * len(part) // max(1, *outputs)
-                )
-            size = max(1, fitting)
-            sums = _clipped({p: one for p, one in pieces.items() if p not in apart}, clip_norm * shared**0.5)
-            sums |= _clipped(
-                {p: one for p, one in pieces.items() if p in apart}, clip_norm * (1 - shared) ** 0.5
-            )
+            pieces, seen = differentiate(lambda: losses(part), views * part[0].numel()), views * part.numel()
+            # The first part has one record, and shows how many fit.
+            held = sum(outputs) + sum(one.slabs.numel() for one in pieces.values() if isinstance(one, Whole))
+            rows = parts.fitting_rows(held / seen, max(0, *outputs) / seen, not parameters[0].is_cuda)
+            sums: dict[Tensor, Tensor] = {}
+            for is_apart, share in ((False, shared), (True, 1 - shared)):
+                group = {weight: piece for weight, piece in pieces.items() if (weight in apart) == is_apart}
+                sums |= _clipped(group, clip_norm * math.sqrt(share), records)
             return [sums[p] if p in sums else torch.zeros_like(p) for p in parameters]
 
-        yield _in_parts(part_sum, parameters, lambda: size)
+        if fixed_rows:
+            yield _summed(part_sum, parameters, lambda batch: parts.fixed_parts(batch, fixed_rows, views))
+        else:
+            yield _summed(part_sum, parameters, lambda batch: parts.even_parts(batch, lambda: rows, views))
 
 
-def _clipped(pieces: dict[Tensor, Piece], clip_norm: float) -> dict[Tensor, Tensor]:
+def _clipped(pieces: dict[Tensor, Piece], clip_norm: float, records: int) -> dict[Tensor, Tensor]:
     if not pieces:
         return {}
     # Biases and the like are so many and so small that handling each by itself would take longer.
@@ -96,6 +92,7 @@ def _clipped(pieces: dict[Tensor, Piece], clip_norm: float) -> dict[Tensor, Tens
     joined = [Whole.of(torch.cat(rows, dim=1))] if small else []
     squares = torch.stack([piece.squared_norms().double() for piece in (*large.values(), *joined)])
     factors = mechanism.clip_factors(squares.sum(0).sqrt(), clip_norm)
+    factors[records:] = 0
     blocks = joined[0].weighted_sum(factors).split([p.numel() for p in small]) if small else ()
     sums = {parameter: block.view(parameter.shape) for parameter, block in zip(small, blocks, strict=True)}
     return sums | {parameter: piece.weighted_sum(factors) for parameter, piece in large.items()}
@@ -133,19 +130,23 @@ def plain_sums(model: nn.Module, losses: Losses, views: int = 1) -> Iterator[Gra
     """The same without clipping, for when privacy is off."""
     parameters = trainable(model)
 
-    def part_sum(part: Tensor) -> list[Tensor]:
+    def part_sum(part: Tensor, _: int) -> list[Tensor]:
         return list(torch.autograd.grad(losses(part).sum(), parameters, materialize_grads=True))
 
-    yield _in_parts(part_sum, parameters, lambda: max(1, _ROWS_AT_ONCE // views))
+    yield _summed(
+        part_sum, parameters, lambda batch: parts.even_parts(batch, lambda: parts.ROWS_AT_ONCE, views)
+    )
 
 
-def _in_parts(part_sum: GradientSum, parameters: Sequence[Tensor], size: Callable[[], int]) -> GradientSum:
+def _summed(
+    part_sum: Callable[[Tensor, int], list[Tensor]],
+    parameters: Sequence[Tensor],
+    divide: Callable[[Tensor], Iterator[tuple[Tensor, int]]],
+) -> GradientSum:
     def batch_sum(batch: Tensor) -> list[Tensor]:
         totals: list[Tensor] = []
-        while len(batch):
-            # Parts of equal size, so that the last is not tiny.
-            part, batch = batch.tensor_split([math.ceil(len(batch) / math.ceil(len(batch) / size()))])
-            blocks = part_sum(part)
+        for part, records in divide(batch):
+            blocks = part_sum(part, records)
             totals = [a + b for a, b in zip(totals, blocks, strict=True)] if totals else blocks
         return totals or [torch.zeros_like(parameter) for parameter in parameters]
 

@@ -3,16 +3,20 @@
 from torch import Tensor
 
 from fedgen.errors import PrivacyError
+from fedgen.privacy.people import People
 from fedgen.privacy.plan import Plan, Training
 from fedgen.privacy.randomness import SecretStream
-from fedgen.privacy.statistics import Allowance, Records
+from fedgen.privacy.statistics import Allowance, Members, Records
 
 
 class Ledger:
-    def __init__(self, plan: Plan, stream: SecretStream, round: int = 1) -> None:
-        """The statistics belong to the first round."""
+    def __init__(
+        self, plan: Plan, stream: SecretStream, round: int = 1, people: Tensor | None = None
+    ) -> None:
+        """The statistics belong to the first round. `people` (N), if they are the unit, own the records."""
         self.plan = plan
         self.stream = stream
+        self.people = people
         self._statistics = dict(plan.statistics) if round == 1 else {}
         self._training = plan.training
         self.charged: set[str] = set()
@@ -22,7 +26,8 @@ class Ledger:
         if name not in self._statistics:
             raise PrivacyError(f"The plan has no budget left for '{name}'.")
         self.charged.add(name)
-        return Records(rows, Allowance(self._statistics.pop(name)), self.stream)
+        members = None if self.people is None else Members.of(People.of(self.people))
+        return Records(rows, Allowance(self._statistics.pop(name)), self.stream, members)
 
     def training(self) -> Training:
         """Charge the plan's run of DP-SGD."""

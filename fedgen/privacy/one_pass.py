@@ -16,14 +16,16 @@ from fedgen.errors import PrivacyError
 from fedgen.privacy.layers import RULES
 from fedgen.privacy.pieces import Piece, Whole
 
-# From a function that gives some records' losses to a piece for each parameter that they reach.
-Differentiate = Callable[[Callable[[], Tensor]], dict[Tensor, Piece]]
+# From a function that gives some records' losses, and the rows for each record, to
+# a piece for each parameter that they reach.
+Differentiate = Callable[[Callable[[], Tensor], int], dict[Tensor, Piece]]
 
 
 @contextmanager
-def one_pass(layers: Sequence[nn.Module], views: int) -> Iterator[Differentiate]:
+def one_pass(layers: Sequence[nn.Module]) -> Iterator[Differentiate]:
     calls: list[tuple[int, GradientEdge]] = []
     pieces: dict[Tensor, Piece] = {}
+    views = 1
 
     def keep(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         if output.requires_grad:
@@ -44,10 +46,10 @@ def one_pass(layers: Sequence[nn.Module], views: int) -> Iterator[Differentiate]
                 earlier = pieces.get(parameter)
                 pieces[parameter] = make() if earlier is None else Whole.of(earlier.whole() + make().whole())
 
-    def differentiate(losses: Callable[[], Tensor]) -> dict[Tensor, Piece]:
-        nonlocal pieces
+    def differentiate(losses: Callable[[], Tensor], rows_each: int) -> dict[Tensor, Piece]:
+        nonlocal pieces, views
         calls.clear()
-        pieces, found = {}, losses()
+        pieces, views, found = {}, rows_each, losses()
         if any(rows != views * len(found) for rows, _ in calls):
             raise PrivacyError(
                 "Every trainable layer must see one row for each view of each record in the batch."

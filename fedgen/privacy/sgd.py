@@ -7,12 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from fedgen.errors import PrivacyError
-from fedgen.privacy import gradients, mechanism, submodels
+from fedgen.privacy import gradients, mechanism, parts, submodels
 from fedgen.privacy.batches import Batches
 from fedgen.privacy.layers import has_rule
 from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.people import People, at_most
 from fedgen.privacy.plan import Training
 from fedgen.privacy.randomness import SecretStream
+
+# Of one person in one step, which bounds the memory.
+_MOST_RECORDS = 32
 
 # How far a training has come: the number of finished "steps", and the secret "schedule" of its epoch.
 Place = dict[str, Tensor]
@@ -21,30 +25,46 @@ Place = dict[str, Tensor]
 def noised_gradients(
     model: nn.Module,
     losses: gradients.Losses,
-    records: int,
+    records: int | Tensor,
     ledger: Ledger,
     *,
     clip_norm: float,
     noised_count: float,
     views: int = 1,
+    untrusted: int | None = None,
     start: Place | None = None,
 ) -> Iterator[Place]:
     """For each of the plan's steps, put a private gradient in every `.grad`, and yield the place after it.
 
-    The true number of `records` serves only to draw batches. The rate comes from the plan and the
-    divisor from `noised_count`. An empty batch gets its noise like any other, and so does every parameter
-    of every submodel. A training that was cut off can `start` again from a place.
+    `records` is their number, or the indices of those to use, and serves only to draw batches. If the ledger
+    has people, a batch is drawn from those, and each one's records are averaged and clipped once.
+
+    The rate comes from the plan and the divisor from `noised_count`. An empty batch gets its noise like any
+    other, and so does every submodel. A training that was cut off can `start` again from a place.
+
+    Where weights came from the server, `untrusted` is the most values that a layer holds for one row.
     """
     training = ledger.training()
     divisor = max(1.0, training.sample_rate * noised_count)
     parameters = gradients.trainable(model)
-    batches = Batches(records, training, ledger.stream, start["schedule"] if start else None)
-    with _sums(model, losses, training, clip_norm, views, ledger.stream) as batch_sum:
+    used = torch.arange(records) if isinstance(records, int) else records
+    people = People.of(used if ledger.people is None else ledger.people[used])
+    batches = Batches(len(people), training, ledger.stream, start["schedule"] if start else None)
+
+    def averaged(table: Tensor) -> Tensor:
+        return losses(used[table.flatten()]).view(table.shape).mean(1)
+
+    weights = sum(parameter.numel() for parameter in parameters)
+    fixed_rows = untrusted and parts.fixed_rows(divisor * views, weights, untrusted)
+    with _sums(model, averaged, training, clip_norm, views, fixed_rows, ledger.stream) as batch_sum:
         for step in range(int(start["steps"]) if start else 0, training.steps):
-            total = torch.cat([block.flatten() for block in batch_sum(batches.of(step))])
+            total = parameters[0].new_zeros(weights)
+            for table in people.tables(batches.of(step)):
+                blocks = batch_sum(at_most(table, _MOST_RECORDS, ledger.stream))
+                total += torch.cat([block.flatten() for block in blocks])
             noised = mechanism.add_noise(total, clip_norm, training.noise_multiplier, ledger.stream)
-            blocks = noised.div_(divisor).split([parameter.numel() for parameter in parameters])
-            for parameter, block in zip(parameters, blocks, strict=True):
+            scaled = noised.div_(divisor).split([parameter.numel() for parameter in parameters])
+            for parameter, block in zip(parameters, scaled, strict=True):
                 parameter.grad = torch.empty_like(parameter).copy_(block.view(parameter.shape))
             yield {"steps": torch.tensor(step + 1), "schedule": batches.steps}
 
@@ -56,13 +76,14 @@ def _sums(
     training: Training,
     clip_norm: float,
     views: int,
+    fixed_rows: int | None,
     stream: SecretStream,
 ) -> Iterator[gradients.GradientSum]:
     if not training.noise_multiplier:
         with gradients.plain_sums(model, losses, views) as sums:
             yield sums
     elif not training.split:
-        with gradients.clipped_sums(model, losses, clip_norm, views) as sums:
+        with gradients.clipped_sums(model, losses, clip_norm, views, fixed_rows=fixed_rows) as sums:
             yield sums
     else:
         # Opacus would take a layer's gradient from behind the mask, where it is not yet zero.
@@ -73,6 +94,6 @@ def _sums(
         apart, shared = submodels.split_parameters(model, training.split), training.split.shared
         with (
             submodels.in_submodels(model, losses, training.split, stream) as masked,
-            gradients.clipped_sums(model, masked, clip_norm, views, apart, shared) as sums,
+            gradients.clipped_sums(model, masked, clip_norm, views, apart, shared, fixed_rows) as sums,
         ):
             yield sums

@@ -3,16 +3,22 @@
 Gaussian releases compose by adding their μ², even when each is chosen after seeing the earlier ones,
 so long as every record's total has a bound fixed beforehand (Smith and Thakurta, arXiv 2210.17520;
 Koskela et al., arXiv 2209.15596). The allowance is that bound.
+
+Where the unit is a person, each of their n records weighs 1/n. In any set of records where they have the
+weight W, they move a sum by at most √W times its sensitivity, and so pay the part W of its μ². Over all
+classes and clusters W adds up to 1, which gives a person the bound that a record has otherwise.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from fedgen.errors import PrivacyError
 from fedgen.privacy import mechanism
+from fedgen.privacy.people import People
 from fedgen.privacy.randomness import SecretStream
 
 # Works on a batch, but row i of the result may depend only on row i and on public or released values.
@@ -36,11 +42,34 @@ class Allowance:
         return share * self.mu_squared
 
 
+@dataclass(frozen=True, eq=False)
+class Members:
+    """For each record, a number for its person and its weight."""
+
+    people: Tensor
+    weights: Tensor
+
+    @classmethod
+    def of(cls, people: People) -> "Members":
+        return cls(people.owners, 1 / people.sizes[people.owners].double())
+
+    def among(self, chosen: Tensor) -> "Members":
+        return Members(self.people[chosen], self.weights[chosen])
+
+
 class Records:
     """One row for each private record. It has no length and no way to read a row."""
 
-    def __init__(self, rows: Tensor, allowance: Allowance, stream: SecretStream) -> None:
-        self._rows, self._allowance, self._stream = rows, allowance, stream
+    def __init__(
+        self, rows: Tensor, allowance: Allowance, stream: SecretStream, members: Members | None = None
+    ) -> None:
+        if members is not None and len(members.people) != len(rows):
+            raise PrivacyError("With privacy.unit=group, a mechanism needs one row for each image, in order.")
+        self._rows, self._allowance, self._stream, self._members = rows, allowance, stream, members
+
+    @property
+    def by_person(self) -> bool:
+        return self._members is not None
 
     def noise_multiplier(self, share: float = 1.0) -> float:
         """The noise per unit of sensitivity that `share` buys. It is public, and asking costs nothing."""
@@ -48,11 +77,11 @@ class Records:
 
     def map(self, function: RowWise) -> "Records":
         """The same records, and the same allowance, with each row transformed."""
-        return Records(self._apply(function), self._allowance, self._stream)
+        return Records(self._apply(function), self._allowance, self._stream, self._members)
 
     def portion(self, share: float) -> "Records":
         """The same records with `share` of the allowance as their own, for a step that divides it further."""
-        return Records(self._rows, Allowance(self._allowance.take(share)), self._stream)
+        return Records(self._rows, Allowance(self._allowance.take(share)), self._stream, self._members)
 
     def split(self, part_of: RowWise, parts: int, share: float) -> list["Records"]:
         """Divide the records. Each is in at most one part, so every part can spend the whole `share`."""
@@ -60,36 +89,72 @@ class Records:
 
     def split_by(self, part: Tensor, parts: int, share: float) -> list["Records"]:
         """As `split`, where `part` (N) is a field of the records themselves, such as the label."""
-        amount = self._allowance.take(share)
-        return [Records(self._rows[part == index], Allowance(amount), self._stream) for index in range(parts)]
+        amount, members = self._allowance.take(share), self._members
+        return [
+            Records(self._rows[chosen], Allowance(amount), self._stream, members and members.among(chosen))
+            for chosen in (part == index for index in range(parts))
+        ]
 
     def count(self, share: float) -> float:
-        """The noised number of records; sensitivity 1."""
-        return float(self._release(torch.tensor(float(len(self._rows)), dtype=torch.float64), 1.0, share))
+        """The noised number of records, or of people; sensitivity 1."""
+        total = self._members.weights.sum() if self._members else torch.tensor(len(self._rows))
+        return float(self._release(total.double(), 1.0, share))
 
-    def sum(self, clip_norm: float, share: float) -> Tensor:
-        """The noised sum (D) of the clipped rows; sensitivity `clip_norm`."""
-        total = sum(rows.sum(0) for rows in self._clipped(clip_norm))
-        return self._release(torch.as_tensor(total), clip_norm, share)
+    def sum(self, clip_norm: float, share: float, reach: float | None = None) -> Tensor:
+        """The noised sum (D) of the clipped rows; sensitivity `clip_norm`, or a person's smaller `reach`."""
+        total = sum(weights @ rows for rows, weights in self._weighted(clip_norm, 1, reach))
+        return self._release(torch.as_tensor(total), self._sensitivity(clip_norm, reach), share)
 
-    def second_moment(self, clip_norm: float, share: float) -> Tensor:
+    def second_moment(self, clip_norm: float, share: float, reach: float | None = None) -> Tensor:
         """The noised sum (D×D) of x·xᵀ over the clipped rows; sensitivity `clip_norm`², as ‖x·xᵀ‖ = ‖x‖².
 
         The result is made symmetric, which leaves 1/√2 of the noise off the diagonal.
         """
-        total = sum(rows.T @ rows for rows in self._clipped(clip_norm))
-        noised = self._release(torch.as_tensor(total), clip_norm**2, share)
+        total = sum((rows.T * weights) @ rows for rows, weights in self._weighted(clip_norm, 2, reach))
+        noised = self._release(torch.as_tensor(total), self._sensitivity(clip_norm**2, reach), share)
         return (noised + noised.T) / 2
+
+    def reaches(self, clip_norm: float, power: int) -> "Records":
+        """Rows (1) of how far each record's person moves the sum (`power` 1) or the second moment (2).
+
+        That is the norm of their total over √W. Where their records differ, it is well below its bound.
+        """
+        return Records(self._reaches(clip_norm, power)[:, None], self._allowance, self._stream, self._members)
+
+    def _reaches(self, clip_norm: float, power: int) -> Tensor:
+        if self._members is None:
+            raise PrivacyError("Only people have a reach.")
+        found = torch.zeros(len(self._rows), dtype=torch.float64)
+        for tables in People.of(self._members.people).tables():
+            for table in tables.split(max(1, _ROWS_AT_ONCE // tables.shape[1])):
+                rows = mechanism.clip(self._rows[table.flatten()].double(), clip_norm).unflatten(
+                    0, table.shape
+                )
+                if power == 1:
+                    total = rows.sum(1, keepdim=True)
+                else:
+                    total = rows @ rows.mT if table.shape[1] < rows.shape[2] else rows.mT @ rows
+                norms = torch.linalg.matrix_norm(total)[:, None]
+                found[table] = norms * (self._members.weights[table] / table.shape[1]).sqrt()
+        return found
+
+    def _weighted(self, clip_norm: float, power: int, reach: float | None) -> Iterator[tuple[Tensor, Tensor]]:
+        """Blocks of clipped rows, with their weights."""
+        bound = clip_norm if math.isfinite(self._allowance.mu_squared) else math.inf
+        weights = self._members.weights if self._members else torch.ones(len(self._rows), dtype=torch.float64)
+        if self._members and reach is not None:
+            weights = weights * mechanism.clip_factors(self._reaches(clip_norm, power), reach)
+        for rows, part in zip(self._rows.split(_ROWS_AT_ONCE), weights.split(_ROWS_AT_ONCE), strict=True):
+            yield mechanism.clip(rows.double(), bound), part
+
+    def _sensitivity(self, of_a_record: float, reach: float | None) -> float:
+        return reach if self._members and reach is not None else of_a_record
 
     def _apply(self, function: RowWise) -> Tensor:
         result = torch.cat([function(rows) for rows in self._rows.split(_ROWS_AT_ONCE)])
         if len(result) != len(self._rows):
             raise PrivacyError("A function of private records must give one result for each record.")
         return result
-
-    def _clipped(self, clip_norm: float) -> list[Tensor]:
-        bound = clip_norm if math.isfinite(self._allowance.mu_squared) else math.inf
-        return [mechanism.clip(rows.double(), bound) for rows in self._rows.split(_ROWS_AT_ONCE)]
 
     def _release(self, total: Tensor, sensitivity: float, share: float) -> Tensor:
         return mechanism.add_noise(total, sensitivity, self._allowance.take(share) ** -0.5, self._stream)

@@ -37,17 +37,19 @@ class Optimiser:
 def train(
     network: nn.Module,
     losses: Losses,
-    records: int,
+    records: int | Tensor,
     noised_count: float,
     settings: Optimiser,
     ledger: Ledger,
     checkpoint: Checkpoint,
     on_step: Callable[[float], None],
     views: int = 1,
+    untrusted: int | None = None,
 ) -> None:
     """Leave in `network` the last weights or, with `settings.ema`, their moving average.
 
-    The network sees so many `views` of each record, and a record's loss covers them all.
+    The network sees so many `views` of each record, and a record's loss covers them all. `untrusted` is
+    as for `sgd.noised_gradients`.
     """
     planned = ledger.plan.training or Training("", 1, 1)
     noise, batch = planned.noise_multiplier, planned.sample_rate * noised_count
@@ -72,6 +74,7 @@ def train(
         clip_norm=settings.clip_norm,
         noised_count=noised_count,
         views=views,
+        untrusted=untrusted,
         start=saved,
     ):
         step = int(place["steps"]) - 1

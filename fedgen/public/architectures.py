@@ -1,7 +1,7 @@
 """The diffusers networks that a bundle may hold. A bundle can come from anyone, so each option is bounded."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
@@ -17,6 +17,12 @@ Activation = Literal["silu", "swish", "relu", "gelu", "mish"]
 
 # These change nothing that fedgen computes. Dropout is left out, as its draws would not be secret.
 _IGNORED = {"sample_size", "dropout", "force_upcast", "scaling_factor", "shift_factor", "num_train_timesteps"}
+
+
+def _same_levels(architecture: Item, *levels: Sized) -> Item:
+    if len(set(map(len, levels))) > 1:
+        raise ValueError("the ways down and up have as many levels")
+    return architecture
 
 
 class _Architecture(Section):
@@ -42,9 +48,9 @@ class _Architecture(Section):
             known = {key: config[key] for key in cls.model_fields if key != "kind"}
             return cls.model_validate(known | {"kind": type(model).__name__})
         except ValidationError as error:
-            key = next(iter(error.errors()[0]["loc"]), "in_channels")
+            key = str(next(iter(error.errors()[0]["loc"]), "in_channels"))
             raise FedgenError(
-                f"{name} has {key}={config[str(key)]}, which fedgen cannot use; name another model."
+                f"{name} has {key}={config[key]}, which fedgen cannot use; name another model."
             ) from None
 
 
@@ -70,7 +76,7 @@ class UNet(_Architecture):
     def _keeps_the_channels(self) -> Self:
         if self.in_channels != self.out_channels:
             raise ValueError("a denoiser gives as many channels as it takes")
-        return self
+        return _same_levels(self, self.block_out_channels, self.down_block_types, self.up_block_types)
 
     @property
     def stride(self) -> int:
@@ -89,6 +95,11 @@ class TinyAutoencoder(_Architecture):
     num_encoder_blocks: Levels[Depth]
     num_decoder_blocks: Levels[Depth]
     act_fn: Activation = "relu"
+
+    @model_validator(mode="after")
+    def _has_one_depth(self) -> Self:
+        blocks = (self.num_encoder_blocks, self.num_decoder_blocks)
+        return _same_levels(self, *blocks, self.encoder_block_out_channels, self.decoder_block_out_channels)
 
     @property
     def stride(self) -> int:
@@ -111,6 +122,10 @@ class VariationalAutoencoder(_Architecture):
     use_quant_conv: bool
     use_post_quant_conv: bool
     mid_block_add_attention: bool
+
+    @model_validator(mode="after")
+    def _has_one_depth(self) -> Self:
+        return _same_levels(self, self.block_out_channels, self.down_block_types, self.up_block_types)
 
     @property
     def stride(self) -> int:

@@ -17,6 +17,7 @@ _TIMESTEPS = 1000
 _AUTOENCODER_WIDTH = 32
 # Of the grid on which the autoencoder works. Its latents have half of that.
 _LONGEST_SIDE = 32
+_LARGEST_PATCH = 16
 _MOST_DESCRIPTORS = 256
 _IMAGES_PER_DESCRIPTOR = 8
 
@@ -27,6 +28,10 @@ def make_blueprint(
     """An imported denoiser without an imported autoencoder works on pixels."""
     autoencoder: Autoencoder | None = coder.architecture if coder else None
     patch = 1 if coder or denoiser else max(2, math.ceil(max(data.size) / _LONGEST_SIDE))
+    if patch > _LARGEST_PATCH:
+        raise FedgenError(
+            f"A bundle's images have at most {_LARGEST_PATCH * _LONGEST_SIDE} pixels a side; lower data.size."
+        )
     if patch > 1:
         autoencoder = _own_autoencoder(data.channels * patch**2, settings.pretrain.latent_channels)
     channels = autoencoder.latent_channels if autoencoder else data.channels
@@ -81,12 +86,12 @@ def _own_autoencoder(channels: int, latent_channels: int) -> TinyAutoencoder:
 
 
 def _own_unet(channels: int, widths: tuple[int, ...]) -> UNet:
-    return UNet(
-        in_channels=channels,
-        out_channels=channels,
-        block_out_channels=widths,
-        down_block_types=("DownBlock2D",) * len(widths),
-        up_block_types=("UpBlock2D",) * len(widths),
+    blocks = {
+        "down_block_types": ["DownBlock2D"] * len(widths),
+        "up_block_types": ["UpBlock2D"] * len(widths),
+    }
+    return UNet.model_validate(
+        {"in_channels": channels, "out_channels": channels, "block_out_channels": widths} | blocks
     )
 
 

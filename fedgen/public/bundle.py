@@ -89,11 +89,13 @@ class Bundle:
             found = latents.shape[1:], estimates.shape[1:], networks.codec.pixels(estimates).shape
         except Exception:  # diffusers raises many kinds
             return "its networks do not run"
-        return (
-            None
-            if found == (manifest.shape, manifest.shape, blank.shape)
-            else "its networks do not fit together"
-        )
+        if found != (manifest.shape, manifest.shape, blank.shape):
+            return "its networks do not fit together"
+        return None if is_finite(networks, self.base) else "it holds values that are not finite"
+
+
+def is_finite(networks: Networks, base: Base) -> bool:
+    return all(values.isfinite().all() for values in (*networks.state_dict().values(), *vars(base).values()))
 
 
 def read_bundle(path: Path) -> Bundle:

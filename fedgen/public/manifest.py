@@ -41,11 +41,11 @@ class Manifest(Section):
 
     def activations(self) -> int:
         """About the most values that one layer holds for one image."""
-        grid, stride = self.shape[1:], self.denoiser.stride
-        coding = (
-            math.prod(grid) * self.autoencoder.stride**2 * self.autoencoder.width if self.autoencoder else 0
-        )
-        return max(coding, math.prod(side + 2 * stride for side in grid) * self.denoiser.width)
+        grid, coder, unet = self.shape[1:], self.autoencoder, self.denoiser
+        denoising = math.prod(side + 2 * unet.stride for side in grid) * max(unet.width, unet.in_channels)
+        padded = math.prod(grid) * (coder.stride if coder else 1) ** 2
+        widths = (coder.width, coder.in_channels, coder.out_channels, coder.latent_channels) if coder else ()
+        return max(denoising, padded * max(self.channels * self.patch**2, *widths, 0))
 
     def base_shapes(self) -> dict[str, tuple[int, ...]]:
         columns = {"latents": self.shape, "keys": (KEY_SIZE,), "descriptors": (self.descriptors,)}

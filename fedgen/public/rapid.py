@@ -19,6 +19,7 @@ from fedgen.public.search import nearest
 
 _LATENT_PIXELS_AT_ONCE = 2**14
 _FEWEST_QUERIES = 64
+_KEY_LEVELS = 500
 
 
 def rows_at_once(shape: tuple[int, ...]) -> int:
@@ -32,6 +33,11 @@ def keys_of(public: Networks, latents: Tensor, noise: Tensor, key_step: float) -
     return public.extractor(
         public.denoiser.estimate(public.denoiser.noised(latents, noise, timestep), timestep)
     )
+
+
+def _whole(keys: Tensor) -> Tensor:
+    """Whole numbers whose products add up without rounding, so that no tie turns on the size of a batch."""
+    return (keys.nan_to_num().clamp(-1, 1) * _KEY_LEVELS).round()
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +56,7 @@ class Retrieval:
         keys, labels, found = keys.cpu(), labels.cpu(), torch.empty(len(keys), count, dtype=torch.long)
         for label in labels.unique().tolist():
             chosen, entries = labels == label, self.entries[label]
-            found[chosen] = entries[nearest(keys[chosen], self.base.keys[entries], count)]
+            found[chosen] = entries[nearest(_whole(keys[chosen]), _whole(self.base.keys[entries]), count)]
         return found
 
     def losses(self, denoiser: Denoiser, latents: Tensor, labels: Tensor, stream: SecretStream) -> Tensor:

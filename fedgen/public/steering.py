@@ -5,6 +5,7 @@ class's mean descriptor: the covariance that a linear discriminant also needs is
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ _RIDGE = 0.002
 # A class is taken to keep at least this much of the variance in every direction.
 _LEAST_WITHIN = 0.3
 _FEWEST_ENTRIES = 16
-_IMAGES_AT_ONCE = 4096
+_IMAGES_AT_ONCE, _PIXELS_AT_ONCE = 4096, 2**16
 
 
 class Describer(nn.Module):
@@ -30,7 +31,7 @@ class Describer(nn.Module):
 
     def __init__(self, size: tuple[int, int], channels: int, descriptors: int) -> None:
         super().__init__()
-        self.scattering = make_network("scattering", size, channels, 2)[:-1]
+        self.scattering: Any = make_network("scattering", size, channels, 2)[:-1]
         features = int(self.scattering[-1].features)
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("axes", torch.zeros(features, descriptors))
@@ -39,7 +40,17 @@ class Describer(nn.Module):
         return (self.scattering(pixels) - self.centre) @ self.axes
 
     def describe(self, images: NDArray[np.uint8]) -> Tensor:
-        return outputs(self, images, self.axes.device) if len(images) else torch.zeros(0, self.axes.shape[1])
+        """Every pass is filled up to one size, so that the number of records changes no rounding."""
+        size, parts = (
+            max(1, _PIXELS_AT_ONCE // images.shape[1] // images.shape[2]),
+            [self.axes.new_zeros(0, self.axes.shape[1]).cpu()],
+        )
+        for start in range(0, len(images), size):
+            part = images[start : start + size]
+            parts.append(
+                outputs(self, np.resize(part, (size, *part.shape[1:])), self.axes.device)[: len(part)]
+            )
+        return torch.cat(parts)
 
     def fit(self, images: NDArray[np.uint8]) -> Tensor:
         """Whiten over these public `images`, and give their descriptors."""

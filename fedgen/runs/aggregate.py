@@ -30,7 +30,8 @@ from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.result import Client, Result, Status
 from fedgen.strategies import strategy_named
-from fedgen.strategies.base import ServerWork, Synthesis
+from fedgen.strategies.base import ServerWork, Synthesis, present
+from fedgen.strategies.claims import is_uneven
 from fedgen.strategies.gallery import read_gallery, write_gallery
 
 _PACKAGES = ("fedgen", "torch", "flwr", "diffusers", "opacus", "dp-accounting", "numpy")
@@ -166,6 +167,7 @@ def _result(
         evaluation=run.state.evaluation if scores else None,
         metrics=scores,
         noise_multiplier=next((e.noise_multiplier for e in events if not isinstance(e, Gaussian)), None),
+        uneven=_has_uneven_classes(run, releases),
         samples=len(synthetic or ()),
         unlearned=tuple(job.classes[at] for at in np.flatnonzero(synthetic.counts() == 0))
         if synthetic
@@ -179,6 +181,20 @@ def _result(
             for name, status in statuses.items()
         ),
     )
+
+
+def _has_uneven_classes(run: RunFolder, releases: Mapping[str, Release]) -> bool:
+    classes, plan = (
+        len(run.settings.job().classes),
+        strategy_named(run.settings.strategy).plan(run.settings.job()),
+    )
+    totals = np.zeros(classes)
+    for counts in (
+        one.tensor("counts") for one in releases.values() if one.shapes.get("counts") == (classes,)
+    ):
+        held = present(counts, plan)
+        totals[held] += counts.numpy()[held]
+    return bool(totals.any()) and is_uneven(totals)
 
 
 def _client(name: str, status: Status, release: Release | None, earlier_bytes: int) -> Client:

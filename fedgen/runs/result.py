@@ -38,6 +38,7 @@ class Result(BaseModel):
     metrics: dict[str, Any]
     noise_multiplier: float | None = None
     leakage: dict[str, Any] | None = None
+    uneven: bool = False
     samples: int
     unlearned: tuple[str, ...] = ()
     assumed_public: tuple[str, ...]

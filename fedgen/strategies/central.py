@@ -3,7 +3,7 @@
 from torch import nn
 
 from fedgen.strategies.base import ServerWork, Strategy
-from fedgen.strategies.local import Local, Recipe
+from fedgen.strategies.local import Local, Recipe, balance_logits
 
 _LOCAL = Local(private=Recipe(5, 0.008, sample_rate=0.02), plain=Recipe(4, 0.002))
 
@@ -11,6 +11,7 @@ _LOCAL = Local(private=Recipe(5, 0.008, sample_rate=0.02), plain=Recipe(4, 0.002
 def _take(work: ServerWork, model: nn.Module) -> None:
     [release] = work.releases
     model.load_state_dict(release.tensors("model."))
+    balance_logits(work, model)
 
 
 STRATEGY = Strategy(

@@ -5,11 +5,14 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice
 from fedgen.release import Release
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, present
+
+_UNEVEN = 2.0
 
 
 def class_weights(
@@ -22,6 +25,15 @@ def class_weights(
             Notice(f"{idle:,} of {len(counts):,} sites had too few images of any class to model it.")
         )
     return counts
+
+
+def is_uneven(totals: NDArray[np.float64]) -> bool:
+    """For the noised size of each class, over all sites. A class that no site has does not count."""
+    return bool(totals.max() > _UNEVEN * totals[totals > 0].min())
+
+
+def is_balancing(settings: Settings, totals: NDArray[np.float64]) -> bool:
+    return is_uneven(totals) if settings.sampling.balance is None else settings.sampling.balance
 
 
 def site_weights(work: ServerWork) -> NDArray[np.float64]:

@@ -16,7 +16,7 @@ from fedgen.config.settings import Job
 from fedgen.privacy.checkpoint import prefixed
 from fedgen.strategies.base import ServerWork, Strategy
 from fedgen.strategies.claims import site_weights
-from fedgen.strategies.local import Local, Recipe
+from fedgen.strategies.local import Local, Recipe, balance_logits
 
 _ONCE = Local(private=Recipe(2, 2.0), plain=Recipe(3, 0.1), adam=False)
 _MANY = Local(private=Recipe(5, 3.0), plain=Recipe(5, 0.2), adam=False)
@@ -56,6 +56,7 @@ def _next_start(work: ServerWork) -> dict[str, Tensor]:
 
 def _finish(work: ServerWork, model: torch.nn.Module) -> None:
     model.load_state_dict(_average(work))
+    balance_logits(work, model)
 
 
 STRATEGY = Strategy(

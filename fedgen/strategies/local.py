@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -20,10 +21,12 @@ from fedgen.privacy.plan import Plan, Training, make_plan
 from fedgen.progress import silent
 from fedgen.release import Release, Shapes
 from fedgen.strategies import dp_mix
-from fedgen.strategies.base import SiteWork
+from fedgen.strategies.base import ServerWork, SiteWork
+from fedgen.strategies.claims import class_weights, is_balancing
 
 _COUNTS = 0.02
 _CLIP_NORM = 1.0
+_LARGEST_ACTIVATION = 48 * 32**2
 _IMAGES_FOR_BATCH_NORM = 2048
 
 
@@ -115,8 +118,18 @@ class Local:
                 recipe.learning_rate, clip_norm=_CLIP_NORM, adam=self.adam, span=span
             )
             network.to(work.device)
+            largest = max(math.prod(job.size) * job.channels, _LARGEST_ACTIVATION)
             training.train(
-                network, losses, len(data), count, optimiser, ledger, work.checkpoint, work.on_step, job.views
+                network,
+                losses,
+                len(data),
+                count,
+                optimiser,
+                ledger,
+                work.checkpoint,
+                work.on_step,
+                job.views,
+                largest if work.start else None,
             )
             if self.has_batch_norm(job):
                 _measure_batch_norm(network, work)
@@ -135,6 +148,16 @@ def weights(release: Release) -> dict[str, Tensor]:
     return {
         name: value.clamp(min=0) if name.endswith("running_var") else value for name, value in sent.items()
     }
+
+
+def balance_logits(work: ServerWork, network: nn.Module) -> None:
+    """Take the classes' noised sizes out of a network that learned them along with the images."""
+    totals = class_weights(replace(work, progress=silent)).sum(axis=0)
+    if is_balancing(work.settings, totals):
+        *_, bias = network.parameters()
+        bias.data -= torch.from_numpy(np.log(np.where(totals > 0, totals, totals.max()) / totals.max())).to(
+            bias
+        )
 
 
 def _measure_batch_norm(network: nn.Module, work: SiteWork) -> None:

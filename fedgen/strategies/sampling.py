@@ -15,12 +15,12 @@ from fedgen.progress import Step
 from fedgen.release import Release
 from fedgen.strategies import gallery
 from fedgen.strategies.base import ServerWork, Synthesis
-from fedgen.strategies.claims import apportion
+from fedgen.strategies.claims import apportion, is_balancing
 
 # Gives so many images of one site's class.
 Draw = Callable[[int, torch.Generator], NDArray[np.uint8]]
 
-_SAMPLES_PER_RECORD = 2
+_SAMPLES_PER_RECORD, _RECORDS_PER_PERSON = 2, 4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 24_000, 100_000
 _MOST_BYTES = 2**28
 _LATENT_PIXELS_AT_ONCE = 2**19
@@ -32,7 +32,8 @@ def sample_sites(
     """`counts` is sites×classes. If `filtered`, each release has the magnitudes of the classes that count."""
     settings, job = work.settings, work.settings.job()
     codec, total = make_codec(job), sample_count(settings, counts.sum())
-    quotas = apportion(counts, total)
+    totals = counts.sum(axis=0)
+    quotas = apportion(counts / totals.clip(1e-9) if is_balancing(settings, totals) else counts, total)
 
     images = np.empty((total, *job.size, job.channels), dtype=np.uint8)
     labels = np.empty(total, dtype=np.int64)
@@ -63,6 +64,8 @@ def sample_sites(
 
 def sample_count(settings: Settings, records: float) -> int:
     job = settings.job()
+    # How many records a person has is not released.
+    records *= _RECORDS_PER_PERSON if job.privacy.by_person else 1
     wanted = min(max(_SAMPLES_PER_RECORD * records, _FEWEST_SAMPLES), _MOST_SAMPLES)
     fitting = max(1, _MOST_BYTES // (math.prod(job.size) * job.channels))
     return settings.sampling.count or int(min(wanted, fitting))

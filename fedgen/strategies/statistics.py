@@ -18,11 +18,13 @@ from fedgen.diffusion import moments
 from fedgen.privacy.plan import Plan, make_plan
 from fedgen.release import Release, Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, Strategy, present
-from fedgen.strategies.claims import class_weights
+from fedgen.strategies.claims import class_weights, is_balancing
 
 _SHARES = (("counts", 0.02), ("means", 0.25), ("scatter", 0.73))
 # The ridge, in units of the noise's spectral radius and of the mean eigenvalue.
 _RIDGE_FOR_NOISE, _RIDGE = 0.04, 0.01
+# A class is weak if its count is below so many lengths of its sum's noise, and this share of the largest.
+_WEAK, _RARE = 9.0, 0.25
 # Cancels most of any image's logarithms, so that the clip norm is spent on the differences.
 _OFFSET = 2.5
 # The targets are 0 and 1; this spreads them enough for the softmax to look like probabilities.
@@ -48,27 +50,48 @@ def _site(work: SiteWork) -> dict[str, Tensor]:
     rows = outputs(_features(job), work.data.images, work.device) if len(work.data) else torch.zeros(0, size)
     rows += _OFFSET
     bound, means = 4 * math.sqrt(size), torch.zeros(len(job.classes), size)
-    classes = work.by_class("means", rows)
-    for label in held:
+    classes, mean_noise = work.by_class("means", rows), torch.zeros(len(job.classes))
+    centres, largest = torch.zeros_like(means), max(held, key=lambda label: counts[label])
+    for label in sorted(held, key=lambda label: label != largest):
         records, count = classes[label], float(counts[label])
-        radius = moments.typical_norm(records, count, bound, 0.02)
-        rough = (records.sum(1.2 * radius, 0.2) / count).float()
+        is_weak = count < min(_WEAK * math.sqrt(size) * records.noise_multiplier(), _RARE * counts[largest])
+        if is_weak:
+            # A first mean of its own would be further off than another class's.
+            rough, left = means[largest], 0.98
+        else:
+            radius = moments.typical_norm(records, count, bound, 0.02)
+            rough, left = (records.sum(1.2 * radius, 0.2) / count).float(), 0.76
         centred = records.map(lambda part, rough=rough: part - rough)  # type: ignore[misc]
         radius = moments.typical_norm(centred, count, bound, 0.02)
-        means[label] = rough + centred.sum(1.3 * radius, 0.76) / count
+        reach, share = moments.sensitivity(centred, count, 1.3 * radius, 1, left)
+        means[label] = rough + centred.sum(1.3 * radius, share, reach) / count
+        mean_noise[label] = reach * centred.noise_multiplier(share) / count
+        centres[label] = means[largest if is_weak else label]
 
     labels = torch.tensor(work.data.labels)
     used = torch.isin(labels, torch.tensor(held))
-    centred = work.ledger.records("scatter", (rows - means[labels])[used])
-    clip_norm = moments.typical_norm(centred, float(counts[held].sum()), bound, 0.01)
-    scatter = centred.second_moment(clip_norm, 0.99)[*torch.triu_indices(size, size)]
-    noise = torch.tensor([clip_norm**2 * centred.noise_multiplier(0.99) / math.sqrt(2)])
-    return {"counts": counts, "means": means - _OFFSET, "scatter": scatter, "noise": noise}
+    _, centred = work.ledger.records("scatter", rows - centres[labels]).split_by(used, 2, 1.0)
+    clip_norm = moments.typical_norm(centred, count := float(counts[held].sum()), bound, 0.01)
+    reach, share = moments.sensitivity(centred, count, clip_norm, 2, 0.99)
+    scatter = centred.second_moment(clip_norm, share, reach)[*torch.triu_indices(size, size)]
+    noise = torch.tensor([reach * centred.noise_multiplier(share) / math.sqrt(2)])
+    return {
+        "counts": counts,
+        "means": means - _OFFSET,
+        "mean_noise": mean_noise,
+        "scatter": scatter,
+        "noise": noise,
+    }
 
 
 def _shapes(job: Job, claimed: Shapes) -> Shapes:
     classes, size = len(job.classes), _dimensions(job)
-    sent = {"means": (classes, size), "scatter": (math.comb(size + 1, 2),), "noise": (1,)}
+    sent = {
+        "means": (classes, size),
+        "mean_noise": (classes,),
+        "scatter": (math.comb(size + 1, 2),),
+        "noise": (1,),
+    }
     return {"counts": (classes,)} | (sent if "means" in claimed else {})
 
 
@@ -86,7 +109,7 @@ def _fit(work: ServerWork, model: nn.Module) -> None:
     weights, size = torch.from_numpy(class_weights(work, usable)), head.in_features
     upper, sums = torch.triu_indices(size, size), torch.zeros(weights.shape[1], size, dtype=torch.float64)
     within, variance = torch.zeros(size, size, dtype=torch.float64), 0.0
-    between = torch.zeros_like(within)
+    between, sum_noise = torch.zeros_like(within), torch.zeros(len(sums), dtype=torch.float64)
     for release, counts in zip(work.releases, weights, strict=True):
         if counts.any():
             believed = float(counts.max() / release.tensor("counts").max())
@@ -94,16 +117,35 @@ def _fit(work: ServerWork, model: nn.Module) -> None:
             within[*upper] += believed * release.tensor("scatter")
             between += means.T @ (counts[:, None] * means)
             sums += counts[:, None] * means
+            sum_noise += (counts * release.tensor("mean_noise")) ** 2
             variance += float(believed * release.tensor("noise")) ** 2
     counts = weights.sum(0)
     centre = sums.sum(0) / counts.sum()
     values, directions = torch.linalg.eigh(within, UPLO="U")
     ridge = _RIDGE_FOR_NOISE * 2 * np.sqrt(variance * size) + _RIDGE * values.mean().abs() + 1e-6
+    if is_balancing(work.settings, counts.numpy()):
+        sizes = counts.clamp(min=1e-9)[:, None]
+        errors = (sum_noise[:, None] / sizes + values.clamp(min=0) / counts.sum()) / sizes
+        means = centre + _shrunk((sums / sizes - centre) @ directions, errors) @ directions.T
+        # As if every class that is there had the same size, and the spread that all have together.
+        counts = (counts > 0) * counts.sum() / counts.count_nonzero()
+        sums, between = counts[:, None] * means, means.T @ (counts[:, None] * means)
+        centre = sums.sum(0) / counts.sum()
     moment = directions * (values.clamp(min=0) + ridge) @ directions.T
     moment += between - counts.sum() * centre.outer(centre)
     slopes = torch.linalg.lstsq(moment, (sums - counts[:, None] * centre).T).solution.T
     head.weight.data.copy_(_LOGIT_SCALE * slopes)
     head.bias.data.copy_(_LOGIT_SCALE * (counts / counts.sum() - slopes @ centre))
+
+
+def _shrunk(offsets: Tensor, errors: Tensor) -> Tensor:
+    """Class means (K×D, along directions of rising spread), less the part that is error in each octave.
+
+    A rare class's mean is far from the others mostly by its error, and would be taken for a distant class.
+    """
+    octaves = torch.arange(offsets.shape[1], 0, -1).log2().long()
+    power, error = (moments.group_means(one, octaves)[:, octaves] for one in (offsets**2, errors))
+    return offsets * (1 - error / power.clamp(min=1e-30)).clamp(min=0)
 
 
 STRATEGY = Strategy(

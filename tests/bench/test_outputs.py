@@ -61,7 +61,7 @@ def out(tmp_path_factory):
 
 def test_tables_give_the_mean_and_the_sample_deviation_beside_quoted_figures(out):
     text = (out / "suite-table.md").read_text()
-    assert "| Ours | 10 | 70.0 ± 10.0 | 3 | 73.4 [1] | 9 | 11.0 s | 2.0 kB | start: prior |" in text
+    assert "| Ours | 10 | 70.0 ± 10.0 | 3 | 73.4 [1] | 9 | – | 11.0 s | 2.0 kB | start: prior |" in text
     assert "| Ours | off | 90.0 | 1 (2 pending, 1 site lost) | – | off |" in text
     assert "not measured here: [1] A paper." in text
     assert "cells at once: 2; threads per cell: 4; A chip" in text

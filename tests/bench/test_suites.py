@@ -6,10 +6,13 @@ from pathlib import Path
 import pytest
 
 from fedgen.api.outputs import write_class_folders
+from fedgen.api.pretrain import make_bundle
 from fedgen.bench.cells import load_bench
 from fedgen.bench.runner import run_bench
+from fedgen.config.loading import load_settings
+from fedgen.progress import silent
 from tests.bench.helpers import read_csv, write_encoder
-from tests.helpers import stripes, words, write_stripes
+from tests.helpers import PRETRAINING, stripes, words, write_stripes
 
 SUITES = sorted((Path(__file__).parents[2] / "experiments/suites").glob("*.yaml"))
 
@@ -40,6 +43,9 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("suites")
     write_stripes(folder / "stripes.npz", counts=(60, 60, 60), size=(8, 8))
     (folder / "runs").mkdir()
+    public = write_stripes(folder / "public.npz", seed=7, counts=(9, 9, 9), size=(8, 8))
+    make_bundle(load_settings(PRETRAINING | {"data.source": public}), folder / "runs/bundles/fashion", silent)
+    (folder / "runs/bundles/cifar100").symlink_to("fashion")
     write_class_folders(folder / "runs/pool", stripes((9, 9, 9)))
     return folder
 
@@ -47,6 +53,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("path", SUITES, ids=lambda path: path.stem)
 def test_the_suite_is_valid_as_written_and_runs_at_a_tiny_size(path, folder, monkeypatch):
     monkeypatch.chdir(folder)
+    monkeypatch.setattr("fedgen.strategies.dp_mix._OWN_POOL", 60)
     first_seed = load_bench(path).cells()[0].settings.seed
     tiny = TINY | OWN.get(path.stem, {}) | {"data.source": folder / "stripes.npz"}
     bench = load_bench(path, words(tiny), seeds=[first_seed])

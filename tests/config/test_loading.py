@@ -113,9 +113,7 @@ def test_any_class_names_are_stored_and_read_back(tmp_path_factory, names):
 
 
 def test_the_manual_lists_every_setting():
-    manual = "".join(
-        (ROOT / f"docs/{page}.md").read_text() for page in ("settings", "data", "baselines", "training")
-    )
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert [key for key in flat(load_settings()) if f"`{key}`" not in manual] == []
 
 

@@ -79,7 +79,14 @@ def test_a_site_cannot_claim_all_the_samples(tmp_path):
     tensors = liar.tensors("")
     tensors["counts"][2] = 1e9
     safetensors.torch.save_file(tensors, liar.path, {"fedgen": liar.metadata.model_dump_json()})
-    invoke("aggregate", *tmp_path.glob("*.safetensors"), *SERVER, "--out", tmp_path / "run")
+    invoke(
+        "aggregate",
+        *tmp_path.glob("*.safetensors"),
+        *SERVER,
+        "sampling.balance=false",
+        "--out",
+        tmp_path / "run",
+    )
     counts = read_npz(tmp_path / "run/synthetic.npz").counts()
     assert counts / counts.sum() == pytest.approx(np.array([1, 1, 5]) / 7, abs=0.02)
 

@@ -10,6 +10,7 @@ from fedgen.errors import FedgenError
 from fedgen.privacy import accounting, convolutions, mechanism
 from fedgen.privacy.audit import lower_bound
 from fedgen.privacy.events import Gaussian
+from fedgen.privacy.people import People
 from fedgen.privacy.pieces import Outer, Whole
 
 SHORT = ["privacy.reproducible=true", "denoiser.steps=4", "denoiser.sample_rate=0.25"]
@@ -24,6 +25,7 @@ def privacy(*arguments):
     "words",
     [
         [],
+        ["privacy.unit=group", "privacy.epsilon=3"],
         ["privacy.epsilon=3", "privacy.dropout=true", "denoiser.views=2"],
         [
             "privacy.epsilon=3",
@@ -77,6 +79,13 @@ def test_the_audit_finds_a_quarter_of_the_noise_in_the_default_training_alone(mo
         name for name, part in found["parts"].items() if part["epsilon_lower_bound"] > part["epsilon_claimed"]
     ]
     assert (over, found["status"]) == (["denoiser"], 1)
+
+
+def test_the_audit_finds_people_who_are_treated_as_separate_records(monkeypatch):
+    real = People.of
+    monkeypatch.setattr(People, "of", lambda numbers: real(torch.arange(len(numbers))))
+    parts = privacy("audit", *SHORT, "privacy.unit=group")["parts"]
+    assert all(part["epsilon_lower_bound"] > part["epsilon_claimed"] for part in parts.values())
 
 
 def test_the_bound_rarely_passes_a_gaussian_mechanisms_true_epsilon():

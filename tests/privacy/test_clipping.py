@@ -21,7 +21,7 @@ def flat(blocks):
     return torch.cat([block.flatten() for block in blocks])
 
 
-def compare(build, draw, records, views):
+def compare(build, draw, records, views, fixed_rows=None):
     with seeded(0):
         model = build()
         for parameter in model.parameters():
@@ -39,7 +39,7 @@ def compare(build, draw, records, views):
     ]
     bound = float(torch.stack(singles).norm(dim=1).median()) + 1e-3
     expected = sum((one * min(1, bound / one.norm()) for one in singles[:records]), 0 * singles[0])
-    with gradients.clipped_sums(model, losses, bound, views) as batch_sum:
+    with gradients.clipped_sums(model, losses, bound, views, fixed_rows=fixed_rows) as batch_sum:
         found = batch_sum(torch.arange(records))
     assert [block.shape for block in found] == [parameter.shape for parameter in parameters]
     assert (flat(found) - expected).norm() <= 1e-5 * max(expected.norm(), bound)
@@ -80,6 +80,11 @@ def test_linear_layers_and_layer_norm(positions, width, affine, records, views):
         return nn.Sequential(*first, nn.LayerNorm(8 * width, bias=affine), nn.Linear(8 * width, 3))
 
     compare(build, lambda *rows: torch.randn(*rows, *positions, 5), records, views)
+
+
+@given(fixed_rows=st.integers(1, 16), **batches)
+def test_the_rows_that_fill_a_fixed_part_add_nothing(fixed_rows, records, views):
+    compare(lambda: nn.Conv2d(2, 8, 3), lambda *rows: torch.randn(*rows, 2, 4, 4), records, views, fixed_rows)
 
 
 @given(groups=st.sampled_from([1, 2]), rest=st.lists(small, max_size=2), **batches)

@@ -5,6 +5,7 @@ import os
 import shutil
 
 import pytest
+import torch
 
 import fedgen
 from fedgen.api import coordinator
@@ -13,6 +14,7 @@ from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
 from fedgen.files import cache_folder
 from fedgen.public import store
+from fedgen.public.bundle import read_bundle, write_bundle
 from fedgen.runs.checks import checked_release
 from tests.deployment.federation import Federation, invoke
 from tests.helpers import QUICK, command, make_release, settings_for, stripes, words, write_stripes
@@ -77,6 +79,17 @@ def test_a_site_refuses_a_job_that_names_a_file_or_too_large_a_bundle(bundle):
         site.read_job(job.model_dump_json().replace(job.public.bundle, str(bundle)).encode())
     with pytest.raises(Refusal, match="--max-parameters"):
         site.answer("job", job)
+
+
+def test_a_site_refuses_a_bundle_with_values_that_are_not_finite(bundle, tmp_path):
+    opened = read_bundle(bundle / store.FILE)
+    networks = opened.networks(torch.device("cpu"))
+    networks.denoiser.unet.conv_in.bias[0] = torch.nan
+    write_bundle(tmp_path / "broken", opened.manifest, networks, opened.base)
+    with pytest.raises(Refusal, match="not finite"):
+        Site("a", stripes()).cost(
+            settings_for(stripes(), {"public.bundle": store.add(tmp_path / "broken")}).job()
+        )
 
 
 def test_ray_gives_the_local_result(bundle, tmp_path, monkeypatch):

@@ -40,6 +40,9 @@ def test_the_command_takes_a_folder_without_labels_and_names_the_bundle_by_its_h
         invoke(*command, "seed=1")
     with pytest.raises(fedgen.FedgenError, match="something other than a bundle"):
         invoke(*command[:-1], tmp_path / "images")
+    (tmp_path / "bundle/bundle.safetensors").write_bytes(b"")
+    with pytest.raises(fedgen.FedgenError, match="is damaged"):
+        invoke(*command)
 
 
 def test_a_test_split_stays_out_of_the_bundle(tmp_path):
@@ -147,6 +150,7 @@ def test_a_model_that_does_not_fit_is_refused_with_the_cause(public_images, mode
             lambda manifest: manifest["denoiser"].update(block_out_channels=[1024] * 2),
             "not those that it describes",
         ),
+        (lambda manifest: manifest["autoencoder"].update(num_decoder_blocks=[1] * 8), "does not know"),
         (lambda manifest: manifest.update(entries=10**7), "not those that it describes"),
     ],
 )

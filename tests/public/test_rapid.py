@@ -12,6 +12,7 @@ from fedgen.api.preparation import prepare
 from fedgen.api.pretrain import make_bundle
 from fedgen.config.loading import load_settings
 from fedgen.data.npz import read_npz
+from fedgen.federation.site import Site
 from fedgen.files import cache_folder
 from fedgen.privacy import gradients, mechanism
 from fedgen.privacy.randomness import SecretStream
@@ -84,8 +85,13 @@ def test_each_start_learns_the_classes(config, tmp_path, changes, start):
 
 
 def test_plain_fine_tuning_teaches_the_public_denoiser_the_classes(config, tmp_path):
-    plain = {"prior.enabled": False, "public.retrieval": False, "public.tune": "all", "partition.clients": 1}
-    longer = {"denoiser.steps": 60, "denoiser.sample_rate": 0.1, "denoiser.learning_rate": 0.01}
+    plain = {
+        "prior.enabled": False,
+        "public.retrieval": False,
+        "public.tune": "attention",
+        "partition.clients": 1,
+    }
+    longer = {"denoiser.steps": 80, "denoiser.sample_rate": 0.1}
     result = fedgen.run(config | plain | longer, out=tmp_path / "run")
     assert result.variant["start"] == "noise"
     assert result.accuracy > 0.8
@@ -149,6 +155,16 @@ def test_what_one_record_retrieves_changes_no_other_records_gradient(named, monk
     assert all(torch.equal(one[1:], hits[0][1:]) for one in hits)
 
 
+def test_no_rounding_in_a_step_depends_on_the_number_of_records(named, monkeypatch):
+    """Crafted weights could blow such a difference up, so every pass must have the same shape."""
+    real, sizes = Retrieval.losses, set()
+    monkeypatch.setattr(Retrieval, "losses", lambda *given: sizes.add(len(given[2])) or real(*given))
+    Site("a", stripes()).answer("job", settings_for(stripes(), named | {"denoiser.steps": 8}).job())
+    assert len(sizes) == 1
+    describer, images = store.bundle_named(named["public.bundle"]).networks(CPU).describer, stripes().images
+    assert all(torch.equal(describer.describe(images[:n]), describer.describe(images)[:n]) for n in (1, 3))
+
+
 def test_nothing_about_retrieval_is_in_a_release(named, tmp_path, monkeypatch):
     """With the mechanisms' outputs replayed, other images that retrieve other entries give the same bytes."""
     real, find, outputs, hits = mechanism.add_noise, Retrieval.found, [], []
@@ -208,6 +224,7 @@ def test_public_images_that_are_also_private_or_test_images_are_warned_of(config
         ({"public.value_step": 0.9}, "lower it"),
         ({"public.bundle": "absent"}, "no finished bundle"),
         ({"public.bundle": "sha256:" + "0" * 64}, "not on this machine"),
+        ({"privacy.dropout": True}, "need public.tune=all"),
         ({"strategy": "fedavg"}, "for strategy=feddiff"),
     ],
 )

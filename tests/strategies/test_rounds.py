@@ -15,8 +15,9 @@ from fedgen.federation.kits import read_site_kit
 from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
 from fedgen.federation.wire import Connection
-from fedgen.privacy import accounting, sgd
+from fedgen.privacy import accounting
 from fedgen.privacy.account import Account
+from fedgen.privacy.batches import Batches
 from fedgen.progress import Step, silent
 from fedgen.release import open_release
 from tests.deployment.federation import Federation
@@ -33,8 +34,8 @@ def config(tmp_path):
 def test_the_steps_of_all_rounds_are_those_accounted_also_after_an_interruption(
     config, tmp_path, monkeypatch
 ):
-    real, rates = sgd.poisson_batch, []
-    monkeypatch.setattr(sgd, "poisson_batch", lambda *given: rates.append(given[1]) or real(*given))
+    real, taken = Batches.of, []
+    monkeypatch.setattr(Batches, "of", lambda *given: taken.append(given[0]._training) or real(*given))
 
     def interrupt(event):
         if event == Step(SITES_TASK, 4, 9):
@@ -45,7 +46,7 @@ def test_the_steps_of_all_rounds_are_those_accounted_also_after_an_interruption(
     result = fedgen.run(config, out=tmp_path / "run")
     release = open_release(result.folder / "releases/client-0.safetensors")
     _, training = events = release.metadata.events
-    assert rates == [training.sample_rate] * (3 * training.steps)
+    assert [one.event(one.noise_multiplier, rounds=3) for one in taken] == [training] * (3 * training.steps)
     assert 9.9 < accounting.epsilon(events, 1e-5) <= 10
     assert result.clients[0].upload_bytes == 3 * release.path.stat().st_size
     assert not (result.folder / "rounds").exists()
@@ -55,7 +56,9 @@ def test_the_average_is_weighted_by_the_noised_sizes(tmp_path):
     sets = {"a": stripes((300, 0, 0)), "b": stripes((0, 50, 50))}
     data = {name: (one.images, one.labels) for name, one in sets.items()}
     result = fedgen.run(
-        ROUNDS | {"fedavg.rounds": 1, "privacy.epsilon": "inf"}, data=data, out=tmp_path / "run"
+        ROUNDS | {"fedavg.rounds": 1, "privacy.epsilon": "inf", "sampling.balance": False},
+        data=data,
+        out=tmp_path / "run",
     )
     a, b = (open_release(result.folder / f"releases/{name}.safetensors").tensors("model.") for name in "ab")
     for name, value in fedgen.load(result).state_dict().items():

@@ -57,7 +57,9 @@ def test_a_records_rows_mix_it_with_itself_or_the_pool_and_never_with_another():
 def test_views_are_clipped_once_and_change_no_accounting(changes, views, tmp_path, monkeypatch):
     data, real, seen = stripes((100, 100, 0)), gradients.clipped_sums, []
     short = BASELINES | {"local.epochs": 0.5, "denoiser.steps": 2}
-    monkeypatch.setattr(gradients, "clipped_sums", lambda *given: seen.append(given[3]) or real(*given))
+    monkeypatch.setattr(
+        gradients, "clipped_sums", lambda *given, **more: seen.append(given[3]) or real(*given, **more)
+    )
     with_views = make_release(tmp_path / "views", data, short | changes)
     plain = make_release(tmp_path / "plain", data, short | {"strategy": changes.get("strategy", "feddiff")})
     assert seen == [views, 1]

@@ -19,6 +19,10 @@ from fedgen.progress import Progress, Step
 _CONFIRM_SECONDS = 10.0
 
 
+class FileTooLarge(FedgenError):
+    """Nothing of it was fetched."""
+
+
 class _WrongChecksum(Exception):
     """Leaves the target as it was."""
 
@@ -29,7 +33,7 @@ def fetch(link: Link, name: str, target: Path, max_bytes: int, progress: Progres
         if not facts.offered:
             return False
         if facts.size > max_bytes:
-            raise FedgenError(
+            raise FileTooLarge(
                 f"The server's {name} has {size(facts.size)}, and this site takes at most {size(max_bytes)}; "
                 "ask the coordinator to send it another way."
             )

@@ -30,6 +30,7 @@ _FILTERS = (
     formats.setting,
     formats.shorten,
     formats.size,
+    formats.unit_noun,
     mechanism_of,
 )
 

@@ -32,8 +32,9 @@ def retrieval(job: Job, bundle: Bundle, public: Networks, steered: Mapping[int, 
     base, names, entries = bundle.base, bundle.manifest.classes, {}
     for label, chosen in steered.items():
         name = job.classes[label]
-        named = (base.labels == names.index(name)).nonzero().flatten() if name in names else ()
-        entries[label] = named if len(named) else torch.arange(len(base.keys)) if chosen is None else chosen
+        entries[label] = torch.arange(len(base.keys)) if chosen is None else chosen
+        if name in names and (named := base.labels == names.index(name)).any():
+            entries[label] = named.nonzero().flatten()
     return Retrieval(public, base, entries, bundle.manifest.key_step, job.public.value_step)
 
 

@@ -35,14 +35,15 @@ def train_generator(work: SiteWork) -> dict[str, Tensor]:
     used = torch.isin(torch.tensor(work.data.labels), torch.tensor(held)).nonzero().flatten()
     train(
         network,
-        lambda batch: row_losses(used[batch].repeat_interleave(job.views)).view(len(batch), -1).mean(1),
-        len(used),
+        lambda batch: row_losses(batch.repeat_interleave(job.views)).view(len(batch), -1).mean(1),
+        used,
         float(released["counts"][held].sum()),
         Optimiser(budget.learning_rate(job), job.denoiser.ema),
         work.ledger,
         work.checkpoint,
         work.on_step,
         job.views,
+        bundle.manifest.activations() if bundle else None,
     )
     return released | prefixed("denoiser.", tuned_weights(network))
 

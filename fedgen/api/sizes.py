@@ -1,0 +1,48 @@
+"""What is known locally about the sizes of classes, in records or people. None of it leaves a site."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen.config.settings import Job, Method, Settings
+from fedgen.data.images import ImageSet
+from fedgen.errors import FedgenError
+from fedgen.formats import listing
+from fedgen.progress import Notice, Progress
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import smallest_class
+
+
+def require_people(method: Method, settings: Settings) -> None:
+    if method.privacy.unit == "group" and settings.data.group is None:
+        raise FedgenError(
+            "privacy.unit=group needs to know whose each image is; "
+            "set data.group to a table's column, a folder level such as 2, or PatientID."
+        )
+
+
+def unit_counts(data: ImageSet, job: Job, share: NDArray[np.int64] | None = None) -> NDArray[np.float64]:
+    """Each class's true size in a `share` of the images. A person is divided among their classes."""
+    chosen, weights = slice(None) if share is None else share, None
+    if job.privacy.by_person and data.people is not None:
+        _, owners, sizes = np.unique(data.people[chosen], return_inverse=True, return_counts=True)
+        weights = 1 / sizes[owners]
+    return np.bincount(data.labels[chosen], weights, len(data.classes)).astype(np.float64)
+
+
+def warn_of_small_classes(
+    counts: NDArray[np.float64], job: Job, progress: Progress, *, alone: bool = False
+) -> None:
+    """`counts` is sites×classes. A site that is `alone` here need not hold every class."""
+    needed, largest = smallest_class(strategy_named(job.strategy).plan(job)), counts.max(axis=0)
+    unit = "people" if job.privacy.by_person else "images"
+    need = f"a site needs about {needed:.0f} {unit} of a class to model it at this ε"
+    if small := [
+        name for name, n in zip(job.classes, largest, strict=True) if n < needed and (n or not alone)
+    ]:
+        lack = f"{listing(small)} has fewer here" if alone else f"no site has that many of {listing(small)}"
+        progress(Notice(f"Warning: {need}, and {lack}."))
+    lost = (counts * (counts < needed)).sum(axis=0) > counts.sum(axis=0) / 2
+    if thin := [
+        name for name, is_lost in zip(job.classes, lost, strict=True) if is_lost and name not in small
+    ]:
+        progress(Notice(f"Warning: {need}, and most of {listing(thin)} lies at sites with fewer."))

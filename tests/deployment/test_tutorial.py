@@ -1,0 +1,59 @@
+"""The tutorial's commands, as they are written."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from tests.data.dicom_files import write_dicom
+from tests.federation.relay import free_port
+from tests.helpers import stripes
+
+TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
+SHORT = "denoiser.steps=2 sampling.count=600 sampling.steps=2 classifier.batch_size=32"
+
+
+def write_site(folder, seed):
+    for split, counts in (("train", (100, 0, 70)), ("test", (10, 0, 10))):
+        data = stripes(counts, seed=seed + len(split))
+        for label, name in ((0, "healthy"), (2, "tumour")):
+            for index, image in enumerate(data.images[data.labels == label, :, :, 0]):
+                patient = f"PATIENT-{split}-{name}-{index // 2}"
+                path = folder / split / name / (patient if folder.name == "west" else "") / f"IM{index}"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if folder.name == "west":
+                    Image.fromarray(image).save(path.with_suffix(".png"))
+                else:
+                    stored = (image / 255 * 400 - 160 + 1024).astype(np.uint16)
+                    write_dicom(path, stored, patient, RescaleSlope=1, RescaleIntercept=-1024)
+
+
+def test_three_sites_go_from_their_files_to_an_evaluated_classifier(tmp_path):
+    for seed, name in enumerate(("north", "south", "west")):
+        write_site(tmp_path / name, 10 * seed)
+    script = "".join(re.findall(r"```sh\n(.*?)```", TUTORIAL.read_text(), flags=re.DOTALL))
+    script = script.replace("--port 8443", f"{SHORT} --port {free_port()}").replace(
+        "--check", "--check --timeout 120"
+    )
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(
+        ["sh", "-ec", script], cwd=tmp_path, env=environment, start_new_session=True, **output
+    ) as shell:
+        try:
+            printed, _ = shell.communicate(timeout=280)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    assert shell.returncode == 0, printed
+    scores = [float(found) for found in re.findall(r"Balanced accuracy +([\d.]+)", printed)]
+    assert len(scores) == 3, printed
+    assert min(scores) >= 0.8
+    assert "ε=10, δ=1e-05 for each person" in printed
+    assert not any(b"PATIENT" in path.read_bytes() for path in tmp_path.glob("runs/**/*.*") if path.is_file())
