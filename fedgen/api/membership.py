@@ -9,7 +9,7 @@ from fedgen import files
 from fedgen.api.bundles import add_own_copy
 from fedgen.api.participation import Member, fetch_bundle, file_job
 from fedgen.api.pool import read_pool
-from fedgen.api.sizes import require_people, unit_counts, warn_of_small_classes
+from fedgen.api.sizes import require_people, unit_counts, warn_of_small_classes, warn_of_the_unit
 from fedgen.config.limits import Limits
 from fedgen.config.loading import given_values, load_settings
 from fedgen.config.settings import Job, Settings
@@ -51,6 +51,7 @@ def join(
     witness.check(note, account)
     require_people(kit.job, settings)
     data = sources.read_for_training(settings.data, progress)
+    warn_of_the_unit(data, kit.job, progress)
     pool = read_pool(settings.public.pool, kit.job, data, progress)
     if not start_over:
         _refuse_changed_images(kit, account, data.fingerprint())
@@ -92,10 +93,13 @@ def _refuse_changed_images(kit: SiteKit, account: Account, fingerprint: str) -> 
 def _bill(costs: Sequence[Cost], account: Account, limits: Limits) -> str:
     """The last of the `costs`, and their total."""
     cost, (epsilon, delta) = costs[-1], total(costs)
+    mixed = "; its jobs' units differ, so that is no total for people" * (
+        len({one.unit for one in costs}) > 1
+    )
     price = f"ε={at_most(cost.epsilon or 0)}, δ={cost.delta:g}" if cost.private else "ALL PRIVACY"
     return (
         f"this {cost.strategy} job costs {price}, which brings {account.path} to "
-        f"ε={at_most(epsilon)} of {limits.max_epsilon:g} and δ={delta:g} of {limits.max_delta:g}"
+        f"ε={at_most(epsilon)} of {limits.max_epsilon:g} and δ={delta:g} of {limits.max_delta:g}{mixed}"
     )
 
 
@@ -115,7 +119,8 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
     site, data, limits = member.site, member.site.data, member.limits
     progress(Notice(f"Kit: sound, for {site.name} in the federation {member.kit.federation[:16]}."))
     held = f"{np.count_nonzero(data.counts())} of the {len(data.classes)} classes"
-    progress(Notice(f"Data: {counted(len(data), 'image')} in {held}."))
+    whose = "" if data.people is None else f" of {counted(len(np.unique(data.people)), 'person', 'people')}"
+    progress(Notice(f"Data: {counted(len(data), 'image')}{whose} in {held}."))
     job, job_id, round = member.kit.job, file_job(member), 1
     if connection:
         found = connection.peek()
@@ -137,16 +142,6 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
         progress(
             Notice(
                 f"Warning: δ={cost.delta:g} is loose for {counts.sum():,.0f} {unit}; ask for a smaller one."
-            )
-        )
-    if data.people is not None and job.privacy.unit == "record":
-        progress(
-            Notice("Warning: this job protects each image, not each person; --require-group would refuse it.")
-        )
-    if cost.unit == "group" and any(other.unit == "record" for other in earlier):
-        progress(
-            Notice(
-                "Warning: earlier jobs in the ledger protected single images, so its total is not per person."
             )
         )
     warn_of_small_classes(counts[None], job, progress, alone=True)

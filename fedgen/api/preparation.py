@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedgen.api.bundles import warn_of_duplicates, with_bundle
 from fedgen.api.pool import read_pool, require_pool
-from fedgen.api.sizes import require_people, unit_counts, warn_of_small_classes
+from fedgen.api.sizes import require_people, unit_counts, warn_of_small_classes, warn_of_the_unit
 from fedgen.classifier.choice import Card, Own, build
 from fedgen.config.baselines import TRAINED_AT_SITES
 from fedgen.config.loading import Config, changed, flatten, load_settings
@@ -97,6 +97,7 @@ def prepare(
     plan = strategy_named(settings.strategy).plan(settings.job())
     simulation = Simulation(settings, loaded, shares, plan, classifier, inputs, pool)
     job = settings.job()
+    warn_of_the_unit(train, job, progress)
     warn_of_small_classes(
         np.stack([unit_counts(train, job, share) for share in shares.values()]), job, progress
     )

@@ -11,6 +11,9 @@ from fedgen.progress import Notice, Progress
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import smallest_class
 
+# A class is modelled from four times the noise on its count, and nearly always from six.
+_MARGIN = 1.5
+
 
 def require_people(method: Method, settings: Settings) -> None:
     if method.privacy.unit == "group" and settings.data.group is None:
@@ -29,11 +32,21 @@ def unit_counts(data: ImageSet, job: Job, share: NDArray[np.int64] | None = None
     return np.bincount(data.labels[chosen], weights, len(data.classes)).astype(np.float64)
 
 
+def warn_of_the_unit(data: ImageSet, method: Method, progress: Progress) -> None:
+    if data.people is None:
+        return
+    if method.privacy.unit == "record":
+        progress(Notice("Warning: this job protects each image, not each person; privacy.unit=group would."))
+    elif len(np.unique(data.people)) == len(data):
+        progress(Notice("Warning: data.group finds one image for each person; check that it names people."))
+
+
 def warn_of_small_classes(
     counts: NDArray[np.float64], job: Job, progress: Progress, *, alone: bool = False
 ) -> None:
     """`counts` is sites×classes. A site that is `alone` here need not hold every class."""
-    needed, largest = smallest_class(strategy_named(job.strategy).plan(job)), counts.max(axis=0)
+    plan, largest = strategy_named(job.strategy).plan(job), counts.max(axis=0)
+    needed = smallest_class(plan) * (_MARGIN if plan.epsilon else 1)
     unit = "people" if job.privacy.by_person else "images"
     need = f"a site needs about {needed:.0f} {unit} of a class to model it at this ε"
     if small := [

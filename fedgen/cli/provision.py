@@ -92,6 +92,10 @@ def _found(folder: Path, words: list[str] | None, hosts: list[str], port: int, s
     say(f"Put {kit.folder} on the server, and run there:")
     say(f"  fedgen server {shlex.quote(str(kit.folder))} --out RUN")
     _say_hand_out(folder, sites)
+    if job.privacy.unit == "group":
+        say("Each adds data.group=..., to say whose each image is.")
+    if settings.data.window or settings.data.range:
+        say("The kits do not hold data.window or data.range; tell the sites to add yours.")
 
 
 def _change(folder: Path, added: list[str], revoked: list[str]) -> None:

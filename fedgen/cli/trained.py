@@ -14,7 +14,7 @@ from fedgen.cli.arguments import AsJson, Overrides, Source
 from fedgen.cli.progress import reporting
 from fedgen.config.settings import PrivacySettings
 from fedgen.errors import FedgenError
-from fedgen.formats import at_most
+from fedgen.formats import at_most, unit_noun
 from fedgen.progress import Notice
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
@@ -108,7 +108,7 @@ def sample(
 
 def _guarantee(privacy: PrivacySettings) -> str:
     if privacy.private:
-        budget = f"ε={at_most(privacy.epsilon)}, δ={privacy.delta:g} for each {privacy.unit}"
+        budget = f"ε={at_most(privacy.epsilon)}, δ={privacy.delta:g} for each {unit_noun(privacy.unit)}"
         return f"the run's {budget}; sampling costs no further privacy"
     cause = "privacy.epsilon=inf" if math.isinf(privacy.epsilon) else "privacy.reproducible=true"
     return f"NOT PRIVATE (the run had {cause}); these images may reveal the real ones"

@@ -10,10 +10,24 @@ from numpy.typing import NDArray
 from fedgen.config.data import DataSettings
 from fedgen.data.convert import Converted
 from fedgen.data.groups import folder_level, is_patient_id
-from fedgen.data.images import Skipped
+from fedgen.data.images import ImageSet, Skipped
 from fedgen.data.listing import Listing
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress
+
+
+def refuse_people_as_classes(images: ImageSet, settings: DataSettings) -> None:
+    """With the wrong folder level the two change places, and identifiers would become public class names."""
+    by_level = (settings.group or "").isdecimal() and not settings.classes
+    if (
+        by_level
+        and images.people is not None
+        and 1 < (people := len(set(images.people))) < len(images.classes)
+    ):
+        raise FedgenError(
+            f"data.group={settings.group} gives {len(images.classes):,} classes and only {people:,} people; "
+            "use 1 for PERSON/CLASS/ and 2 for CLASS/PERSON/, or state data.classes."
+        )
 
 
 def require_people(listings: Sequence[Listing], settings: DataSettings) -> None:

@@ -16,7 +16,7 @@ from fedgen.data.faults import counted
 from fedgen.data.images import ImageSet, Pictures, Skipped
 from fedgen.data.listing import SPLITS, Listing, Request, Split
 from fedgen.data.partition import group, hold_out, hold_out_by_class, partition
-from fedgen.data.people import require_people, warn_of_overlap
+from fedgen.data.people import refuse_people_as_classes, require_people, warn_of_overlap
 from fedgen.data.pool import Pool, gather, kept_names, match_labels, owners, read_part, read_pixels, single
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress, silent
@@ -192,6 +192,8 @@ def _read(
     natural = owners(pool, request)
     form = settle_form(request.settings, pool.listings(pool.first(*SPLITS)), request.progress)
     parts = {split: read_part(listings, split, classes, form, request) for split, listings in listed.items()}
+    if "train" in parts:
+        refuse_people_as_classes(parts["train"].images, request.settings)
     sites = None
     if natural:
         names, owner = natural

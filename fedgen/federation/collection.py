@@ -23,7 +23,7 @@ _REFUSALS = {
     Code.STRATEGY: "the site does not allow its strategy",
     Code.TOO_LARGE: "it is too large",
     Code.BAD_JOB: "it does not fit the site's kit or its version of fedgen",
-    Code.UNIT: "it does not protect the unit that the site insists on",
+    Code.UNIT: "the site wants another privacy.unit, or has no data.group for this one",
 }
 
 

@@ -136,6 +136,17 @@ class Site:
         else:
             stream = SecretStream()
         device, ledger = choose_device(self.device), Ledger(plan, stream, round, self._people(job))
-        work = SiteWork(job, self.data, ledger, device, self.on_step, checkpoint, round, start, self.pool)
+        work = SiteWork(
+            job,
+            self.data,
+            ledger,
+            device,
+            self.on_step,
+            checkpoint,
+            round,
+            start,
+            self.pool,
+            bool(self.limits),
+        )
         with one_thread() if repeatable else nullcontext():
             return release.pack(self.name, job, plan, strategy.site(work), round)

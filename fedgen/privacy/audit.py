@@ -22,7 +22,6 @@ from fedgen.progress import Progress, Step
 CONFIDENCE = 0.95
 # A threshold lies at each of these ranks among the absent canaries' scores, and is a test of its own.
 _FALSE_ALARMS = (1, 10, 100, 700)
-_RECORDS_OF_A_PERSON = 3
 _LARGEST_DELTA = 1e-4
 
 
@@ -50,7 +49,7 @@ def audit(
         )
     there = stream.uniform(canaries.CANARIES) < 0.5
     # A person is a canary several times over, which would show if each record were bounded by itself.
-    planted = there.nonzero().flatten().repeat(_RECORDS_OF_A_PERSON if by_person else 1)
+    planted = there.nonzero().flatten().repeat_interleave(canaries.RECORDS_OF_A_PERSON if by_person else 1)
     ledger = Ledger(plan, stream, people=planted if by_person else None)
     scores = {
         name: (canaries.through_counts if name == "counts" else canaries.through_moments)(

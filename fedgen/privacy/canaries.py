@@ -4,6 +4,7 @@ Each canary has a direction of its own, in which it is far longer than the clip 
 the likelihood ratio that the canary was there, if the mechanism is what the plan says.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -16,6 +17,7 @@ from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Training
 
 CANARIES = 10_240
+RECORDS_OF_A_PERSON = 4
 _LENGTH = 1000.0
 _CLIP_NORM = 0.5
 _WIDTH = 64
@@ -31,14 +33,17 @@ def through_counts(name: str, planted: Tensor, ledger: Ledger) -> Tensor:
 
 def through_moments(name: str, planted: Tensor, ledger: Ledger) -> Tensor:
     """Half of the entry's budget goes to sums, and half to second moments."""
-    rows = _LENGTH * functional.one_hot(planted % _PART, _PART)
-    parts = ledger.records(name, rows).split_by(planted // _PART, CANARIES // _PART, 1.0)
-    # For people, it is the bound on their total that must hold a canary back.
-    longer = _CLIP_NORM * (1 if ledger.people is None else 4)
-    sums = torch.cat([part.sum(longer, 0.5, _CLIP_NORM) for part in parts]) / _CLIP_NORM
-    squares = (
-        torch.cat([part.second_moment(longer, 0.5, _CLIP_NORM**2).diag() for part in parts]) / _CLIP_NORM**2
-    )
+    copies = 1 if ledger.people is None else RECORDS_OF_A_PERSON
+    # A person's records lie in different parts, and only the bound on their total holds them back.
+    part = planted // _PART * copies + torch.arange(len(planted)) % copies
+    rows, longer = _LENGTH * functional.one_hot(planted % _PART, _PART), _CLIP_NORM * copies
+    parts = ledger.records(name, rows).split_by(part, CANARIES // _PART * copies, 1.0)
+
+    def joined(found: list[Tensor]) -> Tensor:
+        return torch.stack(found).unflatten(0, (-1, copies)).sum(1).flatten() / math.sqrt(copies)
+
+    sums = joined([one.sum(longer, 0.5, _CLIP_NORM) for one in parts]) / _CLIP_NORM
+    squares = joined([one.second_moment(longer, 0.5, _CLIP_NORM**2).diag() for one in parts]) / _CLIP_NORM**2
     noise = parts[0].noise_multiplier(0.5)
     return _evidence(sums, noise) + _evidence(squares, noise)
 

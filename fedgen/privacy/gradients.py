@@ -19,6 +19,7 @@ from fedgen.privacy.pieces import Piece, Whole
 # Where a person's n records are clipped as one, the indices are B×n.
 Losses = Callable[[Tensor], Tensor]
 GradientSum = Callable[[Tensor], list[Tensor]]
+Divide = Callable[[Tensor], Iterator[parts.Part]]
 
 _SMALL = 512
 
@@ -48,13 +49,13 @@ def clipped_sums(
     views: int = 1,
     apart: Collection[Tensor] = frozenset(),
     shared: float = 1.0,
-    fixed_rows: int | None = None,
+    divide: Divide | None = None,
 ) -> Iterator[GradientSum]:
     """Give a function from a batch to its sums, one for each trainable parameter.
 
     With several `views`, the model sees that many rows for each record, one record's after another. The set
     `apart` is clipped by itself, and the other parameters keep the part `shared` of `clip_norm`².
-    Weights that may be crafted need a number of `fixed_rows` for every pass.
+    Unless there is another way to `divide` it, a batch is taken in even parts.
     """
     refuse_unsafe(model)
     parameters = trainable(model)
@@ -63,7 +64,7 @@ def clipped_sums(
     rows = 1
     with source as differentiate, _counting_outputs(layers) as outputs, _full_precision():
 
-        def part_sum(part: Tensor, records: int) -> list[Tensor]:
+        def part_sum(part: Tensor, counted: Tensor) -> list[Tensor]:
             nonlocal rows
             outputs.clear()
             pieces, seen = differentiate(lambda: losses(part), views * part[0].numel()), views * part.numel()
@@ -73,16 +74,13 @@ def clipped_sums(
             sums: dict[Tensor, Tensor] = {}
             for is_apart, share in ((False, shared), (True, 1 - shared)):
                 group = {weight: piece for weight, piece in pieces.items() if (weight in apart) == is_apart}
-                sums |= _clipped(group, clip_norm * math.sqrt(share), records)
+                sums |= _clipped(group, clip_norm * math.sqrt(share), counted)
             return [sums[p] if p in sums else torch.zeros_like(p) for p in parameters]
 
-        if fixed_rows:
-            yield _summed(part_sum, parameters, lambda batch: parts.fixed_parts(batch, fixed_rows, views))
-        else:
-            yield _summed(part_sum, parameters, lambda batch: parts.even_parts(batch, lambda: rows, views))
+        yield _summed(part_sum, parameters, divide or (lambda b: parts.even_parts(b, lambda: rows, views)))
 
 
-def _clipped(pieces: dict[Tensor, Piece], clip_norm: float, records: int) -> dict[Tensor, Tensor]:
+def _clipped(pieces: dict[Tensor, Piece], clip_norm: float, counted: Tensor) -> dict[Tensor, Tensor]:
     if not pieces:
         return {}
     # Biases and the like are so many and so small that handling each by itself would take longer.
@@ -92,7 +90,7 @@ def _clipped(pieces: dict[Tensor, Piece], clip_norm: float, records: int) -> dic
     joined = [Whole.of(torch.cat(rows, dim=1))] if small else []
     squares = torch.stack([piece.squared_norms().double() for piece in (*large.values(), *joined)])
     factors = mechanism.clip_factors(squares.sum(0).sqrt(), clip_norm)
-    factors[records:] = 0
+    factors = factors * counted.to(factors)
     blocks = joined[0].weighted_sum(factors).split([p.numel() for p in small]) if small else ()
     sums = {parameter: block.view(parameter.shape) for parameter, block in zip(small, blocks, strict=True)}
     return sums | {parameter: piece.weighted_sum(factors) for parameter, piece in large.items()}
@@ -130,7 +128,7 @@ def plain_sums(model: nn.Module, losses: Losses, views: int = 1) -> Iterator[Gra
     """The same without clipping, for when privacy is off."""
     parameters = trainable(model)
 
-    def part_sum(part: Tensor, _: int) -> list[Tensor]:
+    def part_sum(part: Tensor, _: Tensor) -> list[Tensor]:
         return list(torch.autograd.grad(losses(part).sum(), parameters, materialize_grads=True))
 
     yield _summed(
@@ -139,14 +137,14 @@ def plain_sums(model: nn.Module, losses: Losses, views: int = 1) -> Iterator[Gra
 
 
 def _summed(
-    part_sum: Callable[[Tensor, int], list[Tensor]],
+    part_sum: Callable[[Tensor, Tensor], list[Tensor]],
     parameters: Sequence[Tensor],
-    divide: Callable[[Tensor], Iterator[tuple[Tensor, int]]],
+    divide: Divide,
 ) -> GradientSum:
     def batch_sum(batch: Tensor) -> list[Tensor]:
         totals: list[Tensor] = []
-        for part, records in divide(batch):
-            blocks = part_sum(part, records)
+        for part, counted in divide(batch):
+            blocks = part_sum(part, counted)
             totals = [a + b for a, b in zip(totals, blocks, strict=True)] if totals else blocks
         return totals or [torch.zeros_like(parameter) for parameter in parameters]
 

@@ -6,12 +6,18 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from fedgen.privacy.randomness import SecretStream
+
 # Per-record gradients and activations are held for so many values at a time.
 _VALUES_AT_ONCE = 2**26
 ROWS_AT_ONCE = 128
 # On a CPU, the largest activation of a part should fit the cache.
 _VALUES_IN_CACHE = 2**21
-_ROWS_PER_VECTOR = 8
+# More records for each seat leave fewer seats empty.
+_RECORDS_PER_SEAT, _FEWEST_SEATS = 4, 8
+
+# Some records, and which of them count.
+Part = tuple[Tensor, Tensor]
 
 
 def fitting_rows(held: float, largest: float, on_cpu: bool) -> int:
@@ -20,27 +26,29 @@ def fitting_rows(held: float, largest: float, on_cpu: bool) -> int:
     return max(1, int(min(rows, ROWS_AT_ONCE, _VALUES_IN_CACHE / max(1, largest)) if on_cpu else rows))
 
 
-def even_parts(batch: Tensor, rows: Callable[[], int], views: int) -> Iterator[tuple[Tensor, int]]:
-    """Each part with its length. They are of equal size, so that the last is not tiny."""
+def even_parts(batch: Tensor, rows: Callable[[], int], views: int) -> Iterator[Part]:
+    """They are of equal size, so that the last is not tiny."""
     while len(batch):
         most = max(1, rows() // (views * batch[0].numel()))
         part, batch = batch.tensor_split([math.ceil(len(batch) / math.ceil(len(batch) / most))])
-        yield part, len(part)
+        yield part, torch.ones(len(part), dtype=torch.bool)
 
 
-def fixed_rows(expected: float, weights: int, largest: int) -> int:
-    """From public facts: a size of which few parts hold most batches of so many `expected` rows."""
-    most, wanted = fitting_rows(weights, largest, on_cpu=True), expected + math.sqrt(expected)
-    rows = wanted / math.ceil(wanted / most)
-    return min(most, _ROWS_PER_VECTOR * math.ceil(rows / _ROWS_PER_VECTOR))
+def seats_for(expected: float, weights: int, largest: int) -> int:
+    """From public facts: the rows of a pass, for batches of so many `expected` rows."""
+    return min(
+        fitting_rows(weights, largest, on_cpu=True), max(_FEWEST_SEATS, round(expected / _RECORDS_PER_SEAT))
+    )
 
 
-def fixed_parts(batch: Tensor, rows: int, views: int) -> Iterator[tuple[Tensor, int]]:
-    """Each part, filled up with copies of its first record, and its length without those.
+def seated_parts(batch: Tensor, seats: int, stream: SecretStream) -> Iterator[Part]:
+    """Passes of one size, in which each record has a seat that it drew for itself. Copies fill the others.
 
-    How a product is rounded depends on its number of rows. Crafted weights can blow that difference up, and
-    one more record would then change the gradients of all the others.
+    How a row is rounded depends on its place and on the size of its pass. Crafted weights can blow that up,
+    so if one more record moved the others, it would change all their gradients.
     """
-    size = max(1, rows // (views * math.prod(batch.shape[1:])))
-    for part in batch.split(size) if len(batch) else ():
-        yield torch.cat([part, part[:1].expand(size - len(part), *part.shape[1:])]), len(part)
+    drawn = (stream.uniform(len(batch)) * seats).long()
+    order, queues = drawn.argsort(stable=True), drawn.bincount(minlength=seats)
+    for turn in range(int(queues.max())):
+        taken = queues > turn
+        yield batch[order[(queues.cumsum(0) - queues + turn).where(taken, 0)]], taken

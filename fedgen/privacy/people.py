@@ -8,6 +8,9 @@ from torch import Tensor
 
 from fedgen.privacy.randomness import SecretStream
 
+# Of one person in one step of DP-SGD, which bounds the memory.
+MOST_RECORDS = 32
+
 
 @dataclass(frozen=True, eq=False)
 class People:

@@ -11,12 +11,9 @@ from fedgen.privacy import gradients, mechanism, parts, submodels
 from fedgen.privacy.batches import Batches
 from fedgen.privacy.layers import has_rule
 from fedgen.privacy.ledger import Ledger
-from fedgen.privacy.people import People, at_most
+from fedgen.privacy.people import MOST_RECORDS, People, at_most
 from fedgen.privacy.plan import Training
 from fedgen.privacy.randomness import SecretStream
-
-# Of one person in one step, which bounds the memory.
-_MOST_RECORDS = 32
 
 # How far a training has come: the number of finished "steps", and the secret "schedule" of its epoch.
 Place = dict[str, Tensor]
@@ -55,12 +52,17 @@ def noised_gradients(
         return losses(used[table.flatten()]).view(table.shape).mean(1)
 
     weights = sum(parameter.numel() for parameter in parameters)
-    fixed_rows = untrusted and parts.fixed_rows(divisor * views, weights, untrusted)
-    with _sums(model, averaged, training, clip_norm, views, fixed_rows, ledger.stream) as batch_sum:
+
+    def seated(table: Tensor) -> Iterator[parts.Part]:
+        rows = parts.seats_for(divisor * views * table.shape[1], weights, untrusted or 1)
+        return parts.seated_parts(table, max(1, rows // (views * table.shape[1])), ledger.stream)
+
+    divide = seated if untrusted else None
+    with _sums(model, averaged, training, clip_norm, views, divide, ledger.stream) as batch_sum:
         for step in range(int(start["steps"]) if start else 0, training.steps):
             total = parameters[0].new_zeros(weights)
             for table in people.tables(batches.of(step)):
-                blocks = batch_sum(at_most(table, _MOST_RECORDS, ledger.stream))
+                blocks = batch_sum(at_most(table, MOST_RECORDS, ledger.stream))
                 total += torch.cat([block.flatten() for block in blocks])
             noised = mechanism.add_noise(total, clip_norm, training.noise_multiplier, ledger.stream)
             scaled = noised.div_(divisor).split([parameter.numel() for parameter in parameters])
@@ -76,14 +78,14 @@ def _sums(
     training: Training,
     clip_norm: float,
     views: int,
-    fixed_rows: int | None,
+    divide: gradients.Divide | None,
     stream: SecretStream,
 ) -> Iterator[gradients.GradientSum]:
     if not training.noise_multiplier:
         with gradients.plain_sums(model, losses, views) as sums:
             yield sums
     elif not training.split:
-        with gradients.clipped_sums(model, losses, clip_norm, views, fixed_rows=fixed_rows) as sums:
+        with gradients.clipped_sums(model, losses, clip_norm, views, divide=divide) as sums:
             yield sums
     else:
         # Opacus would take a layer's gradient from behind the mask, where it is not yet zero.
@@ -94,6 +96,6 @@ def _sums(
         apart, shared = submodels.split_parameters(model, training.split), training.split.shared
         with (
             submodels.in_submodels(model, losses, training.split, stream) as masked,
-            gradients.clipped_sums(model, masked, clip_norm, views, apart, shared, fixed_rows) as sums,
+            gradients.clipped_sums(model, masked, clip_norm, views, apart, shared, divide) as sums,
         ):
             yield sums

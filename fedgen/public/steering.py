@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from fedgen.classifier.networks import make_network
 from fedgen.classifier.training import outputs
 from fedgen.diffusion import moments
+from fedgen.privacy.parts import seated_parts
+from fedgen.privacy.randomness import SecretStream
 from fedgen.privacy.statistics import Records
 
 # In units of the mean variance of the directions that are kept.
@@ -22,7 +24,7 @@ _RIDGE = 0.002
 # A class is taken to keep at least this much of the variance in every direction.
 _LEAST_WITHIN = 0.3
 _FEWEST_ENTRIES = 16
-_IMAGES_AT_ONCE, _PIXELS_AT_ONCE = 4096, 2**16
+_IMAGES_AT_ONCE, _PIXELS_AT_ONCE = 4096, 2**15
 
 
 class Describer(nn.Module):
@@ -39,18 +41,13 @@ class Describer(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         return (self.scattering(pixels) - self.centre) @ self.axes
 
-    def describe(self, images: NDArray[np.uint8]) -> Tensor:
-        """Every pass is filled up to one size, so that the number of records changes no rounding."""
-        size, parts = (
-            max(1, _PIXELS_AT_ONCE // images.shape[1] // images.shape[2]),
-            [self.axes.new_zeros(0, self.axes.shape[1]).cpu()],
-        )
-        for start in range(0, len(images), size):
-            part = images[start : start + size]
-            parts.append(
-                outputs(self, np.resize(part, (size, *part.shape[1:])), self.axes.device)[: len(part)]
-            )
-        return torch.cat(parts)
+    def describe(self, images: NDArray[np.uint8], stream: SecretStream) -> Tensor:
+        """Each private image takes a seat of its own choosing, because the `axes` may be crafted."""
+        found = torch.empty(len(images), self.axes.shape[1])
+        seats = max(1, _PIXELS_AT_ONCE // math.prod(images.shape[1:3]))
+        for part, taken in seated_parts(torch.arange(len(images)), seats, stream):
+            found[part[taken]] = outputs(self, images[part.numpy()], self.axes.device)[taken]
+        return found
 
     def fit(self, images: NDArray[np.uint8]) -> Tensor:
         """Whiten over these public `images`, and give their descriptors."""

@@ -194,7 +194,7 @@ def _has_uneven_classes(run: RunFolder, releases: Mapping[str, Release]) -> bool
     ):
         held = present(counts, plan)
         totals[held] += counts.numpy()[held]
-    return bool(totals.any()) and is_uneven(totals)
+    return bool(totals.any()) and (not totals.all() or is_uneven(totals))
 
 
 def _client(name: str, status: Status, release: Release | None, earlier_bytes: int) -> Client:

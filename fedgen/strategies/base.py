@@ -14,6 +14,7 @@ from fedgen.privacy import training
 from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.privacy.gradients import Losses
 from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.people import MOST_RECORDS
 from fedgen.privacy.plan import Plan
 from fedgen.privacy.statistics import Records
 from fedgen.progress import Progress
@@ -29,7 +30,8 @@ class SiteWork:
     """What the site's half works with. `on_step` takes the share of the work that is done.
 
     After the first `round`, `start` has what the server made of the last one, in the shapes of a release.
-    `pool` has public images, for a job that needs them.
+    `pool` has public images, for a job that needs them. A `wary` site takes weights from the server to be
+    crafted.
     """
 
     job: Job
@@ -41,6 +43,7 @@ class SiteWork:
     round: int = 1
     start: Mapping[str, Tensor] = field(default_factory=dict)
     pool: ImageSet | None = None
+    wary: bool = False
 
     def by_class(self, name: str, rows: Tensor) -> list[Records]:
         """Charge the plan's entry `name`, and divide `rows` (one for each image) by their labels."""
@@ -86,6 +89,11 @@ class Synthesis:
     images: ImageSet
     drawn: int = 0
     gallery: Gallery | None = None
+
+
+def rows_at_once(job: Job) -> int:
+    """The most rows that are clipped as one, and so must be in memory together."""
+    return job.views * (MOST_RECORDS if job.privacy.by_person else 1)
 
 
 def smallest_class(plan: Plan) -> float:

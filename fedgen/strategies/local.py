@@ -21,7 +21,7 @@ from fedgen.privacy.plan import Plan, Training, make_plan
 from fedgen.progress import silent
 from fedgen.release import Release, Shapes
 from fedgen.strategies import dp_mix
-from fedgen.strategies.base import ServerWork, SiteWork
+from fedgen.strategies.base import ServerWork, SiteWork, rows_at_once
 from fedgen.strategies.claims import class_weights, is_balancing
 
 _COUNTS = 0.02
@@ -81,7 +81,7 @@ class Local:
     def effort(self, job: Job) -> tuple[int, int]:
         sizes = [
             sum(map(math.prod, self.shapes(job, {}).values())),
-            job.views * math.prod(job.size) * job.channels,
+            rows_at_once(job) * math.prod(job.size) * job.channels,
         ]
         sizes.append(job.prior.components * job.prior.dimensions**2 if job.local.pool_share else 0)
         return max(sizes), self._training(job).steps * job.rounds * job.views
@@ -129,7 +129,7 @@ class Local:
                 work.checkpoint,
                 work.on_step,
                 job.views,
-                largest if work.start else None,
+                largest if work.start and work.wary else None,
             )
             if self.has_batch_norm(job):
                 _measure_batch_norm(network, work)

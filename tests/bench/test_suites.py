@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from fedgen.api.outputs import write_class_folders
@@ -41,7 +42,8 @@ OWN = {"training": {"local.epochs": 1, "local.sample_rate": 0.5, "denoiser.sampl
 def folder(tmp_path_factory):
     """Shared, so that a cell that several suites have is run once."""
     folder = tmp_path_factory.mktemp("suites")
-    write_stripes(folder / "stripes.npz", counts=(60, 60, 60), size=(8, 8))
+    with np.load(write_stripes(folder / "plain.npz", counts=(60, 60, 60), size=(8, 8))) as arrays:
+        np.savez(folder / "stripes.npz", **arrays, train_person=np.arange(180))
     (folder / "runs").mkdir()
     public = write_stripes(folder / "public.npz", seed=7, counts=(9, 9, 9), size=(8, 8))
     make_bundle(load_settings(PRETRAINING | {"data.source": public}), folder / "runs/bundles/fashion", silent)

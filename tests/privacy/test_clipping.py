@@ -9,7 +9,8 @@ from torch import nn
 
 from fedgen.devices import seeded
 from fedgen.errors import PrivacyError
-from fedgen.privacy import gradients
+from fedgen.privacy import gradients, parts
+from fedgen.privacy.randomness import SecretStream
 
 small = st.integers(1, 3)
 pairs = st.tuples(small, small)
@@ -21,7 +22,7 @@ def flat(blocks):
     return torch.cat([block.flatten() for block in blocks])
 
 
-def compare(build, draw, records, views, fixed_rows=None):
+def compare(build, draw, records, views, divide=None):
     with seeded(0):
         model = build()
         for parameter in model.parameters():
@@ -39,7 +40,7 @@ def compare(build, draw, records, views, fixed_rows=None):
     ]
     bound = float(torch.stack(singles).norm(dim=1).median()) + 1e-3
     expected = sum((one * min(1, bound / one.norm()) for one in singles[:records]), 0 * singles[0])
-    with gradients.clipped_sums(model, losses, bound, views, fixed_rows=fixed_rows) as batch_sum:
+    with gradients.clipped_sums(model, losses, bound, views, divide=divide) as batch_sum:
         found = batch_sum(torch.arange(records))
     assert [block.shape for block in found] == [parameter.shape for parameter in parameters]
     assert (flat(found) - expected).norm() <= 1e-5 * max(expected.norm(), bound)
@@ -82,9 +83,12 @@ def test_linear_layers_and_layer_norm(positions, width, affine, records, views):
     compare(build, lambda *rows: torch.randn(*rows, *positions, 5), records, views)
 
 
-@given(fixed_rows=st.integers(1, 16), **batches)
-def test_the_rows_that_fill_a_fixed_part_add_nothing(fixed_rows, records, views):
-    compare(lambda: nn.Conv2d(2, 8, 3), lambda *rows: torch.randn(*rows, 2, 4, 4), records, views, fixed_rows)
+@given(seats=st.integers(1, 8), **batches)
+def test_the_copies_that_fill_empty_seats_add_nothing(seats, records, views):
+    def divide(batch):
+        return parts.seated_parts(batch, seats, SecretStream.guessable(0, ""))
+
+    compare(lambda: nn.Conv2d(2, 8, 3), lambda *rows: torch.randn(*rows, 2, 4, 4), records, views, divide)
 
 
 @given(groups=st.sampled_from([1, 2]), rest=st.lists(small, max_size=2), **batches)

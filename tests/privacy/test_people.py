@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from torch import nn
 
 import fedgen
@@ -97,6 +98,30 @@ def test_a_person_with_a_thousand_extreme_records_moves_a_step_by_the_clip_norm(
     assert abs(value) > 1e3 or not abs(value) < 1e9 or moved > 0.3
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_one_more_person_moves_no_other_where_the_weights_make_the_most_of_a_rows_place(size, monkeypatch):
+    """As crafted weights can by rounding, this loss takes its sign from the row and the pass's size."""
+    monkeypatch.setattr(mechanism, "add_noise", lambda total, *_: total)
+    model = nn.Linear(1, 1, bias=False)
+
+    def losses(rows):
+        return 1e3 * model(torch.ones(len(rows), 1))[:, 0] * (torch.arange(len(rows)) * 7.0 + len(rows)).sin()
+
+    def gradient(people, untrusted):
+        charged = ledger(torch.arange(size * people) // size, Training("", 1, 1, 1))
+        # Each person's draws are their own, whoever else is there.
+        draws = SecretStream.guessable(0, "").uniform(99)
+        monkeypatch.setattr(charged.stream, "uniform", lambda count: draws[:count])
+        steps = sgd.noised_gradients(
+            model, losses, size * people, charged, clip_norm=1, noised_count=40, untrusted=untrusted
+        )
+        list(steps)
+        return 40 * float(model.weight.grad)
+
+    seated, unseated = (np.diff([gradient(people, one) for people in range(30, 50)]) for one in (1, None))
+    assert np.abs(seated).max() <= 1.001 < np.abs(unseated).max()
+
+
 def test_people_are_sampled_whole_and_their_gradients_averaged(monkeypatch):
     monkeypatch.setattr(mechanism, "add_noise", lambda total, *_: total)
     model, people = nn.Linear(6, 1, bias=False), torch.tensor([5, 9, 5, 2, 9, 5])
@@ -176,6 +201,22 @@ def test_a_run_counts_people_states_its_unit_and_holds_no_identifier(tmp_path, s
     assert result.accuracy > 0.6
     assert "all images of one person" in (result.folder / "report.html").read_text()
     assert not any(b"SECRET" in path.read_bytes() for path in result.folder.rglob("*") if path.is_file())
+
+
+def test_a_level_or_column_that_does_not_name_people_is_refused(tmp_path):
+    names = [f"{label}/MRN-{label}{person}/0.png" for label in "ab" for person in range(3)]
+    for name in names:
+        (tmp_path / "scans" / name).parent.mkdir(parents=True)
+        Image.new("L", (8, 8)).save(tmp_path / "scans" / name)
+    (tmp_path / "table.csv").write_text(
+        "file,label\n" + "".join(f"scans/{name},{name[0]}\n" for name in names)
+    )
+    for source, group, message in (
+        ("scans", 1, "6 classes and only 2 people"),
+        ("table.csv", "file", "column of files"),
+    ):
+        with pytest.raises(fedgen.FedgenError, match=message):
+            fedgen.run(GROUP | {"data.source": tmp_path / source, "data.group": group}, out=tmp_path / "run")
 
 
 def test_a_deployed_site_names_its_people_and_its_ledger_states_the_unit(tmp_path):

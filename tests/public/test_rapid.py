@@ -10,6 +10,7 @@ import fedgen
 from fedgen.api import trained
 from fedgen.api.preparation import prepare
 from fedgen.api.pretrain import make_bundle
+from fedgen.config.limits import Limits
 from fedgen.config.loading import load_settings
 from fedgen.data.npz import read_npz
 from fedgen.federation.site import Site
@@ -155,14 +156,16 @@ def test_what_one_record_retrieves_changes_no_other_records_gradient(named, monk
     assert all(torch.equal(one[1:], hits[0][1:]) for one in hits)
 
 
-def test_no_rounding_in_a_step_depends_on_the_number_of_records(named, monkeypatch):
-    """Crafted weights could blow such a difference up, so every pass must have the same shape."""
+def test_a_deployed_site_passes_a_bundle_the_same_number_of_rows_whatever_its_batch(named, monkeypatch):
     real, sizes = Retrieval.losses, set()
     monkeypatch.setattr(Retrieval, "losses", lambda *given: sizes.add(len(given[2])) or real(*given))
-    Site("a", stripes()).answer("job", settings_for(stripes(), named | {"denoiser.steps": 8}).job())
+    Site("a", stripes(), limits=Limits(10)).answer(
+        "job", settings_for(stripes(), named | {"denoiser.steps": 4}).job()
+    )
     assert len(sizes) == 1
     describer, images = store.bundle_named(named["public.bundle"]).networks(CPU).describer, stripes().images
-    assert all(torch.equal(describer.describe(images[:n]), describer.describe(images)[:n]) for n in (1, 3))
+    fewer, more = (describer.describe(images[:n], SecretStream.guessable(0, "")) for n in (3, 600))
+    assert torch.equal(fewer, more[:3])
 
 
 def test_nothing_about_retrieval_is_in_a_release(named, tmp_path, monkeypatch):

@@ -39,6 +39,10 @@ def person_column(table: Table, name: str | None, file: int, needed: bool) -> in
         if needed or list(map(words.heading, table.headings)).count(words.heading(name or "")) > 1:
             raise
         return None
+    if needed and column == file and not str(name).isdecimal():
+        raise FedgenError(
+            f"data.group={name} is the column of files in {table.path}; name the one of people."
+        )
     if column is None or table.headings[column] == name or not str(name).isdecimal():
         return column
     labels = any(words.matching(rank, table.headings, [column]) for rank in words.LABEL_RANKS)

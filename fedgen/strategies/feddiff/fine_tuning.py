@@ -19,7 +19,7 @@ from fedgen.strategies.base import SiteWork
 
 def mean_descriptors(work: SiteWork, public: Networks, counts: Tensor) -> dict[str, Tensor]:
     """Spend the plan's entry "steering"."""
-    rows = public.describer.describe(work.data.images)
+    rows = public.describer.describe(work.data.images, work.ledger.stream)
     classes = work.by_class("steering", rows)
     return {
         f"steering.{label}": steering.mean_descriptor(classes[label], float(counts[label]), rows.shape[1])

@@ -26,6 +26,7 @@ from fedgen.public.bundle import Bundle
 from fedgen.public.manifest import Networks
 from fedgen.public.tuning import tunable, tuned_weights
 from fedgen.release import Release, Shapes
+from fedgen.strategies.base import rows_at_once
 
 Diffusion = FromPrior | FromNoise
 
@@ -90,7 +91,7 @@ def effort(job: Job) -> tuple[int, int]:
     activations = math.prod(grid) * (channels + (sum(job.denoiser.channels) if weights else 0))
     if bundle:
         weights, activations = max(weights, bundle.weights), bundle.manifest.activations()
-    return max(weights, prior, activations * job.views), steps
+    return max(weights, prior, activations * rows_at_once(job)), steps
 
 
 def modelled(job: Job, names: Container[str]) -> list[int]:

@@ -43,7 +43,7 @@ def train_generator(work: SiteWork) -> dict[str, Tensor]:
         work.checkpoint,
         work.on_step,
         job.views,
-        bundle.manifest.activations() if bundle else None,
+        bundle.manifest.activations() if bundle and work.wary else None,
     )
     return released | prefixed("denoiser.", tuned_weights(network))
 
