@@ -33,8 +33,8 @@ class Describer(nn.Module):
 
     def __init__(self, size: tuple[int, int], channels: int, descriptors: int) -> None:
         super().__init__()
-        self.scattering: Any = make_network("scattering", size, channels, 2)[:-1]
-        features = int(self.scattering[-1].features)
+        network: Any = make_network("scattering", size, channels, 2)
+        self.scattering, features = network[:-1], network[-1].in_features
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("axes", torch.zeros(features, descriptors))
 

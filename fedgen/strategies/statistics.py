@@ -54,7 +54,9 @@ def _site(work: SiteWork) -> dict[str, Tensor]:
     centres, largest = torch.zeros_like(means), max(held, key=lambda label: counts[label])
     for label in sorted(held, key=lambda label: label != largest):
         records, count = classes[label], float(counts[label])
-        is_weak = count < min(_WEAK * math.sqrt(size) * records.noise_multiplier(), _RARE * counts[largest])
+        is_weak = count < min(
+            _WEAK * math.sqrt(size) * records.noise_multiplier(), _RARE * float(counts[largest])
+        )
         if is_weak:
             # A first mean of its own would be further off than another class's.
             rough, left = means[largest], 0.98

@@ -86,13 +86,8 @@ def test_each_start_learns_the_classes(config, tmp_path, changes, start):
 
 
 def test_plain_fine_tuning_teaches_the_public_denoiser_the_classes(config, tmp_path):
-    plain = {
-        "prior.enabled": False,
-        "public.retrieval": False,
-        "public.tune": "attention",
-        "partition.clients": 1,
-    }
-    longer = {"denoiser.steps": 80, "denoiser.sample_rate": 0.1}
+    plain = {"prior.enabled": False, "public.retrieval": False}
+    longer = {"denoiser.steps": 30, "denoiser.sample_rate": 0.2}
     result = fedgen.run(config | plain | longer, out=tmp_path / "run")
     assert result.variant["start"] == "noise"
     assert result.accuracy > 0.8
