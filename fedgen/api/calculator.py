@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fedgen.config.settings import Accountant
 from fedgen.errors import FedgenError
 from fedgen.privacy import accounting
-from fedgen.privacy.events import BalancedSgd, PoissonSgd, Sgd
-from fedgen.privacy.plan import calibrate
+from fedgen.privacy.events import Sgd
+from fedgen.privacy.plan import Split, Training, calibrate
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ class Question:
             _within("--participations", self.participations, 1, self.steps)
 
     def event(self, noise: float) -> Sgd:
-        common = {"name": "training", "noise_multiplier": noise, "steps": self.steps}
-        if self.participations:
-            return BalancedSgd.model_validate(common | {"participations": self.participations})
-        split = {"submodels": self.submodels, "shared": self.shared}
-        return PoissonSgd.model_validate(common | split | {"sample_rate": self.sample_rate})
+        split = Split(self.submodels, self.shared)
+        training = Training(
+            "training", self.sample_rate or 0, self.steps, epochs=self.participations, split=split
+        )
+        return training.event(noise)
 
     def epsilon(self, noise: float) -> float:
         _within("--noise", noise, accounting.LEAST_NOISE, 1e9)

@@ -62,14 +62,15 @@ def find_site(context: Context) -> Site:
 
 
 def _deployed(node: NodeConfig) -> Site:
-    limits, settings = node.limits(), own_settings(node.facts(), node.data, node.settings)
+    limits, facts = node.limits(), node.facts()
+    settings = own_settings(facts, node.data, node.settings)
     choose_device(settings.device)
     add_own_copy(settings, None)
-    require_people(node.facts(), settings)
+    require_people(facts, settings)
     account = Account(files.user_path(node.state) if node.state else files.state_folder())
     account.book()  # raises if the ledger is damaged
     data = sources.read_for_training(settings.data, logged())
-    pool = read_pool(settings.public.pool, node.facts(), data, logged())
+    pool = read_pool(settings.public.pool, facts, data, logged())
     return Site(node.name, data, account, settings.device, limits=limits, federation=_FEDERATION, pool=pool)
 
 

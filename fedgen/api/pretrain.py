@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy
 
 from fedgen import files
 from fedgen.config.loading import flat
@@ -22,8 +22,9 @@ from fedgen.public.bundle import is_finite, read_bundle, write_bundle
 from fedgen.public.fitting import Fitter
 from fedgen.public.imported import import_autoencoder, import_denoiser
 from fedgen.public.pretraining import pretrain
+from fedgen.runs.folder import claim
 
-_CARD, _CHECKPOINT, _LOCK = "bundle.json", "checkpoint.safetensors", ".lock"
+_CARD, _CHECKPOINT = "bundle.json", "checkpoint.safetensors"
 _FEWEST_IMAGES = 16
 
 
@@ -67,15 +68,11 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
     return card
 
 
-def _claimed(out: Path) -> Any:
+def _claimed(out: Path) -> AcquireReturnProxy:
     with files.writing(out):
         if out.exists() and not (out / _CARD).exists() and (out.is_file() or any(out.glob("[!.]*"))):
             raise FedgenError(f"{out} holds something other than a bundle; give --out a new folder.")
-        out.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(out / _LOCK).acquire(timeout=0)
-        except Timeout:
-            raise FedgenError(f"Another fedgen is using {out}; wait, or give --out a new folder.") from None
+        held = claim(out)
     files.remove_partial(out)
     return held
 

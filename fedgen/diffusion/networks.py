@@ -57,12 +57,19 @@ class UNet(nn.Module):
         _start_at_zero(self.unet.conv_out)
 
     def forward(self, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:
-        height, width = inputs.shape[2:]
-        # The deepest level keeps two pixels a side: on one, GroupNorm would fail for a batch of one
-        # record, and so reveal a batch's size.
-        down, across = (max(-side % self.stride, 2 * self.stride - side) for side in (height, width))
-        padded = functional.pad(inputs, (0, across, 0, down))
-        return self.unet(padded, level * TIMESTEPS, class_labels=labels).sample[:, :, :height, :width]
+        return through_unet(self.unet, self.stride, inputs, level * TIMESTEPS, labels)
+
+
+def through_unet(
+    unet: nn.Module, stride: int, inputs: Tensor, timesteps: Tensor, labels: Tensor | None
+) -> Tensor:
+    """Apply a `UNet2DModel` that shrinks by `stride` to inputs of any size."""
+    height, width = inputs.shape[2:]
+    # The deepest level keeps two pixels a side: on one, GroupNorm would fail for a batch of one
+    # record, and so reveal a batch's size.
+    down, across = (max(-side % stride, 2 * stride - side) for side in (height, width))
+    padded = functional.pad(inputs, (0, across, 0, down))
+    return unet(padded, timesteps, class_labels=labels).sample[:, :, :height, :width]
 
 
 def in_parts(network: nn.Module, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:

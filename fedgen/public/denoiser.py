@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from fedgen.diffusion.networks import through_unet
 from fedgen.public.architectures import UNet
 
 Prediction = Literal["epsilon", "v_prediction"]
@@ -25,11 +25,7 @@ class Denoiser(nn.Module):
         self.register_buffer("signal", torch.ones(timesteps))
 
     def forward(self, noisy: Tensor, timesteps: Tensor, labels: Tensor | None) -> Tensor:
-        height, width = noisy.shape[2:]
-        # The deepest level keeps two pixels a side, or GroupNorm could fail for a batch of one.
-        down, across = (max(-side % self.stride, 2 * self.stride - side) for side in (height, width))
-        padded = functional.pad(noisy, (0, across, 0, down))
-        return self.unet(padded, timesteps, class_labels=labels).sample[:, :, :height, :width]
+        return through_unet(self.unet, self.stride, noisy, timesteps, labels)
 
     def timestep(self, share: float) -> int:
         """The one that lies this `share` of the way from the clean latent to pure noise."""

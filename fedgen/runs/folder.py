@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedgen import files
@@ -117,11 +117,7 @@ def open_run(path: Path, settings: Settings, **facts: Any) -> Iterator[RunFolder
     with files.writing(path):
         if path.exists() and not state.exists() and (path.is_file() or any(map(_is_foreign, path.iterdir()))):
             raise FedgenError(f"{path} holds something other than a fedgen run; give --out a new folder.")
-        path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(path / _LOCK).acquire(timeout=0)
-        except Timeout:
-            raise FedgenError(f"Another fedgen is using {path}; wait, or give --out a new folder.") from None
+        held = claim(path)
     with held:
         if state.exists():
             run = RunFolder(path, settings, _read(state, State))
@@ -136,6 +132,15 @@ def open_run(path: Path, settings: Settings, **facts: Any) -> Iterator[RunFolder
             files.write_bytes(config, f"# fedgen settings, format {FORMAT}\n{to_yaml(settings)}".encode())
         files.remove_partial(path)
         yield run
+
+
+def claim(path: Path) -> AcquireReturnProxy:
+    """Make an output folder, and hold it against other processes."""
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(path / _LOCK).acquire(timeout=0)
+    except Timeout:
+        raise FedgenError(f"Another fedgen is using {path}; wait, or give --out a new folder.") from None
 
 
 def _is_foreign(entry: Path) -> bool:
