@@ -8,6 +8,8 @@ import numpy as np
 from fedgen.config.loading import load_settings
 from fedgen.data.images import ImageSet
 from fedgen.federation.site import Site
+from fedgen.privacy.randomness import SecretStream
+from fedgen.privacy.statistics import Allowance, Records
 from fedgen.release import open_release
 
 CLASSES = ("top", "middle", "bottom")
@@ -66,6 +68,10 @@ def settings_for(data, changes=()):
 def make_release(path, data, changes=(), name="site"):
     path.write_bytes(Site(name, data).answer("job", settings_for(data, changes).job()))
     return open_release(path)
+
+
+def private(rows, mu_squared):
+    return Records(rows, Allowance(mu_squared), SecretStream.guessable(0, "test"))
 
 
 def words(values):

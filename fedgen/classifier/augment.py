@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 _MOST_NOISE = 0.1
+_FEATURE_NOISE = 0.1
 
 
 def roughen(images: Tensor, generator: torch.Generator) -> Tensor:
@@ -22,9 +23,14 @@ def roughen(images: Tensor, generator: torch.Generator) -> Tensor:
     return (images.lerp(smooth, 2 * blur - 1) + _MOST_NOISE * noise * grain).clamp(0, 1)
 
 
+def jitter(features: Tensor, generator: torch.Generator) -> Tensor:
+    return features + torch.empty_like(features).normal_(std=_FEATURE_NOISE, generator=generator)
+
+
 def mix_up(
     images: Tensor, labels: Tensor, alpha: float, random: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
     """Blend each image of a shuffled batch, and its one-hot label (N×classes), with another."""
     share = torch.from_numpy(random.beta(alpha, alpha, len(images))).to(images)
-    return images.lerp(images.flip(0), share.view(-1, 1, 1, 1)), labels.lerp(labels.flip(0), share[:, None])
+    each = share.view(-1, *[1] * (images.ndim - 1))
+    return images.lerp(images.flip(0), each), labels.lerp(labels.flip(0), share[:, None])

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
+from fedgen.classifier.features import Features
 from fedgen.classifier.scattering import Scattering
 
 _WORKING_SIDE = 32
@@ -42,6 +43,18 @@ def _head(inputs: int, hidden: int, classes: int) -> list[nn.Module]:
 
 def _positions(size: tuple[int, int], stride: int) -> int:
     return math.prod(math.ceil(side / stride) for side in size)
+
+
+def _envelopes(size: tuple[int, int], channels: int, classes: int) -> list[nn.Module]:
+    features = Features(size, channels)
+    return [
+        features,
+        nn.Linear(features.size, 256),
+        nn.ReLU(),
+        nn.Linear(256, 128),
+        nn.ReLU(),
+        nn.Linear(128, classes),
+    ]
 
 
 def _cnn(size: tuple[int, int], channels: int, classes: int) -> list[nn.Module]:
@@ -78,6 +91,7 @@ def _normalised(layers: list[nn.Module]) -> Iterator[nn.Module]:
 
 
 NETWORKS: dict[str, Layers] = {
+    "envelopes": _envelopes,
     "cnn": _cnn,
     "resnet": _resnet,
     "mlp": _mlp,

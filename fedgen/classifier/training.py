@@ -1,6 +1,7 @@
 """Training a classifier on images that need no protection, and applying it."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -8,11 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedgen.classifier.augment import mix_up, roughen
+from fedgen.classifier.augment import jitter, mix_up, roughen
+from fedgen.classifier.features import Features
 from fedgen.config.settings import ClassifierSettings
 from fedgen.data.images import ImageSet
 from fedgen.progress import Progress, Step
 
+_EPOCHS = 6
 _WARM_UP = 0.1
 _LABEL_SMOOTHING = 0.1
 _WEIGHT_DECAY = 0.05
@@ -32,22 +35,24 @@ def train_classifier(
     seed: int,
     device: torch.device,
     progress: Progress,
+    effort: float = 1,
 ) -> None:
     """Train for a fixed number of steps and keep the last weights: no held-out data chooses anything."""
     model.to(device).train()
-    shrink, rest = _after_shrinking(model)
+    inputs, rest = _augmented(model, data.images, device)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     order = np.random.default_rng(seed)
     generator = torch.Generator(device).manual_seed(seed)
     batches = math.ceil(len(data) / settings.batch_size)
-    steps = settings.epochs * batches
-    for epoch in range(settings.epochs):
+    epochs = settings.epochs or round(_EPOCHS * math.sqrt(effort))
+    steps = epochs * batches
+    for epoch in range(epochs):
         for index, batch in enumerate(np.array_split(order.permutation(len(data)), batches)):
             step = epoch * batches + index
             done = (step + 0.5) / steps
             rate = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
             optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
-            images = roughen(shrink(as_input(data.images[batch], device)), generator)
+            images = inputs(batch, generator)
             labels = functional.one_hot(torch.from_numpy(data.labels[batch]), len(data.classes)).to(images)
             if settings.mixup:
                 images, labels = mix_up(images, labels, settings.mixup, order)
@@ -59,11 +64,22 @@ def train_classifier(
     model.eval()
 
 
-def _after_shrinking(model: nn.Module) -> tuple[nn.Module, nn.Module]:
-    """Augmentation belongs behind a layer that shrinks the image: it is cheaper, and not averaged away."""
-    if type(model) is nn.Sequential and isinstance(model[0], nn.AvgPool2d):
-        return model[0], model[1:]
-    return nn.Identity(), model
+def _augmented(
+    model: nn.Module, images: NDArray[np.uint8], device: torch.device
+) -> tuple[Callable[[NDArray[np.int64], torch.Generator], Tensor], nn.Module]:
+    """A batch's varied inputs, and the layers that take them.
+
+    Augmentation belongs behind the layers that learn nothing: it is cheaper there, and not averaged away.
+    """
+    shrink: nn.Module = nn.Identity()
+    rest = model
+    if type(model) is nn.Sequential:
+        if len(model) > 2 and isinstance(model[2], Features):
+            features = outputs(model[:3], images, device)
+            return lambda batch, generator: jitter(features[batch].to(device), generator), model[3:]
+        if isinstance(model[0], nn.AvgPool2d):
+            shrink, rest = model[0], model[1:]
+    return lambda batch, generator: roughen(shrink(as_input(images[batch], device)), generator), rest
 
 
 @torch.no_grad()

@@ -17,7 +17,7 @@ from fedgen.config.baselines import (
 from fedgen.config.data import DataSettings
 from fedgen.config.public import PretrainSettings, PublicMethod, PublicSettings, is_bundle_name
 
-Network = Literal["cnn", "resnet", "mlp", "linear"]
+Network = Literal["envelopes", "cnn", "resnet", "mlp", "linear"]
 Accountant = Literal["pld", "rdp"]
 Name = Annotated[
     str, BeforeValidator(lambda name: str(name).lower()), Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")
@@ -78,7 +78,7 @@ class CodecSettings(Section):
 class PriorSettings(Section):
     enabled: bool = True
     components: int = Field(default=12, ge=1, le=64)
-    dimensions: int = Field(default=400, ge=4, le=2048)
+    dimensions: int = Field(default=256, ge=4, le=2048)
 
 
 class DenoiserSettings(Section):
@@ -106,7 +106,7 @@ class SamplingSettings(Section):
     steps: int | None = Field(default=None, ge=1, le=1000)
     cap: float = Field(default=5, ge=1)
     balance: bool | None = None
-    refined: float = Field(default=0.5, ge=0, le=1)
+    refined: float = Field(default=0.3, ge=0, le=1)
     retrieved: float = Field(default=0.7, ge=0, le=1)
     neighbours: int = Field(default=8, ge=1, le=1024)
     scheduler: Literal["ddim", "ddpm"] = "ddim"
@@ -118,8 +118,8 @@ class FmfSettings(Section):
 
 
 class ClassifierSettings(Section):
-    kind: str = Field(default="cnn", pattern=r"^(cnn|resnet|mlp|linear|own|[\w.]+:\w+)$")
-    epochs: int = Field(default=3, ge=1, le=10_000)
+    kind: str = Field(default="envelopes", pattern=r"^(envelopes|cnn|resnet|mlp|linear|own|[\w.]+:\w+)$")
+    epochs: int | None = Field(default=None, ge=1, le=10_000)
     batch_size: int = Field(default=128, ge=1, le=65_536)
     learning_rate: float = Field(default=0.003, gt=0, le=1)
     mixup: float = Field(default=0.2, ge=0, le=100)
@@ -148,6 +148,7 @@ class Method(Section):
 
     strategy: Name = "feddiff"
     seed: int = Field(default=0, ge=0, lt=2**32)
+    effort: float = Field(default=1, ge=0.05, le=50)
     privacy: PrivacySettings = PrivacySettings()
     codec: CodecSettings = CodecSettings()
     prior: PriorSettings = PriorSettings()

@@ -13,8 +13,16 @@ from fedgen.diffusion.frequencies import dct_matrix
 
 _PIXELS_AT_ONCE = 2**22
 
-# Brightness, red against blue, and green against both: orthonormal, and nearly uncorrelated in photos.
-_OPPONENT_COLOURS = torch.nn.functional.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [-1, 2, -1]]))
+
+def opponent_colours(channels: int) -> Tensor:
+    """Brightness, red against blue, and green against both: orthonormal, and hardly correlated in photos."""
+    rows = [[1.0, 1, 1], [1, 0, -1], [-1, 2, -1]] if channels == 3 else [[1.0]]
+    return torch.nn.functional.normalize(torch.tensor(rows))
+
+
+def mix_channels(matrix: Tensor, planes: Tensor) -> Tensor:
+    """Apply a C×C `matrix` to each pixel of N×C×H×W."""
+    return (matrix @ planes.flatten(2)).view(planes.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +72,10 @@ def make_codec(job: Job) -> Codec:
     if job.codec.kind == "pixels":
         return Codec(torch.eye(job.channels), torch.eye(job.size[0]), torch.eye(job.size[1]))
     shrink = min(1.0, job.codec.size / max(job.size))
-    rows, columns = (_low_pass(side, max(4, round(side * shrink))) for side in job.size)
-    return Codec(_OPPONENT_COLOURS if job.channels == 3 else torch.eye(1), rows, columns)
+    rows, columns = (low_pass(side, max(4, round(side * shrink))) for side in job.size)
+    return Codec(opponent_colours(job.channels), rows, columns)
 
 
-def _low_pass(side: int, kept: int) -> Tensor:
-    return torch.eye(side) if kept == side else dct_matrix(kept).T @ dct_matrix(side)[:kept]
+def low_pass(side: int, kept: int) -> Tensor:
+    """kept×side: resamples one axis by its lowest frequencies."""
+    return torch.eye(side) if kept == side else dct_matrix(kept)[:side].T @ dct_matrix(side)[:kept]

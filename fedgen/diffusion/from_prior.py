@@ -1,92 +1,82 @@
-"""Diffusion that starts from the private prior: the network learns only what the prior's denoiser misses."""
+"""Diffusion that starts from the private prior: the network takes only the last steps.
+
+The forward process damages an image as the prior does: it keeps the envelopes and the low frequencies, adds
+noise to both, and renders them. The network learns to restore the image from any level of that noise.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from fedgen.config.settings import SamplingSettings
-from fedgen.diffusion.frequencies import Frequencies
+from fedgen.diffusion.descriptions import Descriptions
+from fedgen.diffusion.envelopes import ANGLES, SCALES
 from fedgen.diffusion.mixture import Mixture
 from fedgen.diffusion.networks import in_parts
 from fedgen.privacy.randomness import SecretStream
 
-# The late steps run between these noise levels, on latents in about [−1, 1].
-SIGMA_START = 1.0
-SIGMA_END = 0.08
-# About how far the prior's estimate is from the truth when the noise hides all detail.
-_MISSED = 0.25
-_STEPS = 4
+# The noise on the lowest coefficients at levels 0 and 1, for 28×28 latents in about [−1, 1].
+_LEAST_NOISE, _MOST_NOISE, _SIDE = 0.4, 2.0, 28
+_ENVELOPE_NOISE = 0.15
+_KEPT = 256
+_STEPS, _LAST_LEVEL = 3, 0.4
 
 
-def sigma_at(level: Tensor) -> Tensor:
-    """Level 1 is where sampling starts and level 0 where it ends."""
-    return SIGMA_END * torch.exp(level * math.log(SIGMA_START / SIGMA_END))
+def network_inputs(channels: int) -> int:
+    """The rough latent, and the envelope at each scale."""
+    return channels + SCALES
 
 
 @dataclass(frozen=True, eq=False)
 class FromPrior:
-    """`mixtures` has the classes that the site could model. Without a `network` this is the prior alone."""
+    """`mixtures` has the classes to sample. Without a `network` this is the prior alone."""
 
-    frequencies: Frequencies
+    descriptions: Descriptions
     mixtures: Mapping[int, Mixture]
     network: nn.Module | None
 
-    def denoise(self, noisy: Tensor, level: Tensor, labels: Tensor) -> Tensor:
-        """The estimate of the clean latents (N×C×H×W)."""
-        sigma = sigma_at(level)
-        coefficients = self.frequencies.coefficients(noisy)
-        for label in labels.unique().tolist():
-            chosen = labels == label
-            coefficients[chosen] = self.mixtures[label].denoise(coefficients[chosen], sigma[chosen])
-        estimate = self.frequencies.latents(coefficients)
-        if self.network is None:
-            return estimate
-        sigma = sigma.view(-1, 1, 1, 1)
-        inputs = torch.cat([estimate, (noisy - estimate) / sigma], dim=1)
-        return estimate + _error_scale(sigma) * in_parts(self.network, inputs, level, labels)
+    def denoise(self, rough: Tensor, level: Tensor, labels: Tensor, envelopes: Tensor) -> Tensor:
+        """The estimate of the clean latents (N×C×H×W), which have about these `envelopes`."""
+        if self.network is not None:
+            by_scale = envelopes[:, : SCALES * ANGLES].unflatten(1, (SCALES, ANGLES)).mean(2)
+            inputs = torch.cat([rough, self.descriptions.envelopes.spread(by_scale)], 1)
+            rough = rough + in_parts(self.network, inputs, level, labels)
+        # Overshooting is free, so a flat black or white background is easy to learn.
+        return self.descriptions.within_range(rough)
 
     def losses(self, latents: Tensor, labels: Tensor, stream: SecretStream) -> Tensor:
-        """Each record's denoising error (N) at a random level, scaled so that all levels count alike."""
+        """Each record's mean absolute error (N) at a random level."""
         level = stream.uniform(len(latents)).to(latents)
-        sigma = sigma_at(level).view(-1, 1, 1, 1)
-        noisy = latents + sigma * stream.normal(*latents.shape).to(latents)
-        return (((self.denoise(noisy, level, labels) - latents) / _error_scale(sigma)) ** 2).mean((1, 2, 3))
+        sigma = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** level[:, None]
+        sigma = sigma * math.sqrt(latents.shape[2] * latents.shape[3]) / _SIDE
+        frequencies = self.descriptions.frequencies
+        kept = frequencies.coefficients(latents)[:, :_KEPT]
+        falling = (1 + torch.arange(kept.shape[1], device=kept.device) / 30) ** -0.2
+        noisy = frequencies.latents(kept + sigma * falling * stream.normal(*kept.shape).to(kept))
+        envelopes = self.descriptions.measure(latents)
+        envelopes = envelopes + _ENVELOPE_NOISE * stream.normal(*envelopes.shape).to(envelopes)
+        rough = self.descriptions.impose(noisy, envelopes, 1)
+        return (self.denoise(rough, level, labels, envelopes) - latents).abs().mean((1, 2, 3))
 
     @torch.no_grad()
     def sample(
         self, label: int, count: int, settings: SamplingSettings, generator: torch.Generator
     ) -> Tensor:
-        """Draw from the mixture, and take the share `settings.refined` through the late steps."""
-        latents = self.frequencies.latents(self.mixtures[label].sample(count, generator))
-        chosen = torch.rand(count, generator=generator) < settings.refined
-        if self.network is not None and chosen.any():
-            latents[chosen] = self._refine(latents[chosen], label, settings, generator)
+        """Draw from the mixture, and take the share `settings.refined` through the network's steps."""
+        latents, envelopes = self.descriptions.parts(self.mixtures[label].sample(count, generator))
+        chosen = torch.rand(count, generator=generator) < (0 if self.network is None else settings.refined)
+        if chosen.any():
+            latents[chosen] = self._refine(latents[chosen], envelopes[chosen], label, settings)
+        if not chosen.all():
+            latents[~chosen] = self.descriptions.impose(latents[~chosen], envelopes[~chosen])
         return latents
 
-    def _refine(
-        self, latents: Tensor, label: int, settings: SamplingSettings, generator: torch.Generator
-    ) -> Tensor:
-        def noise() -> Tensor:
-            return torch.randn(latents.shape, generator=generator).to(latents)
-
-        count = len(latents)
-        labels = torch.full((count,), label, device=latents.device)
-        levels = torch.linspace(1, 0, settings.steps or _STEPS, device=latents.device)
-        noisy = latents + SIGMA_START * noise()
-        for level, following in pairwise(levels):
-            clean = self.denoise(noisy, level.expand(count), labels)
-            ratio = sigma_at(following) / sigma_at(level)
-            if settings.scheduler == "ddim":
-                noisy = clean + ratio * (noisy - clean)
-            else:
-                noisy = clean + ratio**2 * (noisy - clean)
-                noisy += sigma_at(following) * (1 - ratio**2).sqrt() * noise()
-        return self.denoise(noisy, levels[-1].expand(count), labels)
-
-
-def _error_scale(sigma: Tensor) -> Tensor:
-    return sigma * _MISSED / (sigma**2 + _MISSED**2).sqrt()
+    def _refine(self, latents: Tensor, envelopes: Tensor, label: int, settings: SamplingSettings) -> Tensor:
+        labels = torch.full((len(latents),), label, device=latents.device)
+        for level in torch.linspace(1, _LAST_LEVEL, settings.steps or _STEPS, device=latents.device):
+            rough = self.descriptions.impose(latents, envelopes, 1)
+            latents = self.denoise(rough, level.expand(len(rough)), labels, envelopes)
+        return latents

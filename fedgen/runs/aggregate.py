@@ -133,7 +133,15 @@ def _classifier(
     with seeded(settings.seed):
         model = build(card, own)
         if synthetic is not None:
-            train_classifier(model, synthetic, settings.classifier, settings.seed, work.device, work.progress)
+            train_classifier(
+                model,
+                synthetic,
+                settings.classifier,
+                settings.seed,
+                work.device,
+                work.progress,
+                settings.effort,
+            )
         elif strategy.combine:
             strategy.combine(work, model)
     storage.save_classifier(run.classifier, model.eval(), card)

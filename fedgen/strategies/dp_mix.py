@@ -11,7 +11,7 @@ from torch.nn import functional
 from fedgen.classifier.training import as_input
 from fedgen.data.images import ImageSet
 from fedgen.diffusion.codecs import make_codec
-from fedgen.diffusion.frequencies import Frequencies
+from fedgen.diffusion.descriptions import Descriptions
 from fedgen.privacy.views import augmented, mixup_shares
 from fedgen.strategies.base import SiteWork
 from fedgen.strategies.claims import apportion
@@ -30,9 +30,9 @@ def pool_of(work: SiteWork, counts: Tensor) -> ImageSet | None:
         "pool", lambda: site.fit_priors(work, codec.encode(work.data.images), counts)
     )
     quotas = apportion(counts[held].double().numpy(), _OWN_POOL)
-    generator, frequencies = torch.Generator().manual_seed(job.seed), Frequencies(codec.shape)
+    generator, descriptions = torch.Generator().manual_seed(job.seed), Descriptions(codec)
     images = [
-        codec.decode(frequencies.latents(mixture.sample(int(quota), generator)))
+        codec.decode(descriptions.render(mixture.sample(int(quota), generator)))
         for mixture, quota in zip(model.mixtures_in(tensors, held).values(), quotas, strict=True)
         if quota
     ]

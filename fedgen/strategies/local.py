@@ -23,6 +23,7 @@ from fedgen.release import Release, Shapes
 from fedgen.strategies import dp_mix
 from fedgen.strategies.base import ServerWork, SiteWork, rows_at_once
 from fedgen.strategies.claims import class_weights, is_balancing
+from fedgen.strategies.feddiff.model import prior_size
 
 _COUNTS = 0.02
 _CLIP_NORM = 1.0
@@ -83,7 +84,7 @@ class Local:
             sum(map(math.prod, self.shapes(job, {}).values())),
             rows_at_once(job) * math.prod(job.size) * job.channels,
         ]
-        sizes.append(job.prior.components * job.prior.dimensions**2 if job.local.pool_share else 0)
+        sizes.append(prior_size(job) if job.local.pool_share else 0)
         return max(sizes), self._training(job).steps * job.rounds * job.views
 
     def site(self, work: SiteWork) -> dict[str, Tensor]:

@@ -68,4 +68,4 @@ def sample_count(settings: Settings, records: float) -> int:
     records *= _RECORDS_PER_PERSON if job.privacy.by_person else 1
     wanted = min(max(_SAMPLES_PER_RECORD * records, _FEWEST_SAMPLES), _MOST_SAMPLES)
     fitting = max(1, _MOST_BYTES // (math.prod(job.size) * job.channels))
-    return settings.sampling.count or int(min(wanted, fitting))
+    return settings.sampling.count or max(1, int(min(wanted, fitting) * math.sqrt(settings.effort)))

@@ -6,26 +6,19 @@ from hypothesis import strategies as st
 from scipy import fft
 
 from fedgen import fmf
-from fedgen.config.settings import PriorSettings, PrivacySettings
+from fedgen.config.settings import PrivacySettings
 from fedgen.devices import seeded
 from fedgen.diffusion import moments
 from fedgen.diffusion.codecs import make_codec
 from fedgen.diffusion.frequencies import Frequencies, dct_matrix
-from fedgen.diffusion.mixture import Mixture
-from fedgen.diffusion.prior import fit_mixture
 from fedgen.privacy import training
 from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Training, make_plan
 from fedgen.privacy.randomness import SecretStream
-from fedgen.privacy.statistics import Allowance, Records
-from tests.helpers import settings_for, stripes
+from tests.helpers import private, settings_for, stripes
 
 sides = st.integers(4, 32)
-
-
-def private(rows, mu_squared):
-    return Records(rows, Allowance(mu_squared), SecretStream.guessable(0, "test"))
 
 
 def test_the_dct_is_scipys():
@@ -47,31 +40,6 @@ def test_a_large_image_gets_a_small_latent_that_keeps_its_smooth_part():
     ramp = np.broadcast_to(np.linspace(0, 255, 128)[None, :, None, None], data.images.shape).astype(np.uint8)
     assert codec.shape == (3, 32, 24)
     assert np.abs(codec.decode(codec.encode(ramp)).astype(int) - ramp).max() <= 3
-
-
-def two_blobs():
-    covariances = torch.tensor([[[1.0, 0.5], [0.5, 1.0]], [[0.2, 0.0], [0.0, 2.0]]])
-    means = torch.tensor([[-2.0, 0.0], [2.0, 1.0]])
-    return Mixture(torch.tensor([0.3, 0.7]), means, covariances, torch.tensor([1.0]), torch.tensor([0.25]))
-
-
-def test_the_mixtures_denoiser_is_the_posterior_mean_of_its_samples():
-    mixture = Mixture.from_tensors(two_blobs().tensors())
-    clean = mixture.sample(400_000, torch.Generator().manual_seed(0))
-    noisy = torch.tensor([[0.0, 0.5, 0.0], [-1.0, -1.0, 2.0]])
-    weights = torch.softmax(-(torch.cdist(noisy, clean) ** 2) / (2 * 0.8**2), dim=1)
-    assert torch.allclose(mixture.denoise(noisy, torch.tensor([0.8, 0.8])), weights @ clean, atol=0.03)
-
-
-@pytest.mark.parametrize("scale", [0.2, 1.0])
-def test_the_prior_finds_clusters_at_any_scale(scale):
-    rows = two_blobs().sample(20_000, torch.Generator().manual_seed(0))
-    rows = torch.cat([rows, torch.zeros(len(rows), 5)], dim=1) * scale
-    generator = torch.Generator().manual_seed(1)
-    found = fit_mixture(private(rows, 4), len(rows), torch.arange(8), PriorSettings(components=2), generator)
-    order = found.means[:, 0].argsort()
-    assert torch.allclose(found.weights[order], two_blobs().weights, atol=0.05)
-    assert torch.allclose(found.means[order, :2], two_blobs().means * scale, atol=0.25 * scale)
 
 
 def test_the_covariance_estimate_removes_most_of_the_noise():

@@ -18,7 +18,8 @@ from fedgen.progress import silent
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.claims import apportion
-from fedgen.strategies.feddiff import model
+from fedgen.strategies.feddiff import budget, model
+from fedgen.strategies.sampling import sample_count
 from tests.helpers import QUICK, make_release, settings_for, stripes, write_stripes
 
 RECIPES = Path(__file__).parents[2] / "strategies"
@@ -55,6 +56,17 @@ def test_samples_follow_the_noised_counts_and_fmf_drops_its_share(tmp_path):
     synthetic = synthesise(sets[0], releases, {"sampling.count": 2000, "fmf.drop": 0.25})
     expected = [float(1500 * count / sum(noised)) for count in noised]
     assert synthetic.counts().tolist() == pytest.approx([*expected, 0], abs=2)
+
+
+def test_effort_scales_what_is_left_open_and_nothing_else():
+    def sizes(*words):
+        settings = load_settings(None, ["data.classes=a,b", "data.size=8", "data.channels=1", *words])
+        training = budget.plan(settings.job()).training
+        return sample_count(settings, 20_000), training.sample_rate * training.steps
+
+    samples, epochs = sizes()
+    assert sizes("effort=4") == (2 * samples, pytest.approx(4 * epochs))
+    assert sizes("effort=4", "sampling.count=50", "denoiser.sample_rate=0.02") == (50, pytest.approx(2))
 
 
 def test_sites_with_nothing_to_model_give_a_clear_error(tmp_path):
@@ -117,7 +129,8 @@ def test_ema_releases_other_weights_than_the_last(tmp_path):
     [
         {"denoiser.kind": "none"},
         {"privacy.epsilon": "inf"},
-        {"sampling.scheduler": "ddpm"},
+        {"sampling.refined": 1},
+        {"classifier.kind": "cnn"},
         {"denoiser.kind": "unet", "denoiser.channels": [8, 8], "denoiser.steps": 2},
     ],
     ids=str,

@@ -6,7 +6,7 @@ from fedgen.privacy.plan import Plan, Training, make_plan
 _COUNTS = 0.02
 _MAGNITUDES = 0.01
 _STEERING = 0.25
-_SAMPLE_RATE, _LEARNING_RATE = 0.03, 0.01
+_SAMPLE_RATE, _LEARNING_RATE = 0.02, 0.015
 # A public denoiser needs one pass, and smaller steps the more of its weights they move.
 _TUNING_SAMPLE_RATE, _TUNING_LEARNING_RATES = 0.01, {"all": 0.003, "attention": 0.1, "adapters": 0.02}
 
@@ -19,8 +19,8 @@ def plan(job: Job) -> Plan:
         shares["prior"] = (1 - sum(shares.values())) * (1 - _denoiser_share(job))
     training = None
     if job.denoiser.kind != "none":
-        rate = job.denoiser.sample_rate or (_TUNING_SAMPLE_RATE if job.public.bundle else _SAMPLE_RATE)
-        training = Training("denoiser", rate, job.denoiser.steps)
+        rate = job.effort * (_TUNING_SAMPLE_RATE if job.public.bundle else _SAMPLE_RATE)
+        training = Training("denoiser", job.denoiser.sample_rate or rate, job.denoiser.steps)
     return make_plan(job.privacy, tuple(shares.items()), training)
 
 

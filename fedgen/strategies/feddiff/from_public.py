@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedgen.diffusion.codecs import make_codec
-from fedgen.diffusion.frequencies import Frequencies
+from fedgen.diffusion.descriptions import Descriptions
 from fedgen.diffusion.mixture import Mixture
 from fedgen.public import steering
 from fedgen.public.bundle import Bundle
@@ -74,7 +74,7 @@ class FromPublic:
         def from_prior(count: int, generator: torch.Generator) -> NDArray[np.uint8]:
             if prior is None:
                 return self._finish(torch.zeros(count, *learned.shape), label, generator)
-            images = codec.decode(Frequencies(codec.shape).latents(prior.sample(count, generator)))
+            images = codec.decode(Descriptions(codec).render(prior.sample(count, generator)))
             # Beside retrieved samples, the prior's are there for the detail that the autoencoder loses.
             if refined := 0 if self.retrieved else round(count * self.settings.refined):
                 images[:refined] = self._finish(learned.encode(images[:refined]), label, generator)

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from fedgen.config.settings import Job
 from fedgen.devices import seeded
 from fedgen.diffusion.codecs import make_codec
-from fedgen.diffusion.frequencies import Frequencies
+from fedgen.diffusion.descriptions import Descriptions, envelope_size
 from fedgen.diffusion.from_noise import FromNoise
-from fedgen.diffusion.from_prior import FromPrior
+from fedgen.diffusion.from_prior import FromPrior, network_inputs
 from fedgen.diffusion.mixture import Mixture, stored_shapes
 from fedgen.diffusion.networks import make_network
 from fedgen.errors import ReleaseError
@@ -50,7 +50,7 @@ def variant(job: Job) -> dict[str, str]:
 def new_network(job: Job) -> nn.Module | None:
     if job.denoiser.kind == "none":
         return None
-    inputs = job.channels * (2 if job.prior.enabled else 1)
+    inputs = network_inputs(job.channels) if job.prior.enabled else job.channels
     with seeded(job.seed):
         return make_network(job.denoiser, inputs, job.channels, len(job.classes))
 
@@ -61,13 +61,16 @@ def mixtures_in(tensors: Mapping[str, Tensor], labels: Iterable[int]) -> dict[in
 
 def new_diffusion(job: Job, mixtures: Mapping[int, Mixture], device: torch.device) -> Diffusion:
     """A model with an untrained network."""
-    shape = make_codec(job).shape
-    network = new_network(job)
+    codec, network = make_codec(job), new_network(job)
     if network is not None:
         network.to(device).eval()
         if not job.prior.enabled:
-            return FromNoise(shape, network, math.sqrt(job.channels) if job.codec.kind == "dct" else 1.0)
-    return FromPrior(Frequencies(shape), {label: one.to(device) for label, one in mixtures.items()}, network)
+            return FromNoise(
+                codec.shape, network, math.sqrt(job.channels) if job.codec.kind == "dct" else 1.0
+            )
+    return FromPrior(
+        Descriptions(codec, device), {label: one.to(device) for label, one in mixtures.items()}, network
+    )
 
 
 def network_shapes(job: Job) -> dict[str, tuple[int, ...]]:
@@ -81,13 +84,21 @@ def network_shapes(job: Job) -> dict[str, tuple[int, ...]]:
     return {f"denoiser.{name}": tuple(value.shape) for name, value in weights.items()}
 
 
+def prior_size(job: Job) -> int:
+    """The most numbers that one class's covariances can have."""
+    return job.prior.components * _most_dimensions(job) ** 2
+
+
+def _most_dimensions(job: Job) -> int:
+    return envelope_size(job.channels) + min(job.prior.dimensions, math.prod(make_codec(job).shape))
+
+
 def effort(job: Job) -> tuple[int, int]:
     """The size is that of the networks, of one class's prior or of one record's activations: the largest."""
     (channels, *grid), bundle = make_codec(job).shape, bundle_of(job)
     weights = sum(map(math.prod, network_shapes(job).values()))
     steps = job.denoiser.steps * job.views if weights else 0
-    dimensions = min(job.prior.dimensions, channels * math.prod(grid))
-    prior = job.prior.components * dimensions**2 if job.prior.enabled else 0
+    prior = prior_size(job) if job.prior.enabled else 0
     activations = math.prod(grid) * (channels + (sum(job.denoiser.channels) if weights else 0))
     if bundle:
         weights, activations = max(weights, bundle.weights), bundle.manifest.activations()
@@ -113,16 +124,19 @@ def shapes(job: Job, claimed: Shapes) -> Shapes:
     """A site chooses its classes, and each mixture's size within the job's bounds; the job fixes the rest."""
     values, bundle = math.prod(make_codec(job).shape), bundle_of(job)
     expected: dict[str, tuple[int, ...]] = {"counts": (len(job.classes),)}
-    labels = modelled(job, claimed)
+    labels, envelopes = modelled(job, claimed), envelope_size(job.channels)
     for label in labels:
         expected[f"magnitudes.{label}"] = (values,)
         if bundle and job.public.steers:
             expected[f"steering.{label}"] = (bundle.manifest.descriptors,)
         if job.prior.enabled:
             size = claimed.get(f"prior.{label}.means", ())
-            limits = (job.prior.components, min(job.prior.dimensions, values))
-            if len(size) != 2 or not all(1 <= n <= limit for n, limit in zip(size, limits, strict=True)):
+            if not (
+                len(size) == 2
+                and 1 <= size[0] <= job.prior.components
+                and envelopes < size[1] <= _most_dimensions(job)
+            ):
                 raise ReleaseError(f"its prior for class {job.classes[label]!r} does not fit the job")
-            for name, shape in stored_shapes(size[0], size[1], values).items():
+            for name, shape in stored_shapes(*size).items():
                 expected[f"prior.{label}.{name}"] = shape
     return expected | (network_shapes(job) if labels else {})

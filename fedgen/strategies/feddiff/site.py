@@ -1,15 +1,14 @@
 """FedDiff at a site: count the classes, describe each, and train the denoiser."""
 
 import math
-from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 from fedgen import fmf
 from fedgen.diffusion.codecs import make_codec
-from fedgen.diffusion.frequencies import Frequencies
-from fedgen.diffusion.prior import fit_mixture
+from fedgen.diffusion.descriptions import Descriptions
+from fedgen.diffusion.prior import fit_mixtures
 from fedgen.privacy.checkpoint import prefixed
 from fedgen.privacy.gradients import Losses
 from fedgen.privacy.training import Optimiser, train
@@ -31,7 +30,7 @@ def train_generator(work: SiteWork) -> dict[str, Tensor]:
     if bundle and public:
         network, row_losses = fine_tuning.objective(work, bundle, public, released, held)
     else:
-        network, row_losses = _objective(work, latents, released, held)
+        network, row_losses = _objective(work, latents)
     used = torch.isin(torch.tensor(work.data.labels), torch.tensor(held)).nonzero().flatten()
     train(
         network,
@@ -64,24 +63,23 @@ def _describe(work: SiteWork, latents: Tensor, public: Networks | None) -> dict[
 
 def fit_priors(work: SiteWork, latents: Tensor, counts: Tensor) -> dict[str, Tensor]:
     """Spend the plan's entry "prior" on a mixture for each class that stands out."""
-    classes, frequencies = work.by_class("prior", latents), Frequencies(make_codec(work.job).shape)
-    starts = torch.Generator().manual_seed(work.job.seed)
+    held = {label: float(counts[label]) for label in work.present(counts)}
+    labels = torch.tensor(work.data.labels)
+    used = torch.isin(labels, torch.tensor(list(held), dtype=labels.dtype))
+    _, records = work.ledger.records("prior", latents).split_by(used, 2, 1.0)
+    if not held:
+        return {}
+    descriptions, starts = Descriptions(make_codec(work.job)), torch.Generator().manual_seed(work.job.seed)
     tensors: dict[str, Tensor] = {}
-    for label in work.present(counts):
-        records = classes[label].map(frequencies.coefficients)
-        mixture = fit_mixture(records, float(counts[label]), frequencies.bands, work.job.prior, starts)
-        tensors |= prefixed(f"prior.{label}.", mixture.tensors())
+    for label, one in fit_mixtures(records, labels[used], held, descriptions, work.job.prior, starts).items():
+        tensors |= prefixed(f"prior.{label}.", one.tensors())
     return tensors
 
 
-def _objective(
-    work: SiteWork, latents: Tensor, released: Mapping[str, Tensor], held: list[int]
-) -> tuple[nn.Module, Losses]:
+def _objective(work: SiteWork, latents: Tensor) -> tuple[nn.Module, Losses]:
     """A new network, and each row's loss."""
     job, stream = work.job, work.ledger.stream
-    diffusion = model.new_diffusion(
-        job, model.mixtures_in(released, held if job.prior.enabled else []), work.device
-    )
+    diffusion = model.new_diffusion(job, {}, work.device)
     latents, labels = latents.to(work.device), torch.tensor(work.data.labels, device=work.device)
     if diffusion.network is None:
         raise TypeError("There is no network to train.")
