@@ -15,7 +15,8 @@ from fedgen.config.settings import ClassifierSettings
 from fedgen.data.images import ImageSet
 from fedgen.progress import Progress, Step
 
-_EPOCHS = 6
+# An epoch over stored features costs far less than one over pixels.
+_EPOCHS, _EPOCHS_ON_FEATURES = 3, 10
 _WARM_UP = 0.1
 _LABEL_SMOOTHING = 0.1
 _WEIGHT_DECAY = 0.05
@@ -44,7 +45,8 @@ def train_classifier(
     order = np.random.default_rng(seed)
     generator = torch.Generator(device).manual_seed(seed)
     batches = math.ceil(len(data) / settings.batch_size)
-    epochs = settings.epochs or round(_EPOCHS * math.sqrt(effort))
+    usual = _EPOCHS_ON_FEATURES if _has_features(model) else _EPOCHS
+    epochs = settings.epochs or round(usual * math.sqrt(effort))
     steps = epochs * batches
     for epoch in range(epochs):
         for index, batch in enumerate(np.array_split(order.permutation(len(data)), batches)):
@@ -64,6 +66,10 @@ def train_classifier(
     model.eval()
 
 
+def _has_features(model: nn.Module) -> bool:
+    return type(model) is nn.Sequential and len(model) > 2 and isinstance(model[2], Features)
+
+
 def _augmented(
     model: nn.Module, images: NDArray[np.uint8], device: torch.device
 ) -> tuple[Callable[[NDArray[np.int64], torch.Generator], Tensor], nn.Module]:
@@ -74,7 +80,7 @@ def _augmented(
     shrink: nn.Module = nn.Identity()
     rest = model
     if type(model) is nn.Sequential:
-        if len(model) > 2 and isinstance(model[2], Features):
+        if _has_features(model):
             features = outputs(model[:3], images, device)
             return lambda batch, generator: jitter(features[batch].to(device), generator), model[3:]
         if isinstance(model[0], nn.AvgPool2d):

@@ -92,7 +92,7 @@ class DenoiserSettings(Section):
     ema: float = Field(default=0, ge=0, lt=1)
     views: int = Field(default=1, ge=1, le=256)
     augment: Augmentations = ()
-    share: float | None = Field(default=None, ge=0.01, le=0.99)
+    share: float = Field(default=0.1, ge=0.01, le=0.99)
 
     @model_validator(mode="after")
     def _fits_group_norm(self) -> Self:
@@ -106,7 +106,7 @@ class SamplingSettings(Section):
     steps: int | None = Field(default=None, ge=1, le=1000)
     cap: float = Field(default=5, ge=1)
     balance: bool | None = None
-    refined: float = Field(default=0.3, ge=0, le=1)
+    refined: float | None = Field(default=None, ge=0, le=1)
     retrieved: float = Field(default=0.7, ge=0, le=1)
     neighbours: int = Field(default=8, ge=1, le=1024)
     scheduler: Literal["ddim", "ddpm"] = "ddim"

@@ -1,6 +1,8 @@
 """What the prior models of a latent: its envelopes, then its DCT coefficients, lowest frequency first."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,7 +13,11 @@ from fedgen.diffusion.frequencies import Frequencies, dct_matrix
 
 # The norm of the coefficients of an all-white image, in the envelopes' units.
 _COEFFICIENTS_WEIGHT = 8.0
-_ROUNDS = 3
+_GRAIN = 0.6
+_ROUNDS = 5
+
+# Gives standard normal numbers: so many rows of so many.
+Noise = Callable[[int, int], Tensor]
 
 
 def envelope_size(channels: int) -> int:
@@ -54,12 +60,16 @@ class Descriptions:
         envelopes = self.measure(latents).flatten(1) @ self._basis.T
         return torch.cat([envelopes, self.frequencies.coefficients(latents)], dim=1)
 
-    def parts(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The latents that the rows' coefficients alone give, and the rows' envelopes."""
+    def parts(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        """The latents that the rows' coefficients give, and the rows' envelopes.
+
+        Where the rows stop short, `noise` gives the finer coefficients a grain for `impose` to shape.
+        """
         envelopes, coefficients = rows.tensor_split([self.envelope_size], dim=1)
-        return self.frequencies.latents(coefficients), (envelopes @ self._basis).unflatten(
-            1, (-1, CELLS, CELLS)
-        )
+        missing = torch.arange(coefficients.shape[1], len(self.frequencies.bands))
+        grain = (_GRAIN * missing**-0.5 * noise(len(rows), len(missing))).to(rows)
+        latents = self.frequencies.latents(torch.cat([coefficients, grain], dim=1))
+        return latents, (envelopes @ self._basis).unflatten(1, (-1, CELLS, CELLS))
 
     def within_range(self, latents: Tensor) -> Tensor:
         """With each pixel's red, green and blue in [−1, 1]."""
@@ -73,5 +83,5 @@ class Descriptions:
             latents = self.envelopes.impose(mix_channels(self._from_rgb, pixels), envelopes)
         return mix_channels(self._from_latent.T, latents)
 
-    def render(self, rows: Tensor) -> Tensor:
-        return self.impose(*self.parts(rows))
+    def render(self, rows: Tensor, generator: torch.Generator) -> Tensor:
+        return self.impose(*self.parts(rows, partial(torch.randn, generator=generator)))

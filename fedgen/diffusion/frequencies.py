@@ -42,7 +42,5 @@ class Frequencies:
         return (rows @ latents @ columns.T).flatten(1)[:, self._order]
 
     def latents(self, coefficients: Tensor) -> Tensor:
-        """Those that are missing from the end of each row are zero."""
         rows, columns = self._rows.to(coefficients), self._columns.to(coefficients)
-        coefficients = torch.nn.functional.pad(coefficients, (0, len(self._order) - coefficients.shape[1]))
         return rows.T @ coefficients[:, self._inverse].unflatten(1, self.shape) @ columns

@@ -7,9 +7,11 @@ noise to both, and renders them. The network learns to restore the image from an
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fedgen.config.settings import SamplingSettings
 from fedgen.diffusion.descriptions import Descriptions
@@ -21,7 +23,6 @@ from fedgen.privacy.randomness import SecretStream
 # The noise on the lowest coefficients at levels 0 and 1, for 28×28 latents in about [−1, 1].
 _LEAST_NOISE, _MOST_NOISE, _SIDE = 0.4, 2.0, 28
 _ENVELOPE_NOISE = 0.15
-_KEPT = 256
 _STEPS, _LAST_LEVEL = 3, 0.4
 
 
@@ -32,7 +33,7 @@ def network_inputs(channels: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class FromPrior:
-    """`mixtures` has the classes to sample. Without a `network` this is the prior alone."""
+    """`mixtures` has at least one of the site's classes. Without a `network` this is the prior alone."""
 
     descriptions: Descriptions
     mixtures: Mapping[int, Mixture]
@@ -52,12 +53,14 @@ class FromPrior:
         level = stream.uniform(len(latents)).to(latents)
         sigma = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** level[:, None]
         sigma = sigma * math.sqrt(latents.shape[2] * latents.shape[3]) / _SIDE
-        frequencies = self.descriptions.frequencies
-        kept = frequencies.coefficients(latents)[:, :_KEPT]
-        falling = (1 + torch.arange(kept.shape[1], device=kept.device) / 30) ** -0.2
-        noisy = frequencies.latents(kept + sigma * falling * stream.normal(*kept.shape).to(kept))
-        envelopes = self.descriptions.measure(latents)
-        envelopes = envelopes + _ENVELOPE_NOISE * stream.normal(*envelopes.shape).to(envelopes)
+        # As many entries as the site's own prior has.
+        rows = self.descriptions.describe(latents)[:, : next(iter(self.mixtures.values())).means.shape[1]]
+        spread = (
+            sigma * (1 + torch.arange(rows.shape[1] - self.descriptions.envelope_size).to(rows) / 30) ** -0.2
+        )
+        spread = functional.pad(spread, (self.descriptions.envelope_size, 0), value=_ENVELOPE_NOISE)
+        rows = rows + spread * stream.normal(*rows.shape).to(rows)
+        noisy, envelopes = self.descriptions.parts(rows, stream.normal)
         rough = self.descriptions.impose(noisy, envelopes, 1)
         return (self.denoise(rough, level, labels, envelopes) - latents).abs().mean((1, 2, 3))
 
@@ -66,8 +69,10 @@ class FromPrior:
         self, label: int, count: int, settings: SamplingSettings, generator: torch.Generator
     ) -> Tensor:
         """Draw from the mixture, and take the share `settings.refined` through the network's steps."""
-        latents, envelopes = self.descriptions.parts(self.mixtures[label].sample(count, generator))
-        chosen = torch.rand(count, generator=generator) < (0 if self.network is None else settings.refined)
+        rows = self.mixtures[label].sample(count, generator)
+        latents, envelopes = self.descriptions.parts(rows, partial(torch.randn, generator=generator))
+        share = 0 if self.network is None else settings.refined or 0
+        chosen = torch.rand(count, generator=generator) < share
         if chosen.any():
             latents[chosen] = self._refine(latents[chosen], envelopes[chosen], label, settings)
         if not chosen.all():

@@ -32,7 +32,7 @@ def pool_of(work: SiteWork, counts: Tensor) -> ImageSet | None:
     quotas = apportion(counts[held].double().numpy(), _OWN_POOL)
     generator, descriptions = torch.Generator().manual_seed(job.seed), Descriptions(codec)
     images = [
-        codec.decode(descriptions.render(mixture.sample(int(quota), generator)))
+        codec.decode(descriptions.render(mixture.sample(int(quota), generator), generator))
         for mixture, quota in zip(model.mixtures_in(tensors, held).values(), quotas, strict=True)
         if quota
     ]

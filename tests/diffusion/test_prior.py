@@ -42,7 +42,7 @@ def test_a_description_depends_on_its_own_image_alone_and_gives_back_its_parts(h
     latents, descriptions = described(stripes((2, 1, 1), (height, width), channels))
     rows = descriptions.describe(latents)
     assert torch.allclose(rows[:1], descriptions.describe(latents[:1]), atol=1e-3)
-    again, envelopes = descriptions.parts(rows)
+    again, envelopes = descriptions.parts(rows, torch.ones)
     assert torch.allclose(again, latents, atol=1e-4)
     assert torch.allclose(envelopes, descriptions.measure(latents), atol=1e-4)
 
@@ -50,9 +50,10 @@ def test_a_description_depends_on_its_own_image_alone_and_gives_back_its_parts(h
 def test_rendering_restores_the_envelopes_that_the_low_frequencies_lack():
     latents, descriptions = described(sources.load(DataSettings(), 0).train.subset(np.arange(50)))
     rows = descriptions.describe(latents)[:, : descriptions.envelope_size + 128]
-    blurred, wanted = descriptions.parts(rows)
+    blurred, wanted = descriptions.parts(rows, torch.zeros)
     before, after = (
-        (descriptions.measure(one) - wanted).abs().mean() for one in (blurred, descriptions.render(rows))
+        (descriptions.measure(one) - wanted).abs().mean()
+        for one in (blurred, descriptions.render(rows, generator()))
     )
     assert after < 0.5 * before
 
@@ -83,5 +84,5 @@ def test_the_prior_finds_each_class_and_its_clusters(contrast):
     order = found[0].weights.argsort()
     assert torch.allclose(found[0].weights[order], torch.tensor([0.3, 0.7]), atol=0.05)
     means = torch.cat([found[0].means[order], (found[1].weights @ found[1].means)[None]])
-    for stripe, image in enumerate(descriptions.parts(means)[0]):
+    for stripe, image in enumerate(descriptions.parts(means, torch.zeros)[0]):
         assert (image - latents[data.labels == stripe].mean(0)).abs().mean() < 0.05 * contrast

@@ -16,7 +16,8 @@ def plan(job: Job) -> Plan:
     if job.public.steers:
         shares["steering"] = _STEERING
     if job.prior.enabled:
-        shares["prior"] = (1 - sum(shares.values())) * (1 - _denoiser_share(job))
+        share = 0 if job.denoiser.kind == "none" else job.denoiser.share
+        shares["prior"] = (1 - sum(shares.values())) * (1 - share)
     training = None
     if job.denoiser.kind != "none":
         rate = job.effort * (_TUNING_SAMPLE_RATE if job.public.bundle else _SAMPLE_RATE)
@@ -27,10 +28,3 @@ def plan(job: Job) -> Plan:
 def learning_rate(job: Job) -> float:
     default = _TUNING_LEARNING_RATES[job.public.tune] if job.public.bundle else _LEARNING_RATE
     return job.denoiser.learning_rate or default
-
-
-def _denoiser_share(job: Job) -> float:
-    if job.denoiser.kind == "none":
-        return 0.0
-    # The prior decides the accuracy, and needs its share the more the smaller ε is.
-    return job.denoiser.share or min(0.25, max(0.1, 0.08 * job.privacy.epsilon**0.5))

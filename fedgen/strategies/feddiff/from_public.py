@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedgen.config.settings import SamplingSettings
 from fedgen.diffusion.codecs import make_codec
 from fedgen.diffusion.descriptions import Descriptions
 from fedgen.diffusion.mixture import Mixture
@@ -17,7 +18,7 @@ from fedgen.public.tuning import tunable
 from fedgen.release import Release
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.feddiff.fine_tuning import retrieval
-from fedgen.strategies.sampling import Draw
+from fedgen.strategies.sampling import Draw, sample_count
 
 _STEPS = 10
 _MOST_QUERIES = 8192
@@ -26,9 +27,12 @@ _MOST_QUERIES = 8192
 class FromPublic:
     """`counts` (sites×classes) are the noised ones that the server believes."""
 
-    def __init__(self, work: ServerWork, bundle: Bundle, counts: NDArray[np.float64], samples: int) -> None:
-        self.work, self.bundle, self.counts, self.samples = work, bundle, counts, samples
-        self.job, self.settings = work.settings.job(), work.settings.sampling
+    def __init__(
+        self, work: ServerWork, settings: SamplingSettings, bundle: Bundle, counts: NDArray[np.float64]
+    ) -> None:
+        self.work, self.bundle, self.counts = work, bundle, counts
+        self.job, self.settings = work.settings.job(), settings
+        self.samples = sample_count(work.settings, counts.sum())
         self.public = bundle.networks(work.device)
         self.denoiser = tunable(self.public.denoiser, self.job)
         self.steps = self.settings.steps or _STEPS
@@ -74,9 +78,9 @@ class FromPublic:
         def from_prior(count: int, generator: torch.Generator) -> NDArray[np.uint8]:
             if prior is None:
                 return self._finish(torch.zeros(count, *learned.shape), label, generator)
-            images = codec.decode(Descriptions(codec).render(prior.sample(count, generator)))
+            images = codec.decode(Descriptions(codec).render(prior.sample(count, generator), generator))
             # Beside retrieved samples, the prior's are there for the detail that the autoencoder loses.
-            if refined := 0 if self.retrieved else round(count * self.settings.refined):
+            if refined := 0 if self.retrieved else round(count * (self.settings.refined or 0)):
                 images[:refined] = self._finish(learned.encode(images[:refined]), label, generator)
             return images
 

@@ -1,25 +1,36 @@
 """FedDiff at the server: sample each generator in proportion to its noised counts, then filter."""
 
+import numpy as np
+
 from fedgen.diffusion.codecs import make_codec
 from fedgen.release import Release
 from fedgen.strategies.base import ServerWork, Synthesis
 from fedgen.strategies.claims import class_weights
 from fedgen.strategies.feddiff import model
 from fedgen.strategies.feddiff.from_public import FromPublic
-from fedgen.strategies.sampling import Draw, sample_count, sample_sites
+from fedgen.strategies.sampling import Draw, sample_sites
+
+# More makes the set look more real, and costs accuracy: a network narrows the spread of its samples.
+_REFINED = 0.3
+# A network that has seen fewer records spoils more samples than it mends.
+_RECORDS_FOR_A_NETWORK = 2000
 
 
 def synthesise(work: ServerWork) -> Synthesis:
-    codec = make_codec(work.settings.job())
+    job, sampling = work.settings.job(), work.settings.sampling
+    counts = class_weights(work, lambda release: model.modelled(release.metadata.job, release.shapes))
+    if sampling.refined is None:
+        # One share for all sites, or the look of a sample would give away its site, and so its class.
+        sizes = counts.sum(axis=1)
+        trust = min(1.0, np.average(sizes, weights=sizes) / _RECORDS_FOR_A_NETWORK) ** 2
+        sampling = sampling.model_copy(update={"refined": _REFINED * trust})
+    if bundle := model.bundle_of(job):
+        sampler = FromPublic(work, sampling, bundle, counts)
+        return sample_sites(work, counts, sampler.load, filtered=True)
+    codec = make_codec(job)
 
     def load(release: Release, label: int) -> Draw:
         diffusion = model.load_diffusion(release, [label], work.device)
-        return lambda count, generator: codec.decode(
-            diffusion.sample(label, count, work.settings.sampling, generator)
-        )
+        return lambda count, generator: codec.decode(diffusion.sample(label, count, sampling, generator))
 
-    counts = class_weights(work, lambda release: model.modelled(release.metadata.job, release.shapes))
-    if bundle := model.bundle_of(work.settings.job()):
-        sampler = FromPublic(work, bundle, counts, sample_count(work.settings, counts.sum()))
-        return sample_sites(work, counts, sampler.load, filtered=True)
     return sample_sites(work, counts, load, filtered=True)

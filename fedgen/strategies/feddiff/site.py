@@ -1,6 +1,7 @@
 """FedDiff at a site: count the classes, describe each, and train the denoiser."""
 
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +31,7 @@ def train_generator(work: SiteWork) -> dict[str, Tensor]:
     if bundle and public:
         network, row_losses = fine_tuning.objective(work, bundle, public, released, held)
     else:
-        network, row_losses = _objective(work, latents)
+        network, row_losses = _objective(work, latents, released, held)
     used = torch.isin(torch.tensor(work.data.labels), torch.tensor(held)).nonzero().flatten()
     train(
         network,
@@ -76,10 +77,14 @@ def fit_priors(work: SiteWork, latents: Tensor, counts: Tensor) -> dict[str, Ten
     return tensors
 
 
-def _objective(work: SiteWork, latents: Tensor) -> tuple[nn.Module, Losses]:
+def _objective(
+    work: SiteWork, latents: Tensor, released: Mapping[str, Tensor], held: list[int]
+) -> tuple[nn.Module, Losses]:
     """A new network, and each row's loss."""
     job, stream = work.job, work.ledger.stream
-    diffusion = model.new_diffusion(job, {}, work.device)
+    diffusion = model.new_diffusion(
+        job, model.mixtures_in(released, held if job.prior.enabled else []), work.device
+    )
     latents, labels = latents.to(work.device), torch.tensor(work.data.labels, device=work.device)
     if diffusion.network is None:
         raise TypeError("There is no network to train.")
