@@ -11,6 +11,7 @@ from pathlib import Path
 import safetensors
 import safetensors.torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from fedgen import files
 
@@ -80,3 +81,16 @@ def prefixed(prefix: str, values: Mapping[str, Tensor]) -> Part:
 
 def unprefixed(prefix: str, values: Mapping[str, Tensor]) -> Part:
     return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
+
+
+def optimizer_state(optimizer: Optimizer) -> Part:
+    part: Part = {}
+    for index, state in optimizer.state_dict()["state"].items():
+        part |= prefixed(f"adam.{index}.", state)
+    return part
+
+
+def restore_optimizer(optimizer: Optimizer, part: Part) -> None:
+    count = len(optimizer.param_groups[0]["params"])
+    state = {index: unprefixed(f"adam.{index}.", part) for index in range(count)}
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fedgen.privacy import sgd
-from fedgen.privacy.checkpoint import Checkpoint, Part, prefixed, unprefixed
+from fedgen.privacy.checkpoint import Checkpoint, Part, optimizer_state, restore_optimizer
 from fedgen.privacy.gradients import Losses, trainable
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Training
@@ -97,10 +97,9 @@ def train(
 def _snapshot(
     place: sgd.Place, parameters: list[Tensor], averages: list[Tensor], optimizer: torch.optim.Optimizer
 ) -> Part:
-    part = dict(place)
+    part = place | optimizer_state(optimizer)
     for index, (parameter, average) in enumerate(zip(parameters, averages, strict=True)):
         part |= {f"weight.{index}": parameter, f"average.{index}": average}
-        part |= prefixed(f"adam.{index}.", optimizer.state[parameter])
     return part
 
 
@@ -110,5 +109,4 @@ def _restore(
     for index, (parameter, average) in enumerate(zip(parameters, averages, strict=True)):
         parameter.detach().copy_(part[f"weight.{index}"])
         average.copy_(part[f"average.{index}"])
-    state = {index: unprefixed(f"adam.{index}.", part) for index in range(len(parameters))}
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+    restore_optimizer(optimizer, part)

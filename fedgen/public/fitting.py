@@ -8,7 +8,14 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from fedgen.privacy.checkpoint import Checkpoint, Part, prefixed, unprefixed
+from fedgen.privacy.checkpoint import (
+    Checkpoint,
+    Part,
+    optimizer_state,
+    prefixed,
+    restore_optimizer,
+    unprefixed,
+)
 from fedgen.progress import Progress, Step
 
 _WARM_UP = 0.05
@@ -29,9 +36,7 @@ class Fitter:
         start = 0
         if saved := self.checkpoint.get(name):
             model.load_state_dict(unprefixed("model.", saved))
-            count = len(optimizer.param_groups[0]["params"])
-            state = {index: unprefixed(f"adam.{index}.", saved) for index in range(count)}
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+            restore_optimizer(optimizer, saved)
             for weight, moments in optimizer.state.items():
                 # The fused step takes them to lie in memory as their weight does.
                 moments |= {k: torch.empty_like(weight).copy_(v) for k, v in moments.items() if k != "step"}
@@ -51,7 +56,5 @@ class Fitter:
 
 
 def _snapshot(steps: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> Part:
-    part = {"steps": torch.tensor(steps)} | prefixed("model.", model.state_dict())
-    for index, state in optimizer.state_dict()["state"].items():
-        part |= prefixed(f"adam.{index}.", state)
-    return part
+    weights = prefixed("model.", model.state_dict())
+    return {"steps": torch.tensor(steps)} | weights | optimizer_state(optimizer)
