@@ -15,6 +15,7 @@ from fedgen import files, metrics
 from fedgen.classifier import storage
 from fedgen.classifier.choice import Card, Own, build
 from fedgen.classifier.training import probabilities, train_classifier
+from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.data.npz import read_npz, write_npz
 from fedgen.data.sheet import contact_sheet
@@ -30,8 +31,8 @@ from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.result import Client, Result, Status
 from fedgen.strategies import strategy_named
-from fedgen.strategies.base import ServerWork, Synthesis, present
-from fedgen.strategies.claims import is_uneven
+from fedgen.strategies.base import ServerWork, Synthesis
+from fedgen.strategies.claims import claimed_counts, is_uneven
 from fedgen.strategies.gallery import read_gallery, write_gallery
 
 _PACKAGES = ("fedgen", "torch", "flwr", "diffusers", "opacus", "dp-accounting", "numpy")
@@ -39,7 +40,7 @@ _PACKAGES = ("fedgen", "torch", "flwr", "diffusers", "opacus", "dp-accounting", 
 
 @dataclass(frozen=True)
 class AtServer:
-    """What the server has besides the releases. Only a simulation has the last three, for its report."""
+    """What the server has besides the releases. Only a simulation has `true_counts` and `real`."""
 
     test: ImageSet | None = None
     classifier: Own | None = None
@@ -64,21 +65,18 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     scores: dict[str, Any] = {}
     if given.test:
         with run.timed("evaluation"):
-            predicted = probabilities(model, given.test.images, choose_device(run.settings.device))
+            predicted = probabilities(model, given.test.images, work.device)
             scores = metrics.score(given.test, predicted)
 
     result = _result(run, releases, synthetic, scores)
     if run.settings.report.leakage and synthetic and given.real:
         found = leakage(synthetic, given.real, given.test, run.settings.seed)
         result = result.model_copy(update={"leakage": found.model_dump()})
-    counted = {
-        name: one for name, one in releases.items() if one.shapes.get("counts") == (len(card.classes),)
-    }
     contents = report.Contents(
         result=result,
         settings=run.settings,
         events=next(iter(releases.values())).metadata.events,
-        noised_counts={name: release.tensor("counts").numpy() for name, release in counted.items()},
+        noised_counts={name: one.tensor("counts").numpy() for name, one in _with_counts(releases).items()},
         true_counts=given.true_counts,
         gallery=read_gallery(run.gallery),
         drawn=run.state.drawn,
@@ -175,7 +173,7 @@ def _result(
         evaluation=run.state.evaluation if scores else None,
         metrics=scores,
         noise_multiplier=next((e.noise_multiplier for e in events if not isinstance(e, Gaussian)), None),
-        uneven=_has_uneven_classes(run, releases),
+        uneven=_has_uneven_classes(job, releases),
         samples=len(synthetic or ()),
         unlearned=tuple(job.classes[at] for at in np.flatnonzero(synthetic.counts() == 0))
         if synthetic
@@ -191,17 +189,17 @@ def _result(
     )
 
 
-def _has_uneven_classes(run: RunFolder, releases: Mapping[str, Release]) -> bool:
-    classes, plan = (
-        len(run.settings.job().classes),
-        strategy_named(run.settings.strategy).plan(run.settings.job()),
-    )
-    totals = np.zeros(classes)
-    for counts in (
-        one.tensor("counts") for one in releases.values() if one.shapes.get("counts") == (classes,)
-    ):
-        held = present(counts, plan)
-        totals[held] += counts.numpy()[held]
+def _with_counts(releases: Mapping[str, Release]) -> dict[str, Release]:
+    """A plug-in's releases need not have a count for each class."""
+    return {
+        name: one
+        for name, one in releases.items()
+        if one.shapes.get("counts") == (len(one.metadata.job.classes),)
+    }
+
+
+def _has_uneven_classes(job: Job, releases: Mapping[str, Release]) -> bool:
+    totals = claimed_counts(job, _with_counts(releases).values()).sum(axis=0)
     return bool(totals.any()) and (not totals.all() or is_uneven(totals))
 
 

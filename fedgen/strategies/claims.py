@@ -1,11 +1,11 @@
 """How much weight the server gives to the numbers of records that sites claim."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen.config.settings import Settings
+from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice
 from fedgen.release import Release
@@ -40,13 +40,20 @@ def site_weights(work: ServerWork) -> NDArray[np.float64]:
     return _counts(work, None).sum(axis=1)
 
 
-def _counts(work: ServerWork, usable: Callable[[Release], list[int]] | None) -> NDArray[np.float64]:
-    job = work.settings.job()
-    plan, counts = strategy_named(job.strategy).plan(job), np.zeros((len(work.releases), len(job.classes)))
-    for row, release in zip(counts, work.releases, strict=True):
+def claimed_counts(
+    job: Job, releases: Collection[Release], usable: Callable[[Release], list[int]] | None = None
+) -> NDArray[np.float64]:
+    """Sites×classes, as the sites state them: without the cap, and perhaps all zero."""
+    plan, counts = strategy_named(job.strategy).plan(job), np.zeros((len(releases), len(job.classes)))
+    for row, release in zip(counts, releases, strict=True):
         claimed = release.tensor("counts")
         labels = usable(release) if usable else present(claimed, plan)
         row[labels] = claimed.clamp(min=0).numpy()[labels]
+    return counts
+
+
+def _counts(work: ServerWork, usable: Callable[[Release], list[int]] | None) -> NDArray[np.float64]:
+    counts = claimed_counts(work.settings.job(), work.releases, usable)
     if not counts.any():
         raise FedgenError(
             "No site had enough images of any class to stand out from the noise; "
