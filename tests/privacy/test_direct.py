@@ -19,6 +19,7 @@ from fedgen.privacy.statistics import Allowance, Records
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import SiteWork
 from tests.helpers import make_release, settings_for, stripes
+from tests.privacy.replay import Replay
 
 FEDDIFF = strategy_named("feddiff")
 
@@ -121,38 +122,22 @@ def check_a_record_costs_no_more_than_the_plan_in_a_whole_job():
     """Repeat a job with one more record and the first run's noised values, and add up that record's μ²."""
     data = stripes((4000, 150, 0))
     job = settings_for(data, {"denoiser.kind": "none", "privacy.epsilon": 5}).job()
-    plan, real, seen, cost = FEDDIFF.plan(job), mechanism.add_noise, [], []
+    plan = FEDDIFF.plan(job)
 
-    def record(total, sensitivity, multiplier, source):
-        seen.append((total, sensitivity * multiplier, real(total, sensitivity, multiplier, source)))
-        return seen[-1][2].clone()
+    def site(images):
+        return FEDDIFF.site(SiteWork(job, images, Ledger(plan, stream()), torch.device("cpu"), lambda _: 0))
 
-    def replay(total, sensitivity, multiplier, source):
-        before, deviation, released = seen[len(cost)]
-        assert sensitivity * multiplier == deviation
-        cost.append(float((total - before).norm() / deviation) ** 2)
-        return released.clone()
-
-    def site(images, hook):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(mechanism, "add_noise", hook)
-            return FEDDIFF.site(
-                SiteWork(job, images, Ledger(plan, stream()), torch.device("cpu"), lambda _: 0)
-            )
-
-    first = site(data, record)
+    replay = Replay(site, data)
+    first = replay.first
     assert len(first["prior.0.weights"]) > 1
     odd = (np.indices(data.images.shape[1:]).sum(0) % 2 * 255).astype(np.uint8)
     for label in range(3):
-        cost.clear()
         images = ImageSet(
             np.concatenate([data.images, odd[None]]), np.append(data.labels, label), data.classes
         )
-        second = site(images, replay)
-        assert len(cost) == len(seen)
-        assert 0 < sum(cost) <= sum(amount for _, amount in plan.statistics) * (1 + 1e-4)
+        second, cost = replay.on(images)
+        assert 0 < cost <= sum(amount for _, amount in plan.statistics) * (1 + 1e-4)
         # All that is released is a function of the noised values alone.
-        assert first.keys() == second.keys()
         assert all(torch.equal(first[name], second[name]) for name in first)
 
 

@@ -26,6 +26,7 @@ from fedgen.strategies import strategy_named
 from fedgen.strategies.base import SiteWork
 from tests.deployment.federation import Federation, invoke
 from tests.helpers import BASELINES, CLASSES, settings_for, stripes
+from tests.privacy.replay import Replay
 
 GROUP = {"privacy.unit": "group", "data.group": "patient"}
 EXTREMES = [1e3, -1e6, 1e30, float("inf"), float("nan")]
@@ -148,38 +149,26 @@ def test_unlike_records_need_less_noise_than_their_bound_and_copies_do_not():
 
 
 @pytest.mark.parametrize("strategy", ["feddiff", "statistics"])
-def test_a_person_costs_no_more_than_the_plan_in_a_whole_job(strategy, monkeypatch):
+def test_a_person_costs_no_more_than_the_plan_in_a_whole_job(strategy):
     """Repeat a job with one more person and the first run's noised values, and add up that person's μ²."""
     data = in_threes(stripes((3600, 150, 0)))
     job = settings_for(data, GROUP | {"strategy": strategy, "denoiser.kind": "none"}).job()
-    plan, real, seen, cost = strategy_named(strategy).plan(job), mechanism.add_noise, [], []
+    plan = strategy_named(strategy).plan(job)
 
-    def record(total, sensitivity, multiplier, source):
-        seen.append((total, sensitivity * multiplier, real(total, sensitivity, multiplier, source)))
-        return seen[-1][2].clone()
-
-    def replay(total, sensitivity, multiplier, source):
-        before, deviation, released = seen[len(cost)]
-        assert sensitivity * multiplier == deviation
-        cost.append(float((total - before).norm() / deviation) ** 2)
-        return released.clone()
-
-    def site(images, hook):
-        monkeypatch.setattr(mechanism, "add_noise", hook)
+    def site(images):
         charged = Ledger(plan, SecretStream.guessable(0, ""), people=torch.tensor(images.people))
         return strategy_named(strategy).site(SiteWork(job, images, charged, torch.device("cpu"), print))
 
-    first, chance = site(data, record), np.random.default_rng(0)
+    replay, chance = Replay(site, data), np.random.default_rng(0)
     for patterns, classes in ((1, 1), (4, 3), (1000, 2)):
         odd = 255 * chance.integers(2, size=(patterns, 9, 8, 1), dtype=np.uint8)[np.arange(1000) % patterns]
         labels, people = (
             np.append(data.labels, np.arange(1000) % classes),
             np.append(data.people, [-1] * 1000),
         )
-        cost.clear()
-        second = site(ImageSet(np.concatenate([data.images, odd]), labels, CLASSES, people=people), replay)
-        assert 0 < sum(cost) <= sum(amount for _, amount in plan.statistics) * (1 + 1e-4)
-        assert all(torch.equal(first[name], second[name]) for name in first)
+        second, cost = replay.on(ImageSet(np.concatenate([data.images, odd]), labels, CLASSES, people=people))
+        assert 0 < cost <= sum(amount for _, amount in plan.statistics) * (1 + 1e-4)
+        assert all(torch.equal(replay.first[name], second[name]) for name in second)
 
 
 def write_people(path, seed=0):
