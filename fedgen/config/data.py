@@ -15,18 +15,14 @@ def _path_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _two(value: Any) -> Any:
-    bounds = listed(value)
-    if not isinstance(bounds, list | tuple) or len(bounds) != 2:
-        raise ValueError("should be two numbers, such as 0,4095")
-    return bounds
+def _two(wanted: str) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        pair = listed(value)
+        if not isinstance(pair, list | tuple) or len(pair) != 2:
+            raise ValueError(f"should be {wanted}")
+        return pair
 
-
-def _centre_and_width(value: Any) -> Any:
-    window = listed(value)
-    if not isinstance(window, list | tuple) or len(window) != 2:
-        raise ValueError("should be a centre and a width, such as 40,400")
-    return window
+    return BeforeValidator(check)
 
 
 def colour(text: str) -> tuple[int, int, int]:
@@ -58,8 +54,8 @@ class DataSettings(Section):
     classes: Classes | None = None
     size: Size | None = None
     channels: Channels | None = None
-    range: Annotated[tuple[float, float], BeforeValidator(_two)] | None = None
-    window: Annotated[tuple[float, float], BeforeValidator(_centre_and_width)] | None = None
+    range: Annotated[tuple[float, float], _two("two numbers, such as 0,4095")] | None = None
+    window: Annotated[tuple[float, float], _two("a centre and a width, such as 40,400")] | None = None
     background: str = "black"
     unreadable: Literal["error", "skip"] = "error"
     holdout: float = Field(default=0.2, ge=0, lt=1)

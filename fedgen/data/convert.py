@@ -12,10 +12,11 @@ from PIL import Image
 from fedgen.config.data import DataSettings, colour
 from fedgen.data.decoding import Decoder
 from fedgen.data.dicom.reader import Reader
-from fedgen.data.faults import Unreadable, counted
+from fedgen.data.faults import Unreadable
 from fedgen.data.images import Skipped
 from fedgen.data.listing import Form, Listing, Stack, Stored
 from fedgen.errors import FedgenError
+from fedgen.formats import counted
 from fedgen.progress import Notice, Progress, Step
 
 IMAGES_PER_STEP = 100

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedgen.errors import FedgenError
+from fedgen.formats import listing
 
 MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 2**30
@@ -76,9 +77,4 @@ def too_large() -> Unreadable:
 
 
 def brief(names: Sequence[str], shown: int = 3) -> str:
-    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(repr(name) for name in names[:shown]) + rest
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return listing(names, shown)

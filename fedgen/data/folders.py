@@ -8,7 +8,7 @@ from fedgen.config.data import DataSettings
 from fedgen.data import filetypes, groups
 from fedgen.data.classes import from_names
 from fedgen.data.dicom.frames import Faulty, Record, records
-from fedgen.data.faults import brief, counted
+from fedgen.data.faults import brief
 from fedgen.data.images import Skipped
 from fedgen.data.layout import Layout, Place, find_layout, folders_of
 from fedgen.data.listing import SPLITS, Frame, Listing, Request, Singles, Source, Split
@@ -16,6 +16,7 @@ from fedgen.data.names import identity, in_order
 from fedgen.data.tables import SUFFIXES
 from fedgen.data.tree import File
 from fedgen.errors import FedgenError
+from fedgen.formats import counted
 from fedgen.progress import Notice
 
 

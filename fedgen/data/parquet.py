@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgen.data.faults import damaged, reading
+from fedgen.data.listing import Split
 from fedgen.data.tables import words
 from fedgen.data.tables.disk import is_hidden, is_image_name
 from fedgen.errors import FedgenError
@@ -19,7 +20,6 @@ _SUFFIXES = (".parquet", ".parq", ".pq")
 _DEEPEST = 3
 _SHARD = re.compile(r"(?:^|[-_.])(?:part[-_.]?)?(\d+)(?:-of-(\d+)(?:-[0-9a-f]+)?)?$")
 _BATCH_ROWS = 64
-_ONE_CLASS = "multi-label data is not supported, so give each image one class"
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class Parquet:
                     yield image
 
 
-def find(path: Path) -> dict[words.Split | None, list[Path]]:
+def find(path: Path) -> dict[Split | None, list[Path]]:
     """The parquet files at `path` by split, in order; None stands for files whose names give no split."""
     if path.is_file():
         return {_split([_unsharded(path)]): [path]} if path.suffix.lower() in _SUFFIXES else {}
-    groups: dict[words.Split | None, dict[tuple[str, ...], list[Path]]] = defaultdict(dict)
+    groups: dict[Split | None, dict[tuple[str, ...], list[Path]]] = defaultdict(dict)
     for file in _listing(path):
         parts = (*file.relative_to(path).parent.parts, _unsharded(file))
         split = _split(parts)
@@ -115,7 +115,7 @@ def _unsharded(file: Path) -> str:
     return _SHARD.sub("", file.stem)
 
 
-def _split(parts: Sequence[str]) -> words.Split | None:
+def _split(parts: Sequence[str]) -> Split | None:
     """The split that the innermost of these names ends or begins with."""
     for part in reversed(parts):
         pieces = re.split(r"[-_. =]", part.lower())
@@ -284,7 +284,7 @@ def _values(path: Path, file: Any, column: str, what: str, needed: bool) -> list
         )
     if what == "label" and not classes and (several := words.several_labels(filter(None, values))):
         raise FedgenError(
-            f"{path}, row {values.index(several) + 1}, has the labels {several!r}; {_ONE_CLASS}."
+            f"{path}, row {values.index(several) + 1}, has the labels {several!r}; {words.ONE_CLASS}."
         )
     return values
 
@@ -293,7 +293,7 @@ def _value(cell: Any, classes: tuple[str, ...] | None, lead: str) -> str | None:
     if isinstance(cell, list) and len(cell) < 2:
         cell = cell[0] if cell else None
     if isinstance(cell, list):
-        raise FedgenError(f"{lead}s {str(cell)[:60]}; {_ONE_CLASS}.")
+        raise FedgenError(f"{lead}s {str(cell)[:60]}; {words.ONE_CLASS}.")
     if isinstance(cell, dict | bytes):
         raise FedgenError(f"{lead} {str(cell)[:60]}; store a name or a whole number.")
     if cell is None or cell == -1 or cell != cell:

@@ -32,6 +32,11 @@ class Pool:
     def listings(self, split: Split) -> list[Listing]:
         return [source.splits[split] for source in self.sources if split in source.splits]
 
+    def training(self) -> list[Listing]:
+        if not (listings := self.listings("train")):
+            raise FedgenError(f"There are no training images in {self.origin}; give a source that has some.")
+        return listings
+
     def first(self, *splits: Split) -> Split:
         for split in splits:
             if self.listings(split):

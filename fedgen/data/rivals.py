@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedgen.data import tables
-from fedgen.data.faults import brief, counted
+from fedgen.data.faults import brief
 from fedgen.data.folders import Contents
 from fedgen.data.layout import folders_of
 from fedgen.data.listing import Frame, Request
 from fedgen.data.names import identity, in_order
 from fedgen.errors import FedgenError
+from fedgen.formats import counted
 from fedgen.progress import Notice
 
 

@@ -12,13 +12,13 @@ from fedgen.config.base import MAX_CLASSES
 from fedgen.config.data import DataSettings
 from fedgen.config.settings import PartitionSettings
 from fedgen.data.facts import left_open, note_unused_numbers, settle_classes, settle_form
-from fedgen.data.faults import counted
 from fedgen.data.images import ImageSet, Pictures, Skipped
 from fedgen.data.listing import SPLITS, Listing, Request, Split
 from fedgen.data.partition import group, hold_out, hold_out_by_class, partition
 from fedgen.data.people import refuse_people_as_classes, require_people, warn_of_overlap
 from fedgen.data.pool import Pool, gather, kept_names, match_labels, owners, read_part, read_pixels, single
 from fedgen.errors import FedgenError
+from fedgen.formats import counted
 from fedgen.progress import Notice, Progress, silent
 
 Evaluation = Literal["test", "validation", "held_out"]
@@ -73,9 +73,7 @@ def load(
     """
     with _request(settings, progress, for_training=True) as request:
         pool = gather(data, request)
-        if not pool.listings("train"):
-            raise FedgenError(f"There are no training images in {pool.origin}; give a source that has some.")
-        classes = settle_classes(settings, pool.listings("train"), pool.origin)
+        classes = settle_classes(settings, pool.training(), pool.origin)
         if len(classes) < 2:
             raise FedgenError(
                 f"There is only one class, {classes[0]!r}, in {pool.origin}; "
@@ -107,9 +105,7 @@ def read_for_training(settings: DataSettings, progress: Progress = silent) -> Im
     """A site's images: the training split of `settings.source`, with nothing held out."""
     with _request(settings, progress, for_training=True) as request:
         pool = single(settings.source, request)
-        if not pool.listings("train"):
-            raise FedgenError(f"There are no training images in {pool.origin}; give a source that has some.")
-        classes = settle_classes(settings, pool.listings("train"), pool.origin)
+        classes = settle_classes(settings, pool.training(), pool.origin)
         return _read(pool, ["train"], None, classes, request).splits["train"]
 
 
@@ -117,11 +113,8 @@ def read_public(settings: DataSettings, labelled: bool, progress: Progress = sil
     """The training split. Unless `labelled`, it needs no labels, and has no classes."""
     if labelled:
         return read_for_training(settings, progress)
-    unlabelled = settings.model_copy(update={"site_column": None, "label_column": None})
-    with _request(unlabelled, progress, need_labels=False) as request:
-        pool = single(settings.source, request)
-        if not (listings := pool.listings("train")):
-            raise FedgenError(f"There are no training images in {pool.origin}; give a source that has some.")
+    with _request(settings, progress, need_labels=False) as request:
+        listings = single(settings.source, request).training()
         read = read_pixels(listings, settle_form(settings, listings, progress), request, "images")
     _announced(read.skipped, progress)
     return ImageSet(read.images, np.zeros(len(read.images), np.int64), ())
@@ -150,8 +143,7 @@ def is_unsplit(settings: DataSettings) -> bool:
 
 def read_unlabelled(settings: DataSettings, progress: Progress = silent) -> Pictures:
     """Every image in `settings.source`, whatever its split or label."""
-    unlabelled = settings.model_copy(update={"site_column": None, "label_column": None})
-    with _request(unlabelled, progress, need_labels=False) as request:
+    with _request(settings, progress, need_labels=False) as request:
         pool = single(settings.source, request)
         pool.first(*SPLITS)
         listings = [listing for split in SPLITS for listing in pool.listings(split)]
@@ -163,6 +155,8 @@ def read_unlabelled(settings: DataSettings, progress: Progress = silent) -> Pict
 def _request(
     settings: DataSettings, progress: Progress, need_labels: bool = True, for_training: bool = False
 ) -> Iterator[Request]:
+    if not need_labels:
+        settings = settings.model_copy(update={"site_column": None, "label_column": None})
     with ExitStack() as open_files:
         yield Request(settings, need_labels, progress, open_files, for_training)
 

@@ -8,12 +8,13 @@ from typing import Any
 from fedgen.data import groups, parquet, tables
 from fedgen.data.classes import from_names
 from fedgen.data.dicom.frames import records
-from fedgen.data.faults import brief, counted
+from fedgen.data.faults import brief
 from fedgen.data.folders import list_files, note_frames
 from fedgen.data.images import Skipped
 from fedgen.data.listing import SPLITS, Listing, Request, Singles, Source, Split
 from fedgen.data.tree import on_disk
 from fedgen.errors import FedgenError
+from fedgen.formats import counted
 from fedgen.progress import Notice
 
 

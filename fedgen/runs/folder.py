@@ -14,8 +14,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from fedgen import files
 from fedgen.config.loading import flat, load_settings, to_yaml
 from fedgen.config.settings import Settings
+from fedgen.data.sources import Evaluation
 from fedgen.errors import FedgenError
-from fedgen.runs.result import Evaluation, Result, Status
+from fedgen.runs.result import Result, Status
 
 FORMAT = 1
 _LOCK = ".lock"

@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedgen.data.sources import Evaluation
+
 FORMAT = 1
 
 Status = Literal["ok", "failed", "rejected", "refused", "missing", "revoked"]
-Evaluation = Literal["test", "validation", "held_out"]
 
 
 class Client(BaseModel):

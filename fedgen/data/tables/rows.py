@@ -3,14 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fedgen.data.listing import Split
 from fedgen.data.tables import columns, words
 from fedgen.data.tables.body import locate
 from fedgen.data.tables.cells import read_lines
 from fedgen.data.tables.disk import Disk, is_image_name
 from fedgen.data.tables.header import Table, find_table
 from fedgen.errors import FedgenError
-
-_ONE_CLASS = "multi-label data is not supported, so give each image one class"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +22,7 @@ class Row:
     file: Path
     name: str
     label: str | None
-    split: words.Split | None
+    split: Split | None
     site: str | None
     person: str | None = field(default=None, repr=False)
 
@@ -115,7 +114,9 @@ def _values(table: Table, column: int, needed: str | None) -> list[str | None]:
 def _labels(table: Table, column: int, needed: bool) -> list[str | None]:
     labels = _values(table, column, "label" if needed else None)
     if several := words.several_labels(filter(None, labels)):
-        raise table.error(table.lines[labels.index(several)], f"has the labels {several!r}; {_ONE_CLASS}")
+        raise table.error(
+            table.lines[labels.index(several)], f"has the labels {several!r}; {words.ONE_CLASS}"
+        )
     for label, first in _first_spellings(labels).items():
         if words.fold(label) != words.fold(first):
             raise table.error(
@@ -126,7 +127,7 @@ def _labels(table: Table, column: int, needed: bool) -> list[str | None]:
         known = set(table.column(column)) - {""}
         for line in table.lines if table.header else []:
             if (second := line.cell(column + 1)) in known:
-                raise table.error(line, f"has the second label {second!r}; {_ONE_CLASS}")
+                raise table.error(line, f"has the second label {second!r}; {words.ONE_CLASS}")
     return labels
 
 
@@ -141,7 +142,7 @@ def _first_spellings(values: list[str | None]) -> dict[str, str]:
     return {value: firsts.setdefault(words.loose(value), value) for value in dict.fromkeys(values) if value}
 
 
-def _splits(table: Table, column: int | None) -> list[words.Split | None]:
+def _splits(table: Table, column: int | None) -> list[Split | None]:
     if column is None:
         return [None] * len(table.lines)
     meanings = {cell: words.SPLITS.get(words.loose(cell)) for cell in set(table.column(column))}
@@ -176,6 +177,6 @@ def _once_each(table: Table, rows: list[Row], need_labels: bool) -> list[Row]:
                 raise table.error(
                     line,
                     f"gives {row.name!r} the {fact} {here!r}, but line {earlier.number} gives it {there!r}; "
-                    + (_ONE_CLASS if fact == "label" else "keep one of the rows"),
+                    + (words.ONE_CLASS if fact == "label" else "keep one of the rows"),
                 )
     return [rows[position] for position in kept.values()]

@@ -4,9 +4,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import Literal
 
-Split = Literal["train", "val", "test"]
+from fedgen.data.listing import Split
+from fedgen.formats import listing
+
+ONE_CLASS = "multi-label data is not supported, so give each image one class"
 
 SPLITS: dict[str, Split] = {
     "train": "train",
@@ -94,6 +96,5 @@ def several_labels(labels: Iterable[str]) -> str | None:
     return None
 
 
-def brief(names: Sequence[str], shown: int = 8) -> str:
-    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(repr(name[:60]) for name in names[:shown]) + rest
+def brief(names: Sequence[str]) -> str:
+    return listing([name[:60] for name in names], 8)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
+from fedgen.data.convert import to_picture
 from fedgen.data.images import ImageSet
 from fedgen.strategies.gallery import Gallery
 
@@ -48,7 +48,7 @@ class Samples:
 
 def data_uri(pixels: NDArray[np.uint8], side: int = _SIDE) -> str:
     """H×W×C as a PNG of at most `side` pixels each way."""
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    picture = to_picture(pixels)
     picture.thumbnail((side, side))
     encoded = io.BytesIO()
     picture.save(encoded, "PNG")
