@@ -45,7 +45,7 @@ def command(
       fedgen bench experiments/suites/quick.yaml --out runs/bench
       fedgen bench experiments/suites/privacy.yaml privacy.epsilon=1 --seeds 0 --dry-run
     """
-    with reporting("Interrupted; the same command carries on from here.") as progress:
+    with reporting(resumable=True) as progress:
         from fedgen.bench.cells import load_bench
         from fedgen.bench.store import Store
 

@@ -85,7 +85,7 @@ def command(
             max_epsilon, max_delta, max_parameters, max_steps, allow_non_private, strategies, require_group
         )
 
-    with reporting("Interrupted; the same command carries on from here.") as progress:
+    with reporting(resumable=True) as progress:
         from fedgen.api import membership, outputs, participation
         from fedgen.federation.kits import read_site_kit
         from fedgen.federation.wire import Connection

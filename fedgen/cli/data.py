@@ -1,7 +1,7 @@
 """`fedgen data`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -28,10 +28,6 @@ def command(
         typer.Option(metavar="FILE.npz", help="Write images, labels, classes, people and file names."),
     ] = None,
     sheet: Annotated[Path | None, typer.Option(metavar="FILE.png", help=f"By default {_SHEET}.")] = None,
-    split: Annotated[
-        Literal["train", "val", "test"] | None,
-        typer.Option(help="The split to picture and export. By default the first."),
-    ] = None,
     client: Annotated[
         int | None,
         typer.Option(
@@ -52,10 +48,7 @@ def command(
         found = (
             sources.inspect(settings.data, progress) if client is None else _share(settings, client, progress)
         )
-        if split and split not in found.splits:
-            raise FedgenError(f"{source} has no {split} split; choose from {', '.join(found.splits)}.")
-        shown: str = str(split) if split else next(iter(found.splits))
-        images = found.splits[shown]
+        shown, images = next(iter(found.splits.items()))
         if export:
             npz.write_npz(export, images, "real")
         outputs.write_sheet(sheet, images, owner_only=True)

@@ -26,7 +26,7 @@ def command(
       fedgen pretrain photos data.size=32 pretrain.denoiser=google/ddpm-cifar10-32 --out bundles/photos
     """
     settings = changed(settings_from(words), {"data.source": source})
-    with reporting("Interrupted; the same command carries on from here.") as progress:
+    with reporting(resumable=True) as progress:
         from fedgen.api.pretrain import make_bundle
 
         card = make_bundle(settings, out, progress)

@@ -27,7 +27,7 @@ def audit(words: Words = None, as_json: AsJson = False) -> None:
       fedgen privacy audit privacy.epsilon=1
     """
     settings = settings_from(words)
-    with reporting("Interrupted.") as progress:
+    with reporting() as progress:
         from fedgen.api.auditing import audit_settings
 
         found = audit_settings(settings, progress)

@@ -71,7 +71,7 @@ def _bars() -> Iterator[Progress]:
 
 
 @contextmanager
-def reporting(after_interrupt: str = "Interrupted.") -> Iterator[Progress]:
+def reporting(*, resumable: bool = False) -> Iterator[Progress]:
     try:
         if sys.stderr.isatty():
             with _bars() as show:
@@ -79,5 +79,6 @@ def reporting(after_interrupt: str = "Interrupted.") -> Iterator[Progress]:
         else:
             yield _Lines()
     except KeyboardInterrupt:
-        typer.echo(after_interrupt, err=True)
+        advice = "; the same command carries on from here" if resumable else ""
+        typer.echo(f"Interrupted{advice}.", err=True)
         raise typer.Exit(_INTERRUPTED) from None

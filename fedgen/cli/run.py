@@ -28,7 +28,7 @@ def command(
       fedgen run partition.clients=20 partition.alpha=0.1 --dry-run
     """
     settings = settings_from(words)
-    with reporting("Interrupted; the same command carries on from here.") as progress:
+    with reporting(resumable=True) as progress:
         from fedgen.api import preparation, simulation
         from fedgen.cli import tables
 

@@ -29,7 +29,7 @@ def server(
       fedgen server federation/server --out runs/first
       fedgen server federation/server --out runs/first server.deadline=3600 server.quorum=2
     """
-    with reporting("Interrupted; the same command carries on from here.") as progress:
+    with reporting(resumable=True) as progress:
         from fedgen.api.coordinator import serve
         from fedgen.cli.tables import print_result
 
@@ -56,7 +56,7 @@ def aggregate(
     overrides = [word for word in words if "=" in word and not Path(word).exists()]
     named = [word for word in words if word not in overrides]
     config = next((word for word in named if word.endswith((".yaml", ".yml"))), None)
-    with reporting("Interrupted; the same command carries on from here.") as progress:
+    with reporting(resumable=True) as progress:
         from fedgen.api.release_files import aggregate_files
         from fedgen.cli.tables import print_result
 

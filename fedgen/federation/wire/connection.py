@@ -38,10 +38,6 @@ class Connection:
     ) -> None:
         self._link, self._progress = Link(kit, address, patience, progress), progress
 
-    @property
-    def address(self) -> str:
-        return self._link.address
-
     def __enter__(self) -> Self:
         return self
 
