@@ -1,4 +1,4 @@
-"""Choosing where torch computes, and making it repeat itself."""
+"""Where torch computes, how it gets its memory, and making it repeat itself."""
 
 import ctypes
 import platform
@@ -14,7 +14,6 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(setting: str) -> torch.device:
-    _keep_freed_memory()
     if setting == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     device = torch.device(setting)
@@ -24,8 +23,11 @@ def choose_device(setting: str) -> torch.device:
 
 
 @cache
-def _keep_freed_memory() -> None:
-    """glibc hands each large tensor's memory back to the system, and faults it in again at the next step."""
+def keep_freed_memory() -> None:
+    """Tune glibc's allocator, for the whole process and for good.
+
+    It would hand each large tensor's memory back to the system, and fault it in again at the next step.
+    """
     if platform.libc_ver()[0] == "glibc":
         tune = ctypes.CDLL(None).mallopt
         tune(_M_MMAP_THRESHOLD, 32 * 2**20)

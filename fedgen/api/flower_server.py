@@ -52,8 +52,7 @@ def _simulated(config: RunConfig, progress: Progress) -> _Setup:
             f"The settings divide the data among {counted(shares, 'site')}, not {config.sites}; "
             f"give sites={shares} in --run-config and num-supernodes={shares} in --federation-config."
         )
-    facts = {"assumed_public": simulation.data.assumed_public, "evaluation": simulation.data.evaluation}
-    return simulation.settings, simulation.at_server(), facts
+    return simulation.settings, simulation.at_server(), simulation.first_state()
 
 
 def _deployed(config: RunConfig, progress: Progress) -> _Setup:

@@ -17,7 +17,7 @@ from fedgen.config.public import PublicSettings
 from fedgen.config.settings import Settings
 from fedgen.data import sources
 from fedgen.data.images import ImageSet
-from fedgen.devices import choose_device, seeded
+from fedgen.devices import choose_device, keep_freed_memory, seeded
 from fedgen.errors import FedgenError
 from fedgen.privacy.plan import Plan
 from fedgen.progress import Notice, Progress, silent
@@ -44,6 +44,10 @@ class Simulation:
         """Each site's true number of images of each class."""
         labels, classes = self.data.train.labels, len(self.data.train.classes)
         return {name: np.bincount(labels[share], minlength=classes) for name, share in self.shares.items()}
+
+    def first_state(self) -> dict[str, Any]:
+        """What `open_run` starts the run's state with."""
+        return {"assumed_public": self.data.assumed_public, "evaluation": self.data.evaluation}
 
     def at_server(self) -> AtServer:
         return AtServer(
@@ -128,6 +132,7 @@ def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
 
 
 def _require_means(settings: Settings, own_classifier: bool) -> None:
+    keep_freed_memory()
     choose_device(settings.device)
     if settings.report.tensorboard:
         require_tensorboard()

@@ -12,7 +12,7 @@ from fedgen import files
 from fedgen.config.loading import flat
 from fedgen.config.settings import Settings
 from fedgen.data import sources
-from fedgen.devices import choose_device
+from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import FedgenError
 from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.progress import Notice, Progress
@@ -30,6 +30,7 @@ _FEWEST_IMAGES = 16
 
 def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, Any]:
     """Give the content of bundle.json. The same call carries on an interrupted one."""
+    keep_freed_memory()
     start, device, out = time.monotonic(), choose_device(settings.device), files.user_path(out)
     recipe = settings.pretrain
     data = sources.read_public(settings.data, recipe.labels, progress)

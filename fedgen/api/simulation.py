@@ -51,8 +51,7 @@ def run(
     start = time.monotonic()
     simulation = prepare(config, progress, data=data, test=test, classifier=classifier)
     path = _default_folder(simulation) if out is None else files.user_path(out)
-    facts = {"assumed_public": simulation.data.assumed_public, "evaluation": simulation.data.evaluation}
-    with open_run(path, simulation.settings, **facts) as folder:
+    with open_run(path, simulation.settings, **simulation.first_state()) as folder:
         if not _has_same_inputs(folder, simulation):
             raise FedgenError(
                 f"The images or classifier have changed since {path} was started; give --out a new folder."

@@ -20,7 +20,7 @@ from fedgen.config.loading import changed, given_values
 from fedgen.config.settings import Settings
 from fedgen.data import sources
 from fedgen.data.images import ImageSet
-from fedgen.devices import choose_device
+from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import FedgenError
 from fedgen.progress import Progress
 from fedgen.runs.aggregate import used_releases
@@ -62,6 +62,7 @@ class Predictions:
 def predict(
     run: Path, source: str, overrides: Iterable[str], classifier: Own | None, progress: Progress
 ) -> Predictions:
+    keep_freed_memory()
     settings, model = _for_source(run, source, overrides), load(run, classifier=classifier)
     pictures = sources.read_unlabelled(settings.data, progress)
     found = probabilities(model, pictures.images, choose_device(settings.device))
@@ -71,6 +72,7 @@ def predict(
 def evaluate(
     run: Path, source: str, overrides: Iterable[str], classifier: Own | None, progress: Progress
 ) -> dict[str, Any]:
+    keep_freed_memory()
     settings, model = _for_source(run, source, overrides), load(run, classifier=classifier)
     images, skipped = sources.read_for_scoring(settings.data, progress)
     scores = metrics.score(images, probabilities(model, images.images, choose_device(settings.device)))
@@ -91,6 +93,7 @@ def _for_source(run: Path, source: str, overrides: Iterable[str]) -> Settings:
 
 def sample(run: Path, count: int, seed: int, progress: Progress) -> ImageSet:
     """Exactly `count` new images, drawn and filtered as the run's own were."""
+    keep_freed_memory()
     folder = read_run(run)
     if (synthesise := strategy_named(folder.settings.strategy).synthesise) is None:
         raise FedgenError(f"{run} was made by {folder.settings.strategy}, which has no generator to sample.")

@@ -17,11 +17,12 @@ from fedgen.bench.suite import Quality
 from fedgen.config.loading import changed
 from fedgen.data import sources
 from fedgen.data.npz import read_npz
-from fedgen.devices import choose_device
+from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.attempt import Failure
 from fedgen.progress import Notice, Progress, Step, silent
-from fedgen.quality import load_encoder, sample_quality
+from fedgen.quality.encoders import load_encoder
+from fedgen.quality.scores import sample_quality
 from fedgen.runs.folder import RunFolder, is_run, open_run, read_run
 
 
@@ -71,8 +72,7 @@ def _run(cell: Cell, store: Store, workers: int, progress: Progress) -> None:
 def _borrow(cell: Cell, folder: Path, lender: RunFolder) -> None:
     """Leave the run as it would be had its own sites just answered, in the time that the lender's took."""
     prepared, theirs = prepare(changed(cell.settings, {"engine": "local"})), lender.state
-    facts = {"assumed_public": prepared.data.assumed_public, "evaluation": prepared.data.evaluation}
-    with open_run(folder, prepared.settings, **facts) as run:
+    with open_run(folder, prepared.settings, **prepared.first_state()) as run:
         for site in theirs.sites or {}:
             source, target = lender.release(site), run.release(site)
             try:
@@ -89,6 +89,7 @@ def _measure(cell: Cell, store: Store, quality: Quality, progress: Progress) -> 
     real = sources.load(cell.settings.data, cell.settings.seed).test
     if real is None:
         raise FedgenError("The run's scoring images are gone; restore them, or give --out a new folder.")
+    keep_freed_memory()
     encoder = load_encoder(quality.encoder, size=quality.size, device=choose_device(cell.settings.device))
     cache = files.cache_folder() / "features"
     scores = sample_quality(

@@ -15,7 +15,7 @@ from fedgen import release
 from fedgen.config.limits import Limits
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
-from fedgen.devices import choose_device, one_thread
+from fedgen.devices import choose_device, keep_freed_memory, one_thread
 from fedgen.errors import PrivacyError
 from fedgen.federation.policy import Refusal, admit_kind, admit_size, afford, checked_start, require_bundle
 from fedgen.federation.wire import Code
@@ -135,6 +135,7 @@ class Site:
             stream, checkpoint = SecretStream.guessable(job.seed, f"{self.name}/{round}"), Checkpoint()
         else:
             stream = SecretStream()
+        keep_freed_memory()
         device, ledger = choose_device(self.device), Ledger(plan, stream, round, self._people(job))
         work = SiteWork(
             job,
