@@ -8,7 +8,10 @@ import torch
 from scipy.spatial.distance import cdist
 
 from fedgen.errors import FedgenError
-from fedgen.quality import Encoder, coverage, distances, frechet_distance, load_encoder, sample_quality
+from fedgen.quality import distances
+from fedgen.quality.distances import coverage, frechet_distance
+from fedgen.quality.encoders import Encoder, load_encoder
+from fedgen.quality.scores import sample_quality
 from tests.bench.helpers import write_encoder
 from tests.helpers import stripes
 

@@ -12,7 +12,7 @@ from fedgen.bench.store import Outcome, Store
 from fedgen.bench.work import attempt
 from fedgen.formats import counted, duration, percent
 from fedgen.progress import Notice, Progress, Step, silent
-from fedgen.quality import load_encoder
+from fedgen.quality.encoders import load_encoder
 
 
 def run_bench(

@@ -42,7 +42,6 @@ def sample_quality(
     encoder: Encoder,
     *,
     samples: int = 2000,
-    seed: int = 0,
     cache: Path | None = None,
     progress: Progress = silent,
 ) -> Scores:
@@ -55,7 +54,7 @@ def sample_quality(
             f"Sample quality cannot use {count} images; give more than {NEIGHBOURS} of each kind."
         )
     real, synthetic = (
-        images.subset(np.random.default_rng(seed).permutation(len(images))[:count])
+        images.subset(np.random.default_rng(0).permutation(len(images))[:count])
         for images in (real, synthetic)
     )
     theirs, ours = _cached(real, encoder, cache, progress), encoder.features(synthetic.images, progress)
