@@ -23,7 +23,7 @@ from torch import Tensor, nn
 
 from fedgen.classifier.networks import make_network
 from fedgen.config.settings import DenoiserSettings
-from fedgen.devices import choose_device
+from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.diffusion.networks import ConvNet
 from fedgen.privacy import sgd
 from fedgen.privacy.ledger import Ledger
@@ -169,6 +169,7 @@ def measure(case: Case, seconds: float, device: torch.device) -> dict[str, float
 
 
 def main() -> None:
+    keep_freed_memory()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(CASES))
     parser.add_argument("--seconds", type=float, default=20, help="for each model")

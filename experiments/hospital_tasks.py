@@ -49,6 +49,8 @@ def main(folder: Path, brain: str | None = None) -> None:
 
     people = np.lexsort((chance.random(len(train)), train.labels)).argsort() // GROUP
     write(folder / "fashion-groups.npz", train, test, train_person=people)
+    tenth = np.flatnonzero(people % 10 == 0)
+    write(folder / "fashion-groups-one-site.npz", train.subset(tenth), test, train_person=people[tenth])
 
     if brain:
         train, test = sources.inspect(DataSettings(source=brain, size=(128, 128), channels=1)).splits.values()

@@ -12,7 +12,7 @@ import torch
 
 from fedgen.config.data import DataSettings
 from fedgen.data import sources
-from fedgen.devices import choose_device
+from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.progress import silent
 from fedgen.public import store
 from fedgen.public.bundle import read_bundle
@@ -24,6 +24,7 @@ ENTRIES, QUERIES = 100_000, 1000
 
 
 def main(folder: Path, source: str) -> None:
+    keep_freed_memory()
     device = choose_device("auto")
     keys, queries = (
         torch.nn.functional.normalize(torch.randn(rows, KEY_SIZE)) for rows in (ENTRIES, QUERIES)

@@ -10,7 +10,7 @@ from pathlib import Path
 from fedgen.classifier.choice import Card, build
 from fedgen.classifier.training import train_classifier
 from fedgen.config.loading import changed, given_values
-from fedgen.devices import choose_device
+from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.progress import silent
 from fedgen.runs.aggregate import used_releases
 from fedgen.runs.folder import read_run
@@ -19,6 +19,7 @@ from fedgen.strategies.feddiff.server import synthesise
 
 
 def main(folder: Path, overrides: list[str]) -> None:
+    keep_freed_memory()
     run = read_run(folder)
     settings = changed(run.settings, {"classifier.epochs": 1} | given_values(None, overrides))
     work = ServerWork(settings, list(used_releases(run).values()), choose_device(settings.device), silent)

@@ -10,6 +10,8 @@ from torch import Tensor
 from fedgen.diffusion import moments
 from fedgen.privacy.statistics import Records
 
+_FLOOR = 0.1
+
 
 def magnitudes(latents: Tensor) -> Tensor:
     """|FFT2| of N×C×H×W, as N×D. The transform is orthonormal, so each row keeps its latent's norm."""
@@ -25,8 +27,13 @@ def mean_magnitudes(records: Records, count: float, values: int) -> Tensor:
     return (spectra.sum(1.25 * radius, 0.95) / count).clamp(min=0).float()
 
 
-def distances(latents: Tensor, reference: Tensor) -> Tensor:
-    """The server's half: each sample's L2 distance (N) from the site's mean magnitudes for its class."""
+def distances(latents: Tensor, reference: Tensor, *, logarithms: bool) -> Tensor:
+    """The server's half: each sample's L2 distance (N) from the site's mean magnitudes for its class.
+
+    Without `logarithms` the lowest frequencies decide, and the largest and brightest samples go first.
+    """
+    if logarithms:
+        return ((magnitudes(latents) + _FLOOR) / (reference.clamp(min=0) + _FLOOR)).log().norm(dim=1)
     return (magnitudes(latents) - reference).norm(dim=1)
 
 

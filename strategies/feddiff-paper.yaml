@@ -19,3 +19,7 @@ sampling:
   scheduler: ddpm
   steps: 1000
   count: 60000
+fmf:
+  score: magnitudes
+classifier:
+  kind: cnn

@@ -4,11 +4,9 @@ base: {data.source: fashion-mnist}
 cases:
   FedDiff: {}
   No filter: {fmf.drop: 0}
+  The paper's filter: {fmf.score: magnitudes}
   Random dropping: {fmf.score: random}
   Prior alone: {denoiser.kind: none}
-  Network alone:
-    prior.enabled: false
-    denoiser: {channels: [16, 16, 16, 16], steps: 300}
-    sampling: {count: 24000, steps: 20}
+  A CNN as the classifier: {classifier.kind: cnn}
 seeds: [0, 1, 2]
 quality: {encoder: facebook/dinov2-small, size: 56}

@@ -6,4 +6,9 @@ cases:
   FedDiff: {}
   Statistics: {strategy: statistics}
   Central: {strategy: central}
+  One even tenth without privacy:
+    data.source: runs/data/fashion-groups-one-site.npz
+    strategy: central
+    privacy: {epsilon: inf, unit: record}
+    local.epochs: 30
 seeds: [0, 1, 2]

@@ -1,5 +1,9 @@
 title: The baselines where they are known to work
-base: {data.source: fashion-mnist, partition.clients: 5, partition.alpha: 0.5, privacy.epsilon: inf}
+base:
+  data.source: fashion-mnist
+  partition: {clients: 5, alpha: 0.5}
+  privacy.epsilon: inf
+  classifier.kind: cnn
 cases:
   DENSE, α=0.5: {strategy: dense}
   Ensemble, α=0.5: {strategy: ensemble}

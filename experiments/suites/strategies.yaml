@@ -3,13 +3,6 @@ base: {data.source: fashion-mnist}
 cases:
   FedDiff: {}
   Ensemble: {strategy: ensemble}
-  # The paper's form, cut down to what two cores can do: a quarter of the pixels and under one epoch.
-  FedDiff, the paper's form at 14×14:
-    data.size: 14
-    codec.kind: pixels
-    prior.enabled: false
-    denoiser: {kind: unet, channels: [16, 32], steps: 100, sample_rate: 0.007, learning_rate: 0.005, ema: 0.9}
-    sampling: {scheduler: ddpm, steps: 10, count: 8000}
   FedAvg, 1 round: {strategy: fedavg}
   FedAvg, 100 rounds: {strategy: fedavg, fedavg.rounds: 100}
   DENSE: {strategy: dense}
@@ -18,7 +11,7 @@ cases:
   Central: {strategy: central}
 seeds: [0, 1, 2]
 quoted:
-  - case: FedDiff, the paper's form at 14×14
+  - case: FedDiff
     where: &setting {data.source: fashion-mnist, partition.clients: 10, partition.alpha: 0.01, privacy.epsilon: 10}
     accuracy: 73.4
     source: &paper Mendieta, Sun and Chen (arXiv 2405.01494), at 28×28 with their own networks; quoted second-hand

@@ -7,6 +7,7 @@ base:
   data: {source: demo, size: 14, validation: 0.2}
   privacy: {epsilon: 2, sampling: poisson}
   strategy: central
+  classifier.kind: cnn
   local.epochs: 3
 cases:
   Classifier, Poisson: {}

@@ -147,7 +147,7 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
     if key not in values:
         return f"{reason}."
     if key == "classifier.kind":
-        reason = "should be cnn, resnet, mlp, linear or MODULE:FUNCTION"
+        reason = "should be envelopes, cnn, resnet, mlp, linear or MODULE:FUNCTION"
     if "should" in reason:
         reason = "it should" + reason.partition("should")[2].partition(", unable")[0]
     given = "an empty value" if values[key] is None else str(values[key])[:80]

@@ -114,7 +114,7 @@ class SamplingSettings(Section):
 
 class FmfSettings(Section):
     drop: float = Field(default=0.05, ge=0, lt=1)
-    score: Literal["magnitudes", "random"] = "magnitudes"
+    score: Literal["logarithms", "magnitudes", "random"] = "logarithms"
 
 
 class ClassifierSettings(Section):
@@ -234,5 +234,8 @@ class Settings(Method):
         method = {name: getattr(self, name) for name in Method.model_fields}
         method["public"] = self.public.model_dump(include=set(PublicMethod.model_fields))
         if self.strategy not in WITHOUT_NETWORK:
-            method["network"] = self.classifier.kind if self.classifier.kind in get_args(Network) else "cnn"
+            kind = self.classifier.kind
+            # DENSE inverts its teachers' convolutions.
+            fits = kind in get_args(Network) and (self.strategy, kind) != ("dense", "envelopes")
+            method["network"] = kind if fits else "cnn"
         return Job.model_validate(method | self.data.model_dump(include={"classes", "size", "channels"}))

@@ -47,8 +47,8 @@ def mean(records: Records, count: float, clip_norm: float, share: float, groups:
 
 def group_means(values: Tensor, groups: Tensor) -> Tensor:
     """The means (...×G) of `values` (...×D) over each of the `groups` (D)."""
-    members = torch.nn.functional.one_hot(groups).to(values)
-    return values @ (members / members.sum(0).clamp(min=1))
+    sizes = groups.bincount()
+    return values.new_zeros(*values.shape[:-1], len(sizes)).index_add(-1, groups, values) / sizes.clamp(min=1)
 
 
 def covariance(records: Records, count: float, clip_norm: float, share: float, expected: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ def admit_kind(limits: Limits, job: Job) -> None:
 
 def admit_size(limits: Limits, job: Job) -> None:
     bounds = {"parameters": limits.max_parameters, "steps": limits.max_steps}
-    for (what, most), asked in zip(bounds.items(), strategy_named(job.strategy).effort(job), strict=True):
+    for (what, most), asked in zip(bounds.items(), strategy_named(job.strategy).workload(job), strict=True):
         if asked > most:
             raise Refusal(Code.TOO_LARGE, f"it needs {asked:,} {what}, and --max-{what} is {most:,}")
 

@@ -91,7 +91,7 @@ class Synthesis:
     gallery: Gallery | None = None
 
 
-def rows_at_once(job: Job) -> int:
+def rows_clipped_together(job: Job) -> int:
     """The most rows that are clipped as one, and so must be in memory together."""
     return job.views * (MOST_RECORDS if job.privacy.by_person else 1)
 
@@ -119,7 +119,7 @@ class Strategy:
     combine: Callable[[ServerWork, nn.Module], None] | None = None
     variant: Callable[[Job], dict[str, str]] = lambda _: {}
     # The trainable parameters and the training steps that a job asks of a site, found without allocating.
-    effort: Callable[[Job], tuple[int, int]] = lambda _: (0, 0)
+    workload: Callable[[Job], tuple[int, int]] = lambda _: (0, 0)
     # How the classifier differs from the settings' one, as fields of its card. None takes any classifier.
     card: Callable[[ServerWork], dict[str, Any]] | None = None
     # Makes the next round's start.

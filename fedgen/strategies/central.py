@@ -5,7 +5,11 @@ from torch import nn
 from fedgen.strategies.base import ServerWork, Strategy
 from fedgen.strategies.local import Local, Recipe, balance_logits
 
-_LOCAL = Local(private=Recipe(5, 0.008, sample_rate=0.02), plain=Recipe(4, 0.002))
+_LOCAL = Local(
+    private=Recipe(5, 0.008, sample_rate=0.02),
+    plain=Recipe(4, 0.002),
+    on_features=Recipe(15, 0.015, sample_rate=0.04),
+)
 
 
 def _take(work: ServerWork, model: nn.Module) -> None:
@@ -18,7 +22,7 @@ STRATEGY = Strategy(
     plan=_LOCAL.plan,
     site=_LOCAL.site,
     shapes=_LOCAL.shapes,
-    effort=_LOCAL.effort,
+    workload=_LOCAL.workload,
     combine=_take,
     card=lambda _: {},
 )

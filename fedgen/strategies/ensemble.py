@@ -27,5 +27,10 @@ def _gather(work: ServerWork, ensemble: nn.Module) -> None:
 
 
 STRATEGY = Strategy(
-    plan=LOCAL.plan, site=LOCAL.site, shapes=LOCAL.shapes, effort=LOCAL.effort, combine=_gather, card=_card
+    plan=LOCAL.plan,
+    site=LOCAL.site,
+    shapes=LOCAL.shapes,
+    workload=LOCAL.workload,
+    combine=_gather,
+    card=_card,
 )

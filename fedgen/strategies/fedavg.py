@@ -19,7 +19,7 @@ from fedgen.strategies.claims import site_weights
 from fedgen.strategies.local import Local, Recipe, balance_logits
 
 _ONCE = Local(private=Recipe(2, 2.0), plain=Recipe(3, 0.1), adam=False)
-_MANY = Local(private=Recipe(5, 3.0), plain=Recipe(5, 0.2), adam=False)
+_MANY = Local(private=Recipe(5, 8.0), plain=Recipe(5, 0.2), adam=False)
 
 
 def _local(job: Job) -> Local:
@@ -63,7 +63,7 @@ STRATEGY = Strategy(
     plan=lambda job: _local(job).plan(job),
     site=lambda work: _local(work.job).site(work),
     shapes=_ONCE.shapes,
-    effort=lambda job: _local(job).effort(job),
+    workload=lambda job: _local(job).workload(job),
     merge=_next_start,
     combine=_finish,
     card=lambda _: {},

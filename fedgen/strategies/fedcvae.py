@@ -104,5 +104,5 @@ STRATEGY = Strategy(
     site=_site,
     shapes=_shapes,
     synthesise=_synthesise,
-    effort=lambda job: (sum(map(math.prod, _weights(job).values())), job.fedcvae.steps),
+    workload=lambda job: (sum(map(math.prod, _weights(job).values())), job.fedcvae.steps),
 )

@@ -21,7 +21,7 @@ from fedgen.privacy.plan import Plan, Training, make_plan
 from fedgen.progress import silent
 from fedgen.release import Release, Shapes
 from fedgen.strategies import dp_mix
-from fedgen.strategies.base import ServerWork, SiteWork, rows_at_once
+from fedgen.strategies.base import ServerWork, SiteWork, rows_clipped_together
 from fedgen.strategies.claims import class_weights, is_balancing
 from fedgen.strategies.feddiff.model import prior_size
 
@@ -42,19 +42,24 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Local:
-    """How one strategy's sites train. With `batch_norm`, they use it where privacy is off."""
+    """How one strategy's sites train. With `batch_norm`, convolutions get it where privacy is off.
+
+    `on_features` replaces `private` for the network `envelopes`, whose steps cost far less.
+    """
 
     private: Recipe
     plain: Recipe
+    on_features: Recipe | None = None
     adam: bool = True
     batch_norm: bool = False
 
     def recipe(self, job: Job) -> Recipe:
-        default = self.plain if math.isinf(job.privacy.epsilon) else self.private
+        private = self.on_features if self.on_features and job.network == "envelopes" else self.private
+        default = self.plain if math.isinf(job.privacy.epsilon) else private
         return replace(default, **job.local.model_dump(include=set(vars(default)), exclude_none=True))
 
     def has_batch_norm(self, job: Job) -> bool:
-        return self.batch_norm and math.isinf(job.privacy.epsilon)
+        return self.batch_norm and math.isinf(job.privacy.epsilon) and job.network in ("cnn", "resnet")
 
     def network(self, job: Job) -> nn.Module:
         """Every site starts from the same weights."""
@@ -79,10 +84,10 @@ class Local:
             state = prefixed("model.", self.network(job).state_dict())
         return {"counts": (len(job.classes),)} | {name: tuple(value.shape) for name, value in state.items()}
 
-    def effort(self, job: Job) -> tuple[int, int]:
+    def workload(self, job: Job) -> tuple[int, int]:
         sizes = [
             sum(map(math.prod, self.shapes(job, {}).values())),
-            rows_at_once(job) * math.prod(job.size) * job.channels,
+            rows_clipped_together(job) * math.prod(job.size) * job.channels,
         ]
         sizes.append(prior_size(job) if job.local.pool_share else 0)
         return max(sizes), self._training(job).steps * job.rounds * job.views

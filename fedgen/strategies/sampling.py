@@ -40,16 +40,19 @@ def sample_sites(
     generator, chance = torch.Generator().manual_seed(settings.seed), np.random.default_rng(settings.seed)
     batch = max(1, _LATENT_PIXELS_AT_ONCE // math.prod(codec.shape[1:]))
     largest = set(np.argsort(-quotas, axis=None, kind="stable")[: gallery.MOST_GROUPS].tolist())
+    logarithms = settings.fmf.score == "logarithms"
     excerpts, drawn, kept = [], 0, 0
     for site, label in np.argwhere(quotas).tolist():
         release, quota = work.releases[site], int(quotas[site, label])
         draw, group, scores = load(release, label), images[kept : kept + quota], chance.random(quota)
-        by_magnitudes = filtered and settings.fmf.score == "magnitudes"
+        by_magnitudes = filtered and settings.fmf.score != "random"
         reference = release.tensor(f"magnitudes.{label}") if by_magnitudes else None
         for start in range(0, quota, batch):
             group[start : start + batch] = part = draw(min(batch, quota - start), generator)
             if reference is not None:
-                scores[start : start + batch] = fmf.distances(codec.encode(part), reference)
+                scores[start : start + batch] = fmf.distances(
+                    codec.encode(part), reference, logarithms=logarithms
+                )
             drawn += len(part)
             work.progress(Step("Sampling", drawn, total))
         # Each site's class is filtered by itself, so that the filter keeps the proportions.
@@ -68,4 +71,4 @@ def sample_count(settings: Settings, records: float) -> int:
     records *= _RECORDS_PER_PERSON if job.privacy.by_person else 1
     wanted = min(max(_SAMPLES_PER_RECORD * records, _FEWEST_SAMPLES), _MOST_SAMPLES)
     fitting = max(1, _MOST_BYTES // (math.prod(job.size) * job.channels))
-    return settings.sampling.count or max(1, int(min(wanted, fitting) * math.sqrt(settings.effort)))
+    return settings.sampling.count or int(min(wanted * math.sqrt(settings.effort), fitting))

@@ -18,7 +18,7 @@ STRATEGY = Strategy(
     plan=LOCAL.plan,
     site=LOCAL.site,
     shapes=LOCAL.shapes,
-    effort=LOCAL.effort,
+    workload=LOCAL.workload,
     combine=distil,
     variant=_variant,
 )

@@ -11,7 +11,7 @@ from fedgen.strategies.feddiff import budget, model, server, site
 
 STRATEGY = Strategy(
     plan=budget.plan,
-    effort=model.effort,
+    workload=model.workload,
     site=site.train_generator,
     shapes=model.shapes,
     synthesise=server.synthesise,

@@ -15,6 +15,7 @@ from fedgen.config.settings import Job
 from fedgen.devices import seeded
 from fedgen.diffusion.codecs import make_codec
 from fedgen.diffusion.descriptions import Descriptions, envelope_size
+from fedgen.diffusion.envelopes import band_count
 from fedgen.diffusion.from_noise import FromNoise
 from fedgen.diffusion.from_prior import FromPrior, network_inputs
 from fedgen.diffusion.mixture import Mixture, stored_shapes
@@ -26,7 +27,7 @@ from fedgen.public.bundle import Bundle
 from fedgen.public.manifest import Networks
 from fedgen.public.tuning import tunable, tuned_weights
 from fedgen.release import Release, Shapes
-from fedgen.strategies.base import rows_at_once
+from fedgen.strategies.base import rows_clipped_together
 
 Diffusion = FromPrior | FromNoise
 
@@ -93,7 +94,7 @@ def _most_dimensions(job: Job) -> int:
     return envelope_size(job.channels) + min(job.prior.dimensions, math.prod(make_codec(job).shape))
 
 
-def effort(job: Job) -> tuple[int, int]:
+def workload(job: Job) -> tuple[int, int]:
     """The size is that of the networks, of one class's prior or of one record's activations: the largest."""
     (channels, *grid), bundle = make_codec(job).shape, bundle_of(job)
     weights = sum(map(math.prod, network_shapes(job).values()))
@@ -102,7 +103,9 @@ def effort(job: Job) -> tuple[int, int]:
     activations = math.prod(grid) * (channels + (sum(job.denoiser.channels) if weights else 0))
     if bundle:
         weights, activations = max(weights, bundle.weights), bundle.manifest.activations()
-    return max(weights, prior, activations * rows_at_once(job)), steps
+    # The bands are taken a record at a time, in several copies.
+    bands = 8 * band_count(channels) * math.prod(grid) if job.prior.enabled else 0
+    return max(weights, prior, bands, activations * rows_clipped_together(job)), steps
 
 
 def modelled(job: Job, names: Container[str]) -> list[int]:
