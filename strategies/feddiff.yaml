@@ -1,4 +1,4 @@
-# FedDiff as fedgen runs it by default: a private prior, refined by a small network.
+# FedDiff as fedgen runs it by default: a private prior, and a small network for the last steps.
 strategy: feddiff
 privacy:
   epsilon: 10
