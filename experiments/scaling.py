@@ -2,7 +2,7 @@
 
     python experiments/scaling.py
 
-The larger set is the demo's images ten times over. The sites and the server each run as a command of their own.
+The larger set is the demo's images ten times over. The sites and the server are separate commands.
 """
 
 import json

@@ -91,7 +91,7 @@ def _for_source(run: Path, source: str, overrides: Iterable[str]) -> Settings:
     return settings
 
 
-def sample(run: Path, count: int, seed: int, progress: Progress) -> ImageSet:
+def sample(run: Path, count: int, seed: int, progress: Progress, refined: float | None = None) -> ImageSet:
     """Exactly `count` new images, drawn and filtered as the run's own were."""
     keep_freed_memory()
     folder = read_run(run)
@@ -99,6 +99,8 @@ def sample(run: Path, count: int, seed: int, progress: Progress) -> ImageSet:
         raise FedgenError(f"{run} was made by {folder.settings.strategy}, which has no generator to sample.")
     releases = list(used_releases(folder).values())
     settings = changed(folder.settings, {"seed": seed, "device": "auto"})
+    if refined is not None:
+        settings = changed(settings, {"sampling.refined": refined})
     wanted = count / (1 - settings.fmf.drop)
     while True:
         # Filtering rounds within each site's class, so a draw can fall a little short.

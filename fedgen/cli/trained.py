@@ -87,6 +87,12 @@ def sample(
         int | None,
         typer.Option(min=0, max=2**32 - 1, metavar="N", help="Repeat a draw. By default, a new one."),
     ] = None,
+    refined: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=1, metavar="SHARE", help="The share that the network cleans up. By default, the run's."
+        ),
+    ] = None,
 ) -> None:
     """Draw more synthetic images from a run's releases. It costs no further privacy."""
     as_arrays = out.suffix.lower() == ".npz"
@@ -97,7 +103,7 @@ def sample(
 
         outputs.require_free(out, "synthetic" if as_arrays else "folder")
         privacy = read_run(run).settings.privacy
-        images = trained.sample(run, count, secrets.randbits(32) if seed is None else seed, progress)
+        images = trained.sample(run, count, secrets.randbits(32) if seed is None else seed, progress, refined)
         if as_arrays:
             write_npz(out, images, "synthetic")
         else:

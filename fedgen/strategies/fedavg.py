@@ -19,11 +19,13 @@ from fedgen.strategies.claims import site_weights
 from fedgen.strategies.local import Local, Recipe, balance_logits
 
 _ONCE = Local(private=Recipe(2, 2.0), plain=Recipe(3, 0.1), adam=False)
-_MANY = Local(private=Recipe(5, 8.0), plain=Recipe(5, 0.2), adam=False)
 
 
 def _local(job: Job) -> Local:
-    return _ONCE if job.rounds == 1 else _MANY
+    if job.rounds == 1:
+        return _ONCE
+    # The fewer steps a site takes by itself, the larger they can be.
+    return Local(private=Recipe(5, min(8.0, 2 * job.rounds**0.3)), plain=Recipe(5, 0.2), adam=False)
 
 
 def _average(work: ServerWork) -> dict[str, Tensor]:

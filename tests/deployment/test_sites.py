@@ -59,7 +59,12 @@ def test_a_second_job_is_charged_again_and_refused_beyond_the_total(tmp_path):
         ({"privacy": {"epsilon": "inf"}}, (), Code.NOT_PRIVATE, "turns privacy off"),
         ({"privacy": {"reproducible": True}}, (), Code.NOT_PRIVATE, "seeds the noise"),
         ({"denoiser": {"kind": "unet", "channels": [1024] * 8}}, (), Code.TOO_LARGE, "--max-parameters"),
-        ({"denoiser": {"kind": "none"}}, ("--max-parameters", 60_000), Code.TOO_LARGE, "62,208 parameters"),
+        (
+            {"denoiser": {"kind": "none"}},
+            ("--max-parameters", 60_000),
+            Code.TOO_LARGE,
+            "1,660,608 parameters",
+        ),
         ({"denoiser": {"steps": 1_000_000}}, (), Code.TOO_LARGE, "--max-steps"),
         ({}, ("--max-steps", 5), Code.TOO_LARGE, "--max-steps is 5"),
         ({"classes": ["top", "bottom"]}, (), Code.BAD_JOB, "not those that the site loaded"),

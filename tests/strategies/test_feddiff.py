@@ -11,6 +11,7 @@ import fedgen
 from fedgen.config.data import DataSettings
 from fedgen.config.loading import flat, load_settings
 from fedgen.data import sources
+from fedgen.data.npz import read_npz
 from fedgen.diffusion.codecs import make_codec
 from fedgen.errors import FedgenError
 from fedgen.privacy.randomness import SecretStream
@@ -20,6 +21,7 @@ from fedgen.strategies.base import ServerWork
 from fedgen.strategies.claims import apportion
 from fedgen.strategies.feddiff import budget, model
 from fedgen.strategies.sampling import sample_count
+from tests.deployment.federation import invoke
 from tests.helpers import QUICK, make_release, settings_for, stripes, write_stripes
 
 RECIPES = Path(__file__).parents[2] / "strategies"
@@ -67,6 +69,19 @@ def test_effort_scales_what_is_left_open_and_nothing_else():
     samples, epochs = sizes()
     assert sizes("effort=4") == (2 * samples, pytest.approx(4 * epochs))
     assert sizes("effort=4", "sampling.count=50", "denoiser.sample_rate=0.02") == (50, pytest.approx(2))
+
+
+def test_small_sites_networks_are_hardly_used_unless_the_user_asks(tmp_path):
+    config, events = QUICK | SEEDED | {"data.source": write_stripes(tmp_path / "data.npz")}, []
+    fedgen.run(config, out=tmp_path / "run", progress=events.append)
+    assert any("too small to train good networks" in getattr(event, "text", "") for event in events)
+
+    def drawn(name, *options):
+        invoke("sample", tmp_path / "run", "--count", 200, "--seed", 0, "--out", tmp_path / name, *options)
+        return read_npz(tmp_path / name).images.astype(float).mean(0)
+
+    usual, none, every = drawn("a.npz"), drawn("b.npz", "--refined", 0), drawn("c.npz", "--refined", 1)
+    assert np.abs(usual - none).mean() < 0.5 * np.abs(every - none).mean()
 
 
 def test_sites_with_nothing_to_model_give_a_clear_error(tmp_path):
