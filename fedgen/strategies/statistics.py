@@ -16,6 +16,7 @@ from fedgen.classifier.training import outputs
 from fedgen.config.settings import Job
 from fedgen.diffusion import moments
 from fedgen.privacy.plan import Plan, make_plan
+from fedgen.privacy.statistics import Records
 from fedgen.release import Release, Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, Strategy, present
 from fedgen.strategies.claims import class_weights, is_balancing
@@ -43,6 +44,12 @@ def _plan(job: Job) -> Plan:
     return make_plan(job.privacy, _SHARES)
 
 
+def _first_mean(records: Records, count: float, bound: float) -> Tensor:
+    """Spends 0.22 of the allowance."""
+    radius = moments.typical_norm(records, count, bound, 0.02)
+    return (records.sum(1.2 * radius, 0.2) / count).float()
+
+
 def _site(work: SiteWork) -> dict[str, Tensor]:
     job, counts, size = work.job, work.counts(), _dimensions(work.job)
     if not (held := work.present(counts)):
@@ -50,31 +57,30 @@ def _site(work: SiteWork) -> dict[str, Tensor]:
     rows = outputs(_features(job), work.data.images, work.device) if len(work.data) else torch.zeros(0, size)
     rows += _OFFSET
     bound, means = 4 * math.sqrt(size), torch.zeros(len(job.classes), size)
-    classes, mean_noise = work.by_class("means", rows), torch.zeros(len(job.classes))
+    labels, mean_noise = torch.tensor(work.data.labels), torch.zeros(len(job.classes))
+    used, total = torch.isin(labels, torch.tensor(held)), float(counts[held].sum())
     centres, largest = torch.zeros_like(means), max(held, key=lambda label: counts[label])
+    _, together = work.ledger.records("means", rows).split_by(used, 2, 1.0)
+    enough = _WEAK * math.sqrt(size) * together.noise_multiplier()
+    # Where every class is weak, they share one first mean.
+    shared = _first_mean(together, total, bound) if len(held) > 1 and counts[largest] < enough else None
+    classes = together.split_by(labels[used], len(job.classes), 1.0 if shared is None else 0.78)
     for label in sorted(held, key=lambda label: label != largest):
-        records, count = classes[label], float(counts[label])
-        is_weak = count < min(
-            _WEAK * math.sqrt(size) * records.noise_multiplier(), _RARE * float(counts[largest])
-        )
-        if is_weak:
+        records, count, start = classes[label], float(counts[label]), shared
+        if start is None and count < min(enough, _RARE * float(counts[largest])):
             # A first mean of its own would be further off than another class's.
-            rough, left = means[largest], 0.98
-        else:
-            radius = moments.typical_norm(records, count, bound, 0.02)
-            rough, left = (records.sum(1.2 * radius, 0.2) / count).float(), 0.76
+            start = means[largest]
+        rough, left = (_first_mean(records, count, bound), 0.76) if start is None else (start, 0.98)
         centred = records.map(lambda part, rough=rough: part - rough)  # type: ignore[misc]
         radius = moments.typical_norm(centred, count, bound, 0.02)
         reach, share = moments.sensitivity(centred, count, 1.3 * radius, 1, left)
         means[label] = rough + centred.sum(1.3 * radius, share, reach) / count
         mean_noise[label] = reach * centred.noise_multiplier(share) / count
-        centres[label] = means[largest if is_weak else label]
+        centres[label] = means[label] if start is None else start
 
-    labels = torch.tensor(work.data.labels)
-    used = torch.isin(labels, torch.tensor(held))
     _, centred = work.ledger.records("scatter", rows - centres[labels]).split_by(used, 2, 1.0)
-    clip_norm = moments.typical_norm(centred, count := float(counts[held].sum()), bound, 0.01)
-    reach, share = moments.sensitivity(centred, count, clip_norm, 2, 0.99)
+    clip_norm = moments.typical_norm(centred, total, bound, 0.01)
+    reach, share = moments.sensitivity(centred, total, clip_norm, 2, 0.99)
     scatter = centred.second_moment(clip_norm, share, reach)[*torch.triu_indices(size, size)]
     noise = torch.tensor([reach * centred.noise_multiplier(share) / math.sqrt(2)])
     return {
