@@ -22,7 +22,6 @@ from opacus.utils.fast_gradient_clipping_utils import DPTensorFastGradientClippi
 from torch import Tensor, nn
 
 from fedgen.classifier.networks import make_network
-from fedgen.config.settings import DenoiserSettings
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.diffusion.networks import ConvNet
 from fedgen.privacy import sgd
@@ -70,8 +69,8 @@ CASES = {
     "latent-unet": Case(lambda: UNet(4, (32, 64)), (4, 8, 8), 128),
     "latent-unet-8-views": Case(lambda: UNet(4, (32, 64)), (4, 8, 8), 128, 8),
     "pixel-unet": Case(lambda: UNet(1, (32, 64, 64)), (1, 28, 28), 64),
-    "default-denoiser": Case(lambda: ConvNet(2, 1, DenoiserSettings().channels, 10), (2, 28, 28), 180),
-    "default-classifier": Case(Classifier, (1, 28, 28), 256),
+    "conv-denoiser": Case(lambda: ConvNet(2, 1, (12, 12, 12), 10), (2, 28, 28), 180),
+    "cnn-classifier": Case(Classifier, (1, 28, 28), 256),
 }
 
 # From a model and some records' indices to their losses.

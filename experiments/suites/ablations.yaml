@@ -7,6 +7,7 @@ cases:
   The paper's filter: {fmf.score: magnitudes}
   Random dropping: {fmf.score: random}
   Prior alone: {denoiser.kind: none}
-  A CNN as the classifier: {classifier.kind: cnn}
+  FedDiff, for a CNN: {classifier.kind: cnn}
+  Prior alone, for a CNN: {classifier.kind: cnn, denoiser.kind: none}
 seeds: [0, 1, 2]
 quality: {encoder: facebook/dinov2-small, size: 56}
