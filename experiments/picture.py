@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from fedgen.data.convert import fit, to_picture
+
 ROWS, SIDE, GAP = 4, 32, 8
 
 
@@ -21,8 +23,7 @@ def panel(run: Path) -> NDArray[np.uint8]:
     columns = []
     for label in np.unique(labels):
         chosen = images[chance.choice(np.flatnonzero(labels == label), ROWS, replace=False)]
-        pictures = [Image.fromarray(image.squeeze()).convert("RGB").resize((SIDE, SIDE)) for image in chosen]
-        columns.append(np.vstack(pictures))
+        columns.append(np.vstack([fit(to_picture(image), (SIDE, SIDE), 3) for image in chosen]))
     return np.hstack(columns)
 
 
