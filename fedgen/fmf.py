@@ -27,13 +27,15 @@ def mean_magnitudes(records: Records, count: float, values: int) -> Tensor:
     return (spectra.sum(1.25 * radius, 0.95) / count).clamp(min=0).float()
 
 
-def distances(latents: Tensor, reference: Tensor, *, logarithms: bool) -> Tensor:
+def distances(latents: Tensor, reference: Tensor, *, shortfall: bool) -> Tensor:
     """The server's half: each sample's L2 distance (N) from the site's mean magnitudes for its class.
 
-    Without `logarithms` the lowest frequencies decide, and the largest and brightest samples go first.
+    With `shortfall` it is between logarithms, and counts only where the sample has less. Otherwise the lowest
+    frequencies decide, and the large, bright and patterned samples go first, which a classifier needs.
     """
-    if logarithms:
-        return ((magnitudes(latents) + _FLOOR) / (reference.clamp(min=0) + _FLOOR)).log().norm(dim=1)
+    if shortfall:
+        ratios = (magnitudes(latents) + _FLOOR) / (reference.clamp(min=0) + _FLOOR)
+        return ratios.log().clamp(max=0).norm(dim=1)
     return (magnitudes(latents) - reference).norm(dim=1)
 
 

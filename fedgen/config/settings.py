@@ -114,7 +114,7 @@ class SamplingSettings(Section):
 
 class FmfSettings(Section):
     drop: float = Field(default=0.05, ge=0, lt=1)
-    score: Literal["logarithms", "magnitudes", "random"] = "logarithms"
+    score: Literal["shortfall", "magnitudes", "random"] = "shortfall"
 
 
 class ClassifierSettings(Section):

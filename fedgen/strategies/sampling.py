@@ -40,7 +40,7 @@ def sample_sites(
     generator, chance = torch.Generator().manual_seed(settings.seed), np.random.default_rng(settings.seed)
     batch = max(1, _LATENT_PIXELS_AT_ONCE // math.prod(codec.shape[1:]))
     largest = set(np.argsort(-quotas, axis=None, kind="stable")[: gallery.MOST_GROUPS].tolist())
-    logarithms = settings.fmf.score == "logarithms"
+    shortfall = settings.fmf.score == "shortfall"
     excerpts, drawn, kept = [], 0, 0
     for site, label in np.argwhere(quotas).tolist():
         release, quota = work.releases[site], int(quotas[site, label])
@@ -51,7 +51,7 @@ def sample_sites(
             group[start : start + batch] = part = draw(min(batch, quota - start), generator)
             if reference is not None:
                 scores[start : start + batch] = fmf.distances(
-                    codec.encode(part), reference, logarithms=logarithms
+                    codec.encode(part), reference, shortfall=shortfall
                 )
             drawn += len(part)
             work.progress(Step("Sampling", drawn, total))

@@ -51,16 +51,27 @@ def test_the_covariance_estimate_removes_most_of_the_noise():
     assert (estimate - truth).norm() < 0.5 * (raw - truth).norm()
 
 
-@pytest.mark.parametrize("logarithms", [True, False])
-def test_fmf_drops_the_samples_with_a_foreign_spectrum_and_not_the_shifted_ones(logarithms):
+@pytest.mark.parametrize("shortfall", [True, False])
+def test_fmf_drops_the_samples_with_a_foreign_spectrum_and_not_the_shifted_ones(shortfall):
     data = stripes((400, 0, 0))
     latents = make_codec(settings_for(data).job()).encode(data.images)
     reference = fmf.mean_magnitudes(private(latents, 1), 400, 72)
     samples = latents[:100].clone()
     samples[:5] = torch.randn(5, 1, 9, 8, generator=torch.Generator().manual_seed(0))
     samples[5:10] = samples[5:10].roll(3, dims=2)
-    scores = fmf.distances(samples, reference, logarithms=logarithms).numpy()
+    scores = fmf.distances(samples, reference, shortfall=shortfall).numpy()
     assert np.flatnonzero(~fmf.keep(scores, 0.05)).tolist() == list(range(5))
+
+
+def test_the_default_score_drops_a_faint_sample_and_the_papers_a_strong_one():
+    data = stripes((400, 0, 0))
+    latents = make_codec(settings_for(data).job()).encode(data.images)
+    reference = fmf.mean_magnitudes(private(latents, 1), 400, 72)
+    samples = latents[:20].clone()
+    samples[0] *= 0.2
+    samples[1] *= 3
+    assert fmf.distances(samples, reference, shortfall=True).argmax() == 0
+    assert fmf.distances(samples, reference, shortfall=False).argmax() == 1
 
 
 def test_a_resumed_training_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
