@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field
@@ -36,13 +36,12 @@ class Card(BaseModel):
     private: bool = False
     epsilon: float | None = None
     delta: float | None = None
+    unit: Literal["record", "group"] | None = None
 
     @classmethod
     def of(cls, settings: Settings) -> "Card":
         job, privacy = settings.job(), settings.privacy
-        guarantee: dict[str, Any] = (
-            {"epsilon": privacy.epsilon, "delta": privacy.delta} if privacy.private else {}
-        )
+        guarantee = privacy.model_dump(include={"epsilon", "delta", "unit"}) if privacy.private else {}
         facts = job.model_dump(include={"classes", "size", "channels"})
         return cls(network=settings.classifier.kind, private=privacy.private, **facts, **guarantee)
 

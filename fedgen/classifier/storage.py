@@ -68,6 +68,6 @@ def onnx_bytes(model: nn.Module, card: Card) -> bytes:
             dynamo=False,
         )
     graph = onnx.load_from_string(traced.getvalue())
-    facts = card.model_dump(include={"format", "classes", "private", "epsilon", "delta"})
+    facts = card.model_dump(include={"format", "classes", "private", "epsilon", "delta", "unit"})
     onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
     return graph.SerializeToString()

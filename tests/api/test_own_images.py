@@ -109,10 +109,11 @@ def test_the_loaded_module_and_the_onnx_file_agree_without_fedgen(work):
         "onnxruntime.disable_telemetry_events();"
         "session = onnxruntime.InferenceSession('runs/scans/classifier.onnx');"
         "numpy.save('logits.npy', session.run(None, {'images': numpy.load('inputs.npy')})[0]);"
-        "print(session.get_modelmeta().custom_metadata_map['classes'])"
+        "print(*map(session.get_modelmeta().custom_metadata_map.get, ['classes', 'unit']), sep='\\n')"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=work)
-    assert tuple(json.loads(printed)) == model.classes
+    classes, unit = map(json.loads, printed.splitlines())
+    assert (tuple(classes), unit) == (model.classes, "record")
     assert np.allclose(np.load(work / "logits.npy"), logits, atol=1e-4)
 
 
