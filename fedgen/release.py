@@ -21,7 +21,7 @@ FORMAT = 1
 _KEY = "fedgen"
 _LARGEST_HEADER = 16 * 2**20
 # No honest tensor comes near this, and sums of such values stay finite in float32.
-_LARGEST_VALUE = 1e9
+LARGEST_VALUE = 1e9
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -83,7 +83,7 @@ class Release:
                 raise ReleaseError(f"its tensor {name[:80]!r} does not fit the job")
         with safetensors.safe_open(self.path, "pt") as file:
             for name in expected:
-                if not (file.get_tensor(name).abs() <= _LARGEST_VALUE).all():
+                if not (file.get_tensor(name).abs() <= LARGEST_VALUE).all():
                     raise ReleaseError(f"its tensor {name!r} holds non-finite or absurdly large values")
 
 

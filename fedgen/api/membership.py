@@ -93,9 +93,8 @@ def _refuse_changed_images(kit: SiteKit, account: Account, fingerprint: str) -> 
 def _bill(costs: Sequence[Cost], account: Account, limits: Limits) -> str:
     """The last of the `costs`, and their total."""
     cost, (epsilon, delta) = costs[-1], total(costs)
-    mixed = "; its jobs' units differ, so that is no total for people" * (
-        len({one.unit for one in costs}) > 1
-    )
+    units = {one.unit for one in costs}
+    mixed = "; its jobs' units differ, so that holds only for a person with one image" * (len(units) > 1)
     price = f"ε={at_most(cost.epsilon or 0)}, δ={cost.delta:g}" if cost.private else "ALL PRIVACY"
     return (
         f"this {cost.strategy} job costs {price}, which brings {account.path} to "

@@ -16,6 +16,7 @@ from fedgen.privacy.account import Cost, total
 from fedgen.public import store
 from fedgen.public.bundle import Bundle, BundleError
 from fedgen.public.fit import misfit
+from fedgen.release import LARGEST_VALUE
 from fedgen.strategies import strategy_named
 
 # Lets ten jobs of δ=1e-5 fit 1e-4, which they miss by rounding.
@@ -85,10 +86,8 @@ def checked_start(job: Job, site: str, round: int, start: bytes) -> dict[str, Te
     except (safetensors.SafetensorError, KeyError):
         raise Refusal(Code.BAD_JOB, f"the start of round {round} is damaged or incomplete") from None
     for name, tensor in tensors.items():
-        if (tuple(tensor.shape), tensor.dtype) != (
-            expected[name],
-            torch.float32,
-        ) or not tensor.isfinite().all():
+        fits = (tuple(tensor.shape), tensor.dtype) == (expected[name], torch.float32)
+        if not (fits and (tensor.abs() <= LARGEST_VALUE).all()):
             raise Refusal(Code.BAD_JOB, f"the start of round {round} does not fit it")
     return tensors
 

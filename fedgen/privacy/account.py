@@ -115,6 +115,7 @@ class Account:
         """The answer to `order`: the stored one, or a new one, charged first and stored before it leaves.
 
         Computing again after a crash costs nothing more, because no value of the first attempt has left.
+        The server does see that it failed, so `compute` must not fail for what the records or the noise are.
         One charge covers each `round` once, in rising order; going back is a new charge.
         """
         stored = self.stored(order, round)

@@ -1,5 +1,6 @@
 """DP-SGD: sample, clip, add noise, scale."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -41,6 +42,9 @@ def noised_gradients(
 
     Where weights came from the server, `untrusted` is the most values that a layer holds for one row.
     """
+    # Failing only once a batch has a record would tell whether it has one.
+    if not math.isfinite(noised_count):
+        raise PrivacyError(f"The noised count must be finite, and is {noised_count}.")
     training = ledger.training()
     divisor = max(1.0, training.sample_rate * noised_count)
     parameters = gradients.trainable(model)

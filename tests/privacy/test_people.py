@@ -14,6 +14,7 @@ import fedgen
 from fedgen.config.limits import Limits
 from fedgen.data.images import ImageSet
 from fedgen.diffusion import moments
+from fedgen.errors import PrivacyError
 from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
 from fedgen.federation.wire import Code
@@ -121,6 +122,21 @@ def test_one_more_person_moves_no_other_where_the_weights_make_the_most_of_a_row
 
     seated, unseated = (np.diff([gradient(people, one) for people in range(30, 50)]) for one in (1, None))
     assert np.abs(seated).max() <= 1.001 < np.abs(unseated).max()
+
+
+@pytest.mark.parametrize("records", [0, 6])
+def test_an_infinite_count_fails_alike_with_and_without_records(records):
+    model, charged = nn.Linear(1, 1), ledger(torch.arange(records), Training("", 1, 1, 1))
+
+    def losses(rows):
+        return model(torch.ones(len(rows), 1))[:, 0]
+
+    with pytest.raises(PrivacyError, match="finite"):
+        list(
+            sgd.noised_gradients(
+                model, losses, records, charged, clip_norm=1, noised_count=np.inf, untrusted=1
+            )
+        )
 
 
 def test_people_are_sampled_whole_and_their_gradients_averaged(monkeypatch):

@@ -95,10 +95,13 @@ def test_a_server_gets_each_round_once_and_no_more_rounds_than_planned(tmp_path)
         (2, b"cut"),
         (2, start(torch.nan)),
         (2, start(**{"counts.a": torch.ones(9)})),
+        # Their sum is infinite, which would fail only at a site whose batch has a record.
+        (2, start(**{"counts.a": torch.full((3,), 3e38)})),
     ]:
         with pytest.raises(Refusal, match="round"):
             site.answer("job", job, round, bad)
-    second = site.answer("job", job, 2, start(1e20))
+    largest = {name: 1e9 * value.sign() for name, value in first.items()}
+    second = site.answer("job", job, 2, start(**largest))
     assert all(value.isfinite().all() for value in safetensors.torch.load(second).values())
     assert site.answer("job", job, 2, start()) == second
     site.answer("job", job, 3, start())
