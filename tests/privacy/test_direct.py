@@ -131,9 +131,10 @@ def check_a_record_costs_no_more_than_the_plan_in_a_whole_job():
     first = replay.first
     assert len(first["prior.0.weights"]) > 1
     odd = (np.indices(data.images.shape[1:]).sum(0) % 2 * 255).astype(np.uint8)
-    for label in range(3):
+    # In front, it moves every other record to another place in its pass.
+    for label, place in ((0, 0), (1, len(data)), (2, len(data))):
         images = ImageSet(
-            np.concatenate([data.images, odd[None]]), np.append(data.labels, label), data.classes
+            np.insert(data.images, place, odd, axis=0), np.insert(data.labels, place, label), data.classes
         )
         second, cost = replay.on(images)
         assert 0 < cost <= sum(amount for _, amount in plan.statistics) * (1 + 1e-4)
