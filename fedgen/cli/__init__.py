@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from fedgen.cli import bench, client, data, pretrain, privacy, provision, run, server, trained
+from fedgen.cli.help import PlainCommand
 from fedgen.cli.output import printable
 from fedgen.errors import FedgenError
 
@@ -19,17 +20,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(run.command)
-app.command("data")(data.command)
-app.command("predict")(trained.predict)
-app.command("evaluate")(trained.evaluate)
-app.command("sample")(trained.sample)
-app.command("provision")(provision.command)
-app.command("server")(server.server)
-app.command("client")(client.command)
-app.command("aggregate")(server.aggregate)
-app.command("pretrain")(pretrain.command)
-app.command("bench")(bench.command)
+app.command("run", cls=PlainCommand)(run.command)
+app.command("data", cls=PlainCommand)(data.command)
+app.command("predict", cls=PlainCommand)(trained.predict)
+app.command("evaluate", cls=PlainCommand)(trained.evaluate)
+app.command("sample", cls=PlainCommand)(trained.sample)
+app.command("provision", cls=PlainCommand)(provision.command)
+app.command("server", cls=PlainCommand)(server.server)
+app.command("client", cls=PlainCommand)(client.command)
+app.command("aggregate", cls=PlainCommand)(server.aggregate)
+app.command("pretrain", cls=PlainCommand)(pretrain.command)
+app.command("bench", cls=PlainCommand)(bench.command)
 app.add_typer(privacy.app, name="privacy")
 
 

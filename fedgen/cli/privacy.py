@@ -9,16 +9,17 @@ import typer
 from fedgen import files
 from fedgen.cli import calculator
 from fedgen.cli.arguments import AsJson, Words, settings_from
+from fedgen.cli.help import PlainCommand
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
 from fedgen.formats import at_most, unit_noun
 
 app = typer.Typer(help="Look into the privacy guarantee.", no_args_is_help=True, rich_markup_mode=None)
-app.command()(calculator.epsilon)
-app.command()(calculator.noise)
+app.command(cls=PlainCommand)(calculator.epsilon)
+app.command(cls=PlainCommand)(calculator.noise)
 
 
-@app.command()
+@app.command(cls=PlainCommand)
 def audit(words: Words = None, as_json: AsJson = False) -> None:
     """Attack the mechanisms of these settings with canaries. Exits with status 1 if that refutes their ε.
 
@@ -50,7 +51,7 @@ def audit(words: Words = None, as_json: AsJson = False) -> None:
         raise typer.Exit(1)
 
 
-@app.command()
+@app.command(cls=PlainCommand)
 def show(
     path: Annotated[
         Path | None,
