@@ -104,7 +104,7 @@ def _change(folder: Path, added: list[str], revoked: list[str]) -> None:
 
     if revoked:
         kits.revoke_sites(folder, revoked)
-        say(f"Revoked {listing(revoked)}. A release that the server already holds stays there.")
+        say(f"Revoked {listing(revoked)}. A release already sent is used only if collection had ended.")
     else:
         kits.add_sites(folder, added)
         say(f"Added {listing(added)}.")

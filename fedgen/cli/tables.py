@@ -12,6 +12,7 @@ from fedgen.privacy import accounting
 from fedgen.privacy.events import mechanism_of
 from fedgen.privacy.plan import Plan
 from fedgen.runs.result import Client, Result
+from fedgen.strategies.feddiff.server import idle_networks
 
 _MOST_CLIENTS = 30
 _MAIN_CLASSES = 3
@@ -32,6 +33,10 @@ def print_preview(simulation: Simulation) -> None:
     ]
     table(("Client", "Images", "Classes"), rows, left=(0, 2))
     _print_plan(simulation.plan, simulation.settings.privacy)
+    if warning := idle_networks(
+        simulation.settings, np.array([len(share) for share in shares.values()], float)
+    ):
+        say(warning)
 
 
 def _main_classes(labels: np.ndarray, classes: Sequence[str]) -> str:
@@ -50,7 +55,7 @@ def _print_plan(plan: Plan, privacy: PrivacySettings) -> None:
         (
             event.name,
             ", ".join(mechanism_of(event)),
-            f"{accounting.epsilon([event], plan.delta, privacy.accountant):.3g}",
+            at_most(accounting.epsilon([event], plan.delta, privacy.accountant)),
         )
         for event in plan.events
     ]
@@ -82,7 +87,7 @@ def print_result(result: Result) -> None:
     say(f"Report:   {result.folder / 'report.html'}")
     say_assumed(result.assumed_public)
     if result.unlearned:
-        say(f"Warning: no site modelled {listing(result.unlearned)}, so the classifier cannot tell those.")
+        say(f"Warning: no site modelled {listing(result.unlearned)}, which the classifier cannot recognise.")
     if missing := [client.name for client in result.clients if client.status != "ok"]:
         say(f"The run went on without {len(missing)} of {len(result.clients)} clients: {listing(missing)}.")
 

@@ -97,7 +97,7 @@ class DenoiserSettings(Section):
     @model_validator(mode="after")
     def _fits_group_norm(self) -> Self:
         if self.kind == "unet" and any(width % 8 for width in self.channels):
-            raise ValueError("denoiser.kind=unet needs multiples of 8 in denoiser.channels")
+            raise ValueError("denoiser.kind=unet needs multiples of 8, such as denoiser.channels=32,64")
         return self
 
 

@@ -53,7 +53,7 @@ class Encoder:
 def load_encoder(name: str, *, size: int | None = None, device: torch.device | str = "cpu") -> Encoder:
     """`name` is a folder in the format of `transformers`, or else a model on the Hugging Face hub."""
     if not find_spec("transformers"):
-        raise FedgenError("Sample quality needs transformers; run: pip install 'fedgen[quality]'.")
+        raise FedgenError("Sample quality needs transformers; run: pip install 'transformers>=5,<6'")
     folder = hub.model_folder(name, "encoder", _FILES)
     if not any(folder.glob("model*.safetensors")):
         raise FedgenError(
