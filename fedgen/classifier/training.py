@@ -93,9 +93,13 @@ def outputs(model: nn.Module, images: NDArray[np.uint8], device: torch.device) -
     """A row for each image, of which there must be at least one."""
     model.to(device).eval()
     size = max(1, _PIXELS_AT_ONCE // (images.shape[1] * images.shape[2]))
-    return torch.cat(
-        [model(as_input(images[at : at + size], device)) for at in range(0, len(images), size)]
-    ).cpu()
+    first = model(as_input(images[:size], device))
+    # Parts kept in a list would lie among each pass's freed temporaries, and fragment the heap.
+    rows = first.new_empty((len(images), *first.shape[1:]), device="cpu")
+    rows[:size] = first
+    for at in range(size, len(images), size):
+        rows[at : at + size] = model(as_input(images[at : at + size], device))
+    return rows
 
 
 def probabilities(model: nn.Module, images: NDArray[np.uint8], device: torch.device) -> NDArray[np.float64]:
