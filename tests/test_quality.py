@@ -127,5 +127,5 @@ def test_a_missing_folder_or_extra_is_named(folder, tmp_path, monkeypatch):
     with pytest.raises(FedgenError, match="no encoder folder"):
         load_encoder(str(tmp_path / "absent"))
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(FedgenError, match="pip install .transformers"):
+    with pytest.raises(FedgenError, match=r"pip install .transformers"):
         load_encoder(str(folder))
