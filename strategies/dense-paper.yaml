@@ -1,6 +1,7 @@
 # DENSE at the size of its paper: 200 rounds of 30 generator steps on 256 images.
 # It needs a GPU, and has not been run to the end.
 strategy: dense
+classifier.kind: cnn
 dense:
   rounds: 200
   steps: 30

@@ -5,8 +5,8 @@ cases:
   FedAvg, 1 round: {strategy: fedavg}
   FedAvg, 100 rounds: {strategy: fedavg, fedavg.rounds: 100}
   Ensemble: {strategy: ensemble}
-  DENSE: {strategy: dense}
-  FedCVAE: {strategy: fedcvae}
+  DENSE: {strategy: dense, classifier.kind: cnn}
+  FedCVAE: {strategy: fedcvae, classifier.kind: cnn}
   Statistics: {strategy: statistics}
 grid: {privacy.epsilon: [1, 10, 25, 50, inf]}
 seeds: [0, 1, 2]
