@@ -85,12 +85,40 @@ def test_each_start_learns_the_classes(config, tmp_path, changes, start):
     assert result.accuracy > 0.9
 
 
-def test_plain_fine_tuning_teaches_the_public_denoiser_the_classes(config, tmp_path):
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"denoiser.steps": 30, "denoiser.sample_rate": 0.2, "denoiser.learning_rate": 0.05},
+        # Only the class embedding tells one site's classes apart, and 600 images teach it only without noise.
+        {"denoiser.steps": 90, "partition.clients": 1, "privacy.epsilon": "inf"},
+    ],
+    ids=["skewed sites", "one site"],
+)
+def test_plain_fine_tuning_teaches_the_public_denoiser_the_classes(config, tmp_path, changes):
     plain = {"prior.enabled": False, "public.retrieval": False}
-    longer = {"denoiser.steps": 30, "denoiser.sample_rate": 0.2}
-    result = fedgen.run(config | plain | longer, out=tmp_path / "run")
+    result = fedgen.run(config | plain | changes, out=tmp_path / "run")
     assert result.variant["start"] == "noise"
     assert result.accuracy > 0.8
+
+
+@pytest.mark.parametrize("part", ["all", "attention", "adapters"])
+def test_clipping_a_tuned_denoiser_matches_one_record_at_a_time(named, part):
+    public = store.bundle_named(named["public.bundle"]).networks(CPU).denoiser
+    denoiser = tunable(public, settings_for(stripes(), named | {"public.tune": part}).job()).double()
+    parameters, chance = gradients.trainable(denoiser), torch.Generator().manual_seed(0)
+    for weight in parameters:
+        weight.data += 0.05 * torch.randn(weight.shape, generator=chance)
+    clean, noise = torch.randn(2, 6, 4, 3, 2, generator=chance).double()
+
+    def losses(rows):
+        return denoiser.losses(clean[rows], noise[rows], 150 * rows + 20, rows % 3)
+
+    each = [torch.autograd.grad(losses(row[None])[0], parameters) for row in torch.arange(6)]
+    each = torch.stack([torch.cat([block.flatten() for block in blocks]) for blocks in each])
+    norms = each.norm(dim=1, keepdim=True)
+    with gradients.clipped_sums(denoiser, losses, float(norms.median())) as batch_sum:
+        found = torch.cat([block.flatten() for block in batch_sum(torch.arange(6))])
+    assert torch.allclose(found, (each * (norms.median() / norms).clamp(max=1)).sum(0), rtol=1e-4, atol=1e-6)
 
 
 def test_a_public_class_of_the_same_name_is_used_and_others_are_not_needed(public_images, tmp_path):
