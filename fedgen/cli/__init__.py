@@ -1,5 +1,7 @@
 """The `fedgen` command: parse, call the library, print. Commands import the library only when they run."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib.metadata import version
@@ -50,6 +52,8 @@ def _options(
 
 
 def main() -> None:
+    # On leaving, Python would search all of torch's objects for garbage, which takes about a second.
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         # A console that cannot show ε, or a class's name, should not end the run.
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
