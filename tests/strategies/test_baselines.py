@@ -13,6 +13,7 @@ from fedgen.classifier.training import as_input
 from fedgen.config.baselines import BUILT_IN
 from fedgen.config.loading import load_settings
 from fedgen.devices import seeded
+from fedgen.federation.grids.ray_runtime import running_ray
 from fedgen.privacy import mechanism
 from fedgen.progress import silent
 from fedgen.strategies import strategy_named
@@ -57,7 +58,8 @@ def test_every_strategy_learns_and_leaves_a_usable_run(config, tmp_path, case, e
 
 def test_ray_gives_every_strategys_local_result(config, tmp_path):
     config |= {"privacy.reproducible": True, "partition.clients": 2, "local.epochs": 0.3, "fedcvae.steps": 3}
-    with two_node_cluster() as address:
+    # One connection keeps its workers, so each strategy also meets what the ones before it left there.
+    with two_node_cluster() as address, running_ray(address):
         for case in CASES:
             here = fedgen.run(config | case, out=tmp_path / named(case))
             ray = {"engine": "ray", "ray.address": address}
