@@ -11,15 +11,12 @@ from fedgen.devices import seeded
 from fedgen.errors import PrivacyError
 from fedgen.privacy import gradients, parts
 from fedgen.privacy.randomness import SecretStream
+from tests.privacy.looped import flat
 
 small = st.integers(1, 3)
 pairs = st.tuples(small, small)
 widths = st.sampled_from([1, 2, 8, 12])
 batches = {"records": st.integers(0, 5), "views": small}
-
-
-def flat(blocks):
-    return torch.cat([block.flatten() for block in blocks])
 
 
 def compare(build, draw, records, views, divide=None):

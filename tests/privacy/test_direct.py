@@ -19,6 +19,7 @@ from fedgen.privacy.statistics import Allowance, Records
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import SiteWork
 from tests.helpers import make_release, settings_for, stripes
+from tests.privacy.looped import clipped_and_looped
 from tests.privacy.replay import Replay
 
 FEDDIFF = strategy_named("feddiff")
@@ -217,13 +218,7 @@ def test_batches_are_poisson_at_the_rate_that_is_accounted():
 @pytest.mark.parametrize("kind", [ConvNet, UNet])
 def test_clipped_sums_equal_a_loop_over_records(kind):
     model = network(kind).double()
-    losses, parameters = losses_on(model, torch.randn(5, 1, 6, 6).double()), list(model.parameters())
-    singles = [torch.autograd.grad(losses(torch.tensor([i])).sum(), parameters) for i in range(5)]
-    singles = torch.stack([torch.cat([block.flatten() for block in single]) for single in singles])
-    bound = float(singles.norm(dim=1).median())
-    expected = (singles * (bound / singles.norm(dim=1, keepdim=True)).clamp(max=1)).sum(0)
-    with gradients.clipped_sums(model, losses, bound) as batch_sum:
-        found = torch.cat([block.flatten() for block in batch_sum(torch.arange(5))])
+    found, expected = clipped_and_looped(model, losses_on(model, torch.randn(5, 1, 6, 6).double()), 5)
     assert (found - expected).norm() <= 1e-5 * expected.norm()
 
 

@@ -23,6 +23,7 @@ from fedgen.public.rapid import Retrieval
 from fedgen.public.tuning import tunable
 from fedgen.strategies.feddiff.fine_tuning import retrieval
 from tests.helpers import PRETRAINING, QUICK, make_release, settings_for, stripes, write_stripes
+from tests.privacy.looped import clipped_and_looped, flat
 
 CPU = torch.device("cpu")
 
@@ -105,20 +106,16 @@ def test_plain_fine_tuning_teaches_the_public_denoiser_the_classes(config, tmp_p
 def test_clipping_a_tuned_denoiser_matches_one_record_at_a_time(named, part):
     public = store.bundle_named(named["public.bundle"]).networks(CPU).denoiser
     denoiser = tunable(public, settings_for(stripes(), named | {"public.tune": part}).job()).double()
-    parameters, chance = gradients.trainable(denoiser), torch.Generator().manual_seed(0)
-    for weight in parameters:
+    chance = torch.Generator().manual_seed(0)
+    for weight in gradients.trainable(denoiser):
         weight.data += 0.05 * torch.randn(weight.shape, generator=chance)
     clean, noise = torch.randn(2, 6, 4, 3, 2, generator=chance).double()
 
     def losses(rows):
         return denoiser.losses(clean[rows], noise[rows], 150 * rows + 20, rows % 3)
 
-    each = [torch.autograd.grad(losses(row[None])[0], parameters) for row in torch.arange(6)]
-    each = torch.stack([torch.cat([block.flatten() for block in blocks]) for blocks in each])
-    norms = each.norm(dim=1, keepdim=True)
-    with gradients.clipped_sums(denoiser, losses, float(norms.median())) as batch_sum:
-        found = torch.cat([block.flatten() for block in batch_sum(torch.arange(6))])
-    assert torch.allclose(found, (each * (norms.median() / norms).clamp(max=1)).sum(0), rtol=1e-4, atol=1e-6)
+    found, expected = clipped_and_looped(denoiser, losses, 6)
+    assert torch.allclose(found, expected, rtol=1e-4, atol=1e-6)
 
 
 def test_a_public_class_of_the_same_name_is_used_and_others_are_not_needed(public_images, tmp_path):
@@ -169,7 +166,7 @@ def test_what_one_record_retrieves_changes_no_other_records_gradient(named, monk
         losses = rapid.losses(denoiser, rows, labels, SecretStream.guessable(0, ""))
         parameters = gradients.trainable(denoiser)
         each = (torch.autograd.grad(loss, parameters, retain_graph=True) for loss in losses)
-        return torch.stack([torch.cat([block.flatten() for block in blocks]) for blocks in each])
+        return torch.stack([flat(blocks) for blocks in each])
 
     before = gradients_with(latents[0])
     for after in (gradients_with(latents[0], (hits[0][0] + 1) % 600), gradients_with(-50 * latents[0])):
