@@ -1,26 +1,38 @@
 """What each released format stored still opens, and still means the same.
 
-A zip in `stored/` is never made again; a new format adds one. It has two runs on `stripes`, a site's ledger,
-and in `expected.npz` some images, each run's logits for them, and the mean and the deviation of each class's
-samples. It has no kit, as those hold keys and expire.
+A zip in `stored/` is never made again; a new format adds one. `format-1.zip` has two runs on `stripes`, a
+site's ledger, and in `expected.npz` some images, each run's logits for them, and the mean and the deviation
+of each class's samples. `format-1-commands.zip` has the folders that the commands below left, and the state
+folder beside them. Its kits lack their keys, which expire.
 """
 
+import json
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 import fedgen
 from fedgen.api.trained import sample
-from fedgen.data.npz import read_npz
+from fedgen.data.npz import read_npz, write_npz
+from fedgen.errors import FedgenError
+from fedgen.federation.kits.documents import SiteManifest
 from fedgen.federation.site import Site
 from fedgen.privacy.account import Account, total
 from fedgen.progress import silent
 from fedgen.release import open_release
-from tests.deployment.federation import invoke
+from tests.deployment.federation import Federation, invoke
 from tests.helpers import CLASSES, stripes
+
+SITES = "prior.dimensions=4", "denoiser.steps=6", "denoiser.sample_rate=0.1"
+RUN = "run", "data.source=data.npz", "partition.clients=3", *SITES
+FINISHED = *RUN, "sampling.count=150", "classifier.kind=linear", "classifier.epochs=20"
+SERVER = "sampling.count=600", "classifier.epochs=5"
+HALF_DONE = *RUN, *SERVER, "--out", "half-done"
 
 
 @pytest.fixture(params=["format-1.zip"])
@@ -69,3 +81,99 @@ def test_a_stored_job_is_still_the_one_that_the_ledger_paid_for(stored):
     (charge,) = Account(stored / "site").charges()
     job = open_release(stored / "run/releases/client-0.safetensors").metadata.job
     assert Site("a", stripes()).order(charge.order.job, job).settings == charge.order.settings
+
+
+@pytest.fixture
+def folders(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name("stored") / "format-1-commands.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FEDGEN_STATE", str(tmp_path / "state"))
+    return tmp_path
+
+
+@pytest.mark.parametrize("out", [(), ("--out", "runs/feddiff-68a1e315")])
+def test_the_command_of_a_finished_run_prints_its_result(folders, out):
+    printed = invoke(*FINISHED, *out)
+    assert "finished already" in printed
+    assert "Accuracy: 96.67%" in printed
+    assert [path.name for path in (folders / "runs").iterdir()] == ["feddiff-68a1e315"]
+
+
+def test_the_command_of_a_half_done_run_finishes_it(folders):
+    """One site has answered, and another has been charged and has saved its statistics."""
+    first = (folders / "half-done/releases/client-0.safetensors").read_bytes()
+    [checkpoint] = folders.glob("state/simulations/*/sites/client-1/jobs/*/checkpoint.safetensors")
+    saved = safetensors.torch.load(checkpoint.read_bytes())
+    invoke(*HALF_DONE)
+    result = json.loads((folders / "half-done/result.json").read_text())
+    assert [client["status"] for client in result["clients"]] == ["ok"] * 3
+    assert result["accuracy"] > 0.9
+    assert (folders / "half-done/releases/client-0.safetensors").read_bytes() == first
+    second = open_release(folders / "half-done/releases/client-1.safetensors")
+    assert torch.equal(second.tensor("counts"), saved["statistics/counts"])
+    assert (
+        second.metadata.job == open_release(folders / "half-done/releases/client-0.safetensors").metadata.job
+    )
+
+
+def test_a_stored_run_still_refuses_other_settings(folders):
+    with pytest.raises(FedgenError, match=r"denoiser\.kind=conv, not none"):
+        invoke(*HALF_DONE, "denoiser.kind=none")
+
+
+def test_a_stored_bench_gives_its_table_without_computing_again(folders):
+    assert "Finished already: 1 of 1 cell" in invoke("bench", "suite.yaml", "--out", "bench", "--workers", 1)
+    assert "66.7" in (folders / "bench/suite-table.md").read_text()
+    assert len(list(folders.glob("bench/cells/*"))) == 1
+
+
+def test_a_stored_ledger_resends_its_release_without_a_new_charge(folders):
+    kit = SiteManifest.model_validate_json((folders / "kits/sites/a/kit.json").read_bytes())
+    account, [stored] = Account(folders / "site-a"), folders.glob("site-a/jobs/*/release.1.safetensors")
+    before, release = account.path.read_bytes(), stored.read_bytes()
+    site = Site("a", read_npz(folders / "a.npz"), account, federation=kit.federation)
+    assert site.answer(account.charges()[0].order.job, kit.job) == release
+    assert account.path.read_bytes() == before
+
+
+@pytest.fixture
+def federation(folders):
+    """The stored kits' settings and job, with new keys."""
+    (folders / "new").mkdir()
+    federation = Federation(folders / "new", ("a", "b"))
+    shutil.copy(folders / "kits/server/settings.yaml", federation.kits / "server")
+    job = json.loads((folders / "kits/sites/a/kit.json").read_text())["job"]
+    for path in federation.kits.glob("sites/*/kit.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"job": job}))
+    return federation
+
+
+def test_a_stored_kits_job_is_answered_as_before_and_mixes_with_a_stored_release(folders, federation):
+    [old], new = folders.glob("site-a/jobs/*/release.1.safetensors"), folders / "b.safetensors"
+    write_npz(federation.root / "b.npz", stripes((300, 300, 300)))
+    federation.client("b", "--release-to", new)
+    assert open_release(new).metadata.model_copy(update={"site": "a"}) == open_release(old).metadata
+    # A server that has not been upgraded refuses any tensor that it does not know.
+    kinds = [{re.sub(r"\d", "", name) for name in open_release(one).shapes} for one in (old, new)]
+    assert kinds[0] == kinds[1]
+    result = folders / "mixed/result.json"
+    invoke(
+        "aggregate", old, new, *SERVER, f"data.test={federation.root / 'test.npz'}", "--out", result.parent
+    )
+    assert [client["status"] for client in json.loads(result.read_text())["clients"]] == ["ok", "ok"]
+    assert json.loads(result.read_text())["accuracy"] > 0.9
+
+
+def test_a_stored_server_kit_serves_its_own_job(federation):
+    with federation.serving() as outcome:
+        for name in "ab":
+            assert "differs" not in federation.client(name)
+        assert outcome.result(60).variant["denoiser"] == "conv"
+
+
+def test_the_command_that_provisioned_stored_kits_finds_its_work_done(folders):
+    facts = "data.classes=top,middle,bottom", "data.size=9x8", "data.channels=1"
+    address = "--host", "127.0.0.1", "--port", 8443, "--sites", "a,b"
+    before = sorted(folders.glob("kits/**/*"))
+    invoke("provision", "kits", *facts, *SITES, *SERVER, *address)
+    assert sorted(folders.glob("kits/**/*")) == before
