@@ -27,12 +27,19 @@ def mean_magnitudes(records: Records, count: float, values: int) -> Tensor:
     return (spectra.sum(1.25 * radius, 0.95) / count).clamp(min=0).float()
 
 
+def mirrored_mean(reference: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Opposite frequencies have one magnitude and independent noise, so their mean (D) is more exact."""
+    planes = reference.view(shape)
+    return (planes + planes.flip(-2, -1).roll((1, 1), (-2, -1))).flatten() / 2
+
+
 def distances(latents: Tensor, reference: Tensor, *, shortfall: bool) -> Tensor:
     """The server's half: each sample's L2 distance (N) from the site's mean magnitudes for its class.
 
     With `shortfall` it is between logarithms, and counts only where the sample has less. Otherwise the lowest
     frequencies decide, and the large, bright and patterned samples go first, which a classifier needs.
     """
+    reference = mirrored_mean(reference, latents.shape[1:])
     if shortfall:
         ratios = (magnitudes(latents) + _FLOOR) / (reference.clamp(min=0) + _FLOOR)
         return ratios.log().clamp(max=0).norm(dim=1)

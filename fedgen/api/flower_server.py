@@ -18,7 +18,7 @@ from fedgen.federation.server_app import server_app
 from fedgen.formats import counted
 from fedgen.progress import Notice, Progress
 from fedgen.runs.aggregate import AtServer, aggregate
-from fedgen.runs.folder import open_run
+from fedgen.runs.folder import continuing, open_run
 
 # The settings, what the server has besides releases, and the first values of the run's state.
 _Setup = tuple[Settings, AtServer, dict[str, Any]]
@@ -30,7 +30,8 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     config, progress = RunConfig.read(context.run_config), logged()
     settings, given, facts = (_simulated if is_simulator(grid) else _deployed)(config, progress)
-    with open_run(files.user_path(config.out), settings, **facts) as run:
+    out = files.user_path(config.out)
+    with open_run(out, continuing(out, settings), **facts) as run:
         if run.result.exists():
             progress(
                 Notice(f"The run in {run.path} is finished already; set 'out' to a new folder to repeat it.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from fedgen.config.settings import Settings
 from fedgen.data import sources
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, keep_freed_memory, seeded
+from fedgen.diffusion import own
 from fedgen.errors import FedgenError
 from fedgen.privacy.plan import Plan
 from fedgen.progress import Notice, Progress, silent
@@ -35,10 +37,13 @@ class Simulation:
     settings: Settings
     data: sources.Data
     shares: Mapping[str, NDArray[np.int64]]
-    plan: Plan
     classifier: Own | None
     inputs: dict[str, Any]
     pool: ImageSet | None
+
+    @cached_property
+    def plan(self) -> Plan:
+        return strategy_named(self.settings.strategy).plan(self.settings.job())
 
     def counts(self) -> dict[str, NDArray[np.int64]]:
         """Each site's true number of images of each class."""
@@ -66,6 +71,7 @@ def prepare(
     _refuse_images_in(config)
     settings = load_settings(config)
     _require_means(settings, classifier is not None)
+    own.allow(settings.denoiser.kind)
     require_pool(settings)
     require_people(settings, settings)
     _warn_of_unused_settings(settings, progress)
@@ -98,8 +104,7 @@ def prepare(
         if classifier is None
         else [[n, list(v.shape)] for n, v in model.state_dict().items()],
     }
-    plan = strategy_named(settings.strategy).plan(settings.job())
-    simulation = Simulation(settings, loaded, shares, plan, classifier, inputs, pool)
+    simulation = Simulation(settings, loaded, shares, classifier, inputs, pool)
     job = settings.job()
     warn_of_the_unit(train, job, progress)
     warn_of_small_classes(

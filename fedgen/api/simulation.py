@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import time
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -13,7 +14,8 @@ from typing import Any
 from fedgen import files
 from fedgen.api.preparation import Simulation, prepare
 from fedgen.classifier.choice import Own
-from fedgen.config.loading import Config
+from fedgen.config.loading import Config, under_revision
+from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 from fedgen.federation.client_app import handle
 from fedgen.federation.collection import SITES_TASK
@@ -25,7 +27,7 @@ from fedgen.privacy.account import Account
 from fedgen.progress import Notice, Progress, Step, silent
 from fedgen.public import store
 from fedgen.runs.aggregate import aggregate
-from fedgen.runs.folder import RunFolder, identity, is_run, open_run, read_run
+from fedgen.runs.folder import RunFolder, continuing, identity, is_run, open_run, read_run
 from fedgen.runs.result import Result
 
 
@@ -51,6 +53,7 @@ def run(
     start = time.monotonic()
     simulation = prepare(config, progress, data=data, test=test, classifier=classifier)
     path = _default_folder(simulation) if out is None else files.user_path(out)
+    simulation = replace(simulation, settings=continuing(path, simulation.settings))
     with open_run(path, simulation.settings, **simulation.first_state()) as folder:
         if not _has_same_inputs(folder, simulation):
             raise FedgenError(
@@ -72,9 +75,14 @@ def run(
 
 def _default_folder(simulation: Simulation) -> Path:
     """Named after the settings, and numbered where those have met other images before."""
-    name = f"{simulation.settings.strategy}-{_digest(identity(simulation.settings))[:8]}"
-    paths = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
-    return next(path for path in paths if not is_run(path) or _has_same_inputs(read_run(path), simulation))
+
+    def folder(settings: Settings) -> Path:
+        name = f"{settings.strategy}-{_digest(identity(settings))[:8]}"
+        paths = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
+        return next(one for one in paths if not is_run(one) or _has_same_inputs(read_run(one), simulation))
+
+    earlier = folder(under_revision(simulation.settings, 1))
+    return earlier if is_run(earlier) else folder(simulation.settings)
 
 
 def _digest(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,7 +107,9 @@ def sample(run: Path, count: int, seed: int, progress: Progress, refined: float 
         # Filtering rounds within each site's class, so a draw can fall a little short.
         wanted = math.ceil(1.01 * wanted) + 10
         drawing = changed(settings, {"sampling.count": wanted})
-        work = ServerWork(drawing, releases, choose_device(settings.device), progress)
+        work = ServerWork(
+            drawing, releases, choose_device(settings.device), progress, picture_bytes=sys.maxsize
+        )
         images = synthesise(work).images
         if len(images) >= count:
             return images.subset(np.random.default_rng(seed).permutation(len(images))[:count])

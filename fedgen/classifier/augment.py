@@ -23,8 +23,8 @@ def roughen(images: Tensor, generator: torch.Generator) -> Tensor:
     return (images.lerp(smooth, 2 * blur - 1) + _MOST_NOISE * noise * grain).clamp(0, 1)
 
 
-def jitter(features: Tensor, generator: torch.Generator) -> Tensor:
-    return features + torch.empty_like(features).normal_(std=_FEATURE_NOISE, generator=generator)
+def jitter(features: Tensor, generator: torch.Generator, noise: float = _FEATURE_NOISE) -> Tensor:
+    return features + torch.empty_like(features).normal_(std=noise, generator=generator)
 
 
 def mix_up(

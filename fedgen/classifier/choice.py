@@ -1,24 +1,39 @@
 """Building the classifier that the user chose: one of fedgen's, or their own."""
 
 import copy
-import sys
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
-from pathlib import Path
 from typing import Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import nn
 
-from fedgen.classifier.networks import NETWORKS, Ensemble, make_network
+from fedgen.classifier.networks import NETWORKS, Ensemble, make_head, make_network
+from fedgen.codecs.base import Codec, VectorCodec
+from fedgen.codecs.descriptions import Descriptions
+from fedgen.codecs.grids import Grid
 from fedgen.config.base import Channels, Classes, Size
-from fedgen.config.settings import Settings
+from fedgen.config.settings import CodecSettings, Settings
 from fedgen.errors import FedgenError
+from fedgen.user_code import brief, imported
 
 # A module; a function of (size, channels, number of classes) that gives one; or its "module:name".
 Own = nn.Module | Callable[[tuple[int, int], int, int], nn.Module] | str
+
+
+class Front(BaseModel):
+    """The codec in front of a classifier that was trained on latents."""
+
+    model_config = ConfigDict(frozen=True)
+
+    codec: CodecSettings
+    coefficients: int = Field(ge=4, le=2048)
+
+
+def reads_latents(settings: Settings, codec: Codec | None) -> bool:
+    """Whether the classifier is a head on the latents of the samples' `codec`."""
+    return settings.classifier.kind == "envelopes" and isinstance(codec, VectorCodec)
 
 
 class Card(BaseModel):
@@ -37,6 +52,7 @@ class Card(BaseModel):
     epsilon: float | None = None
     delta: float | None = None
     unit: Literal["record", "group"] | None = None
+    front: Front | None = None
 
     @classmethod
     def of(cls, settings: Settings) -> "Card":
@@ -55,6 +71,9 @@ def build(card: Card, own: Own | None) -> nn.Module:
             f"This run uses a classifier of its owner's ({card.network}); give the same one with "
             "--classifier MODULE:FUNCTION, or classifier= in Python."
         )
+    if card.front:
+        grid = Grid(card.front.codec, card.size, card.channels)
+        return make_head(Descriptions(grid, card.front.coefficients), len(card.classes))
     make = partial(make_network, card.network, card.size, card.channels, len(card.classes), card.batch_norm)
     return Ensemble(make() for _ in range(card.members)) if card.members else make()
 
@@ -63,22 +82,12 @@ def _from_own(own: Own, card: Card) -> object:
     if isinstance(own, nn.Module):
         return copy.deepcopy(own)
     try:
-        return (_imported(own) if isinstance(own, str) else own)(card.size, card.channels, len(card.classes))
+        return (imported(own) if isinstance(own, str) else own)(card.size, card.channels, len(card.classes))
     except Exception as error:
         raise FedgenError(
-            f"The classifier {getattr(own, '__name__', own)} could not be built ({_brief(error)}); give a "
+            f"The classifier {getattr(own, '__name__', own)} could not be built ({brief(error)}); give a "
             "function of (size, channels, classes) that returns a torch module."
         ) from error
-
-
-def _imported(path: str) -> Callable[..., object]:
-    module, _, name = path.partition(":")
-    here = str(Path.cwd())
-    sys.path.append(here)
-    try:
-        return getattr(import_module(module), name)
-    finally:
-        sys.path.remove(here)
 
 
 def _checked(model: object, card: Card) -> nn.Module:
@@ -91,13 +100,9 @@ def _checked(model: object, card: Card) -> nn.Module:
         with torch.no_grad():
             shape = tuple(model.cpu().eval()(torch.zeros(2, card.channels, *card.size)).shape)
     except Exception as error:
-        raise FedgenError(f"The classifier failed on a trial batch ({_brief(error)}); {wanted}.") from error
+        raise FedgenError(f"The classifier failed on a trial batch ({brief(error)}); {wanted}.") from error
     if shape != (2, len(card.classes)):
         raise FedgenError(f"The classifier gave the shape {shape} for two images; {wanted}.")
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise FedgenError("The classifier has no trainable parameters; unfreeze some.")
     return model
-
-
-def _brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0][:200]

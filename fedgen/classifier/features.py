@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from fedgen.diffusion.codecs import low_pass, mix_channels, opponent_colours
-from fedgen.diffusion.envelopes import CELLS, Envelopes
+from fedgen.codecs.envelopes import CELLS, Envelopes
+from fedgen.codecs.grids import low_pass, mix_channels, opponent_colours
 
 # The thumbnail's pixels along each side of a cell.
 _DETAIL = 2

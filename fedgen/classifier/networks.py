@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fedgen.classifier.features import Features
 from fedgen.classifier.scattering import Scattering
+from fedgen.codecs.base import Codec
 
 _WORKING_SIDE = 32
 
@@ -21,6 +22,26 @@ Layers = Callable[[tuple[int, int], int, int], list[nn.Module]]
 class Centre(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return (images - 0.5) * 4
+
+
+class Standardise(nn.Module):
+    """Centres latents, and gives them a mean variance of 1. Whitening each entry would amplify their noise."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(()))
+
+    def fit(self, latents: Tensor) -> None:
+        variances, centre = torch.var_mean(latents.float(), 0, correction=0)
+        self.centre.copy_(centre)
+        self.scale.copy_(variances.mean().sqrt().clamp(min=1e-6))
+
+    def forward(self, latents: Tensor) -> Tensor:
+        return (latents - self.centre) / self.scale
 
 
 class Residual(nn.Sequential):
@@ -46,15 +67,11 @@ def _positions(size: tuple[int, int], stride: int) -> int:
 
 
 def _envelopes(size: tuple[int, int], channels: int, classes: int) -> list[nn.Module]:
-    features = Features(size, channels)
-    return [
-        features,
-        nn.Linear(features.size, 256),
-        nn.ReLU(),
-        nn.Linear(256, 128),
-        nn.ReLU(),
-        nn.Linear(128, classes),
-    ]
+    return [features := Features(size, channels), *_on_features(features.size, classes)]
+
+
+def _on_features(features: int, classes: int) -> list[nn.Module]:
+    return [nn.Linear(features, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, classes)]
 
 
 def _cnn(size: tuple[int, int], channels: int, classes: int) -> list[nn.Module]:
@@ -98,6 +115,11 @@ NETWORKS: dict[str, Layers] = {
     "linear": _linear,
     "scattering": _scattering,
 }
+
+
+def make_head(codec: Codec, classes: int) -> nn.Sequential:
+    """The frozen `codec`, then the layers that read its latents."""
+    return nn.Sequential(codec, Standardise(codec.shape[0]), *_on_features(codec.shape[0], classes))
 
 
 def make_network(

@@ -1,7 +1,9 @@
-"""Training a classifier on images that need no protection, and applying it."""
+"""Training a classifier on samples that need no protection, and applying it."""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,68 +13,90 @@ from torch.nn import functional
 
 from fedgen.classifier.augment import jitter, mix_up, roughen
 from fedgen.classifier.features import Features
+from fedgen.classifier.networks import Standardise
+from fedgen.codecs.base import Images, as_input
 from fedgen.config.settings import ClassifierSettings
-from fedgen.data.images import ImageSet
 from fedgen.progress import Progress, Step
 
 # An epoch over stored features costs far less than one over pixels.
 _EPOCHS, _EPOCHS_ON_FEATURES = 3, 10
+# In units of the latents' spread.
+_JITTER, _LEAST_JITTER, _MOST_JITTER = 0.6, 0.05, 0.8
 _WARM_UP = 0.1
 _LABEL_SMOOTHING = 0.1
 _WEIGHT_DECAY = 0.05
 _PIXELS_AT_ONCE = 2**16
 
 
-def as_input(images: NDArray[np.uint8], device: torch.device) -> Tensor:
-    """uint8 N×H×W×C to float N×C×H×W in [0, 1], in the plain layout that any module can `view`."""
-    pixels = torch.tensor(images, device=device).permute(0, 3, 1, 2)
-    return pixels.clone(memory_format=torch.contiguous_format) / 255
+# A batch's varied inputs, from its indices.
+Inputs = Callable[[NDArray[np.int64], torch.Generator], Tensor]
 
 
-def train_classifier(
-    model: nn.Module,
-    data: ImageSet,
-    settings: ClassifierSettings,
-    seed: int,
-    device: torch.device,
-    progress: Progress,
-    effort: float = 1,
-) -> None:
-    """Train for a fixed number of steps and keep the last weights: no held-out data chooses anything."""
-    model.to(device).train()
-    inputs, rest = _augmented(model, data.images, device)
+@dataclass(frozen=True)
+class Trainer:
+    """Trains for a fixed number of steps and keeps the last weights: no held-out data chooses anything."""
+
+    settings: ClassifierSettings
+    classes: int
+    seed: int
+    device: torch.device
+    progress: Progress
+    effort: float = 1
+
+    def on_images(self, model: nn.Module, images: Images, labels: NDArray[np.int64]) -> None:
+        inputs, rest = _augmented(model.to(self.device), images, self.device)
+        _fit(self, rest, inputs, labels, _EPOCHS_ON_FEATURES if _has_features(model) else _EPOCHS)
+        model.eval()
+
+    def on_latents(
+        self, model: nn.Module, latents: Tensor, labels: NDArray[np.int64], strength: float
+    ) -> None:
+        """For a model from `make_head`. `strength` is that of a usual class's statistics.
+
+        The noisier those were, the more noise the latents get, so that the head does not trust their errors.
+        """
+        standardise, *layers = list(model.to(self.device).children())[1:]
+        cast(Standardise, standardise).fit(latents)
+        noise = min(_MOST_JITTER, max(_LEAST_JITTER, _JITTER * (latents.shape[1] / strength) ** (1 / 3)))
+
+        def inputs(batch: NDArray[np.int64], generator: torch.Generator) -> Tensor:
+            return jitter(standardise(latents[batch].to(self.device)), generator, noise)
+
+        _fit(self, nn.Sequential(*layers), inputs, labels, _EPOCHS_ON_FEATURES)
+        model.eval()
+
+
+def _fit(trainer: Trainer, model: nn.Module, inputs: Inputs, labels: NDArray[np.int64], epochs: int) -> None:
+    settings, seed, device = trainer.settings, trainer.seed, trainer.device
+    model.train()
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     order = np.random.default_rng(seed)
     generator = torch.Generator(device).manual_seed(seed)
-    batches = math.ceil(len(data) / settings.batch_size)
-    usual = _EPOCHS_ON_FEATURES if _has_features(model) else _EPOCHS
-    epochs = settings.epochs or round(usual * math.sqrt(effort))
+    batches = math.ceil(len(labels) / settings.batch_size)
+    epochs = settings.epochs or round(epochs * math.sqrt(trainer.effort))
     steps = epochs * batches
     for epoch in range(epochs):
-        for index, batch in enumerate(np.array_split(order.permutation(len(data)), batches)):
+        for index, batch in enumerate(np.array_split(order.permutation(len(labels)), batches)):
             step = epoch * batches + index
             done = (step + 0.5) / steps
             rate = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
             optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
             images = inputs(batch, generator)
-            labels = functional.one_hot(torch.from_numpy(data.labels[batch]), len(data.classes)).to(images)
+            targets = functional.one_hot(torch.from_numpy(labels[batch]), trainer.classes).to(images)
             if settings.mixup:
-                images, labels = mix_up(images, labels, settings.mixup, order)
-            logits = rest(images)
+                images, targets = mix_up(images, targets, settings.mixup, order)
+            logits = model(images)
             optimizer.zero_grad()
-            functional.cross_entropy(logits, labels, label_smoothing=_LABEL_SMOOTHING).backward()
+            functional.cross_entropy(logits, targets, label_smoothing=_LABEL_SMOOTHING).backward()
             optimizer.step()
-            progress(Step("Training the classifier", step + 1, steps))
-    model.eval()
+            trainer.progress(Step("Training the classifier", step + 1, steps))
 
 
 def _has_features(model: nn.Module) -> bool:
     return type(model) is nn.Sequential and len(model) > 2 and isinstance(model[2], Features)
 
 
-def _augmented(
-    model: nn.Module, images: NDArray[np.uint8], device: torch.device
-) -> tuple[Callable[[NDArray[np.int64], torch.Generator], Tensor], nn.Module]:
+def _augmented(model: nn.Module, images: Images, device: torch.device) -> tuple[Inputs, nn.Module]:
     """A batch's varied inputs, and the layers that take them.
 
     Augmentation belongs behind the layers that learn nothing: it is cheaper there, and not averaged away.
@@ -89,7 +113,7 @@ def _augmented(
 
 
 @torch.no_grad()
-def outputs(model: nn.Module, images: NDArray[np.uint8], device: torch.device) -> Tensor:
+def outputs(model: nn.Module, images: Images, device: torch.device) -> Tensor:
     """A row for each image, of which there must be at least one."""
     model.to(device).eval()
     size = max(1, _PIXELS_AT_ONCE // (images.shape[1] * images.shape[2]))

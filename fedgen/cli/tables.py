@@ -12,7 +12,6 @@ from fedgen.privacy import accounting
 from fedgen.privacy.events import mechanism_of
 from fedgen.privacy.plan import Plan
 from fedgen.runs.result import Client, Result
-from fedgen.strategies.feddiff.server import idle_networks
 
 _MOST_CLIENTS = 30
 _MAIN_CLASSES = 3
@@ -33,10 +32,6 @@ def print_preview(simulation: Simulation) -> None:
     ]
     table(("Client", "Images", "Classes"), rows, left=(0, 2))
     _print_plan(simulation.plan, simulation.settings.privacy)
-    if warning := idle_networks(
-        simulation.settings, np.array([len(share) for share in shares.values()], float)
-    ):
-        say(warning)
 
 
 def _main_classes(labels: np.ndarray, classes: Sequence[str]) -> str:

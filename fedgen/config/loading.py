@@ -30,6 +30,11 @@ def flat(settings: BaseModel) -> dict[str, Any]:
     return dict(flatten(settings.model_dump()))
 
 
+def stated(settings: Settings) -> dict[str, Any]:
+    """The values that were given, and not left to their defaults."""
+    return dict(flatten(settings.model_dump(exclude_unset=True)))
+
+
 def differences(one: BaseModel, other: BaseModel) -> list[str]:
     """The dotted keys whose values differ."""
     first, second = flat(one), flat(other)
@@ -38,6 +43,14 @@ def differences(one: BaseModel, other: BaseModel) -> list[str]:
 
 _DEFAULTS = flat(Settings())
 _SECTIONS = {key.partition(".")[0] for key in _DEFAULTS if "." in key} | {"options"}
+_FIRST_DEFAULTS = {
+    "revision": 1,
+    "prior.dimensions": 256,
+    "denoiser.kind": "conv",
+    "denoiser.steps": 100,
+    "sampling.retrieved": 0.7,
+}
+_TUNING = {"public.tune", "public.rank", "public.steer"}
 
 
 def given_values(config: Config = None, overrides: Iterable[str] = ()) -> dict[str, Any]:
@@ -48,6 +61,26 @@ def given_values(config: Config = None, overrides: Iterable[str] = ()) -> dict[s
 def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Settings:
     """The defaults, changed by `config` and then by `overrides`."""
     values = given_values(config, overrides)
+    # The denoiser's default turns on other settings, so those are first read with one that fits them all.
+    others = _validated({"denoiser.kind": "conv"} | values)
+    if others.revision == 1 or others.strategy != "feddiff":
+        return _validated(_FIRST_DEFAULTS | values)
+    if not others.prior.enabled or (others.public.bundle and values.keys() & _TUNING):
+        return _validated({"denoiser.kind": "conv"} | values)
+    return _validated(values)
+
+
+def load_stored(config: Config) -> Settings:
+    """Settings that fedgen wrote. Those of the first revision do not state it."""
+    return load_settings({"revision": 1} | given_values(config))
+
+
+def under_revision(settings: Settings, revision: int) -> Settings:
+    """What the same words mean under this revision, unless they name one themselves."""
+    return load_settings({"revision": revision} | stated(settings))
+
+
+def _validated(values: Mapping[str, Any]) -> Settings:
     tree: dict[str, Any] = {}
     for key, value in values.items():
         if key in _SECTIONS and value is None:
@@ -71,7 +104,7 @@ def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Setti
 
 def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
     """A copy with these dotted keys set."""
-    return load_settings(flat(settings) | dict(values))
+    return load_settings(stated(settings) | dict(values))
 
 
 def any_job(settings: Settings) -> Job:
@@ -87,7 +120,7 @@ def to_yaml(settings: Settings) -> str:
 
 def _from_config(config: Config) -> dict[str, Any]:
     if isinstance(config, Settings):
-        return flat(config)
+        return stated(config)
     tree = read_yaml(Path(config).expanduser()) if isinstance(config, str | os.PathLike) else config
     if tree is None:
         return {}
@@ -148,6 +181,8 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
         return f"{reason}."
     if key == "classifier.kind":
         reason = "should be envelopes, cnn, resnet, mlp, linear or MODULE:FUNCTION"
+    if key == "denoiser.kind":
+        reason = "should be mlp, conv, unet, none or MODULE:FUNCTION"
     if "should" in reason:
         reason = "it should" + reason.partition("should")[2].partition(", unable")[0]
     given = "an empty value" if values[key] is None else str(values[key])[:80]

@@ -22,6 +22,11 @@ Accountant = Literal["pld", "rdp"]
 Name = Annotated[
     str, BeforeValidator(lambda name: str(name).lower()), Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")
 ]
+DenoiserKind = Annotated[
+    str,
+    BeforeValidator(lambda kind: kind.lower() if isinstance(kind, str) and ":" not in kind else kind),
+    Field(pattern=r"^(mlp|conv|unet|none|[\w.]+:\w+)$", max_length=200),
+]
 
 
 class PartitionSettings(Section):
@@ -78,21 +83,30 @@ class CodecSettings(Section):
 class PriorSettings(Section):
     enabled: bool = True
     components: int = Field(default=12, ge=1, le=64)
-    dimensions: int = Field(default=256, ge=4, le=2048)
+    dimensions: int = Field(default=128, ge=4, le=2048)
 
 
 class DenoiserSettings(Section):
-    kind: Literal["conv", "unet", "none"] = "conv"
+    kind: DenoiserKind = "mlp"
     channels: Annotated[tuple[Width, ...], BeforeValidator(listed)] = Field(
         default=(12, 12, 12), min_length=1, max_length=8
     )
-    steps: int = Field(default=100, ge=1, le=1_000_000)
+    steps: int | None = Field(default=None, ge=1, le=1_000_000)
     sample_rate: float | None = Field(default=None, ge=1e-6, le=1)
     learning_rate: float | None = Field(default=None, gt=0, le=1)
     ema: float = Field(default=0, ge=0, lt=1)
     views: int = Field(default=1, ge=1, le=256)
     augment: Augmentations = ()
     share: float = Field(default=0.1, ge=0.01, le=0.99)
+
+    @property
+    def is_own(self) -> bool:
+        return ":" in self.kind
+
+    @property
+    def is_residual(self) -> bool:
+        """Whether the network corrects the prior's closed form, where there is a prior."""
+        return self.kind == "mlp" or self.is_own
 
     @model_validator(mode="after")
     def _fits_group_norm(self) -> Self:
@@ -107,7 +121,7 @@ class SamplingSettings(Section):
     cap: float = Field(default=5, ge=1)
     balance: bool | None = None
     refined: float | None = Field(default=None, ge=0, le=1)
-    retrieved: float = Field(default=0.7, ge=0, le=1)
+    retrieved: float | None = Field(default=None, ge=0, le=1)
     neighbours: int = Field(default=8, ge=1, le=1024)
     scheduler: Literal["ddim", "ddpm"] = "ddim"
 
@@ -159,6 +173,8 @@ class Method(Section):
     public: PublicMethod = PublicMethod()
     # A plug-in's own settings. They are numbers, so that no job can name a file or code.
     options: dict[Name, float] = Field(default={}, max_length=64)
+    # Of the method and its defaults. What was stored under one revision stays under it.
+    revision: int = Field(default=2, ge=1, le=2)
 
     def __hash__(self) -> int:
         return hash((self.strategy, self.seed, self.privacy))
@@ -189,6 +205,10 @@ class Method(Section):
             raise ValueError("a site's own pool lasts for one round; use public.pool for several")
         if not self.prior.enabled and self.denoiser.kind == "none" and not self.public.bundle:
             raise ValueError("prior.enabled=false with denoiser.kind=none leaves no generator; keep one")
+        if self.public.bundle and self.denoiser.is_residual and not self.prior.enabled:
+            raise ValueError(
+                "with prior.enabled=false the bundle's denoiser is tuned; leave out denoiser.kind"
+            )
         return self
 
 
@@ -199,6 +219,8 @@ class Job(Method):
     size: Size
     channels: Channels
     network: Network | None = None
+    # The first revision goes unstated, so that its jobs keep the hashes under which ledgers charged them.
+    revision: int = Field(default=1, ge=1, le=2, exclude_if=lambda revision: revision == 1)
 
     __hash__ = Method.__hash__
 

@@ -2,7 +2,7 @@
 
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,13 +29,14 @@ FORMAT = 1
 Kind = Literal["real", "synthetic"]
 
 
-def write_npz(path: Path, images: ImageSet, kind: Kind | None = None) -> None:
+def write_npz(path: Path, images: ImageSet, kind: Kind | None = None, beside: Mapping[str, Any] = {}) -> None:
     """`kind` goes in the zip's comment. Only the file's owner may read real images."""
     arrays: dict[str, Any] = {
         "images": images.images,
         "labels": images.labels,
         "classes": np.array(images.classes, dtype=np.str_),
         "format": np.int64(FORMAT),
+        **beside,
     }
     if images.files is not None:
         arrays["files"] = np.array(images.files, dtype=np.str_)

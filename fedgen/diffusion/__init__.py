@@ -1,1 +1,1 @@
-"""Class-conditioned latent diffusion: codecs, the private prior, denoising networks and samplers."""
+"""Class-conditioned latent diffusion: one process, its denoisers and networks, and the private prior."""

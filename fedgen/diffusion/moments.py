@@ -1,4 +1,4 @@
-"""Private estimates of scale, mean and covariance. Each divides by a noised count and undoes some noise."""
+"""Private estimates of scale and mean. Each divides by a noised count."""
 
 import math
 
@@ -9,8 +9,6 @@ from fedgen.privacy.statistics import Records
 
 # A typical norm is looked for between a known upper bound and this many e-folds below it.
 _LOG_RANGE = 4.0
-# The width, in units of the noise, over which the density of eigenvalues is smoothed.
-_RESOLUTION = 1.5
 _REACH_SHARE, _REACH_CLIP, _PEOPLE_PER_NOISE = 0.04, 1.2, 10.0
 
 
@@ -36,43 +34,29 @@ def sensitivity(
     return min(most, _REACH_CLIP * typical), share - part
 
 
-def mean(records: Records, count: float, clip_norm: float, share: float, groups: Tensor) -> Tensor:
-    """The mean row, with each of the `groups` (D) of columns shrunk by how much of it is noise."""
+def noised_sum(records: Records, count: float, clip_norm: float, share: float) -> tuple[Tensor, float]:
+    """The sum of the rows (D), and the standard deviation of the noise on each entry."""
     reach, share = sensitivity(records, count, clip_norm, 1, share)
-    noised = records.sum(clip_norm, share, reach) / count
-    noise = (reach * records.noise_multiplier(share) / count) ** 2
+    return records.sum(clip_norm, share, reach), reach * records.noise_multiplier(share)
+
+
+def mean(records: Records, count: float, clip_norm: float, share: float, groups: Tensor) -> Tensor:
+    total, noise = noised_sum(records, count, clip_norm, share)
+    return shrunk(total / count, noise / count, groups)
+
+
+def shrunk(noised: Tensor, noise: float | Tensor, groups: Tensor) -> Tensor:
+    """With each of the `groups` (D) of entries shrunk by how much of it is `noise` (James and Stein)."""
     power = group_means(noised**2, groups)[groups]
-    return noised * (1 - noise / power.clamp(min=1e-30)).clamp(min=0)
+    return noised * (1 - noise**2 / power.clamp(min=1e-30)).clamp(min=0)
+
+
+def half_octaves(size: int) -> Tensor:
+    """Groups for entries that come in falling order of size."""
+    return (2 * torch.log2(torch.arange(size) + 1.0)).long().unique(return_inverse=True)[1]
 
 
 def group_means(values: Tensor, groups: Tensor) -> Tensor:
     """The means (...×G) of `values` (...×D) over each of the `groups` (D)."""
     sizes = groups.bincount()
     return values.new_zeros(*values.shape[:-1], len(sizes)).index_add(-1, groups, values) / sizes.clamp(min=1)
-
-
-def covariance(records: Records, count: float, clip_norm: float, share: float, expected: Tensor) -> Tensor:
-    """The second moment (D×D) of centred rows, which falls back to `expected` where noise hides it."""
-    reach, share = sensitivity(records, count, clip_norm, 2, share)
-    noised = records.second_moment(clip_norm, share, reach) / count
-    noise = reach * records.noise_multiplier(share) / count / math.sqrt(2)
-    trace_noise = 2 * len(noised) * noise**2
-    surprise = noised.trace() - expected.trace()
-    trust = float(surprise**2 / (surprise**2 + trace_noise + 1e-30))
-    expected = expected * (1 + trust * surprise / expected.trace()).clamp(min=0.1)
-    values, directions = torch.linalg.eigh(expected + _without_noise(noised - expected, noise))
-    return directions * values.clamp(min=0) @ directions.T
-
-
-def _without_noise(matrix: Tensor, noise: float) -> Tensor:
-    """Estimate a symmetric matrix from a copy with independent `noise` on each entry.
-
-    Noise pushes eigenvalues apart, by an amount that follows from their own density; this moves them
-    back (the rotation-invariant estimator of Bun, Allez, Bouchaud and Potters, arXiv 1502.06736).
-    """
-    if noise == 0:
-        return matrix
-    values, directions = torch.linalg.eigh(matrix)
-    gaps = values[:, None] - values
-    repulsion = (gaps / (gaps**2 + (_RESOLUTION * noise) ** 2)).sum(1)
-    return directions * (values - 2 * noise**2 * repulsion) @ directions.T

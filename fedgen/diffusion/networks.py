@@ -1,5 +1,6 @@
-"""Denoising networks. Each maps (inputs N×I×H×W, noise level N in [0, 1], labels N) to N×C×H×W."""
+"""Denoising networks. Each maps inputs, noise levels (N, in [0, 1]) and labels (N) to N latents."""
 
+import math
 from itertools import pairwise
 
 import torch
@@ -7,9 +8,31 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedgen.config.settings import DenoiserSettings
+from fedgen.diffusion import own
 
 TIMESTEPS = 1000
-_PIXELS_IN_CACHE = 2**15
+# The hidden layers of an `Mlp`. Under DP-SGD every further weight brings its noise along.
+_NARROW, _WIDE = (64,), (512, 512)
+
+
+class Mlp(nn.Module):
+    """Linear layers alone, so each record's gradient norm costs next to nothing."""
+
+    def __init__(self, values: int, widths: tuple[int, ...], classes: int) -> None:
+        super().__init__()
+        self.first = nn.Linear(values + 1, widths[0])
+        self.label = nn.Embedding(classes, widths[0])
+        self.middle = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(widths))
+        self.last = nn.Linear(widths[-1], values)
+        nn.init.zeros_(self.label.weight)
+        _start_at_zero(self.last)
+
+    def forward(self, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:
+        joined = torch.cat([inputs.flatten(1), 4 * level[:, None] - 2], dim=1)
+        features = functional.silu(self.first(joined) + self.label(labels))
+        for layer in self.middle:
+            features = features + functional.silu(layer(features))
+        return self.last(features).view(inputs.shape)
 
 
 class ConvNet(nn.Module):
@@ -72,18 +95,19 @@ def through_unet(
     return unet(padded, timesteps, class_labels=labels).sample[:, :, :height, :width]
 
 
-def in_parts(network: nn.Module, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:
-    """Sampling on a CPU takes so few rows at a time that the activations stay in the cache."""
-    if torch.is_grad_enabled() or inputs.is_cuda:
-        return network(inputs, level, labels)
-    size = max(1, _PIXELS_IN_CACHE // inputs[0, 0].numel())
-    return torch.cat(list(map(network, inputs.split(size), level.split(size), labels.split(size))))
-
-
-def _start_at_zero(layer: nn.Conv2d) -> None:
+def _start_at_zero(layer: nn.Module) -> None:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
 
 
-def make_network(settings: DenoiserSettings, inputs: int, outputs: int, classes: int) -> nn.Module:
-    return {"conv": ConvNet, "unet": UNet}[settings.kind](inputs, outputs, settings.channels, classes)
+def make_network(settings: DenoiserSettings, shape: tuple[int, ...], classes: int, wide: bool) -> nn.Module:
+    """An untrained network for latents of this `shape`. Only an `mlp` can be made `wide`."""
+    if settings.is_own:
+        return own.build(settings.kind, shape, classes)
+    if settings.kind == "mlp":
+        return Mlp(math.prod(shape), _WIDE if wide else _NARROW, classes)
+    return make_convolutional(settings, shape[0], shape[0], classes)
+
+
+def make_convolutional(settings: DenoiserSettings, inputs: int, outputs: int, classes: int) -> nn.Module:
+    return (UNet if settings.kind == "unet" else ConvNet)(inputs, outputs, settings.channels, classes)

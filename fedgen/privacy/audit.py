@@ -57,12 +57,12 @@ def audit(
         )
         for name, _ in plan.statistics
     }
-    if training := plan.training:
+    for training in plan.trainings.values():
         scores[training.name] = torch.zeros(canaries.CANARIES, dtype=torch.float64)
         for round in range(rounds):
 
-            def report(done: float, round: int = round) -> None:
-                progress(Step("Auditing", round + done, rounds))
+            def report(done: float, round: int = round, name: str = training.name) -> None:
+                progress(Step(f"Auditing the {name}", round + done, rounds))
 
             charged = Ledger(plan, stream, round + 1, ledger.people) if round else ledger
             scores[training.name] += canaries.through_training(planted, charged, training, views, report)

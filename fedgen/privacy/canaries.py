@@ -96,7 +96,14 @@ def through_training(
         return probe(planted[batch].repeat_interleave(views)).view(-1, views).mean(1)
 
     steps = sgd.noised_gradients(
-        probe, losses, len(planted), ledger, clip_norm=_CLIP_NORM, noised_count=0, views=views
+        probe,
+        losses,
+        len(planted),
+        ledger,
+        clip_norm=_CLIP_NORM,
+        noised_count=0,
+        views=views,
+        name=training.name,
     )
     for step, _ in enumerate(steps, 1):
         found = torch.cat([one.grad.flatten() for one in probe.parameters() if one.grad is not None])

@@ -18,7 +18,7 @@ class Ledger:
         self.stream = stream
         self.people = people
         self._statistics = dict(plan.statistics) if round == 1 else {}
-        self._training = plan.training
+        self._trainings = plan.trainings
         self.charged: set[str] = set()
 
     def records(self, name: str, rows: Tensor) -> Records:
@@ -29,9 +29,18 @@ class Ledger:
         members = None if self.people is None else Members.of(People.of(self.people))
         return Records(rows, Allowance(self._statistics.pop(name)), self.stream, members)
 
-    def training(self) -> Training:
-        """Charge the plan's run of DP-SGD."""
-        training, self._training = self._training, None
-        if training is None:
+    def training(self, name: str | None = None) -> Training:
+        """Charge one of the plan's runs of DP-SGD, by default the main one."""
+        if (name := name or (self.plan.training and self.plan.training.name)) not in self._trainings:
             raise PrivacyError("The plan has no budget left for training.")
-        return training
+        return self._trainings.pop(name)
+
+    def forgo_training(self, statistic: str) -> None:
+        """Give up every training, and add what they are worth to the plan's entry `statistic`.
+
+        The plan's guarantee still holds if that choice follows from released values alone.
+        """
+        if statistic not in self._statistics:
+            raise PrivacyError(f"The plan has no budget left for '{statistic}'.")
+        self._statistics[statistic] += sum(one.gaussian_worth for one in self._trainings.values())
+        self._trainings = {}

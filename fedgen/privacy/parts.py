@@ -11,6 +11,8 @@ from fedgen.privacy.randomness import SecretStream
 # Per-record gradients and activations are held for so many values at a time.
 _VALUES_AT_ONCE = 2**26
 ROWS_AT_ONCE = 128
+# Small rows go in larger parts, or the calls would take longer than the arithmetic.
+_VALUES_WORTH_A_CALL = 2**19
 # On a CPU, the largest activation of a part should fit the cache.
 _VALUES_IN_CACHE = 2**21
 # More records for each seat leave fewer seats empty.
@@ -22,8 +24,8 @@ Part = tuple[Tensor, Tensor]
 
 def fitting_rows(held: float, largest: float, on_cpu: bool) -> int:
     """For rows that each need `held` values in all, and `largest` in one layer."""
-    rows = _VALUES_AT_ONCE / max(1, held)
-    return max(1, int(min(rows, ROWS_AT_ONCE, _VALUES_IN_CACHE / max(1, largest)) if on_cpu else rows))
+    rows, most = _VALUES_AT_ONCE / max(1, held), max(ROWS_AT_ONCE, _VALUES_WORTH_A_CALL / max(1, held))
+    return max(1, int(min(rows, most, _VALUES_IN_CACHE / max(1, largest)) if on_cpu else rows))
 
 
 def even_parts(batch: Tensor, rows: Callable[[], int], views: int) -> Iterator[Part]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from fedgen.config.settings import Accountant, PrivacySettings
 from fedgen.errors import FedgenError, PrivacyError
@@ -44,6 +44,17 @@ class Training:
     epochs: int | None = None
     split: Split | None = None
 
+    @property
+    def gaussian_worth(self) -> float:
+        """The μ² of a Gaussian release that may take this training's place, under the same privacy curve.
+
+        Adding up the t noised sums of an epoch gives a Gaussian release with μ² = 1/(tσ²) in the worst case,
+        so that release is a post-processing of the epoch. Poisson sampling has no such counterpart.
+        """
+        if not (self.epochs and self.noise_multiplier):
+            return 0.0
+        return self.epochs / (self.steps // self.epochs * self.noise_multiplier**2)
+
     def event(self, noise_multiplier: float, rounds: int = 1) -> Sgd:
         common = {"name": self.name, "noise_multiplier": noise_multiplier, "steps": self.steps * rounds}
         if self.epochs:
@@ -55,13 +66,21 @@ class Training:
 
 @dataclass(frozen=True)
 class Plan:
-    """`statistics` gives each name its μ², which is infinite, and `epsilon` None, with privacy off."""
+    """`statistics` gives each name its μ², which is infinite, and `epsilon` None, with privacy off.
+
+    `further` has the trainings of other networks than the main one.
+    """
 
     statistics: tuple[tuple[str, float], ...]
     training: Training | None
     events: tuple[Event, ...]
     epsilon: float | None
     delta: float
+    further: tuple[Training, ...] = ()
+
+    @property
+    def trainings(self) -> dict[str, Training]:
+        return {one.name: one for one in (self.training, *self.further) if one}
 
 
 @lru_cache(maxsize=64)
@@ -70,35 +89,43 @@ def make_plan(
     shares: tuple[tuple[str, float], ...],
     training: Training | None = None,
     rounds: int = 1,
+    further: tuple[tuple[Training, float], ...] = (),
 ) -> Plan:
     """Spend (ε, δ) on named statistics and, with what their `shares` leave, on `training`.
 
     A share is a part of the μ² that one Gaussian release could have at this (ε, δ). Without training,
     the shares are scaled to use all of it. `training` is one round's; the events cover all `rounds`.
+    Each `further` training comes with a share of its own, and is not split into submodels.
     """
     if len(dict(shares)) < len(shares) or not all(share > 0 for _, share in shares):
         raise PrivacyError("Each entry of a plan needs a name of its own and a positive share.")
-    if sum(share for _, share in shares) >= 1 if training else not shares:
+    used = sum(share for _, share in (*shares, *further))
+    if used >= 1 if training else further or not shares:
         raise PrivacyError("A plan needs something to spend on, and shares that leave its training a part.")
     if math.isinf(privacy.epsilon):
-        return Plan(tuple((name, math.inf) for name, _ in shares), training, (), None, privacy.delta)
+        unlimited = tuple((name, math.inf) for name, _ in shares)
+        return Plan(unlimited, training, (), None, privacy.delta, tuple(one for one, _ in further))
 
     whole = _MARGIN * accounting.gaussian_mu(privacy.epsilon, privacy.delta, privacy.accountant) ** 2
-    used = sum(share for _, share in shares)
     statistics = tuple((name, whole * share / (used if training is None else 1)) for name, share in shares)
     events: tuple[Event, ...] = tuple(Gaussian(name=name, mu_squared=amount) for name, amount in statistics)
+
+    def calibrated(wanted: Training, beside: tuple[Event, ...]) -> Training:
+        event = partial(wanted.event, rounds=rounds)
+        noise = calibrate(event, beside, privacy.epsilon, privacy.delta, privacy.accountant)
+        return replace(wanted, noise_multiplier=noise)
+
+    unsplit = privacy.model_copy(update={"submodels": 1, "dropout": False})
+    others = tuple(
+        calibrated(_amplified(one, unsplit), (Gaussian(name="the rest", mu_squared=whole * (1 - share)),))
+        for one, share in further
+    )
+    later = tuple(one.event(one.noise_multiplier, rounds) for one in others)
     if training is not None:
-        chosen = _amplified(training, privacy)
-        noise = calibrate(
-            lambda noise: chosen.event(noise, rounds),
-            events,
-            privacy.epsilon,
-            privacy.delta,
-            privacy.accountant,
-        )
-        events, training = (*events, chosen.event(noise, rounds)), replace(chosen, noise_multiplier=noise)
+        training = calibrated(_amplified(training, privacy), (*events, *later))
+        events = (*events, training.event(training.noise_multiplier, rounds), *later)
     spent = accounting.epsilon(events, privacy.delta, privacy.accountant)
-    return Plan(statistics, training, events, spent, privacy.delta)
+    return Plan(statistics, training, events, spent, privacy.delta, others)
 
 
 def _amplified(training: Training, privacy: PrivacySettings) -> Training:

@@ -31,6 +31,7 @@ def noised_gradients(
     views: int = 1,
     untrusted: int | None = None,
     start: Place | None = None,
+    name: str | None = None,
 ) -> Iterator[Place]:
     """For each of the plan's steps, put a private gradient in every `.grad`, and yield the place after it.
 
@@ -41,11 +42,12 @@ def noised_gradients(
     other, and so does every submodel. A training that was cut off can `start` again from a place.
 
     Where weights came from the server, `untrusted` is the most values that a layer holds for one row.
+    `name` chooses one of the plan's further trainings.
     """
     # Failing only once a batch has a record would tell whether it has one.
     if not math.isfinite(noised_count):
         raise PrivacyError(f"The noised count must be finite, and is {noised_count}.")
-    training = ledger.training()
+    training = ledger.training(name)
     divisor = max(1.0, training.sample_rate * noised_count)
     parameters = gradients.trainable(model)
     used = torch.arange(records) if isinstance(records, int) else records

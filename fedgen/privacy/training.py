@@ -45,13 +45,15 @@ def train(
     on_step: Callable[[float], None],
     views: int = 1,
     untrusted: int | None = None,
+    name: str | None = None,
 ) -> None:
     """Leave in `network` the last weights or, with `settings.ema`, their moving average.
 
-    The network sees so many `views` of each record, and a record's loss covers them all. `untrusted` is
-    as for `sgd.noised_gradients`.
+    The network sees so many `views` of each record, and a record's loss covers them all. `untrusted` and
+    `name` are as for `sgd.noised_gradients`.
     """
-    planned = ledger.plan.training or Training("", 1, 1)
+    planned = ledger.plan.trainings[name] if name else ledger.plan.training or Training("", 1, 1)
+    part = "training" if planned is ledger.plan.training else f"training {name}"
     noise, batch = planned.noise_multiplier, planned.sample_rate * noised_count
     peak = settings.learning_rate * min(1.0, max(0.0, batch) / (_CLEAR_SIGNAL * noise) if noise else 1.0)
     parameters: list[Tensor] = list(trainable(network))
@@ -61,7 +63,7 @@ def train(
         else torch.optim.SGD(parameters)
     )
     averages = [parameter.detach().clone() for parameter in parameters]
-    if saved := checkpoint.get("training"):
+    if saved := checkpoint.get(part):
         _restore(saved, parameters, averages, optimizer)
 
     network.train()
@@ -76,6 +78,7 @@ def train(
         views=views,
         untrusted=untrusted,
         start=saved,
+        name=name,
     ):
         step = int(place["steps"]) - 1
         done = first + (last - first) * (step + 0.5) / planned.steps
@@ -85,7 +88,7 @@ def train(
         decay = min(settings.ema, (1 + step) / (10 + step))
         for average, parameter in zip(averages, parameters, strict=True):
             average.lerp_(parameter.detach(), 1 - decay)
-        checkpoint.offer("training", partial(_snapshot, place, parameters, averages, optimizer))
+        checkpoint.offer(part, partial(_snapshot, place, parameters, averages, optimizer))
         on_step((step + 1) / planned.steps)
 
     for average, parameter in zip(averages, parameters, strict=True):

@@ -84,8 +84,8 @@ class Bundle:
         manifest, blank = self.manifest, torch.zeros(1, self.manifest.channels, *self.manifest.size)
         try:
             networks = self.networks(torch.device("cpu"))
-            latents = networks.codec.latents(blank)
-            estimates = networks.denoiser.estimate(latents, 0)
+            latents = networks.codec(blank)
+            estimates = networks.denoiser.denoise(latents, networks.denoiser.sigmas[:1], None)
             found = latents.shape[1:], estimates.shape[1:], networks.codec.pixels(estimates).shape
         except Exception:  # diffusers raises many kinds
             return "its networks do not run"

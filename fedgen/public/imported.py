@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from fedgen import hub
+from fedgen.diffusion.denoisers import Prediction
 from fedgen.errors import FedgenError
 from fedgen.public.architectures import Autoencoder, TinyAutoencoder, UNet, VariationalAutoencoder
-from fedgen.public.denoiser import Prediction
 
 _WEIGHTS = "diffusion_pytorch_model.safetensors"
 _SCHEDULE = "scheduler_config.json"

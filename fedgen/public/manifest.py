@@ -7,10 +7,11 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from fedgen.codecs.autoencoder import LearnedCodec
 from fedgen.config.base import MAX_CLASSES, Channels, ClassName, Section, Size
+from fedgen.diffusion.denoisers import Prediction
 from fedgen.public.architectures import Autoencoder, UNet
-from fedgen.public.codec import LearnedCodec
-from fedgen.public.denoiser import Denoiser, Prediction
+from fedgen.public.denoiser import PublicDenoiser
 from fedgen.public.extractor import KEY_SIZE, Extractor
 from fedgen.public.steering import Describer
 
@@ -34,10 +35,14 @@ class Manifest(Section):
     descriptors: int = Field(ge=1, le=2048)
 
     @property
+    def stride(self) -> int:
+        return self.patch * (self.autoencoder.stride if self.autoencoder else 1)
+
+    @property
     def shape(self) -> tuple[int, int, int]:
         """Of one latent."""
-        stride = self.patch * (self.autoencoder.stride if self.autoencoder else 1)
-        return self.denoiser.in_channels, math.ceil(self.size[0] / stride), math.ceil(self.size[1] / stride)
+        height, width = (math.ceil(side / self.stride) for side in self.size)
+        return self.denoiser.in_channels, height, width
 
     def activations(self) -> int:
         """About the most values that one layer holds for one image."""
@@ -55,9 +60,12 @@ class Manifest(Section):
 class Networks(nn.Module):
     def __init__(self, manifest: Manifest) -> None:
         super().__init__()
-        self.codec = LearnedCodec(manifest.autoencoder, manifest.patch, manifest.size, manifest.shape)
+        coder = manifest.autoencoder.build() if manifest.autoencoder else None
+        self.codec = LearnedCodec(
+            coder, manifest.patch, manifest.stride, manifest.size, manifest.channels, manifest.shape
+        )
         bound = 6.0 if manifest.autoencoder else 1.0
-        self.denoiser = Denoiser(manifest.denoiser, manifest.prediction, manifest.timesteps, bound)
+        self.denoiser = PublicDenoiser(manifest.denoiser, manifest.prediction, manifest.timesteps, bound)
         self.extractor = Extractor(manifest.shape)
         self.describer = Describer(manifest.size, manifest.channels, manifest.descriptors)
 

@@ -4,13 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedgen.classifier.training import as_input
+from fedgen.codecs.autoencoder import LearnedCodec
+from fedgen.codecs.base import as_input
 from fedgen.config.public import PretrainSettings
 from fedgen.data.images import ImageSet
+from fedgen.diffusion.process import losses
 from fedgen.progress import Progress, Step
 from fedgen.public.bundle import Base, marks_of
-from fedgen.public.codec import LearnedCodec
-from fedgen.public.denoiser import Denoiser
+from fedgen.public.denoiser import PublicDenoiser
 from fedgen.public.extractor import contrastive_loss
 from fedgen.public.fitting import Fitter
 from fedgen.public.manifest import Networks
@@ -54,7 +55,7 @@ def _fit_autoencoder(codec: LearnedCodec, data: ImageSet, steps: int, fitter: Fi
         pixels = as_input(
             data.images[_some(len(data), _AUTOENCODER_BATCH, chance).numpy()], codec.scale.device
         )
-        latents = codec.latents(pixels)
+        latents = codec(pixels)
         spread = (latents.var((0, 2, 3), keepdim=True, correction=0) + 1e-8).sqrt()
         error = codec.pixels(latents + _LATENT_NOISE * spread * _noise_like(latents, chance)) - pixels
         return (error.square() + 1e-3).sqrt().mean()
@@ -80,27 +81,25 @@ def _encode(codec: LearnedCodec, data: ImageSet, progress: Progress) -> Tensor:
     return torch.cat(parts)
 
 
-def _fit_denoiser(denoiser: Denoiser, latents: Tensor, steps: int, fitter: Fitter) -> None:
+def _fit_denoiser(denoiser: PublicDenoiser, latents: Tensor, steps: int, fitter: Fitter) -> None:
     def loss(chance: torch.Generator) -> Tensor:
         clean = latents[_some(len(latents), _DENOISER_BATCH, chance)].to(denoiser.signal)
         timesteps = torch.randint(len(denoiser.signal), (len(clean),), generator=chance).to(clean.device)
-        return denoiser.losses(clean, _noise_like(clean, chance), timesteps, None).mean()
+        return losses(denoiser, clean, _noise_like(clean, chance), denoiser.sigmas[timesteps], None).mean()
 
     fitter.fit("denoiser", denoiser, loss, steps, 3e-3)
 
 
 def _fit_extractor(networks: Networks, latents: Tensor, key_step: float, steps: int, fitter: Fitter) -> None:
     """A view of an image is the denoiser's estimate of it from step k. A few are made once, and paired up."""
-    denoiser, timestep = networks.denoiser, networks.denoiser.timestep(key_step)
+    denoiser = networks.denoiser
 
     def estimate() -> dict[str, Tensor]:
         chance, found = torch.Generator().manual_seed(fitter.seed), []
         rows = _some(len(latents), _IMAGES_FOR_EXTRACTOR, chance).repeat(_VIEWS)
         for done, part in enumerate(parts := rows.split(rows_at_once(latents.shape)), 1):
             clean = latents[part].to(denoiser.signal)
-            found.append(
-                denoiser.estimate(denoiser.noised(clean, _noise_like(clean, chance), timestep), timestep)
-            )
+            found.append(denoiser.estimate(clean, _noise_like(clean, chance), key_step))
             fitter.progress(Step("Making the extractor's views", done, len(parts)))
         return {"all": torch.cat(found).unflatten(0, (_VIEWS, -1))}
 

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fedgen.diffusion import process
+from fedgen.diffusion.denoisers import Denoiser
 from fedgen.privacy.randomness import SecretStream
 from fedgen.public.bundle import Base
-from fedgen.public.denoiser import Denoiser
 from fedgen.public.manifest import Networks
 from fedgen.public.search import nearest
 
@@ -29,10 +30,7 @@ def rows_at_once(shape: tuple[int, ...]) -> int:
 @torch.no_grad()
 def keys_of(public: Networks, latents: Tensor, noise: Tensor, key_step: float) -> Tensor:
     """h(z_k) for each latent, by the forward process with this `noise`."""
-    timestep = public.denoiser.timestep(key_step)
-    return public.extractor(
-        public.denoiser.estimate(public.denoiser.noised(latents, noise, timestep), timestep)
-    )
+    return public.extractor(public.denoiser.estimate(latents, noise, key_step))
 
 
 def _whole(keys: Tensor) -> Tensor:
@@ -63,20 +61,16 @@ class Retrieval:
         """Each record's error (N) on the way from its own latent to the value that it retrieves."""
         first, second = stream.normal(2, *latents.shape).to(latents)
         entries = self.found(keys_of(self.public, latents, first, self.key_step), labels)[:, 0]
-        last = denoiser.timestep(self.value_step)
-        kept, added = denoiser.amounts(last)
-        values = denoiser.noised(self.base.latents[entries].to(latents), second, last)
-        timesteps = (stream.uniform(len(latents)) * (last + 1)).long().to(latents.device)
-        return denoiser.losses(latents, (values - kept * latents) / added, timesteps, labels)
+        towards = (self.base.latents[entries].to(latents) - latents) / denoiser.sigma_at(self.value_step)
+        sigma = process.random_sigmas(denoiser, len(latents), stream, self.value_step)
+        return process.losses(denoiser, latents, second + towards, sigma, labels)
 
     def queries(self, count: int, steps: int, generator: torch.Generator) -> Tensor:
         """The keys of so many public trajectories from T to k. They serve every site and class."""
         public, shape = self.public, self.public.codec.shape
-        timesteps = public.denoiser.trajectory(steps, last=self.key_step)
-        noise = torch.randn(count, *shape, generator=generator).to(public.denoiser.signal)
-        parts = (
-            public.denoiser.follow(part, timesteps, None, None) for part in noise.split(rows_at_once(shape))
-        )
+        sigmas = process.trajectory(public.denoiser, steps, last=self.key_step)
+        starts = torch.zeros(count, *shape, device=sigmas.device).split(rows_at_once(shape))
+        parts = (process.sample(public.denoiser, part, sigmas, None, "ddim", generator) for part in starts)
         return torch.cat([public.extractor(part) for part in parts]).cpu()
 
     def candidates(self, queries: Tensor, neighbours: int) -> dict[int, Tensor]:

@@ -64,8 +64,7 @@ class Describer(nn.Module):
 def mean_descriptor(records: Records, count: float, size: int) -> Tensor:
     """The site's half: the private mean (`size`) of one class's descriptors."""
     radius = moments.typical_norm(records, count, 8 * math.sqrt(size), 0.03)
-    octaves = (2 * torch.log2(torch.arange(size) + 1.0)).long().unique(return_inverse=True)[1]
-    return moments.mean(records, count, 1.1 * radius, 0.97, octaves).float()
+    return moments.mean(records, count, 1.1 * radius, 0.97, moments.half_octaves(size)).float()
 
 
 def like_one_class(descriptors: Tensor, mean: Tensor, share: float) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from fedgen.config.settings import Job
 from fedgen.devices import seeded
-from fedgen.public.denoiser import Denoiser
+from fedgen.public.denoiser import PublicDenoiser
 
 _ADAPTED = ("conv1", "conv2", "to_q", "to_k", "to_v")
 
@@ -33,7 +33,7 @@ class Adapted(nn.Module):
         return self.layer(inputs) + self.up(self.down(inputs))
 
 
-def tunable(public: Denoiser, job: Job) -> Denoiser:
+def tunable(public: PublicDenoiser, job: Job) -> PublicDenoiser:
     """A copy that takes the private classes, and at first computes just what the public one does."""
     denoiser, part = copy.deepcopy(public).requires_grad_(job.public.tune == "all"), job.public.tune
     with seeded(job.seed):

@@ -13,11 +13,11 @@ from torch import nn
 
 from fedgen import files, metrics
 from fedgen.classifier import storage
-from fedgen.classifier.choice import Card, Own, build
-from fedgen.classifier.training import probabilities, train_classifier
+from fedgen.classifier.choice import Card, Front, Own, build, reads_latents
+from fedgen.classifier.training import Trainer, probabilities
+from fedgen.codecs.base import Codec
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
-from fedgen.data.npz import read_npz, write_npz
 from fedgen.data.sheet import contact_sheet
 from fedgen.devices import choose_device, seeded
 from fedgen.errors import FedgenError, ReleaseError
@@ -30,9 +30,10 @@ from fedgen.runs import report
 from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.result import Client, Result, Status
+from fedgen.runs.synthetic import read_synthetic, write_synthetic
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, Synthesis
-from fedgen.strategies.claims import claimed_counts, is_uneven
+from fedgen.strategies.claims import claimed_counts, is_uneven, usual_strength
 from fedgen.strategies.gallery import read_gallery, write_gallery
 
 _PACKAGES = ("fedgen", "torch", "flwr", "diffusers", "opacus", "dp-accounting", "numpy")
@@ -56,11 +57,12 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
         store.keep_in(run.path, run.settings.public.bundle)
     strategy, synthetic = strategy_named(run.settings.strategy), None
     work = ServerWork(run.settings, list(releases.values()), choose_device(run.settings.device), progress)
+    codec = strategy.codec(run.settings.job())
     if strategy.synthesise:
         with run.timed("sampling"):
-            synthetic = _synthetic(run, partial(strategy.synthesise, work))
+            synthetic = _synthetic(run, partial(strategy.synthesise, work), codec, progress)
     with run.timed("classifier"):
-        model, card = _classifier(run, work, synthetic, given.classifier)
+        model, card = _classifier(run, work, synthetic, codec, given.classifier)
         _export(run, model, card, progress)
     scores: dict[str, Any] = {}
     if given.test:
@@ -70,7 +72,7 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
 
     result = _result(run, releases, synthetic, scores)
     if run.settings.report.leakage and synthetic and given.real:
-        found = leakage(synthetic, given.real, given.test, run.settings.seed)
+        found = leakage(synthetic.images, given.real, given.test, run.settings.seed)
         result = result.model_copy(update={"leakage": found.model_dump()})
     contents = report.Contents(
         result=result,
@@ -105,41 +107,59 @@ def used_releases(run: RunFolder) -> dict[str, Release]:
     return releases
 
 
-def _synthetic(run: RunFolder, synthesise: Callable[[], Synthesis]) -> ImageSet:
+def _synthetic(
+    run: RunFolder, synthesise: Callable[[], Synthesis], codec: Codec | None, progress: Progress
+) -> Synthesis:
     if run.synthetic.exists():
-        synthetic = read_npz(run.synthetic)
+        synthesis = read_synthetic(run.synthetic, codec)
+        if not (
+            run.classifier.exists() or reads_latents(run.settings, codec) or _has_all_pictures(synthesis)
+        ):
+            synthesis = synthesise()
     else:
         synthesis = synthesise()
-        synthetic = synthesis.images
-        run.update(drawn=synthesis.drawn or len(synthetic))
+        run.update(drawn=synthesis.drawn or len(synthesis.labels))
         if synthesis.gallery:
             write_gallery(run.gallery, synthesis.gallery)
-        write_npz(run.synthetic, synthetic)
+        write_synthetic(run.synthetic, synthesis, codec)
+    if not _has_all_pictures(synthesis):
+        progress(
+            Notice(
+                f"To save space, {run.synthetic.name} has the pictures of {len(synthesis.images):,} of its "
+                f"{len(synthesis.labels):,} samples. The classifier is trained on all of them."
+            )
+        )
     if not run.picture.exists():
         with files.atomic(run.picture) as file:
-            contact_sheet(synthetic).save(file, "PNG")
-    return synthetic
+            contact_sheet(synthesis.images).save(file, "PNG")
+    return synthesis
+
+
+def _has_all_pictures(synthesis: Synthesis) -> bool:
+    return len(synthesis.images) == len(synthesis.labels)
 
 
 def _classifier(
-    run: RunFolder, work: ServerWork, synthetic: ImageSet | None, own: Own | None
+    run: RunFolder, work: ServerWork, synthesis: Synthesis | None, codec: Codec | None, own: Own | None
 ) -> tuple[nn.Module, Card]:
     if run.classifier.exists():
         return storage.load_classifier(run.classifier, own)
     settings, strategy = run.settings, strategy_named(run.settings.strategy)
     card = Card.of(settings).model_copy(update=strategy.card(work) if strategy.card else {})
+    if reads_latents(settings, codec):
+        card = card.model_copy(
+            update={"front": Front(codec=settings.codec, coefficients=settings.prior.dimensions)}
+        )
+    trainer = Trainer(
+        settings.classifier, len(card.classes), settings.seed, work.device, work.progress, settings.effort
+    )
     with seeded(settings.seed):
-        model = build(card, own)
-        if synthetic is not None:
-            train_classifier(
-                model,
-                synthetic,
-                settings.classifier,
-                settings.seed,
-                work.device,
-                work.progress,
-                settings.effort,
-            )
+        model, latents = build(card, own), synthesis.latents if synthesis else None
+        if latents and card.front:
+            trainer.on_latents(model, latents.values, latents.labels, usual_strength(work))
+        elif synthesis:
+            pictures = latents.pictures if latents and latents.pictures else synthesis.images.images
+            trainer.on_images(model, pictures, synthesis.labels)
         elif strategy.combine:
             strategy.combine(work, model)
     storage.save_classifier(run.classifier, model.eval(), card)
@@ -160,7 +180,7 @@ def _export(run: RunFolder, model: nn.Module, card: Card, progress: Progress) ->
 
 
 def _result(
-    run: RunFolder, releases: Mapping[str, Release], synthetic: ImageSet | None, scores: dict[str, Any]
+    run: RunFolder, releases: Mapping[str, Release], synthetic: Synthesis | None, scores: dict[str, Any]
 ) -> Result:
     job, statuses = run.settings.job(), run.state.sites or {}
     events = next(iter(releases.values())).metadata.events
@@ -174,10 +194,10 @@ def _result(
         metrics=scores,
         noise_multiplier=next((e.noise_multiplier for e in events if not isinstance(e, Gaussian)), None),
         uneven=_has_uneven_classes(job, releases),
-        samples=len(synthetic or ()),
-        unlearned=tuple(job.classes[at] for at in np.flatnonzero(synthetic.counts() == 0))
-        if synthetic
-        else (),
+        samples=len(synthetic.labels) if synthetic else 0,
+        unlearned=tuple(
+            name for at, name in enumerate(job.classes) if synthetic and at not in synthetic.labels
+        ),
         assumed_public=run.state.assumed_public,
         seconds=round(sum(run.state.stages.values()), 2),
         stages=run.state.stages,

@@ -12,7 +12,7 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedgen import files
-from fedgen.config.loading import flat, load_settings, to_yaml
+from fedgen.config.loading import flat, load_stored, to_yaml, under_revision
 from fedgen.config.settings import Settings
 from fedgen.data.sources import Evaluation
 from fedgen.errors import FedgenError
@@ -48,7 +48,8 @@ class State(BaseModel):
 
 def identity(settings: Settings) -> dict[str, Any]:
     """The settings that make a run what it is. Where it computes and how it waits may change."""
-    where = ("engine", "device", "ray", "server")
+    # Folders are named by a hash of this, and those of the first revision by one without it.
+    where = ("engine", "device", "ray", "server", *["revision"] * (settings.revision == 1))
     return {key: value for key, value in flat(settings).items() if key.partition(".")[0] not in where}
 
 
@@ -108,7 +109,12 @@ def read_run(path: Path) -> RunFolder:
     path = files.user_path(path)
     if not is_run(path):
         raise FedgenError(f"{path} is not a run's folder; give the one that `fedgen run` printed.")
-    return RunFolder(path, load_settings(path / "config.yaml"), _read(path / "run.json", State))
+    return RunFolder(path, load_stored(path / "config.yaml"), _read(path / "run.json", State))
+
+
+def continuing(path: Path, settings: Settings) -> Settings:
+    """With the defaults that the run in `path`, if there is one, was started with."""
+    return under_revision(settings, read_run(path).settings.revision) if is_run(path) else settings
 
 
 @contextmanager
@@ -126,7 +132,7 @@ def open_run(path: Path, settings: Settings, **facts: Any) -> Iterator[RunFolder
             run = RunFolder(path, settings, State(id=secrets.token_hex(16), **facts))
             run.update()
         if config.exists():
-            _refuse_other_settings(path, load_settings(config), settings)
+            _refuse_other_settings(path, load_stored(config), settings)
         elif run.state.stages:
             raise FedgenError(f"{config} is missing, so its run cannot go on; give --out a new folder.")
         else:
@@ -149,7 +155,7 @@ def _is_foreign(entry: Path) -> bool:
 
 
 def _refuse_other_settings(path: Path, stored: Settings, given: Settings) -> None:
-    before, now = identity(stored), identity(given)
+    before, now = (identity(one) | {"revision": one.revision} for one in (stored, given))
     for key in before | now:
         if (value := now.get(key)) != before.get(key):
             raise FedgenError(

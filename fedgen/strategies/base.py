@@ -1,12 +1,16 @@
 """A strategy is two functions, the site's half and the server's, with the plan and checks that they need."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from fedgen.codecs.base import Codec, Decoded
 from fedgen.config.settings import Job, Settings
 from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
@@ -74,21 +78,40 @@ class SiteWork:
 
 @dataclass(frozen=True)
 class ServerWork:
-    """What the server's half works with: checked releases, in the order of their sites' names."""
+    """What the server's half works with: checked releases, in the order of their sites' names.
+
+    The pictures that it stores take at most `picture_bytes`.
+    """
 
     settings: Settings
     releases: Sequence[Release]
     device: torch.device
     progress: Progress
+    picture_bytes: int = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Latents:
+    """All filtered samples, in the strategy's codec, with their `pictures` if a classifier needs those."""
+
+    values: Tensor
+    labels: NDArray[np.int64]
+    pictures: Decoded | None = None
 
 
 @dataclass(frozen=True)
 class Synthesis:
-    """`images` are those that filtering left of the `drawn`."""
+    """`images` are those that filtering left of the `drawn`, or the pictures of the first `latents`."""
 
     images: ImageSet
     drawn: int = 0
     gallery: Gallery | None = None
+    latents: Latents | None = None
+
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        """Of all samples."""
+        return self.images.labels if self.latents is None else self.latents.labels
 
 
 def rows_clipped_together(job: Job) -> int:
@@ -96,9 +119,14 @@ def rows_clipped_together(job: Job) -> int:
     return job.views * (MOST_RECORDS if job.privacy.by_person else 1)
 
 
-def smallest_class(plan: Plan) -> float:
-    """The least noised count at which a site takes a class to be there."""
-    return max(1.0, _EVIDENCE * dict(plan.statistics).get("counts", torch.inf) ** -0.5)
+def smallest_class(plan: Plan, terms: int = 1) -> float:
+    """The least noised count, or sum of so many `terms`, at which a class is taken to be there."""
+    return max(1.0, _EVIDENCE * math.sqrt(terms / dict(plan.statistics).get("counts", math.inf)))
+
+
+def strength(count: float, plan: Plan) -> float:
+    """So many records, over the noise multiplier of all the plan's statistics together."""
+    return count * math.sqrt(sum(mu_squared for _, mu_squared in plan.statistics))
 
 
 def present(counts: Tensor, plan: Plan) -> list[int]:
@@ -124,6 +152,8 @@ class Strategy:
     card: Callable[[ServerWork], dict[str, Any]] | None = None
     # Makes the next round's start.
     merge: Callable[[ServerWork], Mapping[str, Tensor]] | None = None
+    # That of the latents that `synthesise` gives.
+    codec: Callable[[Job], Codec | None] = lambda _: None
 
     def __post_init__(self) -> None:
         if (self.synthesise is None) == (self.combine is None):

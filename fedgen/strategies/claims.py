@@ -10,21 +10,52 @@ from fedgen.errors import FedgenError
 from fedgen.progress import Notice
 from fedgen.release import Release
 from fedgen.strategies import strategy_named
-from fedgen.strategies.base import ServerWork, present
+from fedgen.strategies.base import ServerWork, present, smallest_class, strength
 
 _UNEVEN = 2.0
 
 
 def class_weights(
-    work: ServerWork, usable: Callable[[Release], list[int]] | None = None
+    work: ServerWork, usable: Callable[[Release], list[int]] | None = None, required: bool = True
 ) -> NDArray[np.float64]:
-    """Sites×classes: the noised counts of the `usable` classes, by default those that stand out."""
+    """Sites×classes: the noised counts of the `usable` classes, by default those that stand out.
+
+    Unless some are `required`, all may be zero.
+    """
     counts = _counts(work, usable)
+    if required:
+        require_some(counts)
     if idle := (~counts.any(axis=1)).sum():
         work.progress(
-            Notice(f"{idle:,} of {len(counts):,} sites had too few images of any class to model it.")
+            Notice(f"{idle:,} of {len(counts):,} sites had too few images of any class to model it alone.")
         )
     return counts
+
+
+def remainder(work: ServerWork, modelled: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each class's noised count over the sites that have not `modelled` it, or 0 if that does not stand out."""
+    job, left = work.settings.job(), modelled == 0
+    plan = strategy_named(job.strategy).plan(job)
+    # An honest site's count of such a class lies within these bounds.
+    claimed = np.stack([one.tensor("counts").numpy() for one in work.releases]).astype(np.float64)
+    totals = (claimed.clip(-2 * smallest_class(plan), smallest_class(plan)) * left).sum(axis=0)
+    return totals * (totals >= [smallest_class(plan, terms) for terms in left.sum(axis=0)])
+
+
+def require_some(counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    if not counts.any():
+        raise FedgenError(
+            "No site had enough images of any class to stand out from the noise; "
+            "raise privacy.epsilon, or use fewer clients or more images."
+        )
+    return counts
+
+
+def usual_strength(work: ServerWork) -> float:
+    """The `strength` of the median class. Each site adds its own noise, so its counts add up in squares."""
+    job = work.settings.job()
+    sizes = np.linalg.norm(claimed_counts(job, work.releases), axis=0)
+    return strength(max(1.0, float(np.median(sizes))), strategy_named(job.strategy).plan(job))
 
 
 def is_uneven(totals: NDArray[np.float64]) -> bool:
@@ -37,7 +68,7 @@ def is_balancing(settings: Settings, totals: NDArray[np.float64]) -> bool:
 
 
 def site_weights(work: ServerWork) -> NDArray[np.float64]:
-    return _counts(work, None).sum(axis=1)
+    return require_some(_counts(work, None)).sum(axis=1)
 
 
 def claimed_counts(
@@ -54,11 +85,6 @@ def claimed_counts(
 
 def _counts(work: ServerWork, usable: Callable[[Release], list[int]] | None) -> NDArray[np.float64]:
     counts = claimed_counts(work.settings.job(), work.releases, usable)
-    if not counts.any():
-        raise FedgenError(
-            "No site had enough images of any class to stand out from the noise; "
-            "raise privacy.epsilon, or use fewer clients or more images."
-        )
     return _believed(counts, work.settings.sampling.cap)
 
 

@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedgen.classifier.training import as_input
+from fedgen.codecs.base import as_input
+from fedgen.codecs.descriptions import descriptions_of
 from fedgen.data.images import ImageSet
-from fedgen.diffusion.codecs import make_codec
-from fedgen.diffusion.descriptions import Descriptions
 from fedgen.privacy.views import augmented, mixup_shares
 from fedgen.strategies.base import SiteWork
 from fedgen.strategies.claims import apportion
-from fedgen.strategies.feddiff import model, site
+from fedgen.strategies.feddiff.priors import FinishedPrior
 
 _OWN_POOL = 4000
 
@@ -25,15 +24,15 @@ def pool_of(work: SiteWork, counts: Tensor) -> ImageSet | None:
     job, held = work.job, work.present(counts)
     if not job.local.pool_share:
         return work.pool
-    codec = make_codec(job)
-    tensors = work.checkpoint.once(
-        "pool", lambda: site.fit_priors(work, codec.encode(work.data.images), counts)
+    prior = FinishedPrior(job, descriptions_of(job))
+    mixtures = prior.own(work.checkpoint.once("pool", lambda: prior.measure(work, counts)), counts, held)
+    quotas, generator = (
+        apportion(counts[held].double().numpy(), _OWN_POOL),
+        torch.Generator().manual_seed(job.seed),
     )
-    quotas = apportion(counts[held].double().numpy(), _OWN_POOL)
-    generator, descriptions = torch.Generator().manual_seed(job.seed), Descriptions(codec)
     images = [
-        codec.decode(descriptions.render(mixture.sample(int(quota), generator), generator))
-        for mixture, quota in zip(model.mixtures_in(tensors, held).values(), quotas, strict=True)
+        prior.codec.grid.decode(prior.codec.render(mixture.sample(int(quota), generator), generator))
+        for mixture, quota in zip(mixtures.values(), quotas, strict=True)
         if quota
     ]
     return ImageSet(np.concatenate(images), np.repeat(held, quotas), job.classes)

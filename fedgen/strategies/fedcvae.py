@@ -2,21 +2,19 @@
 
 import math
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedgen.codecs.grids import grid_of
 from fedgen.config.settings import Job
 from fedgen.devices import seeded
-from fedgen.diffusion.codecs import make_codec
 from fedgen.privacy.checkpoint import prefixed
 from fedgen.privacy.plan import Plan, Training, make_plan
-from fedgen.release import Release, Shapes
+from fedgen.release import Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, Strategy, Synthesis
 from fedgen.strategies.claims import class_weights
-from fedgen.strategies.sampling import Draw, sample_sites
+from fedgen.strategies.sampling import Sampler, sample_sites
 
 _COUNTS = 0.02
 # Of a latent's values about the decoder's output.
@@ -36,7 +34,7 @@ class Conditional(nn.Module):
 class Vae(nn.Module):
     def __init__(self, job: Job) -> None:
         super().__init__()
-        self.shape, self.bound = make_codec(job).shape, 1.1 * math.sqrt(job.channels)
+        self.shape, self.bound = grid_of(job).shape, 1.1 * math.sqrt(job.channels)
         values, width, latent = math.prod(self.shape), job.fedcvae.width, job.fedcvae.latent
         with seeded(job.seed):
             self.encoder = Conditional(values, width, 2 * latent, len(job.classes))
@@ -62,7 +60,7 @@ def _plan(job: Job) -> Plan:
 def _site(work: SiteWork) -> dict[str, Tensor]:
     job, vae = work.job, Vae(work.job).to(work.device)
     counts = work.counts()
-    latents = make_codec(job).encode(work.data.images).to(work.device)
+    latents = grid_of(job).encode(work.data.images).to(work.device)
     labels = torch.tensor(work.data.labels, device=work.device)
 
     def losses(batch: Tensor) -> Tensor:
@@ -86,17 +84,17 @@ def _shapes(job: Job, claimed: Shapes) -> Shapes:
 
 def _synthesise(work: ServerWork) -> Synthesis:
     job = work.settings.job()
-    vae, codec = Vae(job).to(work.device).requires_grad_(False), make_codec(job)
+    vae, codec = Vae(job).to(work.device).requires_grad_(False), grid_of(job).to(work.device)
 
-    def load(release: Release, label: int) -> Draw:
-        def draw(count: int, generator: torch.Generator) -> NDArray[np.uint8]:
+    def load(site: int, label: int) -> Sampler:
+        def draw(count: int, generator: torch.Generator) -> Tensor:
             codes = torch.randn(count, job.fedcvae.latent, generator=generator).to(work.device)
-            return codec.decode(vae.decode(codes, torch.full((count,), label, device=work.device)))
+            return vae.decode(codes, torch.full((count,), label, device=work.device))
 
-        vae.decoder.load_state_dict(release.tensors("decoder."))
-        return draw
+        vae.decoder.load_state_dict(work.releases[site].tensors("decoder."))
+        return Sampler(draw)
 
-    return sample_sites(work, class_weights(work), load, filtered=False)
+    return sample_sites(work, codec, class_weights(work), load, filtered=False)
 
 
 STRATEGY = Strategy(
@@ -104,5 +102,6 @@ STRATEGY = Strategy(
     site=_site,
     shapes=_shapes,
     synthesise=_synthesise,
+    codec=grid_of,
     workload=lambda job: (sum(map(math.prod, _weights(job).values())), job.fedcvae.steps),
 )

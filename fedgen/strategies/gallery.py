@@ -31,14 +31,17 @@ class Gallery:
     dropped: NDArray[np.bool_]
 
 
+def shown(scores: NDArray[np.floating], kept: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """The indices of those to show of one site's samples of one class, which come in random order."""
+    worst = np.argsort(-scores, kind="stable")[: min(_DROPPED, len(scores) - kept.sum())]
+    return np.concatenate([np.flatnonzero(kept)[:_KEPT], worst])
+
+
 def excerpt(
-    site: str, label: int, images: NDArray[np.uint8], scores: NDArray[np.float64], kept: NDArray[np.bool_]
+    site: str, label: int, images: NDArray[np.uint8], scores: NDArray[np.floating], kept: NDArray[np.bool_]
 ) -> Gallery:
-    """From one site's samples of one class, which come in random order."""
-    worst = np.argsort(-scores, kind="stable")[: min(_DROPPED, len(images) - kept.sum())]
-    shown = np.concatenate([np.flatnonzero(kept)[:_KEPT], worst])
-    labels, sites = np.full(len(shown), label), np.full(len(shown), site)
-    return Gallery(_thumbnails(images[shown]), labels, sites, scores[shown], ~kept[shown])
+    labels, sites = np.full(len(images), label), np.full(len(images), site)
+    return Gallery(_thumbnails(images), labels, sites, scores.astype(np.float64), ~kept)
 
 
 def _thumbnails(images: NDArray[np.uint8]) -> NDArray[np.uint8]:

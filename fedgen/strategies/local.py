@@ -10,7 +10,8 @@ from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from fedgen.classifier.networks import make_network
-from fedgen.classifier.training import as_input, train_classifier
+from fedgen.classifier.training import Trainer
+from fedgen.codecs.base import as_input
 from fedgen.config.settings import ClassifierSettings, Job
 from fedgen.devices import seeded
 from fedgen.errors import FedgenError
@@ -23,7 +24,7 @@ from fedgen.release import Release, Shapes
 from fedgen.strategies import dp_mix
 from fedgen.strategies.base import ServerWork, SiteWork, rows_clipped_together
 from fedgen.strategies.claims import class_weights, is_balancing
-from fedgen.strategies.feddiff.model import prior_size
+from fedgen.strategies.feddiff.priors import prior_of
 
 _COUNTS = 0.02
 _CLIP_NORM = 1.0
@@ -89,7 +90,7 @@ class Local:
             sum(map(math.prod, self.shapes(job, {}).values())),
             rows_clipped_together(job) * math.prod(job.size) * job.channels,
         ]
-        sizes.append(prior_size(job) if job.local.pool_share else 0)
+        sizes += prior_of(job).sizes() if job.local.pool_share else []
         return max(sizes), self._training(job).steps * job.rounds * job.views
 
     def site(self, work: SiteWork) -> dict[str, Tensor]:
@@ -102,7 +103,9 @@ class Local:
         pool = dp_mix.pool_of(work, counts) if count else None
         if pool is not None and job.local.pool_epochs and not work.start:
             pretraining = ClassifierSettings(epochs=job.local.pool_epochs)
-            train_classifier(network, pool, pretraining, job.seed, work.device, silent)
+            Trainer(pretraining, len(job.classes), job.seed, work.device, silent).on_images(
+                network, pool.images, pool.labels
+            )
         if count and ledger.plan.epsilon is None:
             # With privacy off the size is no secret, so batches can have the same size at every site.
             rate = min(1.0, job.local.batch_size / max(1, len(data)))

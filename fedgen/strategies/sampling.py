@@ -2,73 +2,130 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fedgen import fmf
+from fedgen.classifier.choice import reads_latents
+from fedgen.codecs.base import Codec, Decoded, Render
+from fedgen.codecs.grids import grid_of
 from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
-from fedgen.diffusion.codecs import make_codec
 from fedgen.progress import Step
-from fedgen.release import Release
 from fedgen.strategies import gallery
-from fedgen.strategies.base import ServerWork, Synthesis
+from fedgen.strategies.base import Latents, ServerWork, Synthesis
 from fedgen.strategies.claims import apportion, is_balancing
 
-# Gives so many images of one site's class.
-Draw = Callable[[int, torch.Generator], NDArray[np.uint8]]
-
-_SAMPLES_PER_RECORD, _RECORDS_PER_PERSON = 2, 4
+_RECORDS_PER_PERSON = 4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 24_000, 100_000
-_MOST_BYTES = 2**28
-_LATENT_PIXELS_AT_ONCE = 2**19
+_VALUES_AT_ONCE = 2**20
+# Latents are held in half precision, whatever a site's generator gives.
+_LARGEST_VALUE = 1000.0
+_REMAINDER = "(several sites)"
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Of one site's class. `draw` gives so many latents, and `render` replaces the codec's own."""
+
+    draw: Callable[[int, torch.Generator], Tensor]
+    render: Render | None = None
+
+
+# From the index of a site and a label.
+Load = Callable[[int, int], Sampler]
 
 
 def sample_sites(
-    work: ServerWork, counts: NDArray[np.float64], load: Callable[[Release, int], Draw], *, filtered: bool
+    work: ServerWork, codec: Codec, counts: NDArray[np.float64], load: Load, *, filtered: bool
 ) -> Synthesis:
-    """`counts` is sites×classes. If `filtered`, each release has the magnitudes of the classes that count."""
-    settings, job = work.settings, work.settings.job()
-    codec, total = make_codec(job), sample_count(settings, counts.sum())
-    totals = counts.sum(axis=0)
-    quotas = apportion(counts / totals.clip(1e-9) if is_balancing(settings, totals) else counts, total)
+    """`counts` is sites×classes, perhaps with one more row for what only several sites together can model.
 
-    images = np.empty((total, *job.size, job.channels), dtype=np.uint8)
-    labels = np.empty(total, dtype=np.int64)
-    generator, chance = torch.Generator().manual_seed(settings.seed), np.random.default_rng(settings.seed)
-    batch = max(1, _LATENT_PIXELS_AT_ONCE // math.prod(codec.shape[1:]))
+    If `filtered`, each release has the magnitudes of the classes that count.
+    """
+    settings, job = work.settings, work.settings.job()
+    total, totals = sample_count(settings, counts.sum()), counts.sum(axis=0)
+    quotas = apportion(counts / totals.clip(1e-9) if is_balancing(settings, totals) else counts, total)
+    generator = torch.Generator().manual_seed(settings.seed)
     largest = set(np.argsort(-quotas, axis=None, kind="stable")[: gallery.MOST_GROUPS].tolist())
-    shortfall = settings.fmf.score == "shortfall"
-    excerpts, drawn, kept = [], 0, 0
-    for site, label in np.argwhere(quotas).tolist():
-        release, quota = work.releases[site], int(quotas[site, label])
-        draw, group, scores = load(release, label), images[kept : kept + quota], chance.random(quota)
-        by_magnitudes = filtered and settings.fmf.score != "random"
-        reference = release.tensor(f"magnitudes.{label}") if by_magnitudes else None
-        for start in range(0, quota, batch):
-            group[start : start + batch] = part = draw(min(batch, quota - start), generator)
-            if reference is not None:
-                scores[start : start + batch] = fmf.distances(
-                    codec.encode(part), reference, shortfall=shortfall
-                )
-            drawn += len(part)
-            work.progress(Step("Sampling", drawn, total))
+    collected, excerpts, drawn = _Collection(work, codec, total), [], 0
+    for label, site in np.argwhere(quotas.T).tolist():
+        sampler, parts = load(site, label), []
+        for part in torch.empty(quotas[site, label]).split(max(1, _VALUES_AT_ONCE // math.prod(codec.shape))):
+            parts.append(
+                sampler.draw(len(part), generator).nan_to_num().clamp(-_LARGEST_VALUE, _LARGEST_VALUE)
+            )
+            work.progress(Step("Sampling", drawn + sum(map(len, parts)) / 2, total))
+        latents, render = torch.cat(parts), sampler.render or codec.render
+        release = work.releases[site] if site < len(work.releases) else None
+        scores = torch.rand(len(latents), generator=generator).double().numpy()
+        if filtered and release and settings.fmf.score != "random":
+            grid, reference = grid_of(job), release.tensor(f"magnitudes.{label}")
+            planes = (codec.on_grid(part, grid).cpu() for part in parts)
+            shortfall = settings.fmf.score == "shortfall"
+            scores = torch.cat([fmf.distances(one, reference, shortfall=shortfall) for one in planes]).numpy()
         # Each site's class is filtered by itself, so that the filter keeps the proportions.
-        passed = fmf.keep(scores, settings.fmf.drop if filtered else 0)
+        passed = fmf.keep(scores, settings.fmf.drop if filtered and release else 0)
+        collected.add(latents[passed], label, render, generator)
         if site * len(job.classes) + label in largest:
-            excerpts.append(gallery.excerpt(release.metadata.site, label, group, scores, passed))
-        good = group[passed]
-        images[kept : kept + len(good)], labels[kept : kept + len(good)] = good, label
-        kept += len(good)
-    return Synthesis(ImageSet(images[:kept], labels[:kept], job.classes), drawn, gallery.join(excerpts))
+            shown = gallery.shown(scores, passed)
+            images = codec.picture_codec.decode(render(latents[shown], generator))
+            name = release.metadata.site if release else _REMAINDER
+            excerpts.append(gallery.excerpt(name, label, images, scores[shown], passed[shown]))
+        drawn += len(latents)
+        work.progress(Step("Sampling", drawn, total))
+    return collected.synthesis(drawn, gallery.join(excerpts))
+
+
+class _Collection:
+    """The filtered latents, and the pictures of as many as fit in memory, which come first.
+
+    Where those are not all, a classifier that reads pixels needs the others too, in their compact form.
+    """
+
+    def __init__(self, work: ServerWork, codec: Codec, total: int) -> None:
+        self.codec, self.classes = codec, work.settings.job().classes
+        fitting = max(1, work.picture_bytes // (math.prod(codec.size) * codec.channels))
+        self.share = min(1.0, fitting / total / (1 - work.settings.fmf.drop))
+        self.images = np.empty((min(total, fitting), *codec.size, codec.channels), dtype=np.uint8)
+        self.latents = torch.empty(total, *codec.shape, dtype=torch.float16)
+        self.labels = np.empty(total, dtype=np.int64)
+        needs_all = total > fitting and not reads_latents(work.settings, codec)
+        self.rendered = self.latents.new_empty(total, *codec.picture_codec.shape) if needs_all else None
+        self.pictured, self.kept = 0, 0
+        self.has_picture = np.zeros(total, dtype=bool)
+
+    def add(self, latents: Tensor, label: int, render: Render, generator: torch.Generator) -> None:
+        places, pictures = torch.arange(self.kept, self.kept + len(latents)), self.codec.picture_codec
+        self.latents[places], self.labels[places.numpy()] = latents.cpu().half(), label
+        self.kept += len(latents)
+        wanted = min(len(self.images), round(self.share * self.kept)) - self.pictured
+        self.has_picture[places[:wanted].numpy()] = True
+        needed = len(latents) if self.rendered is not None else min(wanted, len(latents))
+        at_once = max(1, _VALUES_AT_ONCE // math.prod(pictures.shape))
+        for start in range(0, needed, at_once):
+            part = slice(start, min(start + at_once, needed))
+            rendered = render(latents[part], generator)
+            if self.rendered is not None:
+                self.rendered[places[part]] = rendered.cpu().half()
+            images = pictures.decode(rendered[: max(0, wanted - start)])
+            self.images[self.pictured : self.pictured + len(images)] = images
+            self.pictured += len(images)
+
+    def synthesis(self, drawn: int, shown: gallery.Gallery) -> Synthesis:
+        order = np.argsort(~self.has_picture[: self.kept], kind="stable")
+        labels = self.labels[order]
+        pictures = None if self.rendered is None else Decoded(self.codec.picture_codec, self.rendered[order])
+        images = ImageSet(self.images[: self.pictured], labels[: self.pictured], self.classes)
+        return Synthesis(images, drawn, shown, Latents(self.latents[order], labels, pictures))
 
 
 def sample_count(settings: Settings, records: float) -> int:
-    job = settings.job()
     # How many records a person has is not released.
-    records *= _RECORDS_PER_PERSON if job.privacy.by_person else 1
-    wanted = min(max(_SAMPLES_PER_RECORD * records, _FEWEST_SAMPLES), _MOST_SAMPLES)
-    fitting = max(1, _MOST_BYTES // (math.prod(job.size) * job.channels))
-    return settings.sampling.count or int(min(wanted * math.sqrt(settings.effort), fitting))
+    records *= _RECORDS_PER_PERSON if settings.privacy.by_person else 1
+    wanted = min(max(records, _FEWEST_SAMPLES), _MOST_SAMPLES)
+    return settings.sampling.count or int(wanted * math.sqrt(settings.effort))

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from fedgen.config.base import SiteName
-from fedgen.config.loading import flat
+from fedgen.config.loading import flat, under_revision
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.addresses import public_host
@@ -36,6 +39,11 @@ from fedgen.files import remove_partial
 _ORDER = Path("authority", "provision.json")
 
 
+def _with_revision(settings: Any) -> Any:
+    """Settings of the first revision do not state it."""
+    return {"revision": 1} | settings if isinstance(settings, dict) else settings
+
+
 class _Order(Document):
     """What was asked for. It is stored first, so that a repeat can tell its own leavings from other files."""
 
@@ -43,7 +51,7 @@ class _Order(Document):
     hosts: tuple[Host, ...]
     port: Port
     sites: tuple[SiteName, ...]
-    settings: Settings
+    settings: Annotated[Settings, BeforeValidator(_with_revision)]
 
     def terms(self) -> dict[str, object]:
         return {"--host": self.hosts, "--port": self.port, "--sites": self.sites} | flat(self.settings)
@@ -57,6 +65,8 @@ def provision(
     folder: Path, settings: Settings, hosts: Sequence[str], port: int, sites: Sequence[str]
 ) -> None:
     """Sites dial the first of `hosts`. A repeat finishes an interrupted call, and else changes nothing."""
+    if (folder / _ORDER).exists():
+        settings = under_revision(settings, read_document(folder / _ORDER, _Order).settings.revision)
     order = _order(settings, hosts, port, sites)
     if _is_done(folder, order):
         return

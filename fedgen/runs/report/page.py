@@ -10,8 +10,7 @@ from typing import Any
 import jinja2
 
 from fedgen import files, formats
-from fedgen.config.loading import flat
-from fedgen.config.settings import Settings
+from fedgen.config.loading import flat, load_settings
 from fedgen.privacy.events import mechanism_of
 from fedgen.runs.report import guarantee, heat, pictures, rarity
 from fedgen.runs.report.contents import Contents
@@ -47,7 +46,10 @@ def _facts(contents: Contents) -> dict[str, Any]:
     matrix = result.metrics.get("confusion")
     confusion = heat.confusion(matrix, classes) if matrix else None
     counts = {"true": contents.true_counts or {}, "noised": contents.noised_counts}
-    defaults, accountant = flat(Settings()), contents.settings.privacy.accountant
+    defaults, accountant = (
+        flat(load_settings({"strategy": result.strategy})),
+        contents.settings.privacy.accountant,
+    )
     return {
         "contents": contents,
         "result": result,

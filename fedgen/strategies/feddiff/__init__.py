@@ -1,19 +1,79 @@
 """FedDiff (Mendieta, Sun and Chen, arXiv 2405.01494).
 
-Each site trains a class-conditioned diffusion model under differential privacy and sends it once,
-with its noised class counts and mean Fourier magnitudes (`site`). The server samples every model in
-proportion to those counts, drops the samples whose magnitudes stray most (`server`), and trains the
-classifier on the rest.
+Each site trains a class-conditioned latent diffusion model under differential privacy and sends it once,
+with its noised class counts and mean Fourier magnitudes. The server samples every model in proportion to
+those counts, drops the samples whose magnitudes stray most, and trains the classifier on the rest.
+
+Which codec, denoiser and start that model has is its variant, which `choice` makes of the job.
 """
 
-from fedgen.strategies.base import Strategy
-from fedgen.strategies.feddiff import budget, model, server, site
+import math
+
+import torch
+from torch import Tensor
+
+from fedgen import fmf
+from fedgen.codecs.grids import grid_of
+from fedgen.config.settings import Job
+from fedgen.privacy.checkpoint import prefixed
+from fedgen.privacy.plan import Plan
+from fedgen.public.tuning import tuned_weights
+from fedgen.release import Shapes
+from fedgen.strategies.base import ServerWork, SiteWork, Strategy, Synthesis
+from fedgen.strategies.feddiff.choice import variant_of
+from fedgen.strategies.feddiff.variant import modelled
+from fedgen.strategies.sampling import sample_sites
+
+
+def plan(job: Job) -> Plan:
+    return variant_of(job).plan()
+
+
+def site(work: SiteWork) -> dict[str, Tensor]:
+    """Every choice follows from the noised counts, so an empty site takes the same path as any other."""
+    variant, counts = variant_of(work.job), work.counts()
+    if too_small := variant.is_too_small(work, counts):
+        work.ledger.forgo_training("prior")
+    released = work.checkpoint.once(
+        "statistics",
+        lambda: {"counts": counts} | _magnitudes(work, counts) | variant.statistics(work, counts),
+    )
+    if too_small or not modelled(work.job, released):
+        return released
+    for objective in variant.objectives(work, released):
+        objective.train(work, released)
+        released = released | prefixed(f"{objective.name}.", tuned_weights(objective.network))
+    return released
+
+
+def _magnitudes(work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
+    grid = grid_of(work.job)
+    classes, values = work.by_class("magnitudes", grid.encode(work.data.images)), math.prod(grid.shape)
+    return {
+        f"magnitudes.{label}": fmf.mean_magnitudes(classes[label], float(counts[label]), values)
+        for label in work.present(counts)
+    }
+
+
+def synthesise(work: ServerWork) -> Synthesis:
+    variant = variant_of(work.settings.job())
+    with torch.no_grad():
+        return sample_sites(work, variant.codec.to(work.device), *variant.generators(work), filtered=True)
+
+
+def shapes(job: Job, claimed: Shapes) -> Shapes:
+    """A site chooses its classes, and the size of its prior within the job's bounds."""
+    labels, values = modelled(job, claimed), math.prod(grid_of(job).shape)
+    magnitudes = {f"magnitudes.{label}": (values,) for label in labels}
+    return {"counts": (len(job.classes),), **magnitudes, **variant_of(job).shapes(claimed, labels)}
+
 
 STRATEGY = Strategy(
-    plan=budget.plan,
-    workload=model.workload,
-    site=site.train_generator,
-    shapes=model.shapes,
-    synthesise=server.synthesise,
-    variant=model.variant,
+    plan=plan,
+    site=site,
+    shapes=shapes,
+    synthesise=synthesise,
+    workload=lambda job: variant_of(job).workload(),
+    variant=lambda job: variant_of(job).names(),
+    codec=lambda job: variant_of(job).codec,
 )

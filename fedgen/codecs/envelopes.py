@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from fedgen.diffusion.frequencies import dct_matrix
+from fedgen.codecs.frequencies import dct_matrix
 
 CELLS = 5
 SCALES, ANGLES = 3, 4
@@ -51,10 +51,6 @@ class Envelopes(nn.Module):
 
     def forward(self, latents: Tensor) -> Tensor:
         return (self._strengths(self._split(latents)) + _FLOOR).log() + _OFFSET
-
-    def measure(self, latents: Tensor) -> Tensor:
-        """As a call, for any number of latents."""
-        return torch.cat([self(part) for part in latents.split(self._rows_at_once)])
 
     def impose(self, latents: Tensor, envelopes: Tensor) -> Tensor:
         """Turn each band up or down, place by place, towards the `envelopes`."""

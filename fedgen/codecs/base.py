@@ -1,0 +1,117 @@
+"""What every codec offers. Diffusion, filtering and classifiers know latents only through this."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+_PIXELS_AT_ONCE = 2**16
+
+
+def as_input(images: NDArray[np.uint8], device: torch.device) -> Tensor:
+    """uint8 N×H×W×C to float N×C×H×W in [0, 1], in the plain layout that any module can `view`."""
+    pixels = torch.tensor(images, device=device).permute(0, 3, 1, 2)
+    return pixels.clone(memory_format=torch.contiguous_format) / 255
+
+
+def as_images(pixels: Tensor) -> NDArray[np.uint8]:
+    """The inverse of `as_input`."""
+    return (pixels.nan_to_num() * 255).round().clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1).cpu().numpy()
+
+
+class Codec(nn.Module):
+    """A call encodes pixels (N×C×H×W in [0, 1]) and can be traced, so a codec can be a classifier's front.
+
+    A latent has this `shape`. Two codecs with one `fingerprint` give the same latents.
+    """
+
+    def __init__(self, size: tuple[int, int], channels: int, shape: tuple[int, ...], fingerprint: str):
+        super().__init__()
+        self.size, self.channels, self.shape, self.fingerprint = size, channels, shape, fingerprint
+        self.at_once = max(1, _PIXELS_AT_ONCE // math.prod(size))
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.buffers()).device
+
+    def pixels(self, latents: Tensor) -> Tensor:
+        """The inverse of a call, as far as there is one."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def encode(self, images: NDArray[np.uint8]) -> Tensor:
+        """N×H×W×C to float32 latents on the CPU."""
+        latents = torch.empty(len(images), *self.shape)
+        for start in range(0, len(images), self.at_once):
+            part = slice(start, start + self.at_once)
+            latents[part] = self(as_input(images[part], self.device))
+        return latents
+
+    @torch.no_grad()
+    def decode(self, latents: Tensor) -> NDArray[np.uint8]:
+        images = np.empty((len(latents), *self.size, self.channels), dtype=np.uint8)
+        for start in range(0, len(latents), self.at_once):
+            part = slice(start, start + self.at_once)
+            images[part] = as_images(self.pixels(latents[part].to(self.device, torch.float32)))
+        return images
+
+    @property
+    def picture_codec(self) -> "Codec":
+        """The codec of what `render` gives. Its `pixels` is quick, and leaves nothing to chance."""
+        return self
+
+    def render(self, latents: Tensor, generator: torch.Generator) -> Tensor:
+        """The slow part of decoding, which makes up whatever detail the latents leave open."""
+        return latents
+
+    def on_grid(self, latents: Tensor, grid: "Codec") -> Tensor:
+        """The latents in a job's `grid`, as far as they fix it. Fourier Magnitude Filtering reads these."""
+        return grid.encode(self.decode(latents))
+
+
+class VectorCodec(Codec):
+    """A codec whose latents are vectors that a Gaussian mixture can model and a classifier can read.
+
+    Their entries are nearly uncorrelated, and no latent's norm is much above `longest`.
+    """
+
+    longest: float
+
+    @property
+    def groups(self) -> Tensor:
+        """A number for each entry. Those with one number have about one variance."""
+        raise NotImplementedError
+
+    @property
+    def spread(self) -> Tensor:
+        """Each entry's usual standard deviation over a set of images. It is public, and may be rough."""
+        raise NotImplementedError
+
+
+# A codec's `render`, or a better one.
+Render = Callable[[Tensor, torch.Generator], Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Decoded:
+    """Stands for an array of images, and decodes those that are asked for."""
+
+    codec: Codec
+    latents: Tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.latents), *self.codec.size, self.codec.channels
+
+    def __len__(self) -> int:
+        return len(self.latents)
+
+    def __getitem__(self, indices: NDArray[np.int64] | slice) -> NDArray[np.uint8]:
+        return self.codec.decode(self.latents[indices])
+
+
+Images = NDArray[np.uint8] | Decoded

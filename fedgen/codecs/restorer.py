@@ -1,0 +1,69 @@
+"""A network that cleans up rendered descriptions. It is a part of decoding, and changes no latent.
+
+It learns from a site's images: each is described, the description is noised and rendered, and the network
+restores the image from that.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedgen.codecs.descriptions import Descriptions
+from fedgen.codecs.envelopes import ANGLES, SCALES
+from fedgen.privacy.randomness import SecretStream
+
+# The noise on the lowest coefficients at levels 0 and 1, for 28×28 planes in about [−1, 1].
+_LEAST_NOISE, _MOST_NOISE, _SIDE = 0.4, 2.0, 28
+_ENVELOPE_NOISE = 0.15
+_LAST_LEVEL = 0.4
+_PIXELS_IN_CACHE = 2**15
+
+
+def restorer_inputs(channels: int) -> int:
+    """The rough planes, and the envelope at each scale."""
+    return channels + SCALES
+
+
+@dataclass(frozen=True, eq=False)
+class Restorer:
+    codec: Descriptions
+    network: nn.Module
+
+    def restored(self, planes: Tensor, level: Tensor, labels: Tensor, envelopes: Tensor) -> Tensor:
+        """The estimate of the clean planes (N×C×H×W), which have about these `envelopes`."""
+        rough = self.codec.impose(planes, envelopes, 1)
+        by_scale = envelopes[:, : SCALES * ANGLES].unflatten(1, (SCALES, ANGLES)).mean(2)
+        inputs = torch.cat([rough, self.codec.envelopes.spread(by_scale)], 1)
+        # Overshooting is free, so a flat black or white background is easy to learn.
+        return self.codec.grid.within_range(rough + self.network(inputs, level, labels))
+
+    def losses(self, planes: Tensor, labels: Tensor, stream: SecretStream) -> Tensor:
+        """Each record's mean absolute error (N) at a random level."""
+        codec, level = self.codec, stream.uniform(len(planes)).to(planes)
+        sigma = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** level[:, None]
+        sigma = sigma * codec.weight * math.sqrt(planes.shape[2] * planes.shape[3]) / _SIDE
+        spread = sigma * (1 + torch.arange(codec.coefficients).to(planes) / 30) ** -0.2
+        spread = functional.pad(spread, (codec.envelope_size, 0), value=_ENVELOPE_NOISE)
+        latents = codec.describe(planes) + spread * stream.normal(*spread.shape).to(planes)
+        noisy, envelopes = codec.parts(latents, stream.normal)
+        return (self.restored(noisy, level, labels, envelopes) - planes).abs().mean((1, 2, 3))
+
+    @torch.no_grad()
+    def render(
+        self, latents: Tensor, generator: torch.Generator, *, label: int, share: float, steps: int
+    ) -> Tensor:
+        """As the codec's own, with a random `share` of the pictures taken through the network's `steps`."""
+        planes, envelopes = self.codec.parts(latents, partial(torch.randn, generator=generator))
+        chosen = torch.rand(len(latents), generator=generator) < share
+        if not chosen.all():
+            planes[~chosen] = self.codec.impose(planes[~chosen], envelopes[~chosen])
+        at_once = len(planes) if planes.is_cuda else max(1, _PIXELS_IN_CACHE // planes[0, 0].numel())
+        for part in chosen.nonzero().flatten().split(at_once) if chosen.any() else ():
+            labels = torch.full((len(part),), label, device=planes.device)
+            for level in torch.linspace(1, _LAST_LEVEL, steps, device=planes.device):
+                planes[part] = self.restored(planes[part], level.expand(len(part)), labels, envelopes[part])
+        return planes

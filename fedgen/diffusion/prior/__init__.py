@@ -1,0 +1,4 @@
+"""The private prior: a Gaussian mixture for each class, in closed form from noised moments.
+
+A site measures them (`site`), and the server pools all sites' into mixtures (`pooling`).
+"""

@@ -1,0 +1,106 @@
+"""Noised covariance matrices, and taking the noise out of them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fedgen.diffusion import moments
+from fedgen.privacy.statistics import Records
+
+# In units of the rows' typical norm. Nearly all rows are clipped, so `_MEAN_SQUARE` restores the scale.
+_CLIP, _MEAN_SQUARE = 0.9, 1.05
+_NORM_SHARE = 0.03
+# Noise hides less in a smaller block, so the leading directions are looked at again by themselves.
+_LEADING_BLOCKS = (96, 24)
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """The mean of x·xᵀ (d×d) over `count` centred rows, with this `noise` on each entry off the diagonal."""
+
+    matrix: Tensor
+    noise: float
+    count: float
+
+    @classmethod
+    def measure(cls, centred: Records, count: float, longest: float) -> "Scatter":
+        """Spend the whole allowance."""
+        clip_norm = _CLIP * moments.typical_norm(centred, count, longest, _NORM_SHARE)
+        reach, share = moments.sensitivity(centred, count, clip_norm, 2, 1 - _NORM_SHARE)
+        noise = reach * centred.noise_multiplier(share) / math.sqrt(2)
+        scale = (_MEAN_SQUARE / _CLIP**2 if noise else 1) / count
+        return cls(scale * centred.second_moment(clip_norm, share, reach), scale * noise, count)
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Scatter"]) -> "Scatter":
+        """Each part weighs by its precision, which is limited by its noise and by its number of rows."""
+        size = len(parts[0].matrix)
+        typical = float(torch.stack([one.matrix.trace() for one in parts]).median().clamp(min=1e-9)) / size
+        weights = [1 / (one.noise**2 + typical**2 / one.count) for one in parts]
+        shares = [(weight / sum(weights), one) for weight, one in zip(weights, parts, strict=True)]
+        matrix = torch.zeros(size, size, dtype=torch.float64)
+        for share, one in shares:
+            matrix.add_(one.matrix, alpha=share)
+        noise = math.hypot(*(share * one.noise for share, one in shares))
+        return cls(matrix, noise, sum(one.count for one in parts))
+
+    def covariance(self, expected: "Covariance") -> "Covariance":
+        """The estimate that falls back to `expected` wherever the noise hides the truth."""
+        variances, directions = expected.variances, expected.directions
+        found = directions.T @ self.matrix.double() @ directions
+        groups = moments.half_octaves(len(variances))
+        level = moments.group_means(variances, groups)
+        excess = moments.group_means(found.diagonal(), groups) - level
+        trust = excess**2 / (excess**2 + 2 * self.noise**2 / groups.bincount() + 1e-30)
+        estimate = torch.diag(variances * (1 + trust * excess / level).clamp(min=0.1)[groups])
+        for size in (len(variances), *(size for size in _LEADING_BLOCKS if size < len(variances))):
+            estimate[:size, :size] += _above_noise((found - estimate)[:size, :size], self.noise)
+        variances, turned = torch.linalg.eigh(estimate)
+        return Covariance(variances.flip(0).clamp(min=1e-9), directions @ turned.flip(1))
+
+    def tensors(self) -> dict[str, Tensor]:
+        """For storage: the matrix as its lower triangle."""
+        lower = self.matrix[*torch.tril_indices(*self.matrix.shape)]
+        return {"scatter": lower, "scatter_noise_and_count": torch.tensor([self.noise, self.count])}
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor], size: int) -> "Scatter":
+        matrix, (rows, columns) = torch.empty(size, size), torch.tril_indices(size, size)
+        matrix[rows, columns] = matrix[columns, rows] = tensors["scatter"].float()
+        noise, count = tensors["scatter_noise_and_count"].tolist()
+        return cls(matrix, abs(noise), max(1.0, count))
+
+
+def stored_shapes(size: int) -> dict[str, tuple[int, ...]]:
+    """The shapes of `Scatter.tensors`."""
+    return {"scatter": (math.comb(size + 1, 2),), "scatter_noise_and_count": (2,)}
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The `variances` (d), largest first, along the columns of `directions` (d×d)."""
+
+    variances: Tensor
+    directions: Tensor
+
+    @classmethod
+    def diagonal(cls, variances: Tensor) -> "Covariance":
+        ordered, order = variances.double().sort(descending=True, stable=True)
+        return cls(ordered, torch.eye(len(order), dtype=torch.float64)[:, order])
+
+    def matrix(self) -> Tensor:
+        return self.directions * self.variances @ self.directions.T
+
+
+def _above_noise(matrix: Tensor, noise: float) -> Tensor:
+    """Estimate a symmetric matrix of low rank from a copy with independent `noise` on each entry.
+
+    The noise alone fills a semicircle of eigenvalues. Those outside it are shrunk, and the others dropped
+    (Donoho and Feldman, arXiv 2210.04488).
+    """
+    values, directions = torch.linalg.eigh(matrix)
+    shrunk = values.sign() * (values**2 - 4 * noise**2 * len(matrix)).clamp(min=0).sqrt()
+    return directions * shrunk @ directions.T

@@ -1,0 +1,123 @@
+"""The prior's place in a release: moments that the server pools or, in the first revision, finished mixtures."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from fedgen.codecs.descriptions import Descriptions, descriptions_of
+from fedgen.config.settings import Job
+from fedgen.diffusion.prior import mixture, statistics
+from fedgen.diffusion.prior.mixture import Mixture
+from fedgen.diffusion.prior.pooling import PooledPrior
+from fedgen.diffusion.prior.site import Measurement
+from fedgen.diffusion.prior.statistics import InMemory, SiteStatistics, Tensors
+from fedgen.errors import ReleaseError
+from fedgen.privacy.checkpoint import prefixed
+from fedgen.release import Shapes
+from fedgen.strategies.base import ServerWork, SiteWork, smallest_class
+from fedgen.strategies.claims import remainder, require_some
+from fedgen.strategies.feddiff.variant import modelled_counts
+
+# The mixture of a site's class. One past the last site stands for the remainder.
+Mixtures = Callable[[int, int], Mixture]
+
+
+@dataclass(frozen=True)
+class Prior:
+    job: Job
+    codec: Descriptions
+
+    def measure(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
+        """Spend the plan's entry "prior"."""
+        held = {label: float(counts[label]) for label in work.present(counts)}
+        everything = (
+            float(counts.sum()) if counts.sum() >= smallest_class(work.ledger.plan, len(counts)) else 0
+        )
+        starts, total = torch.Generator().manual_seed(self.job.seed), max(sum(held.values()), everything)
+        labelled = torch.cat(
+            [self.codec.encode(work.data.images), torch.tensor(work.data.labels)[:, None]], 1
+        )
+        measurement = Measurement(self.codec, len(counts), held, total, self.job.prior.components, starts)
+        return measurement.tensors(work.ledger.records("prior", labelled))
+
+    def own(self, tensors: Mapping[str, Tensor], counts: Tensor, labels: list[int]) -> dict[int, Mixture]:
+        """The mixtures that follow from one site's `tensors` alone."""
+        site, modelled = self._statistics(InMemory(tensors)), torch.zeros(1, len(counts), dtype=torch.bool)
+        modelled[0, labels] = True
+        prior = PooledPrior(self.codec, [site], counts[None], modelled, torch.zeros(len(counts)))
+        return {label: prior.mixture(0, label) for label in labels}
+
+    def pooled(self, work: ServerWork) -> tuple[NDArray[np.float64], Mixtures]:
+        """The counts that the server believes (sites and remainder × classes), and each one's mixture."""
+        counts = modelled_counts(work, required=False)
+        claimed, rest = torch.stack([one.tensor("counts") for one in work.releases]), remainder(work, counts)
+        sites = [self._statistics(release) for release in work.releases]
+        prior = PooledPrior(self.codec, sites, claimed, torch.from_numpy(counts > 0), torch.from_numpy(rest))
+        return require_some(np.vstack([counts, rest])), lambda site, label: prior.mixture(
+            site if site < len(sites) else None, label
+        )
+
+    def shapes(self, claimed: Shapes, labels: list[int]) -> Shapes:
+        size, most = self.codec.shape[0], self.job.prior.components
+        return statistics.stored_shapes(claimed, labels, len(self.job.classes), size, most)
+
+    def sizes(self) -> list[int]:
+        """Of one class's covariances, and of a record's bands, which are held in several copies."""
+        bands = self.codec.envelopes.bands * math.prod(self.codec.grid.shape[1:])
+        return [self.job.prior.components * self.codec.shape[0] ** 2, 8 * bands]
+
+    def _statistics(self, source: Tensors) -> SiteStatistics:
+        return SiteStatistics(source, self.codec.shape[0])
+
+
+class FinishedPrior(Prior):
+    """Each class has `prior.c.{weights,means,factors}`, with unweighted coefficients, as many as the site chose."""
+
+    def measure(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
+        tensors, units = {}, self._units()
+        for label, one in super().own(super().measure(work, counts), counts, work.present(counts)).items():
+            stored = Mixture(one.weights, one.means / units, one.factors / units[:, None])
+            tensors |= prefixed(f"prior.{label}.", stored.tensors())
+        return tensors
+
+    def own(self, tensors: Mapping[str, Tensor], counts: Tensor, labels: list[int]) -> dict[int, Mixture]:
+        return {label: self._read(InMemory(tensors), label) for label in labels}
+
+    def pooled(self, work: ServerWork) -> tuple[NDArray[np.float64], Mixtures]:
+        return modelled_counts(work), lambda site, label: self._read(work.releases[site], label)
+
+    def shapes(self, claimed: Shapes, labels: list[int]) -> Shapes:
+        shapes = {}
+        for label in labels:
+            size = claimed.get(f"prior.{label}.means", ())
+            if not (
+                len(size) == 2
+                and 1 <= size[0] <= self.job.prior.components
+                and self.codec.envelope_size < size[1] <= self.codec.shape[0]
+            ):
+                raise ReleaseError(f"its prior for class {self.job.classes[label]!r} does not fit the job")
+            shapes |= {f"prior.{label}.{name}": one for name, one in mixture.stored_shapes(*size).items()}
+        return shapes
+
+    def _units(self) -> Tensor:
+        weights = torch.full((self.codec.coefficients,), self.codec.weight)
+        return functional.pad(weights, (self.codec.envelope_size, 0), value=1)
+
+    def _read(self, source: Tensors, label: int) -> Mixture:
+        """The coefficients that the site left out get the grain that rendering gives to finer ones."""
+        stored = Mixture.from_tensors(source.tensors(f"prior.{label}."))
+        size, units = stored.means.shape[1], self._units()
+        grain = self.codec.grain(size - self.codec.envelope_size, self.codec.coefficients).diag()
+        factors = [torch.block_diag(one * units[:size, None], grain) for one in stored.factors]
+        means = functional.pad(stored.means * units[:size], (0, len(grain)))
+        return Mixture(stored.weights, means, torch.stack(factors))
+
+
+def prior_of(job: Job) -> Prior:
+    return (FinishedPrior if job.revision == 1 else Prior)(job, descriptions_of(job))

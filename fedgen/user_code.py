@@ -1,0 +1,22 @@
+"""A function that the user names as MODULE:FUNCTION."""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+
+
+def imported(name: str) -> Callable[..., object]:
+    """The module may be installed, or lie in the working folder."""
+    module, _, function = name.partition(":")
+    here = str(Path.cwd())
+    sys.path.append(here)
+    try:
+        return getattr(import_module(module), function)
+    finally:
+        sys.path.remove(here)
+
+
+def brief(error: Exception) -> str:
+    """What the user's code raised, in one line."""
+    return f"{type(error).__name__}: {error}".splitlines()[0][:200]
