@@ -7,8 +7,9 @@ from pathlib import Path
 
 from fedgen.api.bundles import with_bundle
 from fedgen.api.preparation import at_coordinator
-from fedgen.config.loading import changed, differences, load_settings
+from fedgen.config.loading import changed, differences, given_values, load_settings
 from fedgen.data.named import NAMED
+from fedgen.diffusion import own
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.grpc import GrpcGrid
 from fedgen.federation.kits import read_server_kit
@@ -30,7 +31,8 @@ def serve(
     folder: Path, out: Path, overrides: Iterable[str], progress: Progress, *, bind: str | None, stay: bool
 ) -> Result:
     """With `stay`, go on offering the classifier until interrupted."""
-    kit = read_server_kit(folder)
+    kit, overrides = read_server_kit(folder), tuple(overrides)
+    own.allow(given_values(None, overrides).get("denoiser.kind"))
     settings = with_bundle(load_settings(kit.settings, overrides), kit.folder, out)
     job = job_of(settings)
     for fact in ("classes", "size", "channels"):

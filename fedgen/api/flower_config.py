@@ -12,6 +12,7 @@ from fedgen.config.base import SiteName, listed
 from fedgen.config.limits import Limits
 from fedgen.config.loading import given_values, load_settings
 from fedgen.config.settings import Job, Settings
+from fedgen.diffusion import own
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.facts import job_of, with_facts
 
@@ -72,6 +73,7 @@ class RunConfig(_Scalars):
     def deployed(self) -> Settings:
         settings = with_bundle(with_facts(load_settings(self._given())))
         job_of(settings)
+        own.allow(settings.denoiser.kind)
         return settings
 
     def _given(self) -> dict[str, Any]:
@@ -93,6 +95,7 @@ class NodeConfig(_Scalars):
     allow_non_private: bool = Field(default=Limits.allow_non_private, strict=True)
     require_group: bool = Field(default=Limits.require_group, strict=True)
     allow_strategy: Annotated[tuple[str, ...], BeforeValidator(listed)] = Limits.allow_strategies
+    allow_denoiser: Text | None = None
     state: Text | None = None
     settings: Words = ()
 
@@ -105,6 +108,7 @@ class NodeConfig(_Scalars):
             allow_non_private=self.allow_non_private,
             allow_strategies=self.allow_strategy,
             require_group=self.require_group,
+            allow_denoiser=self.allow_denoiser,
         )
 
     def facts(self) -> Job:

@@ -91,6 +91,7 @@ def prepare(
         classifier = settings.classifier.kind
     settings = with_bundle(changed(with_facts_of(settings, train), facts))
 
+    _try_own_denoiser(settings)
     with seeded(settings.seed):
         model = build(Card.of(settings), classifier)
     pool = read_pool(settings.public.pool, settings.job(), train, progress)
@@ -126,6 +127,7 @@ def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
         raise FedgenError(
             "report.leakage reads the sites' images, so only a simulation has it; leave it out."
         )
+    _try_own_denoiser(settings)
     classifier = settings.classifier.kind if ":" in settings.classifier.kind else None
     with seeded(settings.seed):
         build(Card.of(settings), classifier)
@@ -149,6 +151,12 @@ def _require_means(settings: Settings, own_classifier: bool) -> None:
             f"strategy={settings.strategy} builds its classifier from what the sites send; "
             "choose a built-in classifier.kind."
         )
+
+
+def _try_own_denoiser(settings: Settings) -> None:
+    """Finding a job's workload builds its networks."""
+    if settings.denoiser.is_own:
+        strategy_named(settings.strategy).workload(settings.job())
 
 
 def _warn_of_unused_settings(settings: Settings, progress: Progress) -> None:

@@ -7,14 +7,17 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from fedgen import files
 from fedgen.bench.suite import Quality, Quote, Suite, read_suite, require_case
-from fedgen.config.loading import any_job, changed, flat, given_values, load_settings
+from fedgen.config.loading import any_job, changed, flat, given_values, load_settings, under_revision
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError
-from fedgen.runs.folder import identity
+from fedgen.runs.folder import identity, is_run
+
+CELLS = "cells"
 
 
 def digest(value: Any) -> str:
@@ -56,6 +59,11 @@ class Cell:
     def name(self) -> str:
         return f"{self.training}-{digest(identity(self.settings))}"
 
+    def as_stored(self, folder: Path | None) -> "Cell":
+        """The cell that the same words gave under the first revision, if the bench in `folder` has run it."""
+        earlier = Cell(self.label, under_revision(self.settings, 1))
+        return earlier if folder and is_run(folder / CELLS / earlier.name) else self
+
 
 @dataclass(frozen=True)
 class Row:
@@ -93,8 +101,9 @@ def load_bench(
     *,
     seeds: Sequence[int | str] | None = None,
     only: Sequence[str] = (),
+    folder: Path | None = None,
 ) -> Bench:
-    """Read a suite, and check the settings of every cell and the case names in `only`."""
+    """Read a suite, and check every cell's settings and the case names in `only`. `folder` is the bench's."""
     suite, overrides = read_suite(path), tuple(overrides)
     words = given_values(None, overrides)
     for case in only:
@@ -105,7 +114,7 @@ def load_bench(
     numbers = [load_settings({"seed": seed}).seed for seed in wanted]
     if len(set(numbers)) < len(numbers):
         raise FedgenError(f"The seeds {axis_value(numbers)} hold one twice; list each once.")
-    rows = tuple(_rows(suite, words, numbers))
+    rows = tuple(_rows(suite, words, numbers, folder))
     for quote in suite.quoted:
         if not words and not any(quote in row.quotes for row in rows):
             raise FedgenError(f"The quoted figure {quote.accuracy:g} fits no row; correct its case or where.")
@@ -113,7 +122,7 @@ def load_bench(
     return Bench(files.user_path(path).stem, suite.title, rows, suite.quality, overrides, local)
 
 
-def _rows(suite: Suite, words: dict[str, Any], seeds: Sequence[int]) -> Iterator[Row]:
+def _rows(suite: Suite, words: dict[str, Any], seeds: Sequence[int], folder: Path | None) -> Iterator[Row]:
     axes = [key for key in suite.grid if key not in words]
     for case, own in (suite.cases or {"": {}}).items():
         free = [key for key in axes if key not in own]
@@ -134,4 +143,4 @@ def _rows(suite: Suite, words: dict[str, Any], seeds: Sequence[int]) -> Iterator
                 for quote in suite.quoted
                 if quote.case in (None, case) and changed(settings, quote.where) == settings
             )
-            yield Row(case, point, tuple(cells), tuple(quotes))
+            yield Row(case, point, tuple(cell.as_stored(folder) for cell in cells), tuple(quotes))

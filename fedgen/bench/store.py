@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from fedgen import files
-from fedgen.bench.cells import Cell, digest
+from fedgen.bench.cells import CELLS, Cell, digest
 from fedgen.bench.suite import Quality
 from fedgen.errors import FedgenError
 from fedgen.quality.scores import Scores
@@ -50,7 +50,7 @@ class Store:
     path: Path
 
     def folder(self, cell: Cell) -> Path:
-        return self.path / "cells" / cell.name
+        return self.path / CELLS / cell.name
 
     def lock(self, cell: Cell) -> Path:
         return self.path / "records" / f".{cell.training}.lock"
@@ -79,7 +79,7 @@ class Store:
 
     def lender(self, cell: Cell) -> RunFolder | None:
         """A run, of this suite or another, that has every site's release for this cell's job."""
-        for path in sorted(self.path.glob(f"cells/{cell.training}-*")):
+        for path in sorted(self.path.glob(f"{CELLS}/{cell.training}-*")):
             if path.name == cell.name or not is_run(path):
                 continue
             try:

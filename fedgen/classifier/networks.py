@@ -25,7 +25,7 @@ class Centre(nn.Module):
 
 
 class Standardise(nn.Module):
-    """Centres latents, and gives them a mean variance of 1. Whitening each entry would amplify their noise."""
+    """Centres latents, and gives them a mean variance of 1. Whitening would amplify their noise."""
 
     centre: Tensor
     scale: Tensor
@@ -67,7 +67,8 @@ def _positions(size: tuple[int, int], stride: int) -> int:
 
 
 def _envelopes(size: tuple[int, int], channels: int, classes: int) -> list[nn.Module]:
-    return [features := Features(size, channels), *_on_features(features.size, classes)]
+    features = Features(size, channels)
+    return [features, *_on_features(features.size, classes)]
 
 
 def _on_features(features: int, classes: int) -> list[nn.Module]:

@@ -50,7 +50,13 @@ def command(
         from fedgen.bench.store import Store
 
         cases, store = only or [], Store(files.user_path(out))
-        bench = load_bench(suite, words or (), seeds=None if seeds is None else seeds.split(","), only=cases)
+        bench = load_bench(
+            suite,
+            words or (),
+            seeds=None if seeds is None else seeds.split(","),
+            only=cases,
+            folder=store.path,
+        )
         if no_quality:
             bench = replace(bench, quality=None)
         if dry_run:

@@ -58,6 +58,10 @@ def command(
     allow_strategy: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Accept this strategy besides feddiff.")
     ] = None,
+    allow_denoiser: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:FUNCTION", help="Import and train this denoiser, if the job names it."),
+    ] = None,
     max_parameters: Annotated[
         int, typer.Option(min=0, metavar="N", help="The largest model to train.")
     ] = Limits.max_parameters,
@@ -82,7 +86,14 @@ def command(
     if max_epsilon is not None:
         strategies = tuple(name for names in allow_strategy or () for name in names.split(","))
         limits = Limits(
-            max_epsilon, max_delta, max_parameters, max_steps, allow_non_private, strategies, require_group
+            max_epsilon,
+            max_delta,
+            max_parameters,
+            max_steps,
+            allow_non_private,
+            strategies,
+            require_group,
+            allow_denoiser,
         )
 
     with reporting(resumable=True) as progress:

@@ -90,8 +90,14 @@ def sample(
     refined: Annotated[
         float | None,
         typer.Option(
-            min=0, max=1, metavar="SHARE", help="The share that the network cleans up. By default, the run's."
+            min=0,
+            max=1,
+            metavar="SHARE",
+            help="The share that the restorer cleans up. By default, the run's.",
         ),
+    ] = None,
+    denoiser: Annotated[
+        str | None, typer.Option(metavar="MODULE:FUNCTION", help="The run's own denoiser, if it had one.")
     ] = None,
 ) -> None:
     """Draw more synthetic images from a run's releases. It costs no further privacy."""
@@ -99,8 +105,10 @@ def sample(
     with reporting() as progress:
         from fedgen.api import outputs, trained
         from fedgen.data.npz import write_npz
+        from fedgen.diffusion import own
         from fedgen.runs.folder import read_run
 
+        own.allow(denoiser)
         outputs.require_free(out, "synthetic" if as_arrays else "folder")
         privacy = read_run(run).settings.privacy
         images = trained.sample(run, count, secrets.randbits(32) if seed is None else seed, progress, refined)

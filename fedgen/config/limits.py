@@ -16,6 +16,7 @@ class Limits:
     allow_non_private: bool = False
     allow_strategies: tuple[str, ...] = ()
     require_group: bool = False
+    allow_denoiser: str | None = None
 
     def __post_init__(self) -> None:
         if not self.max_epsilon > 0:

@@ -65,7 +65,8 @@ def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Setti
     others = _validated({"denoiser.kind": "conv"} | values)
     if others.revision == 1 or others.strategy != "feddiff":
         return _validated(_FIRST_DEFAULTS | values)
-    if not others.prior.enabled or (others.public.bundle and values.keys() & _TUNING):
+    tunes = others.public.bundle and (values.keys() & _TUNING or not others.public.retrieval)
+    if tunes or not others.prior.enabled:
         return _validated({"denoiser.kind": "conv"} | values)
     return _validated(values)
 

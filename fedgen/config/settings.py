@@ -201,6 +201,8 @@ class Method(Section):
         splits = self.privacy.dropout or self.privacy.submodels > 1
         if self.public.bundle and splits and self.public.tune != "all":
             raise ValueError("with a bundle, privacy.submodels and privacy.dropout need public.tune=all")
+        if self.denoiser.is_own and splits:
+            raise ValueError("privacy.submodels and privacy.dropout need one of fedgen's own denoisers")
         if self.local.pool_share and self.rounds > 1:
             raise ValueError("a site's own pool lasts for one round; use public.pool for several")
         if not self.prior.enabled and self.denoiser.kind == "none" and not self.public.bundle:

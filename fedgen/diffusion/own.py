@@ -17,9 +17,9 @@ from fedgen.user_code import brief, imported
 _allowed: dict[str, Callable[..., object]] = {}
 
 
-def allow(kind: str | None) -> None:
+def allow(kind: object) -> None:
     """Import the function that `kind` names, if it names one."""
-    if kind and ":" in kind:
+    if isinstance(kind, str) and ":" in kind:
         try:
             _allowed[kind] = imported(kind)
         except Exception as error:  # the user's module can raise anything

@@ -20,7 +20,7 @@ SITES_TASK = "Training at the sites"
 _REFUSALS = {
     Code.OVER_BUDGET: "it would pass the site's privacy budget",
     Code.NOT_PRIVATE: "it is not private",
-    Code.STRATEGY: "the site does not allow its strategy",
+    Code.STRATEGY: "the site does not allow its strategy or its denoiser",
     Code.TOO_LARGE: "it is too large",
     Code.BAD_JOB: "it does not fit the site's kit or its version of fedgen",
     Code.UNIT: "the site wants another privacy.unit, or has no data.group for this one",

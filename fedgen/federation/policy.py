@@ -42,6 +42,9 @@ def admit_kind(limits: Limits, job: Job) -> None:
         raise Refusal(
             Code.STRATEGY, f"its strategy, {job.strategy}, is not installed here or does not load"
         ) from None
+    if job.denoiser.is_own and job.denoiser.kind != limits.allow_denoiser:
+        remedy = f"if you trust that code, --allow-denoiser {job.denoiser.kind} would import it"
+        raise Refusal(Code.STRATEGY, f"it names a denoiser of its author's; {remedy}")
     if not (job.privacy.private or limits.allow_non_private):
         how = "turns privacy off" if math.isinf(job.privacy.epsilon) else "seeds the noise"
         raise Refusal(Code.NOT_PRIVATE, f"it {how}; --allow-non-private would accept that")

@@ -16,6 +16,7 @@ from fedgen.config.limits import Limits
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, keep_freed_memory, one_thread
+from fedgen.diffusion import own
 from fedgen.errors import PrivacyError
 from fedgen.federation.policy import Refusal, admit_kind, admit_size, afford, checked_start, require_bundle
 from fedgen.federation.wire import Code
@@ -97,6 +98,8 @@ class Site:
             raise Refusal(Code.BAD_JOB, "its classes, size or channels are not those that the site loaded")
         if self.limits:
             admit_kind(self.limits, job)
+        # A site's owner has named this denoiser by now, and a simulation's user named it in the settings.
+        own.allow(job.denoiser.kind)
         if job.public.bundle and self.bundle:
             store.add_content(job.public.bundle, self.bundle)
         bundle = require_bundle(job)

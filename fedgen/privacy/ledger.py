@@ -31,7 +31,7 @@ class Ledger:
 
     def training(self, name: str | None = None) -> Training:
         """Charge one of the plan's runs of DP-SGD, by default the main one."""
-        if (name := name or (self.plan.training and self.plan.training.name)) not in self._trainings:
+        if (name := name or next(iter(self.plan.trainings), "")) not in self._trainings:
             raise PrivacyError("The plan has no budget left for training.")
         return self._trainings.pop(name)
 

@@ -12,7 +12,7 @@ from fedgen.strategies.base import Latents, Synthesis
 
 
 def write_synthetic(path: Path, synthesis: Synthesis, codec: Codec | None) -> None:
-    """The first of the `latents` are those of the `images`. There may be more, so they have `latent_labels`."""
+    """The first `latents` are those of the `images`. There may be more, so they have `latent_labels`."""
     beside = {}
     if (latents := synthesis.latents) and codec:
         beside = {

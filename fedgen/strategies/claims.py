@@ -33,7 +33,7 @@ def class_weights(
 
 
 def remainder(work: ServerWork, modelled: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Each class's noised count over the sites that have not `modelled` it, or 0 if that does not stand out."""
+    """Each class's noised count over the sites that have not `modelled` it, if that stands out, or 0."""
     job, left = work.settings.job(), modelled == 0
     plan = strategy_named(job.strategy).plan(job)
     # An honest site's count of such a class lies within these bounds.

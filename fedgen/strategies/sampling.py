@@ -70,7 +70,7 @@ def sample_sites(
             scores = torch.cat([fmf.distances(one, reference, shortfall=shortfall) for one in planes]).numpy()
         # Each site's class is filtered by itself, so that the filter keeps the proportions.
         passed = fmf.keep(scores, settings.fmf.drop if filtered and release else 0)
-        collected.add(latents[passed], label, render, generator)
+        collected.add(latents[torch.from_numpy(passed)], label, render, generator)
         if site * len(job.classes) + label in largest:
             shown = gallery.shown(scores, passed)
             images = codec.picture_codec.decode(render(latents[shown], generator))

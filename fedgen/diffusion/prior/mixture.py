@@ -58,7 +58,7 @@ class Mixture:
         return _one_of(self._given(x, x.new_zeros(len(x)))[0], generator)
 
     def posterior(self, x: Tensor, sigma: Tensor, generator: torch.Generator | None) -> Tensor:
-        """Of the rows behind `x` (N×d) at the noise levels `sigma` (N): a draw or, without a `generator`, the mean."""
+        """A draw of the rows behind `x` (N×d) at the noise levels `sigma` (N), or else their mean."""
         (chances, offsets), (variances, directions) = self._given(x, sigma), self.spectra
         kept = variances[:, None] / (variances[:, None] + sigma[:, None] ** 2)
         offsets = offsets * kept

@@ -52,7 +52,8 @@ class Measurement:
         shift, joint = centre.float(), self._joint_share(labelled)
         classes = labelled.split(lambda rows: rows[:, -1], self.classes, 1 - joint)
 
-        tensors, sums, noises, means = {}, [], [], shift.repeat(self.classes, 1)
+        tensors: dict[str, Tensor] = {}
+        sums, noises, means = [], [], shift.repeat(self.classes, 1)
         for label, records in enumerate(part.map(lambda rows: rows[:, :-1] - shift) for part in classes):
             if (count := self.counts.get(label)) is None:
                 # The server may find this class in many sites' sums together.
@@ -77,7 +78,7 @@ class Measurement:
         return tensors | prefixed("prior.all.", found)
 
     def _centre(self, labelled: Records) -> tuple[Records, Tensor, float]:
-        """The records with the allowance that is left, their rough mean, and their typical distance from it."""
+        """The records with what allowance is left, their rough mean, and a typical distance from it."""
         if not self.total:
             usual = float(scale_of(self.codec).norm())
             return labelled, torch.zeros(self.codec.shape, dtype=torch.float64), usual

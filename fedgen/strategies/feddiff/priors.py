@@ -1,4 +1,4 @@
-"""The prior's place in a release: moments that the server pools or, in the first revision, finished mixtures."""
+"""The prior in a release: moments that the server pools or, in the first revision, finished mixtures."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -77,10 +77,11 @@ class Prior:
 
 
 class FinishedPrior(Prior):
-    """Each class has `prior.c.{weights,means,factors}`, with unweighted coefficients, as many as the site chose."""
+    """A class has `prior.c.{weights,means,factors}`. The site chose how many (unweighted) coefficients."""
 
     def measure(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
-        tensors, units = {}, self._units()
+        tensors: dict[str, Tensor] = {}
+        units = self._units()
         for label, one in super().own(super().measure(work, counts), counts, work.present(counts)).items():
             stored = Mixture(one.weights, one.means / units, one.factors / units[:, None])
             tensors |= prefixed(f"prior.{label}.", stored.tensors())
@@ -93,7 +94,7 @@ class FinishedPrior(Prior):
         return modelled_counts(work), lambda site, label: self._read(work.releases[site], label)
 
     def shapes(self, claimed: Shapes, labels: list[int]) -> Shapes:
-        shapes = {}
+        shapes: dict[str, tuple[int, ...]] = {}
         for label in labels:
             size = claimed.get(f"prior.{label}.means", ())
             if not (

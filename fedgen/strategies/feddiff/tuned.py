@@ -201,7 +201,7 @@ class TunedBesidePrior(Tuned):
 
 
 class TunedSampling:
-    """The tuned denoiser at the server. The `share` of the samples starts from retrieval, if the job has it."""
+    """The tuned denoiser at the server, where this `share` of the samples may start from retrieval."""
 
     def __init__(self, variant: Tuned, work: ServerWork, counts: NDArray[np.float64], share: float) -> None:
         self.variant, self.work, self.counts, self.share = variant, work, counts, share

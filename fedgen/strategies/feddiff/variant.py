@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from fedgen.codecs.base import Codec
 from fedgen.codecs.grids import grid_of
 from fedgen.config.settings import Job
-from fedgen.privacy.training import Optimiser, train
 from fedgen.privacy.gradients import Losses
 from fedgen.privacy.plan import Plan, Training, make_plan
+from fedgen.privacy.training import Optimiser, train
 from fedgen.public.tuning import tuned_weights
 from fedgen.release import Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, rows_clipped_together
@@ -125,7 +125,7 @@ class Variant:
         return self.weight_shapes() if labels else {}
 
     def sizes(self) -> list[int]:
-        """The numbers of values in its largest parts besides the weights, such as one record's activations."""
+        """How many values its largest parts besides the weights have, such as a record's activations."""
         channels, *grid = grid_of(self.job).shape
         widths = sum(self.job.denoiser.channels) if self.training() else 0
         return [math.prod(grid) * (channels + widths) * rows_clipped_together(self.job)]
