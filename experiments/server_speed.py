@@ -7,15 +7,17 @@ import sys
 import time
 from pathlib import Path
 
-from fedgen.classifier.choice import Card, build
-from fedgen.classifier.training import train_classifier
+from fedgen.classifier.choice import Card, build, reads_latents
+from fedgen.classifier.networks import make_head
+from fedgen.classifier.training import Trainer
 from fedgen.config.loading import changed, given_values
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.progress import silent
 from fedgen.runs.aggregate import used_releases
 from fedgen.runs.folder import read_run
 from fedgen.strategies.base import ServerWork
-from fedgen.strategies.feddiff.server import synthesise
+from fedgen.strategies.claims import usual_strength
+from fedgen.strategies.feddiff import STRATEGY, synthesise
 
 
 def main(folder: Path, overrides: list[str]) -> None:
@@ -26,9 +28,18 @@ def main(folder: Path, overrides: list[str]) -> None:
     start = time.perf_counter()
     synthesis = synthesise(work)
     print(f"Sampling and filtering: {synthesis.drawn / (time.perf_counter() - start):,.0f} images/s")
-    model, start = build(Card.of(settings), None), time.perf_counter()
-    train_classifier(model, synthesis.images, settings.classifier, 0, work.device, silent)
-    seen = settings.classifier.epochs * len(synthesis.images)
+    codec, latents = STRATEGY.codec(settings.job()), synthesis.latents
+    trainer = Trainer(settings.classifier, len(synthesis.images.classes), 0, work.device, silent)
+    start = time.perf_counter()
+    if reads_latents(settings, codec):
+        trainer.on_latents(
+            make_head(codec, trainer.classes), latents.values, latents.labels, usual_strength(work)
+        )
+    else:
+        trainer.on_images(
+            build(Card.of(settings), None), latents.pictures or synthesis.images.images, latents.labels
+        )
+    seen = settings.classifier.epochs * len(latents.labels)
     print(f"Training the classifier: {seen / (time.perf_counter() - start):,.0f} images/s")
 
 

@@ -152,7 +152,11 @@ def test_a_stored_kits_job_is_answered_as_before_and_mixes_with_a_stored_release
     [old], new = folders.glob("site-a/jobs/*/release.1.safetensors"), folders / "b.safetensors"
     write_npz(federation.root / "b.npz", stripes((300, 300, 300)))
     federation.client("b", "--release-to", new)
-    assert open_release(new).metadata.model_copy(update={"site": "a"}) == open_release(old).metadata
+    # The accountant's last digits depend on the machine.
+    before, now = (
+        re.sub(r"(\.\d{7})\d+", r"\1", open_release(one).metadata.model_dump_json()) for one in (old, new)
+    )
+    assert now == before.replace('"site":"a"', '"site":"b"')
     # A server that has not been upgraded refuses any tensor that it does not know.
     kinds = [{re.sub(r"\d", "", name) for name in open_release(one).shapes} for one in (old, new)]
     assert kinds[0] == kinds[1]

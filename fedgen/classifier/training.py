@@ -19,9 +19,9 @@ from fedgen.config.settings import ClassifierSettings
 from fedgen.progress import Progress, Step
 
 # An epoch over stored features costs far less than one over pixels.
-_EPOCHS, _EPOCHS_ON_FEATURES = 3, 10
+_EPOCHS, _EPOCHS_ON_FEATURES, _EPOCHS_ON_LATENTS = 3, 10, 6
 # In units of the latents' spread.
-_JITTER, _LEAST_JITTER, _MOST_JITTER = 0.6, 0.05, 0.8
+_JITTER, _LEAST_JITTER, _MOST_JITTER = 0.75, 0.05, 0.8
 _WARM_UP = 0.1
 _LABEL_SMOOTHING = 0.1
 _WEIGHT_DECAY = 0.05
@@ -62,7 +62,7 @@ class Trainer:
         def inputs(batch: NDArray[np.int64], generator: torch.Generator) -> Tensor:
             return jitter(standardise(latents[batch].to(self.device)), generator, noise)
 
-        _fit(self, nn.Sequential(*layers), inputs, labels, _EPOCHS_ON_FEATURES)
+        _fit(self, nn.Sequential(*layers), inputs, labels, _EPOCHS_ON_LATENTS)
         model.eval()
 
 

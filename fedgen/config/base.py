@@ -38,6 +38,7 @@ Width = Annotated[int, Field(ge=1, le=1024)]
 class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True,
+        validate_default=True,
         extra="forbid",
         allow_inf_nan=False,
         coerce_numbers_to_str=True,

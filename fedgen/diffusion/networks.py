@@ -12,7 +12,7 @@ from fedgen.diffusion import own
 
 TIMESTEPS = 1000
 # The hidden layers of an `Mlp`. Under DP-SGD every further weight brings its noise along.
-_NARROW, _WIDE = (64,), (512, 512)
+_NARROW, _WIDE = (64,), (256, 256)
 
 
 class Mlp(nn.Module):

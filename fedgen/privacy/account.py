@@ -4,6 +4,7 @@ The folder is the site's own. Its fingerprints come from private data, and are n
 """
 
 import hashlib
+import json
 import math
 import secrets
 from collections.abc import Callable, Iterator, Sequence
@@ -41,6 +42,10 @@ class Cost(Frozen):
     epsilon: float | None
     delta: float
     events: tuple[Event, ...]
+
+    def rounded(self) -> object:
+        """For comparing costs: on another machine, the accountant's last digits differ."""
+        return json.loads(self.model_dump_json(), parse_float=lambda text: f"{float(text):.7g}")
 
 
 class Charge(Frozen):
@@ -179,4 +184,4 @@ def _is_open(charges: Sequence[Charge], order: Order, cost: Cost, fingerprint: s
     if (index := _last(charges, order)) is None:
         return False
     last = charges[index]
-    return (last.cost, last.fingerprint) == (cost, fingerprint) and last.released < round
+    return (last.cost.rounded(), last.fingerprint) == (cost.rounded(), fingerprint) and last.released < round

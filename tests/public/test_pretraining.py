@@ -74,8 +74,8 @@ def test_the_networks_have_learned(bundle):
     public, base = opened.networks(CPU), opened.base
     latents = public.codec.encode(images.images)
     assert np.abs(public.codec.decode(latents) - images.images.astype(float)).mean() < 15
-    noisy = public.denoiser.noised(latents, torch.randn(latents.shape, generator=torch.manual_seed(0)), 500)
-    assert (public.denoiser.estimate(noisy, 500) - latents).square().mean() < 0.3 * latents.var()
+    noise = torch.randn(latents.shape, generator=torch.manual_seed(0))
+    assert (public.denoiser.estimate(latents, noise, 0.5) - latents).square().mean() < 0.3 * latents.var()
     same = torch.tensor(stripes(seed=7).labels).eq(torch.tensor(stripes(seed=7).labels)[:, None])
     assert (base.keys @ base.keys.T)[same].mean() > (base.keys @ base.keys.T)[~same].mean() + 0.2
 

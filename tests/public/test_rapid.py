@@ -13,6 +13,7 @@ from fedgen.api.pretrain import make_bundle
 from fedgen.config.limits import Limits
 from fedgen.config.loading import load_settings
 from fedgen.data.npz import read_npz
+from fedgen.diffusion import process
 from fedgen.federation.site import Site
 from fedgen.files import cache_folder
 from fedgen.privacy import gradients, mechanism
@@ -21,7 +22,7 @@ from fedgen.progress import Notice, silent
 from fedgen.public import search, steering, store
 from fedgen.public.rapid import Retrieval
 from fedgen.public.tuning import tunable
-from fedgen.strategies.feddiff.fine_tuning import retrieval
+from fedgen.strategies.feddiff.tuned import Tuned
 from tests.helpers import PRETRAINING, QUICK, make_release, settings_for, stripes, write_stripes
 from tests.privacy.looped import clipped_and_looped, flat
 
@@ -30,7 +31,7 @@ CPU = torch.device("cpu")
 
 @pytest.fixture
 def named(bundle):
-    return {"public.bundle": store.add(bundle)}
+    return {"public.bundle": store.add(bundle), "denoiser.kind": "conv"}
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def test_noised_means_steer_each_class_to_its_own_public_images(named, tmp_path)
 @pytest.mark.parametrize(
     ("changes", "start"),
     [
-        ({}, "retrieval and prior"),
+        ({"public.tune": "adapters"}, "retrieval and prior"),
         ({"prior.enabled": False, "denoiser.views": 2, "denoiser.augment": "flip"}, "retrieval"),
         (
             {
@@ -112,7 +113,7 @@ def test_clipping_a_tuned_denoiser_matches_one_record_at_a_time(named, part):
     clean, noise = torch.randn(2, 6, 4, 3, 2, generator=chance).double()
 
     def losses(rows):
-        return denoiser.losses(clean[rows], noise[rows], 150 * rows + 20, rows % 3)
+        return process.losses(denoiser, clean[rows], noise[rows], denoiser.sigmas[150 * rows + 20], rows % 3)
 
     found, expected = clipped_and_looped(denoiser, losses, 6)
     assert torch.allclose(found, expected, rtol=1e-4, atol=1e-6)
@@ -122,8 +123,8 @@ def test_a_public_class_of_the_same_name_is_used_and_others_are_not_needed(publi
     make_bundle(
         load_settings(PRETRAINING | {"data.source": public_images, "pretrain.labels": True}), tmp_path, silent
     )
-    opened, job = store.bundle_named(store.add(tmp_path)), settings_for(stripes()).job()
-    entries = retrieval(job, opened, opened.networks(CPU), {0: torch.tensor([5]), 1: None, 2: None}).entries
+    tuned = Tuned(settings_for(stripes(), {"public.bundle": store.add(tmp_path)}).job())
+    entries = tuned.retrieval(tuned.bundle.networks(CPU), {0: torch.tensor([5]), 1: None, 2: None}).entries
     assert [set(stripes(seed=7).labels[entries[label]]) for label in range(3)] == [{0}, {1}, {0, 1, 2}]
 
 
@@ -140,14 +141,14 @@ def test_a_site_sends_only_the_weights_that_it_changed(named, tmp_path, part):
         part == "all" or {"attentions", "down", "up", "class_embedding"} & set(name.split("."))
         for name in sent
     )
-    noisy, labels = torch.randn(2, 4, 3, 2), torch.tensor([0, 2])
-    assert torch.allclose(before.estimate(noisy, 9, labels), public.estimate(noisy, 9), atol=1e-6)
+    noisy, sigma, labels = torch.randn(2, 4, 3, 2), public.sigmas[[9, 500]], torch.tensor([0, 2])
+    assert torch.allclose(before.denoise(noisy, sigma, labels), public.denoise(noisy, sigma, None), atol=1e-6)
 
 
 def test_what_one_record_retrieves_changes_no_other_records_gradient(named, monkeypatch):
     opened, data = store.bundle_named(named["public.bundle"]), stripes((3, 3, 2))
     public, job = opened.networks(CPU), settings_for(data, named | {"public.tune": "all"}).job()
-    rapid, denoiser = retrieval(job, opened, public, dict.fromkeys(range(3))), tunable(public.denoiser, job)
+    rapid, denoiser = Tuned(job).retrieval(public, dict.fromkeys(range(3))), tunable(public.denoiser, job)
     latents, labels, real, hits = (
         public.codec.encode(data.images),
         torch.tensor(data.labels),

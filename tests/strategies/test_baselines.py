@@ -9,7 +9,7 @@ import torch
 import fedgen
 from fedgen.api import trained
 from fedgen.classifier.networks import Ensemble
-from fedgen.classifier.training import as_input
+from fedgen.codecs.base import as_input
 from fedgen.config.baselines import BUILT_IN
 from fedgen.config.loading import load_settings
 from fedgen.devices import seeded

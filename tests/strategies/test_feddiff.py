@@ -1,4 +1,6 @@
+import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,18 +10,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedgen
+from fedgen.codecs.restorer import Restorer
 from fedgen.config.data import DataSettings
 from fedgen.config.loading import flat, load_settings
 from fedgen.data import sources
 from fedgen.data.npz import read_npz
-from fedgen.diffusion.codecs import make_codec
+from fedgen.diffusion import process
+from fedgen.diffusion.denoisers import MixtureDenoiser
+from fedgen.diffusion.networks import Mlp
+from fedgen.diffusion.subspace import Subspace
 from fedgen.errors import FedgenError
+from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import silent
+from fedgen.release import open_release
+from fedgen.runs import aggregate
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.claims import apportion
-from fedgen.strategies.feddiff import budget, model
+from fedgen.strategies.feddiff.choice import variant_of
 from fedgen.strategies.sampling import sample_count
 from tests.deployment.federation import invoke
 from tests.helpers import QUICK, make_release, settings_for, stripes, write_stripes
@@ -34,19 +43,87 @@ def synthesise(data, releases, changes):
     return strategy_named("feddiff").synthesise(work).images
 
 
-def test_the_network_beats_the_prior_on_held_out_images(tmp_path):
-    demo = sources.load(DataSettings(validation=0.1), 0)
-    train, held_out = (part.subset(np.flatnonzero(part.labels == 0)) for part in (demo.train, demo.test))
-    defaults = {key: flat(load_settings())[key] for key in QUICK}
-    release = make_release(tmp_path / "release", train, defaults | SEEDED)
-    diffusion = model.load_diffusion(release, [0], CPU)
-    latents = make_codec(release.metadata.job).encode(held_out.images)
-    with torch.no_grad():
-        trained, prior = (
-            one.losses(latents, torch.tensor(held_out.labels), SecretStream.guessable(0, "test")).mean()
-            for one in (diffusion, replace(diffusion, network=None))
+@pytest.fixture(scope="module")
+def demo_run(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEDGEN_STATE", str(tmp_path_factory.mktemp("state")))
+        return fedgen.run(SEEDED, out=tmp_path_factory.mktemp("demo") / "run")
+
+
+def test_the_demo_keeps_its_accuracy_and_both_its_networks_help(demo_run):
+    """The accuracy was 87.5% when this floor was set."""
+    assert demo_run.accuracy > 0.86
+    assert demo_run.variant == {"codec": "dct", "start": "prior", "denoiser": "mlp"}
+
+    release = max(
+        map(open_release, demo_run.folder.glob("releases/*")), key=lambda one: one.tensor("counts").max()
+    )
+    variant, label = variant_of(release.metadata.job), int(release.tensor("counts").argmax())
+    test = sources.load(DataSettings(), 0).test
+    images, labels = test.images[test.labels == label].repeat(10, 0), torch.full((2000,), label)
+    mixture = variant.prior.own(release.tensors(""), release.tensor("counts"), [label])[label]
+    space, codec = Subspace(mixture, release.tensor(f"axes.{label}")), variant.codec
+
+    @torch.no_grad()
+    def losses(networks):
+        denoiser, stream = (
+            MixtureDenoiser({label: space.mixture}, networks["denoiser"]),
+            SecretStream.guessable(0, ""),
         )
-    assert trained < 0.85 * prior
+        return (
+            process.private_losses(denoiser, space.project(codec.encode(images)), labels, stream).mean(),
+            Restorer(codec, networks["restorer"]).losses(codec.grid.encode(images), labels, stream).mean(),
+        )
+
+    trained = variant.networks()
+    for name, network in trained.items():
+        network.load_state_dict(release.tensors(f"{name}."))
+    (denoising, restoring), untrained = losses(trained), losses(variant.networks())
+    assert denoising < untrained[0]
+    assert restoring < 0.85 * untrained[1]
+
+
+def test_every_sample_goes_through_the_denoiser(tmp_path, monkeypatch):
+    data, rows, real = stripes(), [], Mlp.forward
+    release = make_release(tmp_path / "release", data, SEEDED)
+    monkeypatch.setattr(Mlp, "forward", lambda *given: rows.append(len(given[1])) or real(*given))
+    synthesise(data, [release], {"sampling.count": 500, "sampling.steps": 3})
+    assert sum(rows) == 3 * 500
+
+
+def test_the_stored_model_is_a_head_on_the_stored_latents(tmp_path):
+    result = fedgen.run(QUICK | {"data.source": write_stripes(tmp_path / "data.npz")}, out=tmp_path / "run")
+    model, stored = fedgen.load(result), np.load(tmp_path / "run/synthetic.npz")
+    latents = torch.tensor(stored["latents"]).float()
+    assert len(latents) == len(stored["images"]) == len(stored["labels"]) == result.samples
+    assert torch.allclose(model[1].centre, latents.mean(0), atol=1e-4)
+    assert (model[1:](latents).argmax(1).numpy() == stored["labels"]).mean() > 0.95
+    again, own = model[0].encode(stored["images"]), torch.tensor(stored["labels"] == 0)
+    assert (again - latents)[own].norm() < 0.9 * (again[own] - latents[own].flip(0)).norm()
+
+
+@pytest.mark.parametrize("kind", ["envelopes", "linear"])
+def test_the_stored_pictures_are_capped_and_the_training_set_is_not(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(aggregate, "ServerWork", partial(ServerWork, picture_bytes=72 * 100))
+    config, events = (
+        QUICK | {"data.source": write_stripes(tmp_path / "data.npz"), "classifier.kind": kind},
+        [],
+    )
+    for attempt in ("whole", "from the stored samples"):
+        events.clear()
+        result = fedgen.run(config, out=tmp_path / "run", progress=events.append)
+        assert any(f"of its {result.samples} samples" in getattr(event, "text", "") for event in events), (
+            attempt
+        )
+        steps = [event for event in events if getattr(event, "task", "") == "Training the classifier"]
+        assert len(steps) == 3 * math.ceil(result.samples / 32)
+        assert result.accuracy > 0.9
+        for name in ("result.json", "classifier.safetensors"):
+            (tmp_path / "run" / name).unlink()
+    stored = np.load(tmp_path / "run/synthetic.npz")
+    assert len(stored["latents"]) == len(stored["latent_labels"]) == result.samples > 560
+    assert np.bincount(stored["labels"]) == pytest.approx([33] * 3, abs=4)
+    assert np.array_equal(stored["labels"], stored["latent_labels"][: len(stored["images"])])
 
 
 def test_samples_follow_the_noised_counts_and_fmf_drops_its_share(tmp_path):
@@ -63,18 +140,29 @@ def test_samples_follow_the_noised_counts_and_fmf_drops_its_share(tmp_path):
 def test_effort_scales_what_is_left_open_and_nothing_else():
     def sizes(*words):
         settings = load_settings(None, ["data.classes=a,b", "data.size=8", "data.channels=1", *words])
-        training = budget.plan(settings.job()).training
+        training = variant_of(settings.job()).plan().training
         return sample_count(settings, 20_000), training.sample_rate * training.steps
 
     samples, epochs = sizes()
     assert sizes("effort=4") == (2 * samples, pytest.approx(4 * epochs))
-    assert sizes("effort=4", "sampling.count=50", "denoiser.sample_rate=0.02") == (50, pytest.approx(2))
+    assert sizes("effort=4", "sampling.count=50", "denoiser.steps=20") == (50, pytest.approx(2))
 
 
-def test_small_sites_networks_are_hardly_used_unless_the_user_asks(tmp_path):
-    config, events = QUICK | SEEDED | {"data.source": write_stripes(tmp_path / "data.npz")}, []
-    fedgen.run(config, out=tmp_path / "run", progress=events.append)
-    assert any("too small to train good networks" in getattr(event, "text", "") for event in events)
+def test_a_small_site_trains_no_network_and_its_prior_gets_that_budget(tmp_path, monkeypatch):
+    balanced, amounts, real = SEEDED | {"denoiser.steps": 40}, [], Ledger.records
+    monkeypatch.setattr(Ledger, "records", lambda *given: amounts.append(real(*given)) or amounts[-1])
+    releases, noises = [], []
+    for name, counts in (("small", (100, 100, 0)), ("large", (0, 900, 900))):
+        releases.append(make_release(tmp_path / name, stripes(counts), balanced, name))
+        noises.append(amounts[-1].noise_multiplier())
+    assert [bool(release.tensors("denoiser.")) for release in releases] == [False, True]
+    assert releases[0].metadata.events == releases[1].metadata.events
+    assert noises[0] < 0.97 * noises[1]
+    assert synthesise(stripes(), releases, balanced).counts().all()
+
+
+def test_small_sites_restorers_are_hardly_used_unless_the_user_asks(tmp_path):
+    fedgen.run(QUICK | SEEDED | {"data.source": write_stripes(tmp_path / "data.npz")}, out=tmp_path / "run")
 
     def drawn(name, *options):
         invoke("sample", tmp_path / "run", "--count", 200, "--seed", 0, "--out", tmp_path / name, *options)
@@ -103,7 +191,7 @@ def test_the_papers_recipe_has_the_papers_size():
     settings = load_settings(
         RECIPES / "feddiff-paper.yaml", ["data.classes=a,b", "data.size=28", "data.channels=1"]
     )
-    parameters = sum(parameter.numel() for parameter in model.new_network(settings.job()).parameters())
+    parameters = sum(map(math.prod, variant_of(settings.job()).weight_shapes().values()))
     assert parameters == pytest.approx(5.8e6, rel=0.07)
     assert settings.denoiser.steps * settings.denoiser.sample_rate == 200
 
@@ -145,6 +233,9 @@ def test_ema_releases_other_weights_than_the_last(tmp_path):
         {"denoiser.kind": "none"},
         {"privacy.epsilon": "inf"},
         {"sampling.refined": 1},
+        {"denoiser.kind": "conv"},
+        {"revision": 1},
+        {"codec.kind": "pixels", "denoiser.views": 2, "denoiser.augment": "flip"},
         {"classifier.kind": "cnn"},
         {"denoiser.kind": "unet", "denoiser.channels": [8, 8], "denoiser.steps": 2},
     ],

@@ -5,8 +5,9 @@ import fedgen
 from fedgen.api.preparation import prepare
 from fedgen.data.npz import read_npz
 from fedgen.progress import Notice
+from fedgen.release import open_release
 from tests.deployment.federation import invoke
-from tests.helpers import BASELINES, words, write_stripes
+from tests.helpers import BASELINES, QUICK, stripes, words, write_stripes
 
 SHORT = BASELINES | {
     "denoiser.kind": "none",
@@ -76,3 +77,17 @@ def test_a_dry_run_warns_of_classes_that_are_too_small_or_spread_too_thinly():
     assert "no site has that many of '2'" in said
     assert "most of '1' lies at sites with fewer" in said
     assert "'0'" not in said
+
+
+def test_a_class_that_is_too_small_at_every_site_counts_where_the_sites_together_have_enough(tmp_path):
+    sites = {f"site-{seed}": stripes((300, 300, 35), seed=seed) for seed in range(20)}
+    test = stripes((50, 50, 50), seed=99)
+    result = fedgen.run(
+        QUICK | {"denoiser.kind": "none", "privacy.epsilon": 1, "privacy.reproducible": True},
+        data={name: (data.images, data.labels) for name, data in sites.items()},
+        test=(test.images, test.labels),
+        out=tmp_path / "run",
+    )
+    assert not any("magnitudes.2" in open_release(path).shapes for path in tmp_path.glob("run/releases/*"))
+    assert not result.unlearned
+    assert result.accuracy > 0.95

@@ -34,7 +34,7 @@ from fedgen.strategies.feddiff.variant import LEARNING_RATE, SHARES, Objective, 
 from fedgen.strategies.sampling import Load, Sampler
 
 # The residual network's axes, sample rate, steps and learning rate: with privacy, and without.
-_PRIVATE, _NOT_PRIVATE = (48, 0.1, 150, 0.003), (96, 0.04, 2000, 0.003)
+_PRIVATE, _NOT_PRIVATE = (48, 0.1, 150, 0.003), (64, 0.03, 1500, 0.003)
 _SAMPLING_STEPS = 10
 _STRENGTH_FOR_NETWORKS = 1400.0
 

@@ -1,0 +1,35 @@
+import pytest
+import torch
+
+from fedgen.config.settings import PrivacySettings
+from fedgen.devices import seeded
+from fedgen.privacy import training
+from fedgen.privacy.checkpoint import Checkpoint
+from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.plan import Training, make_plan
+from fedgen.privacy.randomness import SecretStream
+
+
+def test_a_resumed_training_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedgen.privacy.checkpoint._SHORTEST_INTERVAL", 0)
+    monkeypatch.setattr("fedgen.privacy.checkpoint._PATIENCE", 0)
+    settings, inputs = training.Optimiser(0.01, ema=0.9), torch.eye(3)
+    plan = make_plan(PrivacySettings(epsilon="inf"), (), Training("denoiser", 1, 8))
+
+    def train(path, stop=2.0):
+        def on_step(done):
+            if done >= stop:
+                raise KeyboardInterrupt
+
+        with seeded(0):
+            network = torch.nn.Linear(3, 2)
+        ledger, checkpoint = Ledger(plan, SecretStream()), Checkpoint(path)
+        training.train(
+            network, lambda at: (network(inputs[at]) ** 2).sum(1), 3, 3, settings, ledger, checkpoint, on_step
+        )
+        return network.weight
+
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "saved", stop=0.5)
+    assert int(Checkpoint(tmp_path / "saved").get("training")["steps"]) == 4
+    assert torch.equal(train(tmp_path / "saved"), train(None))
