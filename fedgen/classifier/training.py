@@ -21,7 +21,7 @@ from fedgen.progress import Progress, Step
 # An epoch over stored features costs far less than one over pixels.
 _EPOCHS, _EPOCHS_ON_FEATURES, _EPOCHS_ON_LATENTS = 3, 10, 6
 # In units of the latents' spread.
-_JITTER, _LEAST_JITTER, _MOST_JITTER = 0.75, 0.05, 0.8
+_JITTER, _LEAST_JITTER, _MOST_JITTER = 0.7, 0.05, 0.8
 _WARM_UP = 0.1
 _LABEL_SMOOTHING = 0.1
 _WEIGHT_DECAY = 0.05

@@ -52,9 +52,9 @@ def require_some(counts: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def usual_strength(work: ServerWork) -> float:
-    """The `strength` of the median class. Each site adds its own noise, so its counts add up in squares."""
+    """The `strength` of the median class, over all sites."""
     job = work.settings.job()
-    sizes = np.linalg.norm(claimed_counts(job, work.releases), axis=0)
+    sizes = claimed_counts(job, work.releases).sum(axis=0)
     return strength(max(1.0, float(np.median(sizes))), strategy_named(job.strategy).plan(job))
 
 

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -22,6 +23,8 @@ from fedgen.progress import Notice, silent
 from fedgen.public import search, steering, store
 from fedgen.public.rapid import Retrieval
 from fedgen.public.tuning import tunable
+from fedgen.strategies import feddiff
+from fedgen.strategies.base import ServerWork
 from fedgen.strategies.feddiff.tuned import Tuned
 from tests.helpers import PRETRAINING, QUICK, make_release, settings_for, stripes, write_stripes
 from tests.privacy.looped import clipped_and_looped, flat
@@ -256,3 +259,27 @@ def test_a_bundle_that_does_not_fit_is_refused_before_anything_is_spent(config, 
     with pytest.raises(fedgen.FedgenError, match=message):
         fedgen.run(config | changes, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("brightness", "asked", "retrieves"), [(1, None, True), (0.2, None, False), (0.2, 1, True)]
+)
+def test_by_default_a_bundle_takes_no_budget_and_only_similar_images_are_retrieved(
+    bundle, tmp_path, monkeypatch, brightness, asked, retrieves
+):
+    data, real, highest, events = stripes(), process.sample, set(), []
+    data = replace(data, images=(data.images * brightness).astype(np.uint8))
+    plain = {"privacy.reproducible": True, "sampling.retrieved": asked}
+    changes = plain | {"public.bundle": store.add(bundle)}
+    alone, release = (
+        make_release(tmp_path / "alone", data, plain),
+        make_release(tmp_path / "with", data, changes),
+    )
+    assert all(torch.equal(value, alone.tensor(name)) for name, value in release.tensors("").items())
+
+    monkeypatch.setattr(process, "sample", lambda *given: highest.add(float(given[2].max())) or real(*given))
+    found = feddiff.synthesise(ServerWork(settings_for(data, changes), [release], CPU, events.append))
+    assert (min(highest) < 1) == retrieves
+    assert any("unlike the sites'" in getattr(event, "text", "") for event in events) != retrieves
+    stripe = found.images.images.reshape(-1, 3, 24).mean(2).argmax(1)
+    assert (stripe == found.labels).mean() > 0.9

@@ -80,7 +80,7 @@ def test_a_dry_run_warns_of_classes_that_are_too_small_or_spread_too_thinly():
 
 
 def test_a_class_that_is_too_small_at_every_site_counts_where_the_sites_together_have_enough(tmp_path):
-    sites = {f"site-{seed}": stripes((300, 300, 35), seed=seed) for seed in range(20)}
+    sites = {f"clinic-{seed}": stripes((300, 300, 35), seed=seed) for seed in range(20)}
     test = stripes((50, 50, 50), seed=99)
     result = fedgen.run(
         QUICK | {"denoiser.kind": "none", "privacy.epsilon": 1, "privacy.reproducible": True},

@@ -159,7 +159,7 @@ class FromPrior(Variant):
 
     def generators(self, work: ServerWork) -> tuple[NDArray[np.float64], Load]:
         counts, mixtures = self.prior.pooled(work)
-        render = self._renderer(work, counts)
+        render = self.renderer(work, counts)
 
         def load(site: int, label: int) -> Sampler:
             mixture = mixtures(site, label).to(work.device)
@@ -189,7 +189,7 @@ class FromPrior(Variant):
 
         return reverse
 
-    def _renderer(self, work: ServerWork, counts: NDArray[np.float64]) -> Callable[[int, int], Render | None]:
+    def renderer(self, work: ServerWork, counts: NDArray[np.float64]) -> Callable[[int, int], Render | None]:
         """All sites restore one share of their pictures, or a picture's look would give away its class.
 
         So a site without a restorer uses the largest site's.
