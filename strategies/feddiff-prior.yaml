@@ -1,4 +1,4 @@
-# A control: the private prior alone, with the budget that the network would have had.
+# A control: the private prior alone, with the budget that the networks would have had.
 strategy: feddiff
 denoiser:
   kind: none

@@ -1,4 +1,4 @@
-# FedDiff as fedgen runs it by default: a private prior, and a small network for the last steps.
+# FedDiff as fedgen runs it by default: latent diffusion with a private mixture's closed form and a residual network.
 strategy: feddiff
 privacy:
   epsilon: 10

@@ -48,14 +48,15 @@ def warn_of_small_classes(
     plan, largest = strategy_named(job.strategy).plan(job), counts.max(axis=0)
     needed = smallest_class(plan) * (_MARGIN if plan.epsilon else 1)
     unit = "people" if job.privacy.by_person else "images"
-    need = f"a site needs about {needed:.0f} {unit} of a class to model it at this ε"
-    if small := [
-        name for name, n in zip(job.classes, largest, strict=True) if n < needed and (n or not alone)
-    ]:
+    need = f"a site needs about {needed:.0f} {unit} of a class to model it alone at this ε"
+    is_left = counts < needed
+    left = (counts * is_left).sum(axis=0)
+    # The server adds up the sums of the sites that have too few, and their noise with them.
+    is_pooled = job.pools_moments & (left >= needed * np.sqrt(is_left.sum(axis=0)))
+    is_small = (largest < needed) & ~is_pooled & ((largest > 0) | (not alone))
+    if small := [name for name, is_so in zip(job.classes, is_small, strict=True) if is_so]:
         lack = f"{listing(small)} has fewer here" if alone else f"no site has that many of {listing(small)}"
         progress(Notice(f"Warning: {need}, and {lack}."))
-    lost = (counts * (counts < needed)).sum(axis=0) > counts.sum(axis=0) / 2
-    if thin := [
-        name for name, is_lost in zip(job.classes, lost, strict=True) if is_lost and name not in small
-    ]:
+    is_thin = (left > counts.sum(axis=0) / 2) & ~is_pooled & ~is_small
+    if thin := [name for name, is_so in zip(job.classes, is_thin, strict=True) if is_so]:
         progress(Notice(f"Warning: {need}, and most of {listing(thin)} lies at sites with fewer."))

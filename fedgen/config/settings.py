@@ -191,6 +191,11 @@ class Method(Section):
         return self.denoiser.views if self.strategy == "feddiff" else 1
 
     @property
+    def pools_moments(self) -> bool:
+        """Whether the server can model a class that is too small at every site."""
+        return self.strategy == "feddiff" and self.revision > 1 and self.prior.enabled
+
+    @property
     def needs_pool(self) -> bool:
         return self.strategy in TRAINED_AT_SITES and self.local.uses_pool and not self.local.pool_share
 

@@ -1,8 +1,8 @@
-"""The user's module notes each import in a file, and every command here is a process of its own."""
+"""The user's module notes each import in a file, and each `command` is a process of its own."""
 
 import json
-import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -61,12 +61,12 @@ def test_it_is_trained_through_opacus_and_no_stored_file_imports_it(config):
     slopes = [open_release(path).tensors("denoiser.layers.0.") for path in result.folder.glob("releases/*")]
     assert all(slope["weight"] != 0.25 for slope in filter(None, slopes)) and any(slopes)
 
-    os.unlink("imported")
+    Path("imported").unlink()
     sample = "sample", "run", "--count", 5, "--out", "more.npz"
     for refused in (sample, ("aggregate", "run", "--out", "again")):
         assert "imported only if you name it" in command(*refused).stderr
     assert fedgen.load("run").classes
-    assert not os.path.exists("imported")
+    assert not Path("imported").exists()
     assert command(*sample, "--denoiser", "mine:prelu").returncode == 0
 
 
@@ -88,7 +88,7 @@ def test_it_can_be_the_whole_denoiser(config):
 def test_one_that_cannot_be_trained_is_refused_before_anything_is_spent(config, kind, message):
     with pytest.raises(FedgenError, match=message):
         fedgen.run(config | {"denoiser.kind": kind}, out="run")
-    assert not os.path.exists("run")
+    assert not Path("run").exists()
 
 
 def test_a_deployed_site_and_its_server_import_it_only_if_their_owners_name_it(config, tmp_path):
@@ -96,7 +96,7 @@ def test_a_deployed_site_and_its_server_import_it_only_if_their_owners_name_it(c
     client = federation.client_words("a", "--release-to", "a.safetensors")
     assert "--allow-denoiser mine:prelu would import it" in command(*client).stderr
     assert "only if you name it" in command("server", federation.kits / "server", "--out", "run").stderr
-    assert not os.path.exists("imported")
+    assert not Path("imported").exists()
     assert not federation.account("a").charges()
 
     assert command(*client, "--allow-denoiser", "mine:prelu").returncode == 0
