@@ -14,12 +14,16 @@ from torch.nn import functional
 
 from fedgen.codecs.descriptions import Descriptions
 from fedgen.codecs.envelopes import ANGLES, SCALES
+from fedgen.codecs.grids import mix_channels
 from fedgen.privacy.randomness import SecretStream
 
 # The noise on the lowest coefficients at levels 0 and 1, for 28×28 planes in about [−1, 1].
 _LEAST_NOISE, _MOST_NOISE, _SIDE = 0.4, 2.0, 28
 _ENVELOPE_NOISE = 0.15
-_LAST_LEVEL = 0.4
+_FIRST_LEVEL, _LAST_LEVEL = 0.5, 0.3
+# Left to itself the network smooths away what tells classes apart. So it may make a pixel black or white,
+# but otherwise change it by only so much.
+_SATURATED, _MOST_CHANGE = 0.95, 0.1
 _PIXELS_IN_CACHE = 2**15
 
 
@@ -58,12 +62,17 @@ class Restorer:
     ) -> Tensor:
         """As the codec's own, with a random `share` of the pictures taken through the network's `steps`."""
         planes, envelopes = self.codec.parts(latents, partial(torch.randn, generator=generator))
-        chosen = torch.rand(len(latents), generator=generator) < share
-        if not chosen.all():
-            planes[~chosen] = self.codec.impose(planes[~chosen], envelopes[~chosen])
+        planes, chosen = self.codec.impose(planes, envelopes), torch.rand(len(latents), generator=generator)
         at_once = len(planes) if planes.is_cuda else max(1, _PIXELS_IN_CACHE // planes[0, 0].numel())
-        for part in chosen.nonzero().flatten().split(at_once) if chosen.any() else ():
-            labels = torch.full((len(part),), label, device=planes.device)
-            for level in torch.linspace(1, _LAST_LEVEL, steps, device=planes.device):
-                planes[part] = self.restored(planes[part], level.expand(len(part)), labels, envelopes[part])
+        for part in filter(len, (chosen < share).nonzero().flatten().split(at_once)):
+            restored, labels = planes[part], torch.full((len(part),), label, device=planes.device)
+            for level in torch.linspace(_FIRST_LEVEL, _LAST_LEVEL, steps, device=planes.device):
+                restored = self.restored(restored, level.expand(len(part)), labels, envelopes[part])
+            planes[part] = self._within_bounds(restored, planes[part])
         return planes
+
+    def _within_bounds(self, restored: Tensor, rendered: Tensor) -> Tensor:
+        colours = self.codec.grid.colours
+        new, old = mix_channels(colours.T, restored), mix_channels(colours.T, rendered)
+        bounded = new.clamp(old - _MOST_CHANGE, old + _MOST_CHANGE)
+        return mix_channels(colours, torch.where(new.abs() > _SATURATED, new, bounded))

@@ -20,7 +20,8 @@ from fedgen.strategies import gallery
 from fedgen.strategies.base import Latents, ServerWork, Synthesis
 from fedgen.strategies.claims import apportion, is_balancing
 
-_RECORDS_PER_PERSON = 4
+# A classifier that reads pixels has more to learn than one that reads latents.
+_PICTURES_PER_RECORD, _RECORDS_PER_PERSON = 2, 4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 24_000, 100_000
 _VALUES_AT_ONCE = 2**20
 # Latents are held in half precision, whatever a site's generator gives.
@@ -48,7 +49,8 @@ def sample_sites(
     If `filtered`, each release has the magnitudes of the classes that count.
     """
     settings, job = work.settings, work.settings.job()
-    total, totals = sample_count(settings, counts.sum()), counts.sum(axis=0)
+    per_record = 1 if reads_latents(settings, codec) else _PICTURES_PER_RECORD
+    total, totals = sample_count(settings, per_record * counts.sum()), counts.sum(axis=0)
     quotas = apportion(counts / totals.clip(1e-9) if is_balancing(settings, totals) else counts, total)
     generator = torch.Generator().manual_seed(settings.seed)
     largest = set(np.argsort(-quotas, axis=None, kind="stable")[: gallery.MOST_GROUPS].tolist())

@@ -40,7 +40,7 @@ _STRENGTH_FOR_NETWORKS = 1400.0
 
 # Beside a residual network, the restorer takes one pass over so many of the records.
 _RESTORER_SHARE, _RESTORER_STEPS, _RESTORER_RECORDS = 0.03, 60, 3000
-_REFINED, _RESTORING_STEPS = 0.5, 2
+_REFINED = 0.7
 # A restorer that has seen fewer records spoils more pictures than it mends.
 _RECORDS_FOR_A_RESTORER = 2000
 
@@ -49,8 +49,6 @@ Reverse = Callable[[Tensor, float, torch.Generator], Tensor]
 
 
 class FromPrior(Variant):
-    restoring_steps = _RESTORING_STEPS
-
     @cached_property
     def prior(self) -> Prior:
         return prior_of(self.job)
@@ -204,9 +202,7 @@ class FromPrior(Variant):
         if share is None:
             typical = float(np.average(sizes[having], weights=sizes[having]))
             share = _REFINED * min(1.0, typical / _RECORDS_FOR_A_RESTORER) ** 2
-        steps = (
-            None if self.job.denoiser.is_residual else work.settings.sampling.steps
-        ) or self.restoring_steps
+        steps = 1 if self.job.denoiser.is_residual else work.settings.sampling.steps or 1
 
         def render(site: int, label: int) -> Render:
             release = work.releases[site if site in having else max(having, key=lambda other: sizes[other])]
@@ -235,8 +231,6 @@ class FromPrior(Variant):
 
 class FromPriorAsPictures(FromPrior):
     """The first revision. Each site chose its number of coefficients, so only the pictures are comparable."""
-
-    restoring_steps = 3
 
     @property
     def codec(self) -> Codec:
