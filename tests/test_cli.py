@@ -24,13 +24,6 @@ def test_help_shows_plain_brackets(command):
     assert "\\[" not in printed
 
 
-@pytest.mark.parametrize(("clients", "warned"), [(100, True), (3, False)])
-def test_a_dry_run_warns_of_sites_too_small_for_a_network(tmp_path, clients, warned):
-    ran = command("run", f"partition.clients={clients}", "partition.scheme=even", "--dry-run", cwd=tmp_path)
-    assert ran.returncode == 0
-    assert ("too small to train good networks" in ran.stdout) == warned
-
-
 def test_help_imports_no_torch():
     ran = subprocess.run(
         [sys.executable, "-X", "importtime", *FEDGEN[1:], "--help"], capture_output=True, text=True

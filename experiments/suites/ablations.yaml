@@ -8,6 +8,5 @@ cases:
   Random dropping: {fmf.score: random}
   Prior alone: {denoiser.kind: none}
   FedDiff, for a CNN: {classifier.kind: cnn}
-  Prior alone, for a CNN: {classifier.kind: cnn, denoiser.kind: none}
 seeds: [0, 1, 2]
 quality: {encoder: facebook/dinov2-small, size: 56}

@@ -16,5 +16,5 @@ cases:
     privacy.epsilon: 1
   Fine-tuning: {public: {bundle: *bundle, retrieval: false}, prior.enabled: false}
   RAPID: {public.bundle: *bundle, prior.enabled: false}
-  RAPID and the prior: {public.bundle: *bundle}
+  RAPID and the prior: {public: {bundle: *bundle, tune: adapters}}
 quality: {encoder: facebook/dinov2-small, size: 56}

@@ -15,7 +15,7 @@ cases:
     privacy.epsilon: 1
   Fine-tuning: {public: {bundle: *bundle, retrieval: false}, prior.enabled: false}
   RAPID: {public.bundle: *bundle, prior.enabled: false}
-  RAPID and the prior: {public.bundle: *bundle}
+  RAPID and the prior: {public: {bundle: *bundle, tune: adapters}}
   RAPID, nearest entry only: {public.bundle: *bundle, prior.enabled: false, sampling.neighbours: 1, privacy.epsilon: 1}
   RAPID, not steered: {public: {bundle: *bundle, steer: false}, prior.enabled: false, privacy.epsilon: 1}
 quality: {encoder: facebook/dinov2-small, size: 56}

@@ -7,3 +7,4 @@ cases:
   α=100: {partition.alpha: 100}
   100 clients: {partition.clients: 100}
   No privacy: {privacy.epsilon: inf}
+seeds: [0, 1, 2]

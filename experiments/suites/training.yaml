@@ -24,11 +24,11 @@ cases:
   Classifier, DP-Mix Diff from its own pool:
     local: {views: 2, pool_mixups: 2, augment: [flip, shift], pool_share: 0.3}
   Classifier, pretrained on its own pool: {local: {pool_epochs: 5, pool_share: 0.3}}
-  # Every sample goes through the network, so that it bears on the accuracy.
   Denoiser, Poisson: &denoiser
     strategy: feddiff
     partition.clients: 1
-    sampling: {count: 12000, refined: 1}
+    sampling.count: 12000
+    classifier.kind: envelopes
   Denoiser, balanced: {<<: *denoiser, privacy.sampling: balanced}
   Denoiser, 2 submodels: {<<: *denoiser, privacy.submodels: 2}
   Denoiser, dropout: {<<: *denoiser, privacy.dropout: true}

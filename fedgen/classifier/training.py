@@ -19,7 +19,7 @@ from fedgen.config.settings import ClassifierSettings
 from fedgen.progress import Progress, Step
 
 # An epoch over stored features costs far less than one over pixels.
-_EPOCHS, _EPOCHS_ON_FEATURES, _EPOCHS_ON_LATENTS = 3, 10, 6
+_EPOCHS, _EPOCHS_ON_FEATURES, _EPOCHS_ON_LATENTS, _EPOCHS_ON_EXACT_LATENTS = 3, 10, 6, 15
 # In units of the latents' spread.
 _JITTER, _LEAST_JITTER, _MOST_JITTER = 0.7, 0.05, 0.8
 _WARM_UP = 0.1
@@ -62,7 +62,8 @@ class Trainer:
         def inputs(batch: NDArray[np.int64], generator: torch.Generator) -> Tensor:
             return jitter(standardise(latents[batch].to(self.device)), generator, noise)
 
-        _fit(self, nn.Sequential(*layers), inputs, labels, _EPOCHS_ON_LATENTS)
+        epochs = _EPOCHS_ON_LATENTS if math.isfinite(strength) else _EPOCHS_ON_EXACT_LATENTS
+        _fit(self, nn.Sequential(*layers), inputs, labels, epochs)
         model.eval()
 
 

@@ -215,7 +215,7 @@ def test_a_training_resumes_from_its_checkpoint_with_the_same_statistics(federat
     job, account, seen = read_site_kit(federation.kit("a")).job, federation.account("a"), []
 
     def step(done):
-        seen.append(round(6 * done))
+        seen.append(round(12 * done))
         if seen == [1, 2, 3, 4]:
             raise KeyboardInterrupt
 
@@ -226,7 +226,7 @@ def test_a_training_resumes_from_its_checkpoint_with_the_same_statistics(federat
     assert path.stat().st_mode & 0o777 == 0o600
     saved = {name: value.clone() for name, value in load_file(path).items()}
     release = load_file(site.stored_answer("job", job))
-    assert seen == [1, 2, 3, 4, 5, 6]
+    assert seen == list(range(1, 13))
     assert torch.equal(release["counts"], saved["statistics/counts"])
     assert (len(account.charges()), path.exists()) == (1, False)
 

@@ -67,7 +67,7 @@ def test_the_audit_finds_one_kind_of_layer_left_out_of_the_norm(piece, monkeypat
     assert privacy("audit", *SHORT, "privacy.epsilon=2", "prior.enabled=false")["refuted"]
 
 
-def test_the_audit_finds_a_quarter_of_the_noise_in_the_default_training_alone(monkeypatch):
+def test_the_audit_finds_a_quarter_of_the_noise_in_the_default_trainings_alone(monkeypatch):
     real = mechanism.add_noise
 
     def add_noise(total, bound, *rest):
@@ -78,7 +78,7 @@ def test_the_audit_finds_a_quarter_of_the_noise_in_the_default_training_alone(mo
     over = [
         name for name, part in found["parts"].items() if part["epsilon_lower_bound"] > part["epsilon_claimed"]
     ]
-    assert (over, found["status"]) == (["denoiser"], 1)
+    assert (over, found["status"]) == (["denoiser", "restorer"], 1)
 
 
 def test_the_audit_finds_people_who_are_treated_as_separate_records(monkeypatch):

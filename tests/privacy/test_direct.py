@@ -86,7 +86,7 @@ def check_full_batches_get_the_same_noise():
 
 def check_two_runs_with_one_seed_differ(folder):
     first, second = (make_release(folder / name, stripes((300, 0, 0))) for name in "ab")
-    for name in ("counts", "magnitudes.0", "prior.0.means", "denoiser.last.weight"):
+    for name in ("counts", "magnitudes.0", "prior.all.sums", "prior.0.scatter", "denoiser.last.weight"):
         assert not torch.equal(first.tensor(name), second.tensor(name))
 
 

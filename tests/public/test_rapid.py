@@ -268,7 +268,9 @@ def test_by_default_a_bundle_takes_no_budget_and_only_similar_images_are_retriev
     bundle, tmp_path, monkeypatch, brightness, asked, retrieves
 ):
     data, real, highest, events = stripes(), process.sample, set(), []
-    data = replace(data, images=(data.images * brightness).astype(np.uint8))
+    # So small an autoencoder smooths the stripes' noise away, and only images without it are like its own.
+    codec = store.bundle_named(store.add(bundle)).networks(CPU).codec
+    data = replace(data, images=(codec.decode(codec.encode(data.images)) * brightness).astype(np.uint8))
     plain = {"privacy.reproducible": True, "sampling.retrieved": asked}
     changes = plain | {"public.bundle": store.add(bundle)}
     alone, release = (

@@ -1,0 +1,9 @@
+# public-similar.yaml and public-different.yaml say how the data and the bundles are made.
+title: The default with a bundle, and without
+cases:
+  Fashion-MNIST: &fashion {data.source: runs/data/fashion-private.npz}
+  Fashion-MNIST, similar public images: {<<: *fashion, public.bundle: runs/bundles/fashion}
+  CIFAR-10: &cifar {data.source: runs/data/cifar10.npz}
+  CIFAR-10, different public images: {<<: *cifar, public.bundle: runs/bundles/cifar100}
+grid: {privacy.epsilon: [10, 1]}
+seeds: [0, 1, 2]

@@ -1,0 +1,7 @@
+title: What the residual network adds to the prior, on Fashion-MNIST
+base: {data.source: fashion-mnist}
+cases:
+  FedDiff: {}
+  Prior alone: {denoiser.kind: none}
+grid: {privacy.epsilon: [10, 1, inf]}
+seeds: [0, 1, 2]
