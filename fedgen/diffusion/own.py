@@ -4,6 +4,7 @@ A job, a release, a run or a kit can hold that name, and none of them makes fedg
 does, and it is called with what the user of this process has named.
 """
 
+import copy
 from collections.abc import Callable
 from functools import cache
 
@@ -14,6 +15,7 @@ from fedgen.errors import FedgenError
 from fedgen.privacy import gradients
 from fedgen.user_code import brief, imported
 
+_ROUNDING = 1e-3
 _allowed: dict[str, Callable[..., object]] = {}
 
 
@@ -65,17 +67,33 @@ def _try(kind: str, function: Callable[..., object], shape: tuple[int, ...], cla
     if not gradients.trainable(network):
         raise FedgenError(f"The denoiser {kind} has no trainable parameters; unfreeze some.")
 
+    rows = max(3, classes)
+    inputs = torch.randn(rows, *shape), torch.rand(rows), torch.arange(rows) % classes
+
     def losses(batch: torch.Tensor) -> torch.Tensor:
-        found = network(torch.zeros(len(batch), *shape), torch.zeros(len(batch)), torch.zeros_like(batch))
+        found = network(*(one[batch] for one in inputs))
         if found.shape != (len(batch), *shape):
             raise ValueError(f"it gave the shape {tuple(found.shape)} for {len(batch)} latents")
         return found.flatten(1).sum(1)
 
+    # A last layer that starts at zero would hide what the others do.
+    for parameter in gradients.trainable(network):
+        parameter.detach().add_(torch.randn_like(parameter), alpha=0.1)
+    before = copy.deepcopy(network.state_dict())
     try:
+        together, alone = network(*inputs)[:1], network(*(one[:1] for one in inputs))
         with gradients.clipped_sums(network, losses, 1.0) as batch_sum:
-            batch_sum(torch.arange(3))
+            batch_sum(torch.arange(rows))
     except Exception as error:
         raise FedgenError(
             f"The denoiser {kind} failed on a trial batch ({brief(error)}); it must map latents "
-            f"N×{'×'.join(map(str, shape))}, noise levels N and labels N to the shape of the latents."
+            f"N×{'×'.join(map(str, shape))}, noise levels N and labels N below {classes} to the shape of "
+            "the latents."
         ) from error
+    if changed := [name for name, value in network.state_dict().items() if not value.equal(before[name])]:
+        raise FedgenError(f"The denoiser {kind} changes its {changed[0]} without noise; use other layers.")
+    if (together - alone).norm() > _ROUNDING * together.norm():
+        raise FedgenError(
+            f"The denoiser {kind} gives another result for a latent by itself than in a batch; "
+            "use no layer that mixes rows or draws random numbers, such as dropout."
+        )

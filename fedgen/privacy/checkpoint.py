@@ -23,7 +23,10 @@ _PATIENCE = 50
 
 
 class Checkpoint:
-    """Named parts, each a set of tensors. Without a `path`, nothing is kept."""
+    """Named parts, each a set of tensors. Without a `path`, nothing is kept.
+
+    It holds copies. Weights that went on changing beside a saved step would be trained twice after a crash.
+    """
 
     def __init__(self, path: Path | None = None, fingerprint: str = "") -> None:
         self._path, self._marks = path, {"format": "1", "fingerprint": fingerprint}
@@ -31,7 +34,7 @@ class Checkpoint:
         self._due = time.monotonic() + _SHORTEST_INTERVAL
 
     def get(self, name: str) -> Part | None:
-        return self._parts.get(name)
+        return _copied(self._parts[name]) if name in self._parts else None
 
     def once(self, name: str, compute: Callable[[], Part]) -> Part:
         """The part as it was saved, or else newly computed and saved at once.
@@ -39,14 +42,14 @@ class Checkpoint:
         The server can see an attempt fail, so a second attempt must not draw the same values afresh.
         """
         if name not in self._parts:
-            self._parts[name] = compute()
+            self._parts[name] = _copied(compute())
             self._save()
-        return self._parts[name]
+        return _copied(self._parts[name])
 
     def offer(self, name: str, current: Callable[[], Part], *, now: bool = False) -> None:
         """Save everything, with this part brought up to date, `now` or if that is due."""
         if self._path is not None and (now or time.monotonic() >= self._due):
-            self._parts[name] = current()
+            self._parts[name] = _copied(current())
             self._save()
 
     def _save(self) -> None:
@@ -54,9 +57,7 @@ class Checkpoint:
             return
         start = time.monotonic()
         tensors = {
-            f"{part}/{key}": value.detach().cpu().contiguous().clone()
-            for part, values in self._parts.items()
-            for key, value in values.items()
+            f"{part}/{key}": value for part, values in self._parts.items() for key, value in values.items()
         }
         files.write_bytes(self._path, safetensors.torch.save(tensors, self._marks), owner_only=True)
         now = time.monotonic()
@@ -73,6 +74,10 @@ class Checkpoint:
         except (OSError, safetensors.SafetensorError):
             return {}
         return parts
+
+
+def _copied(part: Part) -> Part:
+    return {name: value.detach().cpu().contiguous().clone() for name, value in part.items()}
 
 
 def prefixed(prefix: str, values: Mapping[str, Tensor]) -> Part:

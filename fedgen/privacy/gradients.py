@@ -37,6 +37,8 @@ def refuse_unsafe(model: nn.Module) -> None:
     for name, layer in model.named_modules():
         if isinstance(layer, nn.modules.batchnorm._BatchNorm) or getattr(layer, "track_running_stats", False):
             raise PrivacyError(f"Layer '{name}' uses statistics of the batch; use GroupNorm in its place.")
+        if getattr(layer, "max_norm", None) is not None:
+            raise PrivacyError(f"Layer '{name}' rescales the rows that a batch uses; leave out its max_norm.")
     if any(parameter.dtype not in (torch.float32, torch.float64) for parameter in trainable(model)):
         raise PrivacyError("Private training needs parameters in float32 or better.")
 

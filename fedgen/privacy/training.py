@@ -88,7 +88,8 @@ def train(
         decay = min(settings.ema, (1 + step) / (10 + step))
         for average, parameter in zip(averages, parameters, strict=True):
             average.lerp_(parameter.detach(), 1 - decay)
-        checkpoint.offer(part, partial(_snapshot, place, parameters, averages, optimizer))
+        snapshot = partial(_snapshot, place, parameters, averages, optimizer)
+        checkpoint.offer(part, snapshot, now=step + 1 == planned.steps)
         on_step((step + 1) / planned.steps)
 
     for average, parameter in zip(averages, parameters, strict=True):

@@ -3,11 +3,14 @@ import torch
 
 from fedgen.config.settings import PrivacySettings
 from fedgen.devices import seeded
+from fedgen.federation.site import Site
 from fedgen.privacy import training
+from fedgen.privacy.account import Account
 from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Training, make_plan
 from fedgen.privacy.randomness import SecretStream
+from tests.helpers import settings_for, stripes
 
 
 def test_a_resumed_training_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
@@ -33,3 +36,29 @@ def test_a_resumed_training_ends_where_an_unbroken_one_does(tmp_path, monkeypatc
         train(tmp_path / "saved", stop=0.5)
     assert int(Checkpoint(tmp_path / "saved").get("training")["steps"]) == 4
     assert torch.equal(train(tmp_path / "saved"), train(None))
+
+
+def test_a_part_is_saved_again_as_it_was_offered_or_read(tmp_path):
+    weights, first = torch.zeros(2), Checkpoint(tmp_path / "saved")
+    first.offer("training", lambda: {"weights": weights}, now=True)
+    weights += 1
+    first.once("other", dict)
+    second = Checkpoint(tmp_path / "saved")
+    second.get("training")["weights"] += 1
+    second.once("third", dict)
+    assert not Checkpoint(tmp_path / "saved").get("training")["weights"].any()
+
+
+def test_a_stop_in_the_second_training_repeats_no_step_of_the_first(tmp_path):
+    data, seen = stripes(), []
+
+    def on_step(done):
+        seen.append(done)
+        if len(seen) == 8:
+            raise KeyboardInterrupt
+
+    site, job = Site("a", data, Account(tmp_path), on_step=on_step), settings_for(data).job()
+    with pytest.raises(KeyboardInterrupt):
+        site.stored_answer("job", job)
+    site.stored_answer("job", job)
+    assert (seen[5], min(seen[6:]) > 0.5, seen[-1]) == (0.5, True, 1)

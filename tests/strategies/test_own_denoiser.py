@@ -41,6 +41,38 @@ def batch_norm(shape, classes):
     return Network(shape, classes, nn.BatchNorm1d(shape[0]))
 
 
+def mixing(shape, classes):
+    return Network(shape, classes, nn.Softmax(dim=0))
+
+
+def dropout(shape, classes):
+    return Network(shape, classes, nn.Dropout())
+
+
+def few_labels(shape, classes):
+    return Network(shape, classes - 1, nn.ReLU())
+
+
+def max_norm(shape, classes):
+    network = prelu(shape, classes)
+    network.label.max_norm = 100
+    return network
+
+
+class Counting(nn.Identity):
+    def __init__(self):
+        super().__init__()
+        self.seen = nn.Parameter(torch.zeros(()), requires_grad=False)
+
+    def forward(self, rows):
+        self.seen += len(rows)
+        return rows
+
+
+def counting(shape, classes):
+    return Network(shape, classes, Counting())
+
+
 def one_input(shape, classes):
     return nn.Linear(shape[0], shape[0])
 """
@@ -81,6 +113,11 @@ def test_it_can_be_the_whole_denoiser(config):
     [
         ("mine:batch_norm", "Opacus cannot train .*BatchNorm"),
         ("mine:one_input", "failed on a trial batch"),
+        ("mine:few_labels", "failed on a trial batch .* labels N below 3"),
+        ("mine:mixing", "no layer that mixes rows"),
+        ("mine:dropout", "draws random numbers"),
+        ("mine:max_norm", "max_norm"),
+        ("mine:counting", "changes its layers.0.seen without noise"),
         ("mine:absent", "could not be imported"),
         ("builtins:max", "could not be built"),
     ],
