@@ -1,5 +1,5 @@
 title: What the residual network adds to the prior, on Fashion-MNIST
-base: {data.source: fashion-mnist}
+base: {data.source: fashion-mnist, sampling.pictures: 1000}
 cases:
   FedDiff: {}
   Prior alone: {denoiser.kind: none}

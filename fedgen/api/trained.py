@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,10 +105,8 @@ def sample(run: Path, count: int, seed: int, progress: Progress, refined: float 
     while True:
         # Filtering rounds within each site's class, so a draw can fall a little short.
         wanted = math.ceil(1.01 * wanted) + 10
-        drawing = changed(settings, {"sampling.count": wanted})
-        work = ServerWork(
-            drawing, releases, choose_device(settings.device), progress, picture_bytes=sys.maxsize
-        )
+        drawing = changed(settings, {"sampling.count": wanted, "sampling.pictures": wanted})
+        work = ServerWork(drawing, releases, choose_device(settings.device), progress)
         images = synthesise(work).images
         if len(images) >= count:
             return images.subset(np.random.default_rng(seed).permutation(len(images))[:count])

@@ -41,8 +41,17 @@ def differences(one: BaseModel, other: BaseModel) -> list[str]:
     return [key for key in first | second if first.get(key) != second.get(key)]
 
 
-_DEFAULTS = flat(Settings())
-_SECTIONS = {key.partition(".")[0] for key in _DEFAULTS if "." in key} | {"options"}
+def _keys(model: BaseModel, prefix: str = "") -> Iterator[str]:
+    """Also those that a dump leaves out."""
+    for name, value in model:
+        if isinstance(value, BaseModel):
+            yield from _keys(value, f"{name}.")
+        elif name != "options":
+            yield prefix + name
+
+
+_KEYS = tuple(_keys(Settings()))
+_SECTIONS = {key.partition(".")[0] for key in _KEYS if "." in key} | {"options"}
 _FIRST_DEFAULTS = {
     "revision": 1,
     "prior.dimensions": 256,
@@ -89,7 +98,7 @@ def _validated(values: Mapping[str, Any]) -> Settings:
         if key.startswith("options."):
             tree.setdefault("options", {})[key.removeprefix("options.")] = value
             continue
-        if key not in _DEFAULTS:
+        if key not in _KEYS:
             raise FedgenError(_unknown(key))
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
@@ -163,7 +172,7 @@ def _override(word: str) -> tuple[str, Any]:
 
 def _unknown(key: str) -> str:
     if key in _SECTIONS:
-        inside = ", ".join(known for known in _DEFAULTS if known.startswith(f"{key}."))
+        inside = ", ".join(known for known in _KEYS if known.startswith(f"{key}."))
         return f"'{key}' is a section, not a setting; use one of {inside or 'options.NAME'}."
     name = key.rpartition(".")[2].lower()
 
@@ -171,7 +180,7 @@ def _unknown(key: str) -> str:
         whole = difflib.SequenceMatcher(None, key.lower(), known).ratio()
         return whole + difflib.SequenceMatcher(None, name, known.rpartition(".")[2]).ratio()
 
-    return f"Unknown setting '{key}'; did you mean '{max(_DEFAULTS, key=likeness)}'?"
+    return f"Unknown setting '{key}'; did you mean '{max(_KEYS, key=likeness)}'?"
 
 
 def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:

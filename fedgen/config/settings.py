@@ -124,6 +124,8 @@ class SamplingSettings(Section):
     retrieved: float | None = Field(default=None, ge=0, le=1)
     neighbours: int = Field(default=8, ge=1, le=1024)
     scheduler: Literal["ddim", "ddpm"] = "ddim"
+    # Unstated by default, so that stored runs keep the hashes that name their folders.
+    pictures: int | None = Field(default=None, ge=1, le=10_000_000, exclude_if=lambda most: most is None)
 
 
 class FmfSettings(Section):

@@ -125,8 +125,9 @@ def _synthetic(
     if not _has_all_pictures(synthesis):
         progress(
             Notice(
-                f"To save space, {run.synthetic.name} has the pictures of {len(synthesis.images):,} of its "
-                f"{len(synthesis.labels):,} samples. The classifier is trained on all of them."
+                f"{run.synthetic.name} has the pictures of {len(synthesis.images):,} of its "
+                f"{len(synthesis.labels):,} samples, as sampling.pictures caps them. "
+                "The classifier is trained on all of them."
             )
         )
     if not run.picture.exists():

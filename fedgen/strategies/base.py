@@ -78,16 +78,12 @@ class SiteWork:
 
 @dataclass(frozen=True)
 class ServerWork:
-    """What the server's half works with: checked releases, in the order of their sites' names.
-
-    The pictures that it stores take at most `picture_bytes`.
-    """
+    """What the server's half works with: checked releases, in the order of their sites' names."""
 
     settings: Settings
     releases: Sequence[Release]
     device: torch.device
     progress: Progress
-    picture_bytes: int = 2**28
 
 
 @dataclass(frozen=True, eq=False)

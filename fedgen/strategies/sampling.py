@@ -23,7 +23,7 @@ from fedgen.strategies.claims import apportion, is_balancing
 # A classifier that reads pixels has more to learn than one that reads latents.
 _PICTURES_PER_RECORD, _RECORDS_PER_PERSON = 2, 4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 24_000, 100_000
-_VALUES_AT_ONCE = 2**20
+_VALUES_AT_ONCE, _PICTURE_BYTES = 2**20, 2**28
 # Latents are held in half precision, whatever a site's generator gives.
 _LARGEST_VALUE = 1000.0
 _REMAINDER = "(several sites)"
@@ -84,14 +84,16 @@ def sample_sites(
 
 
 class _Collection:
-    """The filtered latents, and the pictures of as many as fit in memory, which come first.
+    """The filtered latents, and the pictures of as many as are to be stored, which come first.
 
     Where those are not all, a classifier that reads pixels needs the others too, in their compact form.
     """
 
     def __init__(self, work: ServerWork, codec: Codec, total: int) -> None:
         self.codec, self.classes = codec, work.settings.job().classes
-        fitting = max(1, work.picture_bytes // (math.prod(codec.size) * codec.channels))
+        fitting = work.settings.sampling.pictures or _PICTURE_BYTES // (
+            math.prod(codec.size) * codec.channels
+        )
         self.share = min(1.0, fitting / total / (1 - work.settings.fmf.drop))
         self.images = np.empty((min(total, fitting), *codec.size, codec.channels), dtype=np.uint8)
         self.latents = torch.empty(total, *codec.shape, dtype=torch.float16)

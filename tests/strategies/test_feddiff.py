@@ -1,6 +1,5 @@
 import math
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +23,6 @@ from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import silent
 from fedgen.release import open_release
-from fedgen.runs import aggregate
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.claims import apportion
@@ -103,12 +101,9 @@ def test_the_stored_model_is_a_head_on_the_stored_latents(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["envelopes", "linear"])
-def test_the_stored_pictures_are_capped_and_the_training_set_is_not(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(aggregate, "ServerWork", partial(ServerWork, picture_bytes=72 * 100))
-    config, events = (
-        QUICK | {"data.source": write_stripes(tmp_path / "data.npz"), "classifier.kind": kind},
-        [],
-    )
+def test_the_stored_pictures_are_capped_and_the_training_set_is_not(tmp_path, kind):
+    config, events = QUICK | {"classifier.kind": kind, "sampling.pictures": 100}, []
+    config["data.source"] = write_stripes(tmp_path / "data.npz")
     for attempt in ("whole", "from the stored samples"):
         events.clear()
         result = fedgen.run(config, out=tmp_path / "run", progress=events.append)
