@@ -91,7 +91,8 @@ class _Collection:
 
     def __init__(self, work: ServerWork, codec: Codec, total: int) -> None:
         self.codec, self.classes = codec, work.settings.job().classes
-        fitting = work.settings.sampling.pictures or _PICTURE_BYTES // (
+        each = math.prod(codec.size) * codec.channels
+        fitting = work.settings.sampling.pictures or _PICTURE_BYTES // each
             math.prod(codec.size) * codec.channels
         )
         self.share = min(1.0, fitting / total / (1 - work.settings.fmf.drop))
