@@ -27,7 +27,9 @@ _ENVELOPE_SPREADS = (
     (3.0, 0.89, 0.57, 0.21, 0.08),  # the mean of a colour's bands
     (0.61, 0.31, 0.24, 0.14, 0.07),  # their difference
 )
-_MEAN_BRIGHTNESS_SPREAD, _FALL_PER_RING, _COLOUR_SPREAD = 2.0, 0.68, 0.3
+_MEAN_BRIGHTNESS_SPREAD, _FALL_PER_RING = 2.0, 0.68
+# Of the opponent colours, over that of brightness.
+_CHANNEL_SPREADS = (1.0, 0.3, 0.12)
 
 # Gives standard normal numbers: so many rows of so many.
 Noise = Callable[[int, int], Tensor]
@@ -114,8 +116,8 @@ class Descriptions(VectorCodec):
         ring, channel = (
             one[: self.coefficients] for one in (self.frequencies.ring, self.frequencies.channel)
         )
-        is_colour = (channel > 0) & (self.grid.bound > 1)
-        falling = _MEAN_BRIGHTNESS_SPREAD * _FALL_PER_RING**ring * torch.where(is_colour, _COLOUR_SPREAD, 1)
+        by_channel = torch.tensor(_CHANNEL_SPREADS)[channel] if self.grid.bound > 1 else 1
+        falling = _MEAN_BRIGHTNESS_SPREAD * _FALL_PER_RING**ring * by_channel
         return torch.cat([torch.tensor(_ENVELOPE_SPREADS)[self._kinds_and_rings], falling])
 
 

@@ -93,8 +93,6 @@ class _Collection:
         self.codec, self.classes = codec, work.settings.job().classes
         each = math.prod(codec.size) * codec.channels
         fitting = work.settings.sampling.pictures or _PICTURE_BYTES // each
-            math.prod(codec.size) * codec.channels
-        )
         self.share = min(1.0, fitting / total / (1 - work.settings.fmf.drop))
         self.images = np.empty((min(total, fitting), *codec.size, codec.channels), dtype=np.uint8)
         self.latents = torch.empty(total, *codec.shape, dtype=torch.float16)
