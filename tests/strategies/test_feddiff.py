@@ -49,7 +49,7 @@ def demo_run(tmp_path_factory):
 
 
 def test_the_demo_keeps_its_accuracy_and_both_its_networks_help(demo_run):
-    """The accuracy was 87.5% when this floor was set."""
+    """The accuracy was 87.85% when this floor was set."""
     assert demo_run.accuracy > 0.86
     assert demo_run.variant == {"codec": "dct", "start": "prior", "denoiser": "mlp"}
 
