@@ -5,7 +5,7 @@ base: {sampling.pictures: 1000}
 cases:
   Fashion-MNIST: &fashion {data.source: runs/data/fashion-private.npz}
   Fashion-MNIST, similar public images: {<<: *fashion, public.bundle: runs/bundles/fashion}
-  CIFAR-10: &cifar {data.source: runs/data/cifar10.npz}
-  CIFAR-10, different public images: {<<: *cifar, public.bundle: runs/bundles/cifar100}
+  # headline.yaml has CIFAR-10 without a bundle.
+  CIFAR-10, different public images: {data.source: runs/data/cifar10.npz, public.bundle: runs/bundles/cifar100}
 grid: {privacy.epsilon: [10, 1]}
 seeds: [0, 1, 2]

@@ -36,20 +36,13 @@ class FromPriorAndRetrieval(FromPrior):
     def generators(self, work: ServerWork) -> tuple[NDArray[np.float64], Load]:
         counts, mixtures = self.prior.pooled(work)
         render, asked = self.renderer(work, counts), work.settings.sampling.retrieved
-        entries, is_similar = self._entries(work, counts, mixtures)
-        if asked is None and not is_similar:
-            work.progress(
-                Notice(
-                    "The bundle's images are unlike the sites', so no sample starts from them; "
-                    "sampling.retrieved would override that."
-                )
-            )
+        entries = self._entries(work, counts, mixtures)
 
         def load(site: int, label: int) -> Sampler:
             mixture, own = mixtures(site, label).to(work.device), entries[label].to(work.device)
             reverse = self.reverse_process(work, site, label, mixture)
             # A class that could afford clusters has a better shape than public images can give it.
-            helps = is_similar and len(mixture.weights) == 1
+            helps = len(mixture.weights) == 1
             share = (
                 helps * min(_RETRIEVED, _USES * len(own) / counts[:, label].sum()) if asked is None else asked
             )
@@ -66,10 +59,8 @@ class FromPriorAndRetrieval(FromPrior):
 
         return counts, load
 
-    def _entries(
-        self, work: ServerWork, counts: NDArray[np.float64], mixtures: Mixtures
-    ) -> tuple[list[Tensor], bool]:
-        """Each class's public latents, and whether the public images are like the private ones.
+    def _entries(self, work: ServerWork, counts: NDArray[np.float64], mixtures: Mixtures) -> list[Tensor]:
+        """Each class's public latents. There are none if the public images are unlike the private ones.
 
         A class takes the public class of its name, or else what a classifier of the prior gives to it.
         """
@@ -85,17 +76,28 @@ class FromPriorAndRetrieval(FromPrior):
         latents = torch.cat(
             [mixtures(site, label).sample(quotas[label, site], generator) for label, site in pairs]
         )
+        shift = latents.mean(0) - public.mean(0)
+        if (
+            work.settings.sampling.retrieved is None
+            and shift.square().sum() > _MOST_SHIFT * latents.var(0).sum()
+        ):
+            work.progress(
+                Notice(
+                    "The bundle's images are unlike the sites', so no sample starts from them; "
+                    "sampling.retrieved would override that."
+                )
+            )
+            return [public[:0]] * len(quotas)
+
         labels = np.repeat(np.arange(len(quotas)), quotas.sum(axis=1))
         with seeded(work.settings.seed), torch.enable_grad():
             head = make_head(codec, len(quotas))
             trainer = Trainer(ClassifierSettings(), len(quotas), work.settings.seed, work.device, silent)
             trainer.on_latents(head, latents, labels, usual_strength(work))
         # The autoencoder smooths every image alike, and this takes that out.
-        shift = latents.mean(0) - public.mean(0)
         public = public + shift
         found, names = head[1:](public.to(work.device)).argmax(1).cpu(), bundle.manifest.classes
-        entries = [
+        return [
             public[bundle.base.labels[chosen] == names.index(name) if name in names else found == label]
             for label, name in enumerate(self.job.classes)
         ]
-        return entries, bool(shift.square().sum() < _MOST_SHIFT * latents.var(0).sum())
