@@ -1,27 +1,38 @@
 """Finding a pretrained model: in a folder, or on the Hugging Face hub."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from fedgen.errors import FedgenError
 
+_PINNED = {"facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+
 
 def model_folder(name: str, role: str, patterns: Sequence[str]) -> Path:
-    """Of a model on the hub, only the files that match the `patterns` are fetched."""
+    """`name` is a folder or `owner/model[@revision]`. Only files that match the `patterns` are fetched."""
     if (path := Path(name).expanduser()).is_dir():
         return path
-    if name.startswith((".", "~")) or path.is_absolute() or name.count("/") != 1:
-        raise FedgenError(f"There is no {role} folder at {name}; give one, or a hub name as owner/model.")
+    model, _, revision = name.partition("@")
+    # Anyone can publish a model under the name of a mistyped folder.
+    is_path = not revision and path.parent.is_dir()
+    if is_path or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", model):
+        raise FedgenError(
+            f"There is no {role} folder at {name}; give one, or a model on the hub as owner/model@revision."
+        )
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
     hidden = are_progress_bars_disabled()
     try:
         disable_progress_bars()
-        return Path(snapshot_download(name, allow_patterns=list(patterns)))
+        return Path(
+            snapshot_download(model, revision=revision or _PINNED.get(model), allow_patterns=list(patterns))
+        )
     except Exception as error:
         raise FedgenError(
-            f"Cannot fetch the {role} {name} ({first_sentence(error)}); check the name, or give a folder."
+            f"Cannot fetch the {role} {name} ({first_sentence(error)}), and there is no such folder; "
+            "check the name and the connection, or give a folder."
         ) from error
     finally:
         if not hidden:

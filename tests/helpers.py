@@ -70,8 +70,8 @@ def make_release(path, data, changes=(), name="site"):
     return open_release(path)
 
 
-def private(rows, mu_squared):
-    return Records(rows, Allowance(mu_squared), SecretStream.guessable(0, "test"))
+def private(rows, mu_squared, stream="test"):
+    return Records(rows, Allowance(mu_squared), SecretStream.guessable(0, stream))
 
 
 def words(values):

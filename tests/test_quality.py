@@ -1,18 +1,13 @@
-import json
-import sys
-
 import numpy as np
 import pytest
 import scipy.linalg
-import torch
 from scipy.spatial.distance import cdist
 
 from fedgen.errors import FedgenError
 from fedgen.quality import distances
 from fedgen.quality.distances import coverage, frechet_distance
-from fedgen.quality.encoders import Encoder, load_encoder
 from fedgen.quality.scores import sample_quality
-from tests.bench.helpers import write_encoder
+from tests.encoders.helpers import load_encoder, write_encoder
 from tests.helpers import stripes
 
 
@@ -71,15 +66,6 @@ def test_unusable_features_are_refused(first, message):
             compare(first, normal(9, 3))
 
 
-def test_features_are_the_class_token_of_images_normalised_as_the_model_asks(folder, encoder):
-    from transformers import ViTForImageClassification
-
-    images = stripes((7, 7, 7), size=(16, 16)).images
-    pixels = (torch.tensor(images).permute(0, 3, 1, 2).repeat(1, 3, 1, 1) / 255 - 0.5) / 0.25
-    expected = ViTForImageClassification.from_pretrained(folder).vit(pixels).last_hidden_state[:, 0]
-    np.testing.assert_allclose(encoder.features(images), expected.detach(), atol=1e-4)
-
-
 def test_scores_tell_wrong_labels_from_missing_classes(encoder):
     real, alike = stripes((60, 60, 60)), stripes(seed=1)
     good = sample_quality(real, alike, encoder)
@@ -90,42 +76,3 @@ def test_scores_tell_wrong_labels_from_missing_classes(encoder):
     assert swapped.class_frechet > 5 * good.class_frechet
     assert narrow.frechet > 5 * good.frechet
     assert narrow.coverage < 0.5 < 0.85 < good.coverage
-
-
-def test_real_features_are_cached_for_the_same_images_only(encoder, tmp_path, monkeypatch):
-    encoded, features = [], Encoder.features
-    monkeypatch.setattr(
-        Encoder, "features", lambda self, x, *rest: encoded.append(len(x)) or features(self, x, *rest)
-    )
-
-    def score(seed):
-        return sample_quality(stripes(seed=seed), stripes(seed=9), encoder, samples=30, cache=tmp_path)
-
-    assert score(0) == score(0) != score(1)
-    assert encoded == [30] * 5
-
-
-def test_pickled_weights_and_a_models_own_code_are_not_loaded(folder, tmp_path):
-    config = json.loads((folder / "config.json").read_text())
-    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}}
-    (tmp_path / "config.json").write_text(json.dumps(config | own))
-    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\n")
-    torch.save({}, tmp_path / "pytorch_model.bin")
-    with pytest.raises(FedgenError, match=r"no model\.safetensors"):
-        load_encoder(str(tmp_path))
-    (tmp_path / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes())
-    with pytest.raises(FedgenError, match="does not work as an image encoder"):
-        load_encoder(str(tmp_path))
-    assert not (tmp_path / "ran").exists()
-
-    (tmp_path / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
-    with pytest.raises(FedgenError, match="its weights lack"):
-        load_encoder(str(tmp_path))
-
-
-def test_a_missing_folder_or_extra_is_named(folder, tmp_path, monkeypatch):
-    with pytest.raises(FedgenError, match="no encoder folder"):
-        load_encoder(str(tmp_path / "absent"))
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(FedgenError, match=r"pip install .transformers"):
-        load_encoder(str(folder))

@@ -38,6 +38,10 @@ def serve(
     for fact in ("classes", "size", "channels"):
         if getattr(settings.data, fact) != getattr(kit.settings.data, fact):
             raise FedgenError(f"The sites' kits fix data.{fact}; provision again to change it.")
+    if job.codec.is_encoder and job.codec.encoding != kit.settings.codec.encoding:
+        raise FedgenError(
+            "The sites' kits fix the encoder and its resolution; provision again to change them."
+        )
     if settings.server.quorum > len(kit.sites()) and not settings.server.deadline:
         raise FedgenError(
             f"server.quorum is {settings.server.quorum}, but {folder} allows only "

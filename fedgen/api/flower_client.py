@@ -8,6 +8,7 @@ from flwr.clientapp import ClientApp
 
 from fedgen import files
 from fedgen.api.bundles import add_own_copy, with_bundle
+from fedgen.api.encoders import with_encoder, with_features
 from fedgen.api.flower_config import NodeConfig, RunConfig
 from fedgen.api.flower_log import log, logged
 from fedgen.api.membership import own_settings
@@ -62,7 +63,7 @@ def find_site(context: Context) -> Site:
 
 
 def _deployed(node: NodeConfig) -> Site:
-    limits, facts = node.limits(), node.facts()
+    limits, (facts, encoder) = node.limits(), node.facts()
     settings = own_settings(facts, node.data, node.settings)
     choose_device(settings.device)
     add_own_copy(settings, None)
@@ -71,12 +72,14 @@ def _deployed(node: NodeConfig) -> Site:
     account.book()  # raises if the ledger is damaged
     data = sources.read_for_training(settings.data, logged())
     pool = read_pool(settings.public.pool, facts, data, logged())
+    if encoder:
+        data = with_features(data, encoder, settings.device, logged())
     return Site(node.name, data, account, settings.device, limits=limits, federation=_FEDERATION, pool=pool)
 
 
 def _simulated(context: Context) -> Site:
-    settings = RunConfig.read(context.run_config).simulated()
-    data = _load(settings.data, settings.seed)
+    settings, encoder = with_encoder(RunConfig.read(context.run_config).simulated())
+    data = _load(settings.data, settings.seed, encoder.resolution if encoder else None)
     shares = list(data.shares(settings.partition, settings.seed).items())
     if (nodes := context.node_config["num-partitions"]) != len(shares):
         raise FedgenError(
@@ -87,10 +90,13 @@ def _simulated(context: Context) -> Site:
     pool = read_pool(
         settings.public.pool, with_bundle(with_facts_of(settings, data.train)).job(), data.train, logged()
     )
-    return Site(name, data.train.subset(share), device=settings.device, pool=pool)
+    own = data.train.subset(share)
+    if encoder:
+        own = with_features(own, encoder, settings.device, logged())
+    return Site(name, own, device=settings.device, pool=pool)
 
 
 @lru_cache(maxsize=1)
-def _load(settings: DataSettings, seed: int) -> sources.Data:
+def _load(settings: DataSettings, seed: int, resolution: int | None) -> sources.Data:
     """One worker of the simulator stands for many nodes, and ends with the run."""
-    return sources.load(settings, seed)
+    return sources.load(settings, seed, resolution=resolution)

@@ -8,11 +8,13 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from fedgen.api.bundles import with_bundle
+from fedgen.api.encoders import owners_model, with_encoder
 from fedgen.config.base import SiteName, listed
 from fedgen.config.limits import Limits
-from fedgen.config.loading import given_values, load_settings
+from fedgen.config.loading import changed, given_values, load_settings
 from fedgen.config.settings import Job, Settings
 from fedgen.diffusion import own
+from fedgen.encoders.model import Encoder
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.facts import job_of, with_facts
 
@@ -71,7 +73,7 @@ class RunConfig(_Scalars):
         return load_settings({"partition.clients": self.sites} | self._given())
 
     def deployed(self) -> Settings:
-        settings = with_bundle(with_facts(load_settings(self._given())))
+        settings = with_bundle(with_facts(with_encoder(load_settings(self._given()))[0]))
         job_of(settings)
         own.allow(settings.denoiser.kind)
         return settings
@@ -111,7 +113,10 @@ class NodeConfig(_Scalars):
             allow_denoiser=self.allow_denoiser,
         )
 
-    def facts(self) -> Job:
+    def facts(self) -> tuple[Job, Encoder | None]:
         """Read from the site's own file: a server that chose the classes could learn which ones fail."""
-        settings = with_bundle(with_facts(load_settings(Path(self.config))))
-        return job_of(settings, f"The settings in {self.config}")
+        settings = load_settings(Path(self.config))
+        if settings.codec.is_encoder:
+            settings = changed(settings, {"codec.model": owners_model(settings.codec, self.settings)})
+        settings, encoder = with_encoder(settings)
+        return job_of(with_bundle(with_facts(settings)), f"The settings in {self.config}"), encoder

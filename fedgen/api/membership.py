@@ -7,6 +7,7 @@ import numpy as np
 
 from fedgen import files
 from fedgen.api.bundles import add_own_copy
+from fedgen.api.encoders import open_encoder, owners_model, with_features
 from fedgen.api.participation import Member, fetch_bundle, file_job
 from fedgen.api.pool import read_pool
 from fedgen.api.sizes import require_people, unit_counts, warn_of_small_classes, warn_of_the_unit
@@ -30,7 +31,7 @@ _WITNESS = "used.json"
 _LOOSE_DELTA = 0.1
 _OWN_SETTINGS = (
     *("data.file_column", "data.label_column", "data.range", "data.background", "data.unreadable"),
-    *("data.group", "data.window", "public.pool", "public.bundle", "device"),
+    *("data.group", "data.window", "public.pool", "public.bundle", "codec.model", "device"),
 )
 
 
@@ -43,18 +44,24 @@ def join(
     progress: Progress,
     *,
     start_over: bool = False,
+    dry_run: bool = False,
 ) -> Member:
+    """After a `dry_run`, which encodes no image, the site can only be checked."""
+    overrides, codec = tuple(overrides), kit.job.codec
     settings = own_settings(kit.job, source, overrides)
     choose_device(settings.device)
     add_own_copy(settings, kit.job.public.bundle)
     account, note = Account(files.user_path(state)), kit.folder / _WITNESS
     witness.check(note, account)
     require_people(kit.job, settings)
+    encoder = open_encoder(codec, owners_model(codec, overrides), progress) if codec.is_encoder else None
     data = sources.read_for_training(settings.data, progress)
     warn_of_the_unit(data, kit.job, progress)
     pool = read_pool(settings.public.pool, kit.job, data, progress)
     if not start_over:
         _refuse_changed_images(kit, account, data.fingerprint())
+    if encoder:
+        data = with_features(data, encoder, settings.device, None if dry_run else progress)
     known = len(account.charges())
 
     def report(done: float) -> None:
@@ -120,6 +127,8 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
     held = f"{np.count_nonzero(data.counts())} of the {len(data.classes)} classes"
     whose = "" if data.people is None else f" of {counted(len(np.unique(data.people)), 'person', 'people')}"
     progress(Notice(f"Data: {counted(len(data), 'image')}{whose} in {held}."))
+    if data.features:
+        progress(Notice(f"Encoder: this site's copy works, and has the hash {member.kit.job.codec.weights}."))
     job, job_id, round = member.kit.job, file_job(member), 1
     if connection:
         found = connection.peek()

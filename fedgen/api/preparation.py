@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen.api.bundles import warn_of_duplicates, with_bundle
+from fedgen.api.encoders import suggest_encoder, with_encoder
 from fedgen.api.pool import read_pool, require_pool
 from fedgen.api.sizes import require_people, unit_counts, warn_of_small_classes, warn_of_the_unit
 from fedgen.classifier.choice import Card, Own, build
+from fedgen.classifier.networks import HEADS
 from fedgen.config.baselines import TRAINED_AT_SITES
 from fedgen.config.loading import Config, changed, flatten, load_settings
 from fedgen.config.public import PublicSettings
@@ -20,6 +22,7 @@ from fedgen.data import sources
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, keep_freed_memory, seeded
 from fedgen.diffusion import own
+from fedgen.encoders.model import Encoder
 from fedgen.errors import FedgenError
 from fedgen.privacy.plan import Plan
 from fedgen.progress import Notice, Progress, silent
@@ -40,6 +43,7 @@ class Simulation:
     classifier: Own | None
     inputs: dict[str, Any]
     pool: ImageSet | None
+    encoder: Encoder | None
 
     @cached_property
     def plan(self) -> Plan:
@@ -56,7 +60,12 @@ class Simulation:
 
     def at_server(self) -> AtServer:
         return AtServer(
-            self.data.test, self.classifier, self.counts(), self.data.train, len(self.data.skipped)
+            self.data.test,
+            self.classifier,
+            self.counts(),
+            self.data.train,
+            len(self.data.skipped),
+            self.encoder,
         )
 
 
@@ -75,7 +84,9 @@ def prepare(
     require_pool(settings)
     require_people(settings, settings)
     _warn_of_unused_settings(settings, progress)
-    loaded = sources.load(settings.data, settings.seed, progress, data=data, test=test)
+    settings, encoder = with_encoder(settings, progress)
+    resolution = encoder.resolution if encoder else None
+    loaded = sources.load(settings.data, settings.seed, progress, data=data, test=test, resolution=resolution)
     train, pooled = loaded.train, settings.strategy == "central"
     shares = (
         {"central": np.arange(len(train))} if pooled else loaded.shares(settings.partition, settings.seed)
@@ -105,8 +116,9 @@ def prepare(
         if classifier is None
         else [[n, list(v.shape)] for n, v in model.state_dict().items()],
     }
-    simulation = Simulation(settings, loaded, shares, classifier, inputs, pool)
+    simulation = Simulation(settings, loaded, shares, classifier, inputs, pool, encoder)
     job = settings.job()
+    suggest_encoder(settings, train.size, progress)
     warn_of_the_unit(train, job, progress)
     warn_of_small_classes(
         np.stack([unit_counts(train, job, share) for share in shares.values()]), job, progress
@@ -128,14 +140,15 @@ def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
             "report.leakage reads the sites' images, so only a simulation has it; leave it out."
         )
     _try_own_denoiser(settings)
+    _, encoder = with_encoder(settings, progress)
     classifier = settings.classifier.kind if ":" in settings.classifier.kind else None
     with seeded(settings.seed):
         build(Card.of(settings), classifier)
     if settings.data.test is None:
-        return AtServer(classifier=classifier)
+        return AtServer(classifier=classifier, encoder=encoder)
     data = settings.data.model_copy(update={"source": settings.data.test})
     test, skipped = sources.read_for_scoring(data, progress)
-    return AtServer(test, classifier, skipped=len(skipped))
+    return AtServer(test, classifier, skipped=len(skipped), encoder=encoder)
 
 
 def _require_means(settings: Settings, own_classifier: bool) -> None:
@@ -146,6 +159,13 @@ def _require_means(settings: Settings, own_classifier: bool) -> None:
     strategy = strategy_named(settings.strategy)
     if settings.report.leakage and not strategy.synthesise:
         raise FedgenError(f"report.leakage tests samples, and {settings.strategy} makes none; leave it out.")
+    if not settings.codec.has_pictures and strategy.synthesise:
+        if own_classifier or settings.classifier.kind not in HEADS:
+            raise FedgenError(
+                "That classifier learns from pictures, and codec.pictures=0 makes none; raise it."
+            )
+        if settings.report.leakage:
+            raise FedgenError("report.leakage tests pictures, and codec.pictures=0 makes none; raise it.")
     if strategy.card and (own_classifier or ":" in settings.classifier.kind):
         raise FedgenError(
             f"strategy={settings.strategy} builds its classifier from what the sites send; "

@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from fedgen import files
+from fedgen.api.encoders import with_features
 from fedgen.api.preparation import Simulation, prepare
 from fedgen.classifier.choice import Own
 from fedgen.config.loading import Config, under_revision
 from fedgen.config.settings import Settings
+from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
 from fedgen.federation.client_app import handle
 from fedgen.federation.collection import SITES_TASK
@@ -65,7 +67,11 @@ def run(
         files.write_bytes(_private(folder) / "inputs.json", _fingerprint(simulation), owner_only=True)
         folder.add_time("setup", time.monotonic() - start)
         if folder.state.sites is None:
-            with _grid(simulation, _private(folder) / "sites", progress) as grid:
+            train = simulation.data.train
+            if simulation.encoder:
+                with folder.timed("encoding"):
+                    train = with_features(train, simulation.encoder, simulation.settings.device, progress)
+            with _grid(simulation, train, _private(folder) / "sites", progress) as grid:
                 server_app(folder, simulation.at_server(), progress)(grid, grid.server_context())
         else:
             aggregate(folder, simulation.at_server(), progress)
@@ -103,9 +109,9 @@ def _has_same_inputs(folder: RunFolder, simulation: Simulation) -> bool:
     return not record.exists() or record.read_bytes() == _fingerprint(simulation)
 
 
-def _grid(simulation: Simulation, states: Path, progress: Progress) -> SiteGrid:
+def _grid(simulation: Simulation, train: ImageSet, states: Path, progress: Progress) -> SiteGrid:
     settings, shares = simulation.settings, simulation.shares
-    images = {name: simulation.data.train.subset(share) for name, share in shares.items()}
+    images = {name: train.subset(share) for name, share in shares.items()}
     site = partial(
         Site, device=settings.device, pool=simulation.pool, planned=(settings.job(), simulation.plan)
     )

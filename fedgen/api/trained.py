@@ -65,7 +65,7 @@ def predict(
     keep_freed_memory()
     settings, model = _for_source(run, source, overrides), load(run, classifier=classifier)
     pictures = sources.read_unlabelled(settings.data, progress)
-    found = probabilities(model, pictures.images, choose_device(settings.device))
+    found = probabilities(model, pictures.images, choose_device(settings.device), progress)
     return Predictions(pictures.files, settings.job().classes, found)
 
 
@@ -75,7 +75,8 @@ def evaluate(
     keep_freed_memory()
     settings, model = _for_source(run, source, overrides), load(run, classifier=classifier)
     images, skipped = sources.read_for_scoring(settings.data, progress)
-    scores = metrics.score(images, probabilities(model, images.images, choose_device(settings.device)))
+    found = probabilities(model, images.images, choose_device(settings.device), progress)
+    scores = metrics.score(images, found)
     return {"format": 1, "skipped": len(skipped)} | scores
 
 
@@ -97,6 +98,11 @@ def sample(run: Path, count: int, seed: int, progress: Progress, refined: float 
     folder = read_run(run)
     if (synthesise := strategy_named(folder.settings.strategy).synthesise) is None:
         raise FedgenError(f"{run} was made by {folder.settings.strategy}, which has no generator to sample.")
+    if not folder.settings.codec.has_pictures:
+        raise FedgenError(
+            f"{run} was made with codec.pictures=0, so its samples have no pictures to draw; "
+            f"their latents are in {folder.synthetic}."
+        )
     releases = list(used_releases(folder).values())
     settings = changed(folder.settings, {"seed": seed, "device": "auto"})
     if refined is not None:

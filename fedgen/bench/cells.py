@@ -52,6 +52,7 @@ class Cell:
             part.model_dump()
             for part in (job, self.settings.data, self.settings.partition, self.settings.public)
         ]
+        parts += [self.settings.codec.model_dump()] if job.codec.is_encoder else []
         strategy = "".join(letter if letter.isalnum() else "_" for letter in job.strategy)
         return f"{strategy}-{digest(parts if self.job.rounds == 1 else identity(self.settings))}"
 
@@ -132,7 +133,7 @@ def _rows(suite: Suite, words: dict[str, Any], seeds: Sequence[int], folder: Pat
                 settings = load_settings(suite.base | dict(zip(free, values, strict=True)) | own | words)
             except FedgenError as error:
                 raise FedgenError(f"Case {case!r}: {error}" if case else str(error)) from None
-            point = {key: flat(settings)[key] for key in axes}
+            point = {key: flat(settings).get(key) for key in axes}
             parts = [case] * bool(case) + [f"{key}={axis_value(value)}" for key, value in point.items()]
             if point in points:
                 raise FedgenError(f"The grid gives {', '.join(parts)} twice; list each value once.")

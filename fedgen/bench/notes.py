@@ -29,6 +29,8 @@ def below_table(bench: Bench, summaries: Sequence[Summary], sources: Sequence[st
         )
     if finished:
         yield _timing(finished)
+    if encoders := [o.result.encoder.name for o in finished if o.result and o.result.encoder]:
+        yield f"What the pretrained encoder ({_either(encoders)}) was trained on counts as public data."
     if any(summary.seeded for summary in summaries):
         yield "† The noise was seeded (privacy.reproducible), so these runs are not private."
     if scores := [outcome.quality for outcome in outcomes if outcome.quality]:

@@ -9,10 +9,9 @@ from fedgen import files
 from fedgen.bench.cells import Bench, Cell
 from fedgen.bench.outputs import write_outputs
 from fedgen.bench.store import Outcome, Store
-from fedgen.bench.work import attempt
+from fedgen.bench.work import attempt, quality_encoder
 from fedgen.formats import counted, duration, percent
 from fedgen.progress import Notice, Progress, Step, silent
-from fedgen.quality.encoders import load_encoder
 
 
 def run_bench(
@@ -34,7 +33,7 @@ def run_bench(
         progress(Notice(f"Finished already: {finished} of {counted(len(cells), 'cell')}."))
     if left and quality:
         # Find out now if it cannot be loaded, and download it once rather than in every worker.
-        load_encoder(quality.encoder, size=quality.size)
+        quality_encoder(quality)
     write_outputs(bench, store)
 
     def ended(cell: Cell, cause: str | None) -> None:

@@ -72,8 +72,8 @@ def _row(bench: Bench, summary: Summary) -> Line:
 def _csv(lines: Sequence[Line]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(lines[0])
-    writer.writerows(map(_field, line.values()) for line in lines)
+    writer.writerow(columns := list({name: None for line in lines for name in line}))
+    writer.writerows([_field(line.get(name)) for name in columns] for line in lines)
     return text.getvalue()
 
 

@@ -97,4 +97,4 @@ class Store:
 
 def has_samples(result: Result) -> bool:
     """Whether the run made synthetic images, and has real ones to compare them with."""
-    return result.accuracy is not None and (result.folder / "synthetic.npz").exists()
+    return result.accuracy is not None and (result.folder / "samples.png").exists()

@@ -18,10 +18,11 @@ from fedgen.config.loading import changed
 from fedgen.data import sources
 from fedgen.data.npz import read_npz
 from fedgen.devices import choose_device, keep_freed_memory
+from fedgen.encoders.model import Encoder
+from fedgen.encoders.weights import read_weights
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.attempt import Failure
 from fedgen.progress import Notice, Progress, Step, silent
-from fedgen.quality.encoders import load_encoder
 from fedgen.quality.scores import sample_quality
 from fedgen.runs.folder import RunFolder, is_run, open_run, read_run
 
@@ -84,16 +85,20 @@ def _borrow(cell: Cell, folder: Path, lender: RunFolder) -> None:
         run.update(sites=theirs.sites, answered=theirs.answered, stages={"sites": theirs.stages["sites"]})
 
 
+def quality_encoder(quality: Quality) -> Encoder:
+    weights = read_weights(quality.encoder)
+    return Encoder(weights, quality.size or weights.side)
+
+
 def _measure(cell: Cell, store: Store, quality: Quality, progress: Progress) -> None:
     run = read_run(store.folder(cell))
     real = sources.load(cell.settings.data, cell.settings.seed).test
     if real is None:
         raise FedgenError("The run's scoring images are gone; restore them, or give --out a new folder.")
     keep_freed_memory()
-    encoder = load_encoder(quality.encoder, size=quality.size, device=choose_device(cell.settings.device))
-    cache = files.cache_folder() / "features"
+    encoder, device = quality_encoder(quality), choose_device(cell.settings.device)
     scores = sample_quality(
-        real, read_npz(run.synthetic), encoder, samples=quality.samples, cache=cache, progress=progress
+        real, read_npz(run.synthetic), encoder, samples=quality.samples, device=device, progress=progress
     )
     store.note(cell, quality=store.record(cell).quality | {quality_key(quality): scores})
 

@@ -9,12 +9,16 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import nn
 
-from fedgen.classifier.networks import NETWORKS, Ensemble, make_head, make_network
+from fedgen.classifier.networks import HEADS, NETWORKS, Ensemble, make_head, make_network
 from fedgen.codecs.base import Codec, VectorCodec
 from fedgen.codecs.descriptions import Descriptions
+from fedgen.codecs.encoder import EncoderCodec
 from fedgen.codecs.grids import Grid
 from fedgen.config.base import Channels, Classes, Size
-from fedgen.config.settings import CodecSettings, Settings
+from fedgen.config.codec import CodecMethod
+from fedgen.config.settings import Settings
+from fedgen.encoders.model import Encoder
+from fedgen.encoders.weights import Architecture
 from fedgen.errors import FedgenError
 from fedgen.user_code import brief, imported
 
@@ -22,18 +26,41 @@ from fedgen.user_code import brief, imported
 Own = nn.Module | Callable[[tuple[int, int], int, int], nn.Module] | str
 
 
+class Pretrained(BaseModel):
+    """An encoder, whose tensors are stored with the classifier's."""
+
+    name: str
+    architecture: Architecture
+
+
 class Front(BaseModel):
     """The codec in front of a classifier that was trained on latents."""
 
     model_config = ConfigDict(frozen=True)
 
-    codec: CodecSettings
+    codec: CodecMethod
     coefficients: int = Field(ge=4, le=2048)
+    encoder: Pretrained | None = Field(default=None, exclude_if=lambda encoder: encoder is None)
+
+    @classmethod
+    def of(cls, settings: Settings, codec: VectorCodec, encoder: Encoder | None) -> "Front":
+        method = codec.settings if isinstance(codec, EncoderCodec) else settings.codec.method()
+        weights = encoder.weights if encoder else None
+        pretrained = Pretrained(name=weights.name, architecture=weights.architecture) if weights else None
+        return cls(codec=method, coefficients=settings.prior.dimensions, encoder=pretrained)
+
+    def build(self, size: tuple[int, int], channels: int, encoder: Encoder | None) -> VectorCodec:
+        if not self.codec.is_encoder:
+            return Descriptions(Grid(self.codec, size, channels), self.coefficients)
+        codec = EncoderCodec(self.codec, size, channels)
+        codec.encoder = encoder
+        return codec
 
 
 def reads_latents(settings: Settings, codec: Codec | None) -> bool:
-    """Whether the classifier is a head on the latents of the samples' `codec`."""
-    return settings.classifier.kind == "envelopes" and isinstance(codec, VectorCodec)
+    """Whether the classifier is a head on the latents of the strategy's `codec`."""
+    kinds = HEADS if settings.codec.is_encoder else ("envelopes",)
+    return settings.classifier.kind in kinds and isinstance(codec, VectorCodec)
 
 
 class Card(BaseModel):
@@ -62,7 +89,7 @@ class Card(BaseModel):
         return cls(network=settings.classifier.kind, private=privacy.private, **facts, **guarantee)
 
 
-def build(card: Card, own: Own | None) -> nn.Module:
+def build(card: Card, own: Own | None, encoder: Encoder | None = None) -> nn.Module:
     """An untrained classifier. Only `own` can name code to import: a card comes from a file."""
     if own is not None:
         return _checked(_from_own(own, card), card)
@@ -72,8 +99,7 @@ def build(card: Card, own: Own | None) -> nn.Module:
             "--classifier MODULE:FUNCTION, or classifier= in Python."
         )
     if card.front:
-        grid = Grid(card.front.codec, card.size, card.channels)
-        return make_head(Descriptions(grid, card.front.coefficients), len(card.classes))
+        return make_head(card.front.build(card.size, card.channels, encoder), len(card.classes), card.network)
     make = partial(make_network, card.network, card.size, card.channels, len(card.classes), card.batch_norm)
     return Ensemble(make() for _ in range(card.members)) if card.members else make()
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fedgen.classifier.features import Features
 from fedgen.classifier.scattering import Scattering
 from fedgen.codecs.base import Codec
+from fedgen.codecs.encoder import EncoderCodec
 
 _WORKING_SIDE = 32
 
@@ -118,9 +119,25 @@ NETWORKS: dict[str, Layers] = {
 }
 
 
-def make_head(codec: Codec, classes: int) -> nn.Sequential:
-    """The frozen `codec`, then the layers that read its latents."""
-    return nn.Sequential(codec, Standardise(codec.shape[0]), *_on_features(codec.shape[0], classes))
+# The kinds that can read an encoder's latents in place of pixels.
+HEADS = ("envelopes", "mlp", "linear")
+
+
+def make_head(codec: Codec, classes: int, kind: str = "envelopes") -> nn.Sequential:
+    """The frozen `codec`, its `Standardise`, and then the layers that read its latents."""
+    size = codec.shape[0]
+    layers = [nn.Linear(size, classes)] if kind == "linear" else _on_features(size, classes)
+    return nn.Sequential(codec, Standardise(size), *layers)
+
+
+def layers_of(head: nn.Module) -> nn.Sequential:
+    """Those of a model from `make_head` that learn."""
+    return nn.Sequential(*list(head.children())[2:])
+
+
+def encoder_codec_in(model: nn.Module) -> EncoderCodec | None:
+    front = next(model.children(), None)
+    return front if isinstance(front, EncoderCodec) else None
 
 
 def make_network(

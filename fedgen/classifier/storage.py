@@ -13,13 +13,23 @@ from torch import nn
 
 from fedgen import files
 from fedgen.classifier.choice import Card, Own, build
+from fedgen.classifier.networks import encoder_codec_in
+from fedgen.encoders.model import Encoder
+from fedgen.encoders.weights import Weights
 from fedgen.errors import FedgenError
+from fedgen.privacy.checkpoint import prefixed, unprefixed
 
 _KEY = "fedgen"
+# Where a head's encoder lies in its module. In the file, its tensors are as they were published.
+_IN_MODULE, _IN_FILE = "0.encoder.", "encoder."
 
 
 def save_classifier(path: Path, model: nn.Module, card: Card) -> None:
-    weights = {name: value.detach().cpu().contiguous().clone() for name, value in model.state_dict().items()}
+    state = model.state_dict()
+    if (codec := encoder_codec_in(model)) and codec.encoder:
+        state = {name: value for name, value in state.items() if not name.startswith(_IN_MODULE)}
+        state |= prefixed(_IN_FILE, codec.encoder.weights.tensors)
+    weights = {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
     files.write_bytes(path, safetensors.torch.save(weights, {_KEY: card.model_dump_json()}))
 
 
@@ -35,14 +45,21 @@ def read_card(path: Path) -> Card:
 
 def load_classifier(path: Path, own: Own | None = None) -> tuple[nn.Module, Card]:
     card, weights = read_card(path), safetensors.torch.load_file(path)
+    encoder = None
+    if (front := card.front) and front.encoder:
+        published = Weights(front.encoder.name, front.encoder.architecture, unprefixed(_IN_FILE, weights))
+        if published.digest != front.codec.weights or not front.codec.resolution:
+            raise FedgenError(f"The encoder in {path} is damaged; restore the file.")
+        encoder = Encoder(published, front.codec.resolution, front.codec.features)
+        weights = {name: value for name, value in weights.items() if not name.startswith(_IN_FILE)}
     try:
         if own is None:
             # A card can come from anyone, so nothing is allocated until the file is seen to fill it.
             with torch.device("meta"):
                 build(card, None).load_state_dict(weights, assign=True)
         with torch.random.fork_rng(devices=[]):
-            model = build(card, own)
-        model.load_state_dict(weights)
+            model = build(card, own, encoder)
+        model.load_state_dict(weights | prefixed(_IN_MODULE, encoder.state_dict() if encoder else {}))
     except RuntimeError as error:
         raise FedgenError(
             f"The weights in {path} do not fit the classifier; give the one that the run trained."
@@ -69,5 +86,7 @@ def onnx_bytes(model: nn.Module, card: Card) -> bytes:
         )
     graph = onnx.load_from_string(traced.getvalue())
     facts = card.model_dump(include={"format", "classes", "private", "epsilon", "delta", "unit"})
+    if card.front and card.front.encoder:
+        facts["encoder"] = card.front.encoder.name
     onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
     return graph.SerializeToString()

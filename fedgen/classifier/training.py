@@ -13,13 +13,14 @@ from torch.nn import functional
 
 from fedgen.classifier.augment import jitter, mix_up, roughen
 from fedgen.classifier.features import Features
-from fedgen.classifier.networks import Standardise
+from fedgen.classifier.networks import Standardise, encoder_codec_in
 from fedgen.codecs.base import Images, as_input
 from fedgen.config.settings import ClassifierSettings
 from fedgen.progress import Progress, Step
 
 # An epoch over stored features costs far less than one over pixels.
 _EPOCHS, _EPOCHS_ON_FEATURES, _EPOCHS_ON_LATENTS, _EPOCHS_ON_EXACT_LATENTS = 3, 10, 6, 15
+_EPOCHS_ON_AN_ENCODER = 2
 # In units of the latents' spread.
 _JITTER, _LEAST_JITTER, _MOST_JITTER = 0.7, 0.05, 0.8
 _WARM_UP = 0.1
@@ -63,6 +64,7 @@ class Trainer:
             return jitter(standardise(latents[batch].to(self.device)), generator, noise)
 
         epochs = _EPOCHS_ON_LATENTS if math.isfinite(strength) else _EPOCHS_ON_EXACT_LATENTS
+        epochs = _EPOCHS_ON_AN_ENCODER if encoder_codec_in(model) else epochs
         _fit(self, nn.Sequential(*layers), inputs, labels, epochs)
         model.eval()
 
@@ -74,7 +76,7 @@ def _fit(trainer: Trainer, model: nn.Module, inputs: Inputs, labels: NDArray[np.
     order = np.random.default_rng(seed)
     generator = torch.Generator(device).manual_seed(seed)
     batches = math.ceil(len(labels) / settings.batch_size)
-    epochs = settings.epochs or round(epochs * math.sqrt(trainer.effort))
+    epochs = settings.epochs or max(1, round(epochs * math.sqrt(trainer.effort)))
     steps = epochs * batches
     for epoch in range(epochs):
         for index, batch in enumerate(np.array_split(order.permutation(len(labels)), batches)):
@@ -127,5 +129,12 @@ def outputs(model: nn.Module, images: Images, device: torch.device) -> Tensor:
     return rows
 
 
-def probabilities(model: nn.Module, images: NDArray[np.uint8], device: torch.device) -> NDArray[np.float64]:
-    return outputs(model, images, device).double().nan_to_num(0).softmax(1).numpy()
+@torch.no_grad()
+def probabilities(
+    model: nn.Module, images: NDArray[np.uint8], device: torch.device, progress: Progress
+) -> NDArray[np.float64]:
+    if codec := encoder_codec_in(model.to(device)):
+        logits = cast(nn.Sequential, model)[1:](codec.encode(images, progress).to(device)).cpu()
+    else:
+        logits = outputs(model, images, device)
+    return logits.double().nan_to_num(0).softmax(1).numpy()

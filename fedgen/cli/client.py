@@ -109,7 +109,14 @@ def command(
         if data is not None and limits:
             folder = state or files.state_folder()
             member = membership.join(
-                site_kit, data, overrides or (), limits, folder, progress, start_over=start_over
+                site_kit,
+                data,
+                overrides or (),
+                limits,
+                folder,
+                progress,
+                start_over=start_over,
+                dry_run=check,
             )
         patience = _CHECK_PATIENCE if check and timeout is None else timeout
         line = (

@@ -9,6 +9,7 @@ import typer
 
 from fedgen.cli.arguments import Words, settings_from
 from fedgen.cli.output import say
+from fedgen.cli.progress import reporting
 from fedgen.errors import FedgenError
 from fedgen.files import user_path
 from fedgen.formats import counted, listing
@@ -67,7 +68,13 @@ def _found(folder: Path, words: list[str] | None, hosts: list[str], port: int, s
     from fedgen.federation import kits
     from fedgen.federation.kits.addresses import is_loopback, join
 
-    settings, repeated = kits.with_facts(settings_from(words)), kits.is_provisioned(folder)
+    settings, repeated = settings_from(words), kits.is_provisioned(folder)
+    if settings.codec.is_encoder:
+        from fedgen.api.encoders import with_encoder
+
+        with reporting() as progress:
+            settings, _ = with_encoder(settings, progress)
+    settings = kits.with_facts(settings)
     if settings.public.bundle:
         from fedgen.api.bundles import with_bundle
 
@@ -88,10 +95,14 @@ def _found(folder: Path, words: list[str] | None, hosts: list[str], port: int, s
     say(f"  data.classes   {listing(job.classes, 30)}")
     say(f"  data.size      {job.size[0]}×{job.size[1]}")
     say(f"  data.channels  {job.channels}")
+    if job.codec.is_encoder:
+        say(f"  codec.weights  {job.codec.weights}")
     say(f"\nKeep {folder / 'authority'} to yourself; it is needed only to add sites.")
     say(f"Put {kit.folder} on the server, and run there:")
     say(f"  fedgen server {shlex.quote(str(kit.folder))} --out RUN")
     _say_hand_out(folder, sites)
+    if job.codec.is_encoder:
+        say(f"Each adds codec.model=..., to name its own copy of the encoder {settings.codec.model}.")
     if job.privacy.unit == "group":
         say("Each adds data.group=..., to say whose each image is.")
     if settings.data.window or settings.data.range:

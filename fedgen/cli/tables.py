@@ -75,9 +75,11 @@ def print_result(result: Result) -> None:
         else:
             say(f"Accuracy: {plain} on {images} (balanced: {balanced}; scores are not private)")
     variant = ", ".join(f"{part} {kind}" for part, kind in result.variant.items())
-    samples = f", {result.samples:,} synthetic images" if result.samples else ""
+    samples = f", {result.samples:,} synthetic samples" if result.samples else ""
     say(f"Method:   {result.strategy}{f' ({variant})' if variant else ''}{samples}")
     say(f"Privacy:  {_guarantee(result)}")
+    if encoder := result.encoder:
+        say(f"Encoder:  {encoder.name} at {encoder.resolution} pixels; its training data counts as public")
     say(f"Folder:   {result.folder}")
     say(f"Report:   {result.folder / 'report.html'}")
     say_assumed(result.assumed_public)

@@ -9,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from fedgen.data.images import ImageSet
+
 _PIXELS_AT_ONCE = 2**16
 
 
@@ -50,6 +52,9 @@ class Codec(nn.Module):
             part = slice(start, start + self.at_once)
             latents[part] = self(as_input(images[part], self.device))
         return latents
+
+    def latents_of(self, data: ImageSet) -> Tensor:
+        return self.encode(data.images)
 
     @torch.no_grad()
     def decode(self, latents: Tensor) -> NDArray[np.uint8]:

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from fedgen.codecs.base import Codec
 from fedgen.codecs.frequencies import dct_matrix
-from fedgen.config.settings import CodecSettings, Job
+from fedgen.config.codec import CodecMethod
+from fedgen.config.settings import Job
 
 
 def opponent_colours(channels: int) -> Tensor:
@@ -33,7 +34,7 @@ class Grid(Codec):
     rows: Tensor
     columns: Tensor
 
-    def __init__(self, settings: CodecSettings, size: tuple[int, int], channels: int) -> None:
+    def __init__(self, settings: CodecMethod, size: tuple[int, int], channels: int) -> None:
         plain, shrink = settings.kind == "pixels", min(1.0, settings.size / max(size))
         height, width = size if plain else (max(4, round(side * shrink)) for side in size)
         super().__init__(size, channels, (channels, height, width), f"{settings.kind} {height}x{width}")

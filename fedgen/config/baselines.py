@@ -13,6 +13,8 @@ BUILT_IN = ("feddiff", "fedavg", "ensemble", "dense", "fedcvae", "statistics", "
 # Their sites never see the classifier, so it is no part of their job.
 WITHOUT_NETWORK = ("feddiff", "fedcvae", "statistics")
 TRAINED_AT_SITES = ("fedavg", "ensemble", "dense", "central")
+# Those that can work on a pretrained encoder's features.
+ON_FEATURES = ("feddiff", "statistics", "fedavg", "central")
 
 
 def plug_in(name: str) -> EntryPoint | None:

@@ -3,10 +3,11 @@
 import math
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from fedgen.config.base import Augmentations, Channels, Classes, Section, Size, Width, listed
 from fedgen.config.baselines import (
+    ON_FEATURES,
     TRAINED_AT_SITES,
     WITHOUT_NETWORK,
     DenseSettings,
@@ -14,8 +15,10 @@ from fedgen.config.baselines import (
     FedCvaeSettings,
     LocalSettings,
 )
+from fedgen.config.codec import CodecMethod, CodecSettings
 from fedgen.config.data import DataSettings
 from fedgen.config.public import PretrainSettings, PublicMethod, PublicSettings, is_bundle_name
+from fedgen.errors import FedgenError
 
 Network = Literal["envelopes", "cnn", "resnet", "mlp", "linear"]
 Accountant = Literal["pld", "rdp"]
@@ -73,11 +76,6 @@ class PrivacySettings(Section):
     @property
     def private(self) -> bool:
         return math.isfinite(self.epsilon) and not self.reproducible
-
-
-class CodecSettings(Section):
-    kind: Literal["dct", "pixels"] = "dct"
-    size: int = Field(default=32, ge=4, le=256)
 
 
 class PriorSettings(Section):
@@ -166,7 +164,7 @@ class Method(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
     effort: float = Field(default=1, ge=0.05, le=50)
     privacy: PrivacySettings = PrivacySettings()
-    codec: CodecSettings = CodecSettings()
+    codec: CodecMethod = CodecMethod()
     prior: PriorSettings = PriorSettings()
     denoiser: DenoiserSettings = DenoiserSettings()
     local: LocalSettings = LocalSettings()
@@ -195,6 +193,8 @@ class Method(Section):
     @property
     def pools_moments(self) -> bool:
         """Whether the server can model a class that is too small at every site."""
+        if self.strategy == "statistics":
+            return self.codec.is_encoder
         return self.strategy == "feddiff" and self.revision > 1 and self.prior.enabled
 
     @property
@@ -240,12 +240,33 @@ class Job(Method):
             raise ValueError("a job names its bundle by its hash")
         return public
 
+    @model_validator(mode="after")
+    def _fits_its_encoder(self) -> Self:
+        if not self.codec.is_encoder:
+            return self
+        if self.strategy not in ON_FEATURES:
+            raise ValueError(f"codec.kind=encoder is for {', '.join(ON_FEATURES)}, not {self.strategy}")
+        diffuses, denoiser = self.strategy == "feddiff", self.denoiser
+        on_pixels = {
+            "public.bundle": self.public.bundle,
+            "prior.enabled=false": diffuses and not self.prior.enabled,
+            "revision=1": diffuses and self.revision == 1,
+            f"denoiser.kind={denoiser.kind}": diffuses and denoiser.kind in ("conv", "unet"),
+            "denoiser.augment": diffuses and denoiser.augment,
+            "local.augment, or a pool,": self.network and (self.local.augment or self.local.uses_pool),
+            f"classifier.kind={self.network}": self.network not in (None, "linear", "mlp"),
+        }
+        for setting in (setting for setting, is_set in on_pixels.items() if is_set):
+            raise ValueError(f"{setting} works on pixels, and so not with codec.kind=encoder; leave one out")
+        return self
+
     def at_the_sites(self) -> Self:
         """Equal for jobs whose releases can stand in for each other. DENSE differs only at the server."""
         return self.model_copy(update={"strategy": "ensemble"}) if self.strategy == "dense" else self
 
 
 class Settings(Method):
+    codec: CodecSettings = CodecSettings()
     data: DataSettings = DataSettings()
     partition: PartitionSettings = PartitionSettings()
     sampling: SamplingSettings = SamplingSettings()
@@ -264,9 +285,15 @@ class Settings(Method):
         """The sites' part of these settings. The data's classes, size and channels must be filled in."""
         method = {name: getattr(self, name) for name in Method.model_fields}
         method["public"] = self.public.model_dump(include=set(PublicMethod.model_fields))
+        method["codec"] = self.codec.method()
         if self.strategy not in WITHOUT_NETWORK:
             kind = self.classifier.kind
+            # Under DP-SGD, nothing does better on an encoder's features.
+            kind = "linear" if self.codec.is_encoder and kind == "envelopes" else kind
             # DENSE inverts its teachers' convolutions.
             fits = kind in get_args(Network) and (self.strategy, kind) != ("dense", "envelopes")
             method["network"] = kind if fits else "cnn"
-        return Job.model_validate(method | self.data.model_dump(include={"classes", "size", "channels"}))
+        try:
+            return Job.model_validate(method | self.data.model_dump(include={"classes", "size", "channels"}))
+        except ValidationError as error:
+            raise FedgenError(f"{error.errors()[0]['msg'].removeprefix('Value error, ')}.") from error

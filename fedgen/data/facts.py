@@ -57,8 +57,13 @@ def note_unused_numbers(listings: Sequence[Listing], classes: Sequence[str], pro
         )
 
 
-def settle_form(settings: DataSettings, listings: Sequence[Listing], progress: Progress) -> Form:
-    """Inferred, the size is the most common one within bounds, and one image in colour makes all so."""
+def settle_form(
+    settings: DataSettings, listings: Sequence[Listing], progress: Progress, resolution: int | None = None
+) -> Form:
+    """Inferred, the size is the most common one within bounds, and one image in colour makes all so.
+
+    For an encoder, the shorter side keeps its `resolution` unless the longer would be over twice that.
+    """
     if settings.size and settings.channels:
         return Form(settings.size, settings.channels == 3)
     forms = _survey(listings, progress)
@@ -70,6 +75,8 @@ def settle_form(settings: DataSettings, listings: Sequence[Listing], progress: P
         sizes[form.size] += count
     common = max(sizes, key=lambda size: (sizes[size], size[0] * size[1], size), default=(0, 0))
     scale = LONGEST_INFERRED_SIDE / max(*common, LONGEST_INFERRED_SIDE)
+    if resolution:
+        scale = resolution / max(min(common), max(common) / 2, resolution)
     height, width = (max(_SHORTEST_SIDE, round(side * scale)) for side in common)
     if sizes.keys() - {(height, width)}:
         found = "are" if len(sizes) == 1 else f"come in {len(sizes):,} sizes, most often"

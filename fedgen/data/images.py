@@ -8,6 +8,14 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True, eq=False)
+class EncoderFeatures:
+    """A row of `values` for each image, from the pretrained encoder that `encoding` describes."""
+
+    values: NDArray[np.float16]
+    encoding: str
+
+
+@dataclass(frozen=True, eq=False)
 class ImageSet:
     """`images` is uint8 N×H×W×C; `labels` is int64 N and indexes `classes`.
 
@@ -20,6 +28,7 @@ class ImageSet:
     classes: tuple[str, ...]
     files: tuple[str, ...] | None = None
     people: NDArray[np.int64] | None = None
+    features: EncoderFeatures | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -35,7 +44,8 @@ class ImageSet:
     def subset(self, indices: NDArray[np.integer]) -> "ImageSet":
         files = self.files and tuple(self.files[index] for index in np.arange(len(self))[indices])
         people = None if self.people is None else self.people[indices]
-        return ImageSet(self.images[indices], self.labels[indices], self.classes, files, people)
+        features = self.features and EncoderFeatures(self.features.values[indices], self.features.encoding)
+        return ImageSet(self.images[indices], self.labels[indices], self.classes, files, people, features)
 
     def counts(self) -> NDArray[np.int64]:
         return np.bincount(self.labels, minlength=len(self.classes))

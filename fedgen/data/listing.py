@@ -105,13 +105,17 @@ class Source:
 
 @dataclass(frozen=True)
 class Request:
-    """How a source is to be read. Readers leave their open files on `open_files`."""
+    """How a source is to be read. Readers leave their open files on `open_files`.
+
+    An inferred size serves an encoder of this `resolution`, if there is one.
+    """
 
     settings: DataSettings
     need_labels: bool
     progress: Progress
     open_files: ExitStack
     for_training: bool = False
+    resolution: int | None = None
 
     @property
     def need_people(self) -> bool:

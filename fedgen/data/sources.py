@@ -65,13 +65,15 @@ def load(
     *,
     data: object = None,
     test: object = None,
+    resolution: int | None = None,
 ) -> Data:
     """The data of a simulation. `seed` only chooses the images that are held out.
 
     `data` and `test` replace the settings' sources. Each is a path, an `(images, labels)` pair or a data
-    set of `(image, label)`; `data` may also map site names to any of those.
+    set of `(image, label)`; `data` may also map site names to any of those. `resolution` is that of the
+    encoder that will see the images, if any.
     """
-    with _request(settings, progress, for_training=True) as request:
+    with _request(settings, progress, for_training=True, resolution=resolution) as request:
         pool = gather(data, request)
         classes = settle_classes(settings, pool.training(), pool.origin)
         if len(classes) < 2:
@@ -153,12 +155,16 @@ def read_unlabelled(settings: DataSettings, progress: Progress = silent) -> Pict
 
 @contextmanager
 def _request(
-    settings: DataSettings, progress: Progress, need_labels: bool = True, for_training: bool = False
+    settings: DataSettings,
+    progress: Progress,
+    need_labels: bool = True,
+    for_training: bool = False,
+    resolution: int | None = None,
 ) -> Iterator[Request]:
     if not need_labels:
         settings = settings.model_copy(update={"site_column": None, "label_column": None})
     with ExitStack() as open_files:
-        yield Request(settings, need_labels, progress, open_files, for_training)
+        yield Request(settings, need_labels, progress, open_files, for_training, resolution)
 
 
 def _separate_test(given: object, classes: tuple[str, ...], request: Request) -> Pool | None:
@@ -184,7 +190,9 @@ def _read(
         require_people(listed.get("train", []), request.settings)
         _warn_of_shared_people(pool, splits, test, request.progress)
     natural = owners(pool, request)
-    form = settle_form(request.settings, pool.listings(pool.first(*SPLITS)), request.progress)
+    form = settle_form(
+        request.settings, pool.listings(pool.first(*SPLITS)), request.progress, request.resolution
+    )
     parts = {split: read_part(listings, split, classes, form, request) for split, listings in listed.items()}
     if "train" in parts:
         refuse_people_as_classes(parts["train"].images, request.settings)

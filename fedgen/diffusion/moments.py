@@ -20,6 +20,11 @@ def typical_norm(records: Records, count: float, bound: float, share: float) -> 
     return math.exp(middle + float((logs.sum(half, share) / count).clamp(-half, half)))
 
 
+def typical_norm_noise(records: Records, count: float, share: float) -> float:
+    """The standard deviation of the logarithm of `typical_norm`."""
+    return _LOG_RANGE / 2 * records.noise_multiplier(share) / count
+
+
 def sensitivity(
     records: Records, count: float, clip_norm: float, power: int, share: float
 ) -> tuple[float, float]:

@@ -96,6 +96,10 @@ class Site:
         """What a job would cost, unless it is refused for what it is. Neither depends on any record."""
         if (self.data.classes, self.data.size, self.data.channels) != (job.classes, job.size, job.channels):
             raise Refusal(Code.BAD_JOB, "its classes, size or channels are not those that the site loaded")
+        if job.codec.is_encoder and job.codec.encoding != (
+            self.data.features and self.data.features.encoding
+        ):
+            raise Refusal(Code.BAD_JOB, f"it needs {job.codec.encoding}, which is not what the site loaded")
         if self.limits:
             admit_kind(self.limits, job)
         # A site's owner has named this denoiser by now, and a simulation's user named it in the settings.

@@ -1,21 +1,18 @@
 """Sample quality: equal, seeded draws of real and synthetic images, encoded and compared."""
 
-import hashlib
-from contextlib import suppress
-from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
 from pydantic import BaseModel, ConfigDict
 
-from fedgen import files
 from fedgen.data.images import ImageSet
+from fedgen.encoders.features import features
+from fedgen.encoders.model import Encoder
 from fedgen.errors import FedgenError
 from fedgen.progress import Progress, silent
 from fedgen.quality.distances import NEIGHBOURS, coverage, frechet_distance
-from fedgen.quality.encoders import Encoder
 
 
 class Scores(BaseModel):
@@ -42,10 +39,10 @@ def sample_quality(
     encoder: Encoder,
     *,
     samples: int = 2000,
-    cache: Path | None = None,
+    device: torch.device | str = "cpu",
     progress: Progress = silent,
 ) -> Scores:
-    """Compare at most `samples` images of each set. The folder `cache` keeps the real images' features."""
+    """Compare at most `samples` images of each set."""
     if real.classes != synthetic.classes:
         raise FedgenError("The real and synthetic images have different classes; compare like with like.")
     count = min(samples, len(real), len(synthetic))
@@ -57,33 +54,22 @@ def sample_quality(
         images.subset(np.random.default_rng(0).permutation(len(images))[:count])
         for images in (real, synthetic)
     )
-    theirs, ours = _cached(real, encoder, cache, progress), encoder.features(synthetic.images, progress)
+    # In float32 on every machine, so that the figures compare.
+    theirs, ours = (
+        features(encoder, one.images, torch.device(device), progress, precision=torch.float32).astype(float)
+        for one in (real, synthetic)
+    )
     by_class = [
         frechet_distance(theirs[real.labels == label][:size], ours[synthetic.labels == label][:size])
         for label, size in enumerate(np.minimum(real.counts(), synthetic.counts()))
         if size >= 2
     ]
     return Scores(
-        encoder=encoder.name,
-        size=encoder.size,
+        encoder=encoder.weights.name,
+        size=encoder.resolution,
         samples=count,
         classes=len(by_class),
         frechet=frechet_distance(theirs, ours),
         class_frechet=fmean(by_class) if by_class else None,
         coverage=coverage(theirs, ours),
     )
-
-
-def _cached(
-    images: ImageSet, encoder: Encoder, cache: Path | None, progress: Progress
-) -> NDArray[np.float32]:
-    if cache is None:
-        return encoder.features(images.images, progress)
-    key = hashlib.sha256(f"1 {encoder.fingerprint} {images.fingerprint()}".encode()).hexdigest()
-    path = cache / f"{key[:32]}.npy"
-    with suppress(OSError, ValueError, EOFError):
-        return np.load(path)
-    features = encoder.features(images.images, progress)
-    with files.atomic(path, owner_only=True) as file:
-        np.save(file, features)
-    return features

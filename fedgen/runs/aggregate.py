@@ -14,12 +14,14 @@ from torch import nn
 from fedgen import files, metrics
 from fedgen.classifier import storage
 from fedgen.classifier.choice import Card, Front, Own, build, reads_latents
+from fedgen.classifier.networks import layers_of
 from fedgen.classifier.training import Trainer, probabilities
-from fedgen.codecs.base import Codec
+from fedgen.codecs.base import Codec, VectorCodec
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.data.sheet import contact_sheet
 from fedgen.devices import choose_device, seeded
+from fedgen.encoders.model import Encoder
 from fedgen.errors import FedgenError, ReleaseError
 from fedgen.privacy.events import Gaussian
 from fedgen.progress import Notice, Progress
@@ -29,7 +31,7 @@ from fedgen.release import Release
 from fedgen.runs import report
 from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
-from fedgen.runs.result import Client, Result, Status
+from fedgen.runs.result import Client, Result, Status, UsedEncoder
 from fedgen.runs.synthetic import read_synthetic, write_synthetic
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, Synthesis
@@ -48,6 +50,7 @@ class AtServer:
     true_counts: Mapping[str, NDArray[np.int64]] | None = None
     real: ImageSet | None = None
     skipped: int = 0
+    encoder: Encoder | None = None
 
 
 def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
@@ -62,12 +65,12 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
         with run.timed("sampling"):
             synthetic = _synthetic(run, partial(strategy.synthesise, work), codec, progress)
     with run.timed("classifier"):
-        model, card = _classifier(run, work, synthetic, codec, given.classifier)
+        model, card = _classifier(run, work, synthetic, codec, given)
         _export(run, model, card, progress)
     scores: dict[str, Any] = {}
     if given.test:
         with run.timed("evaluation"):
-            predicted = probabilities(model, given.test.images, work.device)
+            predicted = probabilities(model, given.test.images, work.device, progress)
             scores = metrics.score(given.test, predicted)
 
     result = _result(run, releases, synthetic, scores)
@@ -122,6 +125,14 @@ def _synthetic(
         if synthesis.gallery:
             write_gallery(run.gallery, synthesis.gallery)
         write_synthetic(run.synthetic, synthesis, codec)
+    if not run.settings.codec.has_pictures:
+        progress(
+            Notice(
+                f"With codec.pictures=0 there are no pictures and no Fourier Magnitude Filtering, "
+                f"and {run.synthetic.name} holds only latents."
+            )
+        )
+        return synthesis
     if not _has_all_pictures(synthesis):
         progress(
             Notice(
@@ -141,28 +152,29 @@ def _has_all_pictures(synthesis: Synthesis) -> bool:
 
 
 def _classifier(
-    run: RunFolder, work: ServerWork, synthesis: Synthesis | None, codec: Codec | None, own: Own | None
+    run: RunFolder, work: ServerWork, synthesis: Synthesis | None, codec: Codec | None, given: AtServer
 ) -> tuple[nn.Module, Card]:
     if run.classifier.exists():
-        return storage.load_classifier(run.classifier, own)
+        return storage.load_classifier(run.classifier, given.classifier)
     settings, strategy = run.settings, strategy_named(run.settings.strategy)
     card = Card.of(settings).model_copy(update=strategy.card(work) if strategy.card else {})
-    if reads_latents(settings, codec):
-        card = card.model_copy(
-            update={"front": Front(codec=settings.codec, coefficients=settings.prior.dimensions)}
-        )
+    if isinstance(codec, VectorCodec) and (strategy.combine or reads_latents(settings, codec)):
+        card = card.model_copy(update={"front": Front.of(settings, codec, given.encoder)})
     trainer = Trainer(
         settings.classifier, len(card.classes), settings.seed, work.device, work.progress, settings.effort
     )
     with seeded(settings.seed):
-        model, latents = build(card, own), synthesis.latents if synthesis else None
+        model, latents = (
+            build(card, given.classifier, given.encoder),
+            synthesis.latents if synthesis else None,
+        )
         if latents and card.front:
             trainer.on_latents(model, latents.values, latents.labels, usual_strength(work))
         elif synthesis:
             pictures = latents.pictures if latents and latents.pictures else synthesis.images.images
             trainer.on_images(model, pictures, synthesis.labels)
         elif strategy.combine:
-            strategy.combine(work, model)
+            strategy.combine(work, layers_of(model) if card.front else model)
     storage.save_classifier(run.classifier, model.eval(), card)
     return model, card
 
@@ -184,10 +196,14 @@ def _result(
     run: RunFolder, releases: Mapping[str, Release], synthetic: Synthesis | None, scores: dict[str, Any]
 ) -> Result:
     job, statuses = run.settings.job(), run.state.sites or {}
-    events = next(iter(releases.values())).metadata.events
+    events, codec = next(iter(releases.values())).metadata.events, run.settings.codec
+    encoder = None
+    if codec.is_encoder:
+        encoder = UsedEncoder(name=codec.model, **codec.model_dump(include={"weights", "resolution"}))
     return Result(
         strategy=job.strategy,
-        variant=strategy_named(job.strategy).variant(job),
+        variant=strategy_named(job.strategy).variant(job) | ({"encoder": encoder.name} if encoder else {}),
+        encoder=encoder,
         private=job.privacy.private,
         unit=job.privacy.unit,
         accuracy=scores.get("accuracy"),

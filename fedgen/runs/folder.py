@@ -156,7 +156,8 @@ def _is_foreign(entry: Path) -> bool:
 
 def _refuse_other_settings(path: Path, stored: Settings, given: Settings) -> None:
     before, now = (identity(one) | {"revision": one.revision} for one in (stored, given))
-    for key in before | now:
+    # An encoder may move, as `codec.weights` identifies it.
+    for key in (key for key in before | now if key != "codec.model"):
         if (value := now.get(key)) != before.get(key):
             raise FedgenError(
                 f"{path} holds a run with {key}={before.get(key)}, not {value}; "

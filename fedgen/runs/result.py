@@ -24,6 +24,17 @@ class Client(BaseModel):
     upload_bytes: int = 0
 
 
+class UsedEncoder(BaseModel):
+    """A pretrained encoder. The guarantee says nothing about the images that it was trained on."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    weights: str
+    resolution: int
+    training_data: Literal["public"] = "public"
+
+
 class Result(BaseModel):
     """The fields of result.json, and the run's `folder`. docs/runs.md describes each."""
 
@@ -32,6 +43,7 @@ class Result(BaseModel):
     format: int = FORMAT
     strategy: str
     variant: dict[str, str]
+    encoder: UsedEncoder | None = None
     private: bool
     unit: str
     accuracy: float | None

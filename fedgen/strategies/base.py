@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedgen.codecs.base import Codec, Decoded
+from fedgen.codecs.encoder import EncoderCodec, encoder_codec_of
 from fedgen.config.settings import Job, Settings
 from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
@@ -110,6 +111,11 @@ class Synthesis:
         return self.images.labels if self.latents is None else self.latents.labels
 
 
+def feature_codec(job: Job) -> EncoderCodec | None:
+    """For strategies that make no samples, and so have no use for pictures."""
+    return encoder_codec_of(job, pictures=False) if job.codec.is_encoder else None
+
+
 def rows_clipped_together(job: Job) -> int:
     """The most rows that are clipped as one, and so must be in memory together."""
     return job.views * (MOST_RECORDS if job.privacy.by_person else 1)
@@ -117,7 +123,11 @@ def rows_clipped_together(job: Job) -> int:
 
 def smallest_class(plan: Plan, terms: int = 1) -> float:
     """The least noised count, or sum of so many `terms`, at which a class is taken to be there."""
-    return max(1.0, _EVIDENCE * math.sqrt(terms / dict(plan.statistics).get("counts", math.inf)))
+    return max(1.0, _EVIDENCE * math.sqrt(terms) * count_noise(plan))
+
+
+def count_noise(plan: Plan) -> float:
+    return dict(plan.statistics).get("counts", math.inf) ** -0.5
 
 
 def strength(count: float, plan: Plan) -> float:
@@ -148,7 +158,7 @@ class Strategy:
     card: Callable[[ServerWork], dict[str, Any]] | None = None
     # Makes the next round's start.
     merge: Callable[[ServerWork], Mapping[str, Tensor]] | None = None
-    # That of the latents that `synthesise` gives.
+    # That of the latents that `synthesise` gives, or that the layers which `combine` fills read.
     codec: Callable[[Job], Codec | None] = lambda _: None
 
     def __post_init__(self) -> None:

@@ -2,13 +2,15 @@
 
 from torch import nn
 
-from fedgen.strategies.base import ServerWork, Strategy
+from fedgen.strategies.base import ServerWork, Strategy, feature_codec
 from fedgen.strategies.local import Local, Recipe, balance_logits
 
 _LOCAL = Local(
     private=Recipe(5, 0.008, sample_rate=0.02),
     plain=Recipe(4, 0.002),
     on_features=Recipe(15, 0.015, sample_rate=0.04),
+    on_encoder=(Recipe(30, 0.02, sample_rate=0.2), Recipe(30, 0.005)),
+    alone=True,
 )
 
 
@@ -24,5 +26,6 @@ STRATEGY = Strategy(
     shapes=_LOCAL.shapes,
     workload=_LOCAL.workload,
     combine=_take,
-    card=lambda _: {},
+    card=lambda work: {"network": work.settings.job().network},
+    codec=feature_codec,
 )

@@ -85,16 +85,16 @@ def claimed_counts(
 
 def _counts(work: ServerWork, usable: Callable[[Release], list[int]] | None) -> NDArray[np.float64]:
     counts = claimed_counts(work.settings.job(), work.releases, usable)
-    return _believed(counts, work.settings.sampling.cap)
+    return counts * belief_in(counts, work.settings.sampling.cap)[:, None]
 
 
-def _believed(counts: NDArray[np.float64], cap: float) -> NDArray[np.float64]:
-    """`counts` (sites×classes), with the largest site scaled to at most `cap` times the next largest."""
+def belief_in(counts: NDArray[np.float64], cap: float) -> NDArray[np.float64]:
+    """A factor for each site of `counts` (sites×classes) that keeps the largest to `cap` times the next."""
     totals = counts.sum(axis=1)
     if np.count_nonzero(totals) < 2:
-        return counts
+        return np.ones(len(totals))
     limit = cap * np.sort(totals)[-2]
-    return counts * (limit / np.maximum(totals, limit))[:, None]
+    return limit / np.maximum(totals, limit)
 
 
 def apportion(weights: NDArray[np.float64], total: int) -> NDArray[np.int64]:

@@ -14,18 +14,24 @@ from torch import Tensor
 
 from fedgen.config.settings import Job
 from fedgen.privacy.checkpoint import prefixed
-from fedgen.strategies.base import ServerWork, Strategy
+from fedgen.strategies.base import ServerWork, Strategy, feature_codec
 from fedgen.strategies.claims import site_weights
 from fedgen.strategies.local import Local, Recipe, balance_logits
 
-_ONCE = Local(private=Recipe(2, 2.0), plain=Recipe(3, 0.1), adam=False)
+_ON_ENCODER = Recipe(10, 1.5, sample_rate=0.1), Recipe(10, 0.1)
+_ONCE = Local(private=Recipe(2, 2.0), plain=Recipe(3, 0.1), on_encoder=_ON_ENCODER, adam=False)
 
 
 def _local(job: Job) -> Local:
     if job.rounds == 1:
         return _ONCE
     # The fewer steps a site takes by itself, the larger they can be.
-    return Local(private=Recipe(5, min(8.0, 2 * job.rounds**0.3)), plain=Recipe(5, 0.2), adam=False)
+    return Local(
+        private=Recipe(5, min(8.0, 2 * job.rounds**0.3)),
+        plain=Recipe(5, 0.2),
+        on_encoder=_ON_ENCODER,
+        adam=False,
+    )
 
 
 def _average(work: ServerWork) -> dict[str, Tensor]:
@@ -68,6 +74,7 @@ STRATEGY = Strategy(
     workload=lambda job: _local(job).workload(job),
     merge=_next_start,
     combine=_finish,
-    card=lambda _: {},
+    card=lambda work: {"network": work.settings.job().network},
+    codec=feature_codec,
     variant=lambda job: {"rounds": str(job.rounds)},
 )

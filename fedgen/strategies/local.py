@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
-from fedgen.classifier.networks import make_network
+from fedgen.classifier.networks import layers_of, make_head, make_network
 from fedgen.classifier.training import Trainer
-from fedgen.codecs.base import as_input
+from fedgen.codecs.base import VectorCodec, as_input
 from fedgen.config.settings import ClassifierSettings, Job
 from fedgen.devices import seeded
+from fedgen.diffusion import moments
 from fedgen.errors import FedgenError
 from fedgen.privacy import training
 from fedgen.privacy.checkpoint import prefixed, unprefixed
@@ -22,11 +23,11 @@ from fedgen.privacy.plan import Plan, Training, make_plan
 from fedgen.progress import silent
 from fedgen.release import Release, Shapes
 from fedgen.strategies import dp_mix
-from fedgen.strategies.base import ServerWork, SiteWork, rows_clipped_together
+from fedgen.strategies.base import ServerWork, SiteWork, feature_codec, rows_clipped_together
 from fedgen.strategies.claims import class_weights, is_balancing
 from fedgen.strategies.feddiff.priors import prior_of
 
-_COUNTS = 0.02
+_COUNTS, _MEAN = 0.02, 0.03
 _CLIP_NORM = 1.0
 _LARGEST_ACTIVATION = 48 * 32**2
 _IMAGES_FOR_BATCH_NORM = 2048
@@ -45,18 +46,25 @@ class Recipe:
 class Local:
     """How one strategy's sites train. With `batch_norm`, convolutions get it where privacy is off.
 
-    `on_features` replaces `private` for the network `envelopes`, whose steps cost far less.
+    `on_features` replaces `private` for the network `envelopes`, whose steps cost far less. `on_encoder`
+    replaces `private` and `plain` for a head on a pretrained encoder, whose features a site that is `alone`
+    can also centre.
     """
 
     private: Recipe
     plain: Recipe
     on_features: Recipe | None = None
+    on_encoder: tuple[Recipe, Recipe] | None = None
+    alone: bool = False
     adam: bool = True
     batch_norm: bool = False
 
     def recipe(self, job: Job) -> Recipe:
         private = self.on_features if self.on_features and job.network == "envelopes" else self.private
-        default = self.plain if math.isinf(job.privacy.epsilon) else private
+        private, plain = (
+            self.on_encoder if self.on_encoder and job.codec.is_encoder else (private, self.plain)
+        )
+        default = plain if math.isinf(job.privacy.epsilon) else private
         return replace(default, **job.local.model_dump(include=set(vars(default)), exclude_none=True))
 
     def has_batch_norm(self, job: Job) -> bool:
@@ -65,6 +73,8 @@ class Local:
     def network(self, job: Job) -> nn.Module:
         """Every site starts from the same weights."""
         with seeded(job.seed):
+            if codec := feature_codec(job):
+                return layers_of(make_head(codec, len(job.classes), job.network or "linear"))
             return make_network(
                 job.network or "cnn", job.size, job.channels, len(job.classes), self.has_batch_norm(job)
             )
@@ -78,6 +88,7 @@ class Local:
         if job.network == "linear" and (job.privacy.dropout or job.privacy.submodels > 1):
             raise FedgenError("classifier.kind=linear has no hidden layer to split; choose another network.")
         shares = {"counts": _COUNTS} | ({"prior": job.local.pool_share} if job.local.pool_share else {})
+        shares |= {"mean": _MEAN} if self.alone and job.codec.is_encoder else {}
         return make_plan(job.privacy, tuple(shares.items()), self._training(job), job.rounds)
 
     def shapes(self, job: Job, claimed: Shapes) -> Shapes:
@@ -106,6 +117,11 @@ class Local:
             Trainer(pretraining, len(job.classes), job.seed, work.device, silent).on_images(
                 network, pool.images, pool.labels
             )
+        codec, centre = feature_codec(job), None
+        latents = codec.latents_of(data) if codec else None
+        if codec and latents is not None and self.alone and count:
+            centre = _centre(work, latents, count, codec)
+            latents = latents - centre
         if count and ledger.plan.epsilon is None:
             # With privacy off the size is no secret, so batches can have the same size at every site.
             rate = min(1.0, job.local.batch_size / max(1, len(data)))
@@ -114,7 +130,13 @@ class Local:
         def losses(batch: Tensor) -> Tensor:
             if self.has_batch_norm(job):
                 network.train(len(batch) > 1)  # one image may have too few values to normalise
-            images, labels = dp_mix.rows_of(batch, work, pool)
+            if latents is None:
+                images, labels = dp_mix.rows_of(batch, work, pool)
+            else:
+                images, labels = (
+                    latents[batch].to(work.device),
+                    torch.tensor(data.labels[batch.numpy()]).to(work.device),
+                )
             return (
                 functional.cross_entropy(network(images), labels, reduction="none")
                 .view(len(batch), -1)
@@ -142,6 +164,9 @@ class Local:
             )
             if self.has_batch_norm(job):
                 _measure_batch_norm(network, work)
+        if centre is not None:
+            weight, bias, *_ = network.parameters()
+            bias.data -= weight.data @ centre.to(weight)
         return {"counts": counts} | prefixed("model.", network.state_dict())
 
     def _training(self, job: Job, rate: float | None = None) -> Training:
@@ -167,6 +192,16 @@ def balance_logits(work: ServerWork, network: nn.Module) -> None:
         bias.data -= torch.from_numpy(np.log(np.where(totals > 0, totals, totals.max()) / totals.max())).to(
             bias
         )
+
+
+def _centre(work: SiteWork, latents: Tensor, count: float, codec: VectorCodec) -> Tensor:
+    """One kind of image has a large mean, which would take up most of each clipped gradient."""
+
+    def measure() -> dict[str, Tensor]:
+        records = work.ledger.records("mean", latents)
+        return {"": moments.mean(records, count, codec.longest, 1.0, codec.groups).float()}
+
+    return work.checkpoint.once("mean", measure)[""]
 
 
 def _measure_batch_norm(network: nn.Module, work: SiteWork) -> None:

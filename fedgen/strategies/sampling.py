@@ -23,7 +23,11 @@ from fedgen.strategies.claims import apportion, is_balancing
 # A classifier that reads pixels has more to learn than one that reads latents.
 _PICTURES_PER_RECORD, _RECORDS_PER_PERSON = 2, 4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 24_000, 100_000
+# On an encoder's features, few records can give classes that differ by less than so few samples would err.
+_FEWEST_ON_FEATURES = 72_000
 _VALUES_AT_ONCE, _PICTURE_BYTES = 2**20, 2**28
+# The pictures beside an encoder's features are for looking at.
+_SMALL_PICTURES = 2000
 # Latents are held in half precision, whatever a site's generator gives.
 _LARGEST_VALUE = 1000.0
 _REMAINDER = "(several sites)"
@@ -73,14 +77,14 @@ def sample_sites(
         # Each site's class is filtered by itself, so that the filter keeps the proportions.
         passed = fmf.keep(scores, settings.fmf.drop if filtered and release else 0)
         collected.add(latents[torch.from_numpy(passed)], label, render, generator)
-        if site * len(job.classes) + label in largest:
+        if job.codec.has_pictures and site * len(job.classes) + label in largest:
             shown = gallery.shown(scores, passed)
             images = codec.picture_codec.decode(render(latents[shown], generator))
             name = release.metadata.site if release else _REMAINDER
             excerpts.append(gallery.excerpt(name, label, images, scores[shown], passed[shown]))
         drawn += len(latents)
         work.progress(Step("Sampling", drawn, total))
-    return collected.synthesis(drawn, gallery.join(excerpts))
+    return collected.synthesis(drawn, gallery.join(excerpts) if excerpts else None)
 
 
 class _Collection:
@@ -91,8 +95,7 @@ class _Collection:
 
     def __init__(self, work: ServerWork, codec: Codec, total: int) -> None:
         self.codec, self.classes = codec, work.settings.job().classes
-        each = math.prod(codec.size) * codec.channels
-        fitting = work.settings.sampling.pictures or _PICTURE_BYTES // each
+        fitting = _most_pictures(work.settings, math.prod(codec.size) * codec.channels)
         self.share = min(1.0, fitting / total / (1 - work.settings.fmf.drop))
         self.images = np.empty((min(total, fitting), *codec.size, codec.channels), dtype=np.uint8)
         self.latents = torch.empty(total, *codec.shape, dtype=torch.float16)
@@ -119,7 +122,7 @@ class _Collection:
             self.images[self.pictured : self.pictured + len(images)] = images
             self.pictured += len(images)
 
-    def synthesis(self, drawn: int, shown: gallery.Gallery) -> Synthesis:
+    def synthesis(self, drawn: int, shown: gallery.Gallery | None) -> Synthesis:
         order = np.argsort(~self.has_picture[: self.kept], kind="stable")
         labels = self.labels[order]
         pictures = None if self.rendered is None else Decoded(self.codec.picture_codec, self.rendered[order])
@@ -127,8 +130,20 @@ class _Collection:
         return Synthesis(images, drawn, shown, Latents(self.latents[order], labels, pictures))
 
 
+def _most_pictures(settings: Settings, each: int) -> int:
+    """To store, at so many bytes `each`."""
+    if not settings.codec.has_pictures:
+        return 0
+    fitting = _PICTURE_BYTES // each
+    return settings.sampling.pictures or (
+        min(fitting, _SMALL_PICTURES) if settings.codec.is_encoder else fitting
+    )
+
+
 def sample_count(settings: Settings, records: float) -> int:
     # How many records a person has is not released.
     records *= _RECORDS_PER_PERSON if settings.privacy.by_person else 1
-    wanted = min(max(records, _FEWEST_SAMPLES), _MOST_SAMPLES)
+    wanted = min(
+        max(records, _FEWEST_ON_FEATURES if settings.codec.is_encoder else _FEWEST_SAMPLES), _MOST_SAMPLES
+    )
     return settings.sampling.count or int(wanted * math.sqrt(settings.effort))

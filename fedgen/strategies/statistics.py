@@ -1,7 +1,8 @@
 """No generator and no gradients: noised moments of scattering features, and a ridge head on their sums.
 
 A site sends each class's sum and one scatter matrix about its class means, which together give the second
-moment with far less noise than the moment itself would need.
+moment with far less noise than the moment itself would need. `discriminant` is this strategy on a pretrained
+encoder's features.
 """
 
 import math
@@ -18,6 +19,7 @@ from fedgen.diffusion import moments
 from fedgen.privacy.plan import Plan, make_plan
 from fedgen.privacy.statistics import Records
 from fedgen.release import Release, Shapes
+from fedgen.strategies import discriminant
 from fedgen.strategies.base import ServerWork, SiteWork, Strategy, present
 from fedgen.strategies.claims import class_weights, is_balancing
 
@@ -156,11 +158,27 @@ def _shrunk(offsets: Tensor, errors: Tensor) -> Tensor:
     return offsets * (1 - error / power.clamp(min=1e-30)).clamp(min=0)
 
 
-STRATEGY = Strategy(
+_ON_SCATTERING = Strategy(
     plan=_plan,
     site=_site,
     shapes=_shapes,
     combine=_fit,
     card=lambda _: {"network": "scattering"},
     variant=lambda _: {"features": "scattering"},
+)
+
+
+def _of(job: Job) -> Any:
+    return discriminant.STRATEGY if job.codec.is_encoder else _ON_SCATTERING
+
+
+STRATEGY = Strategy(
+    plan=lambda job: _of(job).plan(job),
+    site=lambda work: _of(work.job).site(work),
+    shapes=lambda job, claimed: _of(job).shapes(job, claimed),
+    workload=lambda job: _of(job).workload(job),
+    combine=lambda work, model: _of(work.settings.job()).combine(work, model),
+    card=lambda work: _of(work.settings.job()).card(work),
+    variant=lambda job: _of(job).variant(job),
+    codec=lambda job: _of(job).codec(job),
 )

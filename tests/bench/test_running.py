@@ -8,7 +8,8 @@ import fedgen
 from fedgen.bench.cells import load_bench
 from fedgen.bench.runner import run_bench
 from fedgen.federation.site import Site
-from tests.bench.helpers import TINY, read_csv, write_encoder, write_suite
+from tests.bench.helpers import TINY, read_csv, write_suite
+from tests.encoders.helpers import write_encoder
 from tests.helpers import command, write_stripes
 
 

@@ -12,7 +12,8 @@ from fedgen.bench.cells import load_bench
 from fedgen.bench.runner import run_bench
 from fedgen.config.loading import load_settings
 from fedgen.progress import silent
-from tests.bench.helpers import read_csv, write_encoder
+from tests.bench.helpers import read_csv
+from tests.encoders.helpers import write_encoder
 from tests.helpers import PRETRAINING, stripes, words, write_stripes
 
 SUITES = sorted((Path(__file__).parents[2] / "experiments/suites").glob("*.yaml"))
@@ -58,6 +59,8 @@ def test_the_suite_is_valid_as_written_and_runs_at_a_tiny_size(path, folder, mon
     monkeypatch.setattr("fedgen.strategies.dp_mix._OWN_POOL", 60)
     first_seed = load_bench(path).cells()[0].settings.seed
     tiny = TINY | OWN.get(path.stem, {}) | {"data.source": folder / "stripes.npz"}
+    if path.stem == "encoder":
+        tiny |= {"codec.model": write_encoder(folder / "encoder"), "data.sites": "null"}
     bench = load_bench(path, words(tiny), seeds=[first_seed])
     if bench.quality:
         tiny = {"encoder": str(write_encoder(folder / "encoder")), "size": None}

@@ -19,6 +19,7 @@ from fedgen.federation.grids.flower_private import SERVER_NODE_ID, Run, allow_me
 from fedgen.federation.wire import Code
 from fedgen.privacy.account import Account
 from fedgen.progress import silent
+from tests.encoders.helpers import on_encoder, write_encoder
 from tests.helpers import settings_for, stripes, write_stripes
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
@@ -230,3 +231,14 @@ def test_a_simulation_has_as_many_clients_as_sites(tmp_path, monkeypatch):
     monkeypatch.setattr(flower_server, "is_simulator", lambda _: True)
     with pytest.raises(FedgenError, match="among 3 sites, not 2"):
         serve({}, config="", out=str(tmp_path / "run"), settings="partition.clients=3")
+
+
+def test_a_node_uses_the_encoder_that_its_owner_names_and_no_other(node, tmp_path, log):
+    encoder = on_encoder(write_encoder(tmp_path / "encoder"))
+    Path(node["config"]).write_text(to_yaml(settings_for(stripes(), encoder)))
+    run = {"config": node["config"], "sites": 1, "out": str(tmp_path / "run")}
+    with pytest.raises(FedgenError, match="needs 1 site"):
+        serve({7: supernode(node)}, **run)
+    assert "add codec.model=" in log.text
+    serve({7: supernode(node | {"settings": f"codec.model={encoder['codec.model']}"})}, **run)
+    assert json.loads((tmp_path / "run/result.json").read_text())["encoder"]["name"] == encoder["codec.model"]

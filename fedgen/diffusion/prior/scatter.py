@@ -15,6 +15,8 @@ _CLIP, _MEAN_SQUARE = 0.9, 1.05
 _NORM_SHARE = 0.03
 # Noise hides less in a smaller block, so the leading directions are looked at again by themselves.
 _LEADING_BLOCKS = (96, 24)
+# Where one matrix is all that there is, directions just below the noise's edge still hold some signal.
+_EDGE, _LEAST_REST = 0.85, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +30,14 @@ class Scatter:
     @classmethod
     def measure(cls, centred: Records, count: float, longest: float) -> "Scatter":
         """Spend the whole allowance."""
-        clip_norm = _CLIP * moments.typical_norm(centred, count, longest, _NORM_SHARE)
-        reach, share = moments.sensitivity(centred, count, clip_norm, 2, 1 - _NORM_SHARE)
+        radius = moments.typical_norm(centred, count, longest, _NORM_SHARE)
+        return cls.of_radius(centred, count, radius, 1 - _NORM_SHARE)
+
+    @classmethod
+    def of_radius(cls, centred: Records, count: float, radius: float, share: float) -> "Scatter":
+        """For rows whose typical norm is known."""
+        clip_norm = _CLIP * radius
+        reach, share = moments.sensitivity(centred, count, clip_norm, 2, share)
         noise = reach * centred.noise_multiplier(share) / math.sqrt(2)
         scale = (_MEAN_SQUARE / _CLIP**2 if noise else 1) / count
         return cls(scale * centred.second_moment(clip_norm, share, reach), scale * noise, count)
@@ -60,6 +68,13 @@ class Scatter:
             estimate[:size, :size] += _above_noise((found - estimate)[:size, :size], self.noise)
         variances, turned = torch.linalg.eigh(estimate)
         return Covariance(variances.flip(0).clamp(min=1e-9), directions @ turned.flip(1))
+
+    def spiked(self) -> "Covariance":
+        """The directions that stand out from the noise, with the rest of the variance spread over all."""
+        variances, directions = torch.linalg.eigh(_above_noise(self.matrix.double(), _EDGE * self.noise))
+        variances, whole = variances.clamp(min=0), max(1e-9, float(self.matrix.trace()))
+        rest = max(whole - float(variances.sum()), _LEAST_REST * whole)
+        return Covariance(variances.flip(0) + rest / len(variances), directions.flip(1))
 
     def tensors(self) -> dict[str, Tensor]:
         """For storage: the matrix as its lower triangle."""

@@ -18,12 +18,16 @@ FORMS = {
 
 
 def with_facts(settings: Settings) -> Settings:
-    """Fill in the facts left open from a public data set, if the settings name one themselves."""
+    """Fill in the facts left open from a public data set, if the settings name one themselves.
+
+    Failing that, images are read at the size that an encoder sees.
+    """
     from fedgen.data.named import NAMED
 
     data = settings.data
     if "source" not in data.model_fields_set or data.source not in FORMS or data.sites:
-        return settings
+        resolution = settings.codec.resolution if settings.codec.is_encoder else None
+        return changed(settings, {"data.size": resolution}) if resolution and not data.size else settings
     published = zip(_EXAMPLES, (NAMED[data.source].classes, *FORMS[data.source]), strict=True)
     return changed(settings, {f"data.{fact}": getattr(data, fact) or value for fact, value in published})
 

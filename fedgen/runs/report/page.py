@@ -10,7 +10,9 @@ from typing import Any
 import jinja2
 
 from fedgen import files, formats
+from fedgen.classifier.networks import HEADS
 from fedgen.config.loading import flat, load_settings
+from fedgen.config.settings import Settings
 from fedgen.privacy.events import mechanism_of
 from fedgen.runs.report import guarantee, heat, pictures, rarity
 from fedgen.runs.report.contents import Contents
@@ -53,6 +55,7 @@ def _facts(contents: Contents) -> dict[str, Any]:
     return {
         "contents": contents,
         "result": result,
+        "network": _network(contents.settings),
         "metrics": result.metrics,
         "used": [client for client in result.clients if client.status == "ok"],
         "promise": promise,
@@ -70,6 +73,13 @@ def _facts(contents: Contents) -> dict[str, Any]:
             (key, value, value != defaults.get(key)) for key, value in flat(contents.settings).items()
         ],
     }
+
+
+def _network(settings: Settings) -> str:
+    kind = "linear" if settings.strategy == "statistics" else settings.classifier.kind
+    if settings.codec.is_encoder and kind in HEADS:
+        return f"{settings.job().network or kind.replace('envelopes', 'mlp')} head on a frozen encoder"
+    return kind
 
 
 @cache

@@ -47,6 +47,9 @@ def site(work: SiteWork) -> dict[str, Tensor]:
 
 
 def _magnitudes(work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
+    """A class that the site models always has an entry, which is empty where there are no pictures."""
+    if not work.job.codec.has_pictures:
+        return {f"magnitudes.{label}": torch.zeros(0) for label in work.present(counts)}
     grid = grid_of(work.job)
     classes, values = work.by_class("magnitudes", grid.encode(work.data.images)), math.prod(grid.shape)
     return {
@@ -56,14 +59,14 @@ def _magnitudes(work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
 
 
 def synthesise(work: ServerWork) -> Synthesis:
-    variant = variant_of(work.settings.job())
+    variant, filtered = variant_of(work.settings.job()), work.settings.codec.has_pictures
     with torch.no_grad():
-        return sample_sites(work, variant.codec.to(work.device), *variant.generators(work), filtered=True)
+        return sample_sites(work, variant.codec.to(work.device), *variant.generators(work), filtered=filtered)
 
 
 def shapes(job: Job, claimed: Shapes) -> Shapes:
     """A site chooses its classes, and the size of its prior within the job's bounds."""
-    labels, values = modelled(job, claimed), math.prod(grid_of(job).shape)
+    labels, values = modelled(job, claimed), math.prod(grid_of(job).shape) * job.codec.has_pictures
     magnitudes = {f"magnitudes.{label}": (values,) for label in labels}
     return {"counts": (len(job.classes),), **magnitudes, **variant_of(job).shapes(claimed, labels)}
 

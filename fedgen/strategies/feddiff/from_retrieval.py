@@ -17,8 +17,8 @@ from fedgen.progress import Notice, silent
 from fedgen.public import store
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.claims import apportion, usual_strength
-from fedgen.strategies.feddiff.from_prior import FromPrior
 from fedgen.strategies.feddiff.priors import Mixtures
+from fedgen.strategies.feddiff.restored import Restored
 from fedgen.strategies.sampling import Load, Sampler
 
 # By default, the share of a class that is retrieved, and the most samples for each of its public images.
@@ -29,7 +29,7 @@ _MOST_ENTRIES, _LABELLING_SAMPLES = 20_000, 24_000
 _MOST_SHIFT = 0.15
 
 
-class FromPriorAndRetrieval(FromPrior):
+class FromPriorAndRetrieval(Restored):
     def names(self) -> dict[str, str]:
         return super().names() | {"start": "retrieval and prior"}
 

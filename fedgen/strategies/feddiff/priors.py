@@ -10,18 +10,25 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from fedgen.codecs.base import VectorCodec
 from fedgen.codecs.descriptions import Descriptions, descriptions_of
+from fedgen.codecs.encoder import encoder_codec_of
+from fedgen.codecs.envelopes import band_count
+from fedgen.codecs.grids import grid_of
 from fedgen.config.settings import Job
-from fedgen.diffusion.prior import mixture, statistics
+from fedgen.diffusion.prior import mixture, shared, statistics
 from fedgen.diffusion.prior.mixture import Mixture
 from fedgen.diffusion.prior.pooling import PooledPrior
+from fedgen.diffusion.prior.shared import SharedPrior
 from fedgen.diffusion.prior.site import Measurement
 from fedgen.diffusion.prior.statistics import InMemory, SiteStatistics, Tensors
 from fedgen.errors import ReleaseError
 from fedgen.privacy.checkpoint import prefixed
+from fedgen.privacy.statistics import Records
 from fedgen.release import Shapes
-from fedgen.strategies.base import ServerWork, SiteWork, smallest_class
-from fedgen.strategies.claims import remainder, require_some
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import ServerWork, SiteWork, count_noise, smallest_class
+from fedgen.strategies.claims import belief_in, remainder, require_some
 from fedgen.strategies.feddiff.variant import modelled_counts
 
 # The mixture of a site's class. One past the last site stands for the remainder.
@@ -31,7 +38,7 @@ Mixtures = Callable[[int, int], Mixture]
 @dataclass(frozen=True)
 class Prior:
     job: Job
-    codec: Descriptions
+    codec: VectorCodec
 
     def measure(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
         """Spend the plan's entry "prior"."""
@@ -40,11 +47,12 @@ class Prior:
             float(counts.sum()) if counts.sum() >= smallest_class(work.ledger.plan, len(counts)) else 0
         )
         starts, total = torch.Generator().manual_seed(self.job.seed), max(sum(held.values()), everything)
-        labelled = torch.cat(
-            [self.codec.encode(work.data.images), torch.tensor(work.data.labels)[:, None]], 1
-        )
         measurement = Measurement(self.codec, len(counts), held, total, self.job.prior.components, starts)
-        return measurement.tensors(work.ledger.records("prior", labelled))
+        return measurement.tensors(self._labelled(work))
+
+    def _labelled(self, work: SiteWork) -> Records:
+        labels = torch.tensor(work.data.labels)[:, None]
+        return work.ledger.records("prior", torch.cat([self.codec.latents_of(work.data), labels], 1))
 
     def own(self, tensors: Mapping[str, Tensor], counts: Tensor, labels: list[int]) -> dict[int, Mixture]:
         """The mixtures that follow from one site's `tensors` alone."""
@@ -69,15 +77,18 @@ class Prior:
 
     def sizes(self) -> list[int]:
         """Of one class's covariances, and of a record's bands, which are held in several copies."""
-        bands = self.codec.envelopes.bands * math.prod(self.codec.grid.shape[1:])
+        bands = band_count(self.job.channels) * math.prod(grid_of(self.job).shape[1:])
         return [self.job.prior.components * self.codec.shape[0] ** 2, 8 * bands]
 
     def _statistics(self, source: Tensors) -> SiteStatistics:
         return SiteStatistics(source, self.codec.shape[0])
 
 
+@dataclass(frozen=True)
 class FinishedPrior(Prior):
     """A class has `prior.c.{weights,means,factors}`. The site chose how many (unweighted) coefficients."""
+
+    codec: Descriptions
 
     def measure(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
         tensors: dict[str, Tensor] = {}
@@ -120,5 +131,33 @@ class FinishedPrior(Prior):
         return Mixture(stored.weights, means, torch.stack(factors))
 
 
+class PriorOnFeatures(Prior):
+    """Every site's class has the one Gaussian that all sites estimate together."""
+
+    def measure(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
+        return shared.measure(self._labelled(work), counts, self.codec.longest)
+
+    def own(self, tensors: Mapping[str, Tensor], counts: Tensor, labels: list[int]) -> dict[int, Mixture]:
+        prior = SharedPrior([self._statistics(InMemory(tensors))], counts[None].clamp(min=0), torch.ones(1))
+        return {label: prior.mixture(label) for label in labels}
+
+    def pooled(self, work: ServerWork) -> tuple[NDArray[np.float64], Mixtures]:
+        counts, prior = modelled_counts(work, required=False), self.shared(work)
+        return require_some(np.vstack([counts, remainder(work, counts)])), lambda site, label: prior.mixture(
+            label
+        )
+
+    def shared(self, work: ServerWork) -> SharedPrior:
+        noise = count_noise(strategy_named(self.job.strategy).plan(self.job))
+        counts = shared.expected_counts(torch.stack([one.tensor("counts") for one in work.releases]), noise)
+        belief = torch.from_numpy(belief_in(counts.double().numpy(), work.settings.sampling.cap))
+        return SharedPrior([self._statistics(release) for release in work.releases], counts, belief)
+
+    def sizes(self) -> list[int]:
+        return [self.codec.shape[0] ** 2, *super().sizes()[1:]]
+
+
 def prior_of(job: Job) -> Prior:
+    if job.codec.is_encoder:
+        return PriorOnFeatures(job, encoder_codec_of(job))
     return (FinishedPrior if job.revision == 1 else Prior)(job, descriptions_of(job))

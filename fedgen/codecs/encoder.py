@@ -1,0 +1,136 @@
+"""The codec `encoder`: a pretrained encoder's features, and then a small picture."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from fedgen.codecs.base import Codec, VectorCodec
+from fedgen.codecs.descriptions import Descriptions
+from fedgen.codecs.grids import Grid
+from fedgen.config.codec import CodecMethod
+from fedgen.config.settings import Job
+from fedgen.data.images import ImageSet
+from fedgen.encoders.features import features
+from fedgen.encoders.model import Encoder
+from fedgen.errors import FedgenError
+from fedgen.progress import Progress, silent
+
+# The usual distance of a unit vector of features from the mean of its data set.
+_RADIUS = 0.6
+# Where the picture has half of the latent, it has so many envelopes and as many coefficients.
+_ENTRIES, _FEWEST_ENTRIES = 192, 4
+
+
+class Picture(Codec):
+    """Of a description, the widest `entries` of the envelopes and as many coefficients, half-way to white.
+
+    Over a usual set of images their variances add up to 1.
+    """
+
+    kept: Tensor
+    scales: Tensor
+
+    def __init__(self, grid: Grid, entries: int) -> None:
+        with torch.device("cpu"):  # a stored classifier is first built without memory, where nothing sorts
+            usual = Descriptions(Grid(CodecMethod(), (32, 32), grid.channels), entries)
+            spread, first = usual.spread, usual.envelope_size
+        whole = Descriptions(grid, entries)
+        widest = spread[:first].argsort(descending=True, stable=True)[:entries]
+        kept = torch.cat([widest, torch.arange(first, min(len(spread), *whole.shape), device="cpu")])
+        super().__init__(grid.size, grid.channels, (len(kept),), f"{len(kept)} of the {whole.fingerprint}")
+        self.whole = whole
+        self.register_buffer("kept", kept, persistent=False)
+        self.register_buffer("scales", (spread[kept] * spread[kept].sum()).sqrt(), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.whole(pixels)[:, self.kept] / self.scales
+
+    def description(self, latents: Tensor) -> Tensor:
+        return latents.new_zeros(len(latents), *self.whole.shape).index_copy(
+            1, self.kept, latents * self.scales
+        )
+
+
+class EncoderCodec(VectorCodec):
+    """The features are scaled to one length, at which each varies by about 1. Only the picture is decoded.
+
+    The picture has the share `settings.pictures` of the variance. Only a call, or `encode`, needs the
+    `encoder` itself: a site's images come with their features.
+    """
+
+    def __init__(self, settings: CodecMethod, size: tuple[int, int], channels: int) -> None:
+        grid, odds = Grid(settings, size, channels), settings.pictures / (1 - settings.pictures)
+        picture = Picture(grid, max(_FEWEST_ENTRIES, round(odds * _ENTRIES))) if odds else None
+        beside = f", and {settings.pictures:g} for {picture.fingerprint}" if picture else ""
+        shape = (settings.features + (picture.shape[0] if picture else 0),)
+        super().__init__(size, channels, shape, settings.encoding + beside)
+        self.settings, self.grid, self.picture = settings, grid, picture
+        self.encoder: Encoder | None = None
+        self._length, self._weight = (
+            math.sqrt(settings.features) / _RADIUS,
+            math.sqrt(odds * settings.features),
+        )
+        self.longest = math.hypot(self._length, 1.5 * self._weight)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self._joined(self._encoder()(pixels), self.picture(pixels) if self.picture else None)
+
+    def encode(self, images: NDArray[np.uint8], progress: Progress = silent) -> Tensor:
+        return self._beside(features(self._encoder(), images, self.device, progress), images)
+
+    def latents_of(self, data: ImageSet) -> Tensor:
+        return self._beside(data.features.values, data.images) if data.features else self.encode(data.images)
+
+    def _beside(self, values: NDArray[np.float16], images: NDArray[np.uint8]) -> Tensor:
+        return self._joined(
+            torch.tensor(values).float(), self.picture.encode(images) if self.picture else None
+        )
+
+    def _joined(self, values: Tensor, pictures: Tensor | None) -> Tensor:
+        scaled = self._length * functional.normalize(values)
+        return scaled if pictures is None else torch.cat([scaled, self._weight * pictures], dim=1)
+
+    def _encoder(self) -> Encoder:
+        if self.encoder is None:
+            raise RuntimeError("This codec was not given its encoder.")
+        return self.encoder
+
+    def _described(self, latents: Tensor) -> tuple[Descriptions, Tensor]:
+        if self.picture is None:
+            raise FedgenError("With codec.pictures=0 a latent holds no picture; raise that setting.")
+        return self.picture.whole, self.picture.description(
+            latents[:, self.settings.features :] / self._weight
+        )
+
+    def pixels(self, latents: Tensor) -> Tensor:
+        codec, descriptions = self._described(latents)
+        return codec.pixels(descriptions)
+
+    @property
+    def picture_codec(self) -> Codec:
+        return self.grid
+
+    def render(self, latents: Tensor, generator: torch.Generator) -> Tensor:
+        codec, descriptions = self._described(latents)
+        return codec.render(descriptions, generator)
+
+    def on_grid(self, latents: Tensor, grid: Codec) -> Tensor:
+        codec, descriptions = self._described(latents)
+        return codec.on_grid(descriptions, grid)
+
+    @property
+    def groups(self) -> Tensor:
+        return torch.zeros(self.shape, dtype=torch.long)
+
+    @property
+    def spread(self) -> Tensor:
+        return torch.ones(self.shape)
+
+
+def encoder_codec_of(job: Job, *, pictures: bool = True) -> EncoderCodec:
+    settings = job.codec if pictures else job.codec.model_copy(update={"pictures": 0})
+    return EncoderCodec(settings, job.size, job.channels)

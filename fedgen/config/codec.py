@@ -1,0 +1,47 @@
+"""The settings that choose the latent."""
+
+from typing import Any, Literal
+
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+
+from fedgen.config.base import Section
+from fedgen.config.data import Location
+
+DEFAULT_ENCODER, ITS_RESOLUTION = "facebook/dinov2-small", 168
+ENCODER_SETTINGS = ("model", "weights", "resolution", "features", "pictures")
+
+
+class CodecMethod(Section):
+    """A job names an encoder only by the hash of its `weights`, so that it can make no site fetch one."""
+
+    kind: Literal["dct", "pixels", "encoder"] = "dct"
+    size: int = Field(default=32, ge=4, le=256)
+    weights: str | None = Field(default=None, pattern=r"^sha256:[0-9a-f]{64}$")
+    resolution: int | None = Field(default=None, ge=8, le=1024)
+    features: int = Field(default=512, ge=4, le=4096)
+    pictures: float = Field(default=0.2, ge=0, le=0.9)
+
+    @property
+    def is_encoder(self) -> bool:
+        return self.kind == "encoder"
+
+    @property
+    def encoding(self) -> str:
+        """Equal where an image has the same features."""
+        return f"{self.features} features of {self.weights} at {self.resolution} pixels"
+
+    @property
+    def has_pictures(self) -> bool:
+        return bool(self.pictures) or not self.is_encoder
+
+    @model_serializer(mode="wrap")
+    def _only_what_applies(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """So that other jobs keep the hashes under which ledgers charged them."""
+        return {key: one for key, one in dump(self).items() if self.is_encoder or key not in ENCODER_SETTINGS}
+
+
+class CodecSettings(CodecMethod):
+    model: Location = DEFAULT_ENCODER
+
+    def method(self) -> CodecMethod:
+        return CodecMethod(**self.model_dump(exclude={"model"}))

@@ -1,0 +1,1 @@
+"""Frozen pretrained image encoders: their files (`weights`), the network (`model`), and `features`."""

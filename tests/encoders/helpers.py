@@ -1,0 +1,51 @@
+"""Tiny encoders with random weights, in the format of a hub's models."""
+
+import json
+
+import torch
+
+from fedgen.devices import seeded
+from fedgen.encoders.features import features
+from fedgen.encoders.model import Encoder
+from fedgen.encoders.weights import read_weights
+from fedgen.progress import silent
+
+MEAN, STD = [0.3, 0.5, 0.6], [0.2, 0.25, 0.4]
+_TRANSFORMER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_VIT = _TRANSFORMER | {"image_size": 16, "patch_size": 4, "initializer_range": 0.3}
+MODELS = {
+    "ViTForImageClassification": _VIT,
+    "Dinov2Model": _VIT,
+    "ViTMAEModel": _VIT,
+    "ResNetForImageClassification": {"embedding_size": 8, "hidden_sizes": [8, 24], "depths": [1, 1]},
+    "CLIPModel": {"vision_config": _VIT, "text_config": _TRANSFORMER | {"vocab_size": 8}},
+    "BertModel": _TRANSFORMER | {"vocab_size": 8},
+}
+
+
+def write_encoder(folder, kind="ViTForImageClassification", seed=0, **changes):
+    import transformers
+
+    model_class = getattr(transformers, kind)
+    with seeded(seed):
+        model_class(model_class.config_class(**MODELS[kind] | changes)).save_pretrained(folder)
+    channels = changes.get("num_channels", 3)
+    inputs = {"size": {"height": 16, "width": 16}, "image_mean": MEAN[:channels], "image_std": STD[:channels]}
+    (folder / "preprocessor_config.json").write_text(json.dumps(inputs))
+    return folder
+
+
+def change_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | changes))
+
+
+def load_encoder(folder, resolution=16, most=None):
+    return Encoder(read_weights(str(folder)), resolution, most)
+
+
+def encode(encoder, images, progress=silent, precision=torch.float32):
+    return features(encoder, images, torch.device("cpu"), progress, precision=precision)
+
+
+def on_encoder(folder):
+    return {"codec.kind": "encoder", "codec.model": str(folder)}
