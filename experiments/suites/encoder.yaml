@@ -4,13 +4,9 @@ base: {codec.kind: encoder}
 cases:
   Blood cells, α=0.01: {data.source: runs/data/blood-cells.zip}
   Blood cells, even: {data.source: runs/data/blood-cells.zip, partition.scheme: even}
-  Office-Caltech: &office
+  Office-Caltech:
     data.sites: [runs/data/amazon.zip, runs/data/caltech.zip, runs/data/dslr.zip, runs/data/webcam.zip]
-  Brain MRI: &mri {data.source: runs/data/brain-mri.zip, partition.scheme: even, partition.clients: 3}
+  Brain MRI: {data.source: runs/data/brain-mri.zip, partition.scheme: even, partition.clients: 3}
   CIFAR-10: {data.source: runs/data/cifar10.npz}
-  Blood cells, central: {data.source: runs/data/blood-cells.zip, strategy: central, privacy.epsilon: inf}
-  Office-Caltech, central: {<<: *office, strategy: central, privacy.epsilon: inf}
-  Brain MRI, central: {<<: *mri, strategy: central, privacy.epsilon: inf}
-  CIFAR-10, central: {data.source: runs/data/cifar10.npz, strategy: central, privacy.epsilon: inf}
 grid: {privacy.epsilon: [10, 1]}
 seeds: [0, 1, 2]

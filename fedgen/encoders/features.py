@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice
 
 import numpy as np
 import torch
@@ -76,7 +77,7 @@ def features(
         unsaved, saved_at, batches = {}, time.monotonic(), max(map(len, queues))
         while any(queues):
             progress(Step(task, batches - max(map(len, queues)), batches))
-            batch = {at: key for at, queue in enumerate(queues) if (key := next(waiting(queue), None))}
+            batch = {at: key for at, queue in enumerate(queues) for key in islice(waiting(queue), 1)}
             pixels = np.zeros((len(queues), *images.shape[1:]), np.uint8)
             pixels[list(batch)] = images[[row_of[key] for key in batch.values()]]
             inputs = torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2) / 255

@@ -57,7 +57,7 @@ class Weights:
         digest = hashlib.sha256(json.dumps(self.architecture.model_dump(), sort_keys=True).encode())
         for name, tensor in sorted(self.tensors.items()):
             digest.update(json.dumps([name, str(tensor.dtype), list(tensor.shape)]).encode())
-            digest.update(tensor.flatten().view(torch.uint8).numpy())
+            digest.update(tensor.flatten().view(torch.uint8).numpy().data)
         return f"sha256:{digest.hexdigest()}"
 
 

@@ -59,7 +59,7 @@ def test_the_suite_is_valid_as_written_and_runs_at_a_tiny_size(path, folder, mon
     monkeypatch.setattr("fedgen.strategies.dp_mix._OWN_POOL", 60)
     first_seed = load_bench(path).cells()[0].settings.seed
     tiny = TINY | OWN.get(path.stem, {}) | {"data.source": folder / "stripes.npz"}
-    if path.stem == "encoder":
+    if path.stem.startswith("encoder"):
         tiny |= {"codec.model": write_encoder(folder / "encoder"), "data.sites": "null"}
     bench = load_bench(path, words(tiny), seeds=[first_seed])
     if bench.quality:

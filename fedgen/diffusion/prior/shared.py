@@ -84,13 +84,14 @@ class SharedPrior:
         self._factor = (covariance.directions * covariance.variances.sqrt()).float()
 
         # Each site adds terms that follow from its own release, weighted by their precision.
-        totals, weights, variances = torch.zeros(counts.shape[1], size).double(), 0.0, 0.0
+        totals = torch.zeros(counts.shape[1], size, dtype=torch.float64)
+        weights, variances = totals.new_zeros(2, len(totals))
         for site, sizes, believed in zip(sites, counts.double(), belief, strict=True):
             centre, sums, noise = site.sums()
             weight = believed * sizes / (noise**2 + sizes.clamp(min=1) * covariance.variances.mean())
             totals += weight[:, None] * (sums + sizes[:, None] * centre)
             weights, variances = weights + weight * sizes, variances + (weight * noise) ** 2
-        weights = torch.as_tensor(weights).clamp(min=1e-30)
+        weights = weights.clamp(min=1e-30)
         self.means = _denoised(totals / weights[:, None], variances / weights**2, weights, covariance).float()
 
     def mixture(self, label: int) -> Mixture:
