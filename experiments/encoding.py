@@ -1,10 +1,13 @@
 """Images a second through the default encoder: plain transformers in float32, fedgen, and fedgen's cache.
 
-python experiments/encoding.py [--images 1000] [--device cpu]
+python experiments/encoding.py [--images 2000] [--rounds 3] [--device cpu]
+
+The contenders take turns, as a shared machine's speed drifts. Each figure is the median of the rounds.
 """
 
 import argparse
 import os
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -24,7 +27,7 @@ from fedgen.encoders.features import features, precision_on
 from fedgen.progress import silent
 
 # Its speed does not depend on the number of images, where fedgen's last batches are partly empty.
-PLAIN_IMAGES = 192
+PLAIN_IMAGES = 160
 
 
 @torch.inference_mode()
@@ -44,7 +47,8 @@ def speed(encode: Callable[[NDArray[np.uint8]], object], images: NDArray[np.uint
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=1000)
+    parser.add_argument("--images", type=int, default=2000)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", type=torch.device, default="cpu")
     options = parser.parse_args()
     images = np.random.default_rng(0).integers(0, 256, (options.images, 128, 128, 3), dtype=np.uint8)
@@ -54,20 +58,23 @@ def main() -> None:
     )
     print(f"{torch.get_num_threads()} threads on {device}; fedgen uses {precision_on(device)}")
 
-    # These come first, as fedgen tunes the whole process's allocator.
-    speeds = {
-        f"transformers, batches of {batch}": speed(
-            partial(plain, model, device, batch), images[:PLAIN_IMAGES]
-        )
-        for batch in (8, 32)
-    }
-    best = max(speeds.values())
-    keep_freed_memory()
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["FEDGEN_CACHE"] = cache
-        for name in ("fedgen", "fedgen, cached"):
-            speeds[name] = speed(lambda some: features(encoder, some, device, silent), images)
-    for name, found in speeds.items():
+    keep_freed_memory()  # This tunes the whole process's allocator, so plain transformers gains from it too.
+    rounds = []
+    for _ in range(options.rounds):
+        speeds = {
+            f"transformers, batches of {batch}": speed(
+                partial(plain, model, device, batch), images[:PLAIN_IMAGES]
+            )
+            for batch in (8, 32)
+        }
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["FEDGEN_CACHE"] = cache
+            for name in ("fedgen", "fedgen, cached"):
+                speeds[name] = speed(lambda some: features(encoder, some, device, silent), images)
+        rounds.append(speeds)
+    medians = {name: statistics.median(speeds[name] for speeds in rounds) for name in rounds[0]}
+    best = max(found for name, found in medians.items() if name.startswith("transformers"))
+    for name, found in medians.items():
         print(f"{name:30} {found:9.1f} images/s {found / best:8.2f}×")
 
 

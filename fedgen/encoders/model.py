@@ -41,7 +41,7 @@ class Encoder(nn.Module):
             values = torch.tensor(getattr(weights.architecture, name))
             self.register_buffer(name, values.view(-1, 1, 1), persistent=False)
         try:
-            self.backbone = _backbone(weights).requires_grad_(False).eval()
+            self.backbone = _backbone(weights, resolution).requires_grad_(False).eval()
             takes = inspect.signature(self.backbone.forward).parameters
             self._options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
             self._is_grey = getattr(self.backbone.config, "num_channels", 3) == 1
@@ -88,7 +88,7 @@ def _resizing(side: int, wanted: int) -> Tensor:
     return functional.interpolate(identity, (wanted, side), mode="bicubic", antialias=True)[0, 0]
 
 
-def _backbone(weights: Weights) -> Any:
+def _backbone(weights: Weights, resolution: int) -> Any:
     """The architecture can come from anyone's file, so it must be one that transformers has in itself."""
     from transformers import CONFIG_MAPPING, MODEL_MAPPING
 
@@ -112,6 +112,8 @@ def _backbone(weights: Weights) -> Any:
             config=config,
             state_dict=dict(weights.tensors),
             dtype=torch.float32,
+            # In bfloat16 on a CPU it is a tenth faster than the fused kernel, but its memory is quadratic.
+            attn_implementation="eager" if resolution <= 224 else None,
             output_loading_info=True,
         )
     missing = sorted(loaded["missing_keys"])
