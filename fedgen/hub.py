@@ -7,6 +7,12 @@ from pathlib import Path
 from fedgen.errors import FedgenError
 
 _PINNED = {"facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+
+
+def unambiguous(name: str) -> str:
+    """For storing: a relative folder must not pass for a hub name where the folder is absent."""
+    return f"./{name}" if _HUB_NAME.fullmatch(name) and Path(name).is_dir() else name
 
 
 def model_folder(name: str, role: str, patterns: Sequence[str]) -> Path:
@@ -16,7 +22,7 @@ def model_folder(name: str, role: str, patterns: Sequence[str]) -> Path:
     model, _, revision = name.partition("@")
     # Anyone can publish a model under the name of a mistyped folder.
     is_path = not revision and path.parent.is_dir()
-    if is_path or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", model):
+    if is_path or not _HUB_NAME.fullmatch(model):
         raise FedgenError(
             f"There is no {role} folder at {name}; give one, or a model on the hub as owner/model@revision."
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fedgen import hub
 from fedgen.config.baselines import ON_FEATURES
 from fedgen.config.codec import DEFAULT_ENCODER, ENCODER_SETTINGS, ITS_RESOLUTION, CodecMethod
 from fedgen.config.loading import any_job, changed, given_values
@@ -23,18 +24,22 @@ _DEFAULT_WEIGHTS = "sha256:a106207fac50d93c7e51bd955a47fed458dd22c2c95552e243b64
 
 
 def open_encoder(codec: CodecMethod, model: str, progress: Progress = silent) -> Encoder:
+    if model == DEFAULT_ENCODER and codec.weights not in (None, _DEFAULT_WEIGHTS):
+        raise FedgenError(f"The job's encoder is not {model}; {_how_to_name(codec)}.")
     weights = read_weights(model, progress)
     if codec.weights not in (None, weights.digest):
         raise FedgenError(
             f"The encoder {model} has the hash {weights.digest}, but the job's has {codec.weights}; "
-            f"give that one as codec.model={_name_of(codec)}, with its files unchanged."
+            f"{_how_to_name(codec)}, with its files unchanged."
         )
     usual = ITS_RESOLUTION if weights.digest == _DEFAULT_WEIGHTS else weights.side
     return Encoder(weights, codec.resolution or usual, codec.features)
 
 
-def _name_of(codec: CodecMethod) -> str:
-    return DEFAULT_ENCODER if codec.weights == _DEFAULT_WEIGHTS else "FOLDER_OR_HUB_NAME"
+def _how_to_name(codec: CodecMethod) -> str:
+    if codec.weights == _DEFAULT_WEIGHTS:
+        return f"give it as codec.model={DEFAULT_ENCODER}"
+    return "ask the coordinator which model it is, and give it as codec.model=FOLDER_OR_HUB_NAME"
 
 
 def with_encoder(settings: Settings, progress: Progress = silent) -> tuple[Settings, Encoder | None]:
@@ -45,7 +50,8 @@ def with_encoder(settings: Settings, progress: Progress = silent) -> tuple[Setti
         return settings, None
     any_job(settings)  # refuses settings that cannot go with an encoder, before it is fetched
     encoder = open_encoder(settings.codec, settings.codec.model, progress)
-    return changed(settings, {f"codec.{name}": fact for name, fact in _facts(encoder).items()}), encoder
+    facts = _facts(encoder) | {"model": hub.unambiguous(settings.codec.model)}
+    return changed(settings, {f"codec.{name}": fact for name, fact in facts.items()}), encoder
 
 
 def owners_model(codec: CodecMethod, overrides: Iterable[str]) -> str:
@@ -53,7 +59,7 @@ def owners_model(codec: CodecMethod, overrides: Iterable[str]) -> str:
     if not (model := given_values(None, overrides).get("codec.model")):
         raise FedgenError(
             "This federation uses a pretrained encoder, which only a site's owner can supply; "
-            f"add codec.model={_name_of(codec)} to say where this site gets its copy."
+            f"{_how_to_name(codec)}."
         )
     return str(model)
 

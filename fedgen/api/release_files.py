@@ -17,7 +17,7 @@ from fedgen.public import store
 from fedgen.release import Release, open_release
 from fedgen.runs.aggregate import aggregate
 from fedgen.runs.checks import checked_release
-from fedgen.runs.folder import RunFolder, open_run
+from fedgen.runs.folder import RunFolder, is_run, open_run, read_run
 from fedgen.runs.result import Result, Status
 
 _FACTS = ("classes", "size", "channels")
@@ -32,7 +32,11 @@ def aggregate_files(
     if (bundle := values.get("public.bundle")) and not is_bundle_name(str(bundle)):
         values["public.bundle"] = store.add(files.user_path(bundle))
     releases, left_out = _usable(_expanded(paths), [*map(files.user_path, paths), out], progress)
-    settings = _settings(next(iter(releases.values())).metadata.job, values)
+    job = next(iter(releases.values())).metadata.job
+    if job.codec.is_encoder:
+        for earlier in map(read_run, filter(is_run, map(files.user_path, paths))):
+            values.setdefault("codec.model", earlier.settings.codec.model)
+    settings = _settings(job, values)
     given = at_coordinator(settings, progress)
     statuses: dict[str, Status] = dict.fromkeys(left_out, "rejected")
     statuses |= dict.fromkeys(releases, "ok")

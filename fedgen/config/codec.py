@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 
 from fedgen.config.base import Section
 from fedgen.config.data import Location
@@ -35,9 +35,12 @@ class CodecMethod(Section):
         return bool(self.pictures) or not self.is_encoder
 
     @model_serializer(mode="wrap")
-    def _only_what_applies(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _only_what_applies(
+        self, dump: SerializerFunctionWrapHandler, info: SerializationInfo
+    ) -> dict[str, Any]:
         """So that other jobs keep the hashes under which ledgers charged them."""
-        return {key: one for key, one in dump(self).items() if self.is_encoder or key not in ENCODER_SETTINGS}
+        whole = self.is_encoder or info.exclude_unset
+        return {key: one for key, one in dump(self).items() if whole or key not in ENCODER_SETTINGS}
 
 
 class CodecSettings(CodecMethod):

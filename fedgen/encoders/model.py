@@ -45,7 +45,10 @@ class Encoder(nn.Module):
             takes = inspect.signature(self.backbone.forward).parameters
             self._options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
             self._is_grey = getattr(self.backbone.config, "num_channels", 3) == 1
-            found = self._summary(torch.full((1, 3, 8, 8), 0.5), torch.float32)
+            self._has_class_token = any("cls_token" in name for name, _ in self.backbone.named_parameters())
+            found, beside_another = self._trial(0), self._trial(1)
+            if len(found) != 2 or not found[0].allclose(beside_another[0], 0, 0, equal_nan=True):
+                raise ValueError("an image's features depend on the rest of its batch")
         except Exception as error:  # transformers raises many kinds
             raise FedgenError(
                 f"{weights.name} does not work as an image encoder at {resolution} pixels "
@@ -67,6 +70,12 @@ class Encoder(nn.Module):
     def forward(self, pixels: Tensor, precision: torch.dtype = torch.float32) -> Tensor:
         return self._summary(pixels, precision) @ self.folding
 
+    def _trial(self, brightness: float) -> Tensor:
+        """The summaries of a grey image and of one with this `brightness`."""
+        with seeded(0):  # A masked autoencoder shuffles its patches.
+            pixels = torch.tensor([0.5, brightness]).view(2, 1, 1, 1).expand(2, 3, 8, 8)
+            return self._summary(pixels, torch.float32)
+
     def _summary(self, pixels: Tensor, precision: torch.dtype) -> Tensor:
         """The model's own summary (N×D): its pooled output, its class token, or its mean over positions."""
         rows, columns = (_resizing(int(side), self.resolution).to(pixels) for side in pixels.shape[2:])
@@ -78,7 +87,8 @@ class Encoder(nn.Module):
             output = self.backbone(pixel_values=pixels, return_dict=True, **self._options)
         if (pooled := output.get("pooler_output")) is None:
             states = output.last_hidden_state
-            pooled = states[:, 0] if states.ndim == 3 else states.mean((2, 3))
+            tokens = states if states.ndim == 3 else states.flatten(2).mT
+            pooled = tokens[:, 0] if self._has_class_token else tokens.mean(1)
         return pooled.flatten(1).float()
 
 
@@ -97,6 +107,8 @@ def _backbone(weights: Weights, resolution: int) -> Any:
         raise ValueError(f"its config names {found[1] or 'timm'}, which would load something else")
     if (kind := stated.get("model_type")) not in CONFIG_MAPPING:
         raise ValueError(f"transformers knows no model_type {kind}")
+    if _is_open_ended(CONFIG_MAPPING[kind]):
+        raise ValueError(f"a {kind} model wraps another, which would load something else")
     # A masked autoencoder would hide most of each image, even in eval mode.
     config = CONFIG_MAPPING[kind].from_dict(stated | ({"mask_ratio": 0.0} if "mask_ratio" in stated else {}))
     model_class = MODEL_MAPPING[type(config)]
@@ -122,6 +134,13 @@ def _backbone(weights: Weights, resolution: int) -> Any:
     if missing:  # A classifier's checkpoint has no pooler, and a random one would blur the class token.
         model.pooler = None
     return getattr(model, "vision_model", model)
+
+
+def _is_open_ended(config: Any) -> bool:
+    """Whether a part of this config class may be any model. Such parts default to one from timm or a hub."""
+    return config.__name__.startswith(("Auto", "PreTrained", "Timm")) or any(
+        map(_is_open_ended, config.sub_configs.values())
+    )
 
 
 @contextmanager

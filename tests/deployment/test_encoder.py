@@ -39,7 +39,7 @@ def test_three_client_processes_finish_the_job_and_can_use_its_classifier_alone(
 def test_a_site_without_the_right_copy_stops_before_it_connects_or_pays(federation, tmp_path):
     other = f"codec.model={write_encoder(tmp_path / 'other', seed=1)}"
     for flags in ((), ("--check",), ("--release-to", tmp_path / "release")):
-        for given, cause in [((), "add codec.model="), ((other,), "but the job's has")]:
+        for given, cause in [((), "as codec.model="), ((other,), "but the job's has")]:
             with pytest.raises(FedgenError, match=cause):
                 federation.client("a", *given, *flags)
     said = federation.client("a", federation.copy, "--check", "--release-to", tmp_path / "release")

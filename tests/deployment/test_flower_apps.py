@@ -239,6 +239,6 @@ def test_a_node_uses_the_encoder_that_its_owner_names_and_no_other(node, tmp_pat
     run = {"config": node["config"], "sites": 1, "out": str(tmp_path / "run")}
     with pytest.raises(FedgenError, match="needs 1 site"):
         serve({7: supernode(node)}, **run)
-    assert "add codec.model=" in log.text
+    assert "as codec.model=" in log.text
     serve({7: supernode(node | {"settings": f"codec.model={encoder['codec.model']}"})}, **run)
     assert json.loads((tmp_path / "run/result.json").read_text())["encoder"]["name"] == encoder["codec.model"]

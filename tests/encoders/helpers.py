@@ -17,6 +17,8 @@ MODELS = {
     "ViTForImageClassification": _VIT,
     "Dinov2Model": _VIT,
     "ViTMAEModel": _VIT,
+    "IJepaForImageClassification": _VIT,
+    "PixtralVisionModel": _VIT,
     "ResNetForImageClassification": {"embedding_size": 8, "hidden_sizes": [8, 24], "depths": [1, 1]},
     "CLIPModel": {"vision_config": _VIT, "text_config": _TRANSFORMER | {"vocab_size": 8}},
     "BertModel": _TRANSFORMER | {"vocab_size": 8},

@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from fedgen.encoders.weights import read_weights
 from fedgen.errors import FedgenError
+from tests.deployment.federation import invoke
 from tests.encoders.helpers import MEAN, STD, change_json, encode, load_encoder, write_encoder
 from tests.helpers import command, stripes
 
@@ -36,6 +37,7 @@ def normalised(images, side=16):
     ("kind", "summary"),
     [
         ("ViTForImageClassification", lambda model, x: model.vit(x).last_hidden_state[:, 0]),
+        ("IJepaForImageClassification", lambda model, x: model.ijepa(x).last_hidden_state.mean(1)),
         ("Dinov2Model", lambda model, x: model(x).pooler_output),
         ("ResNetForImageClassification", lambda model, x: model.resnet(x).pooler_output.flatten(1)),
         ("CLIPModel", lambda model, x: model.vision_model(x).pooler_output),
@@ -112,6 +114,8 @@ def test_a_model_that_states_no_normalisation_is_said_to_get_imagenets(folder):
         ({"model_type": "timm_wrapper"}, "names timm"),
         ({"attn_implementation": "someone/kernel"}, "names attn_implementation"),
         ({"model_type": "detr", "backbone": "someone/model"}, "names backbone"),
+        ({"model_type": "detr"}, "wraps another"),
+        ({"model_type": "edgetam_vision_model"}, "wraps another"),
         ({"num_hidden_layers": 2}, "its weights lack"),
         ({"hidden_size": 2**20}, "do not fill its architecture"),
         ({"patch_size": 8}, "does not work as an image encoder"),
@@ -128,6 +132,8 @@ def test_only_an_architecture_of_transformers_that_the_weights_fill_is_built(fol
 def test_a_model_of_another_kind_or_a_broken_one_is_refused(folder, tmp_path):
     with pytest.raises(FedgenError, match="a bert model does not take images"):
         load_encoder(write_encoder(tmp_path / "text", "BertModel"))
+    with pytest.raises(FedgenError, match="depend on the rest of its batch"):
+        load_encoder(write_encoder(tmp_path / "packing", "PixtralVisionModel"))
     weights = folder / "model.safetensors"
     save_file({name: one * torch.nan for name, one in load_file(weights).items()}, weights)
     with pytest.raises(FedgenError, match="not finite"):
@@ -146,6 +152,20 @@ def test_a_mistyped_folder_is_not_looked_for_on_the_hub(tmp_path, monkeypatch, n
     monkeypatch.chdir(tmp_path)
     with pytest.raises(FedgenError, match="There is no encoder folder"):
         read_weights(name)
+
+
+def test_a_kit_keeps_a_relative_folder_from_passing_for_a_hub_name(tmp_path, monkeypatch):
+    write_encoder(tmp_path / "models/tiny")
+    monkeypatch.chdir(tmp_path)
+    words = "codec.kind=encoder", "codec.model=models/tiny", "data.classes=a,b", "data.channels=1"
+    invoke("provision", "kits", *words, "--host", "localhost", "--port", 1, "--sites", "a")
+    monkeypatch.chdir("kits")
+    with pytest.raises(FedgenError, match="There is no encoder folder"):
+        invoke("server", "server", "--out", "run")
+
+
+def test_the_command_warns_of_a_model_without_its_codec(folder):
+    assert "codec.model needs codec.kind=encoder" in invoke("run", f"codec.model={folder}", "--dry-run")
 
 
 def test_a_hub_name_is_taken_from_the_hubs_cache_at_its_revision_or_else_fails_clearly(folder, tmp_path):

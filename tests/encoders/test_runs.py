@@ -203,7 +203,9 @@ def test_aggregate_needs_the_releases_encoder_and_a_changed_classifier_is_refuse
     again = ("aggregate", run, f"data.test={test}", "sampling.count=600", "--out", tmp_path / "again")
     with pytest.raises(FedgenError, match="but the job's has"):
         invoke(*again, f"codec.model={write_encoder(tmp_path / 'other', seed=1)}")
-    assert "its training data counts as public" in invoke(*again, f"codec.model={config['codec.model']}")
+    with pytest.raises(FedgenError, match="ask the coordinator which model"):
+        invoke("aggregate", run / "releases", *again[2:])
+    assert "its training data counts as public" in invoke(*again)
     assert json.loads((tmp_path / "again/result.json").read_text())["accuracy"] > 0.9
 
     with safe_open(run / "classifier.safetensors", "pt") as file:
