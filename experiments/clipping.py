@@ -25,7 +25,7 @@ from fedgen.classifier.networks import make_network
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.diffusion.networks import ConvNet
 from fedgen.privacy import sgd
-from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.budget import Budget
 from fedgen.privacy.plan import Plan, Training
 from fedgen.privacy.randomness import SecretStream
 
@@ -89,12 +89,12 @@ def plain(model: nn.Module, losses: Losses, case: Case, rows: int) -> Iterator[N
 
 def fedgen(model: nn.Module, losses: Losses, case: Case) -> Iterator[None]:
     optimizer = _adam(model)
-    ledger = Ledger(Plan((), Training("", 1, 10**9, 1), (), 1, 1e-5), SecretStream())
+    budget = Budget(Plan((), Training("", 1, 10**9, 1), (), 1, 1e-5), SecretStream())
     for _ in sgd.noised_gradients(
         model,
         lambda batch: losses(model, batch),
         case.batch,
-        ledger,
+        budget,
         clip_norm=1,
         noised_count=case.batch,
         views=case.views,

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from torch import nn
 from transformers import AutoModel
 
-from fedgen import hub
+from fedgen import pretrained
 from fedgen.api.encoders import open_encoder
 from fedgen.config.codec import DEFAULT_ENCODER, ITS_RESOLUTION, CodecMethod
 from fedgen.devices import keep_freed_memory
@@ -53,9 +53,9 @@ def main() -> None:
     options = parser.parse_args()
     images = np.random.default_rng(0).integers(0, 256, (options.images, 128, 128, 3), dtype=np.uint8)
     device, encoder = options.device, open_encoder(CodecMethod(), DEFAULT_ENCODER)
-    model = AutoModel.from_pretrained(hub.model_folder(DEFAULT_ENCODER, "encoder", ["config.json"])).to(
-        device
-    )
+    model = AutoModel.from_pretrained(
+        pretrained.model_folder(DEFAULT_ENCODER, "encoder", ["config.json"])
+    ).to(device)
     print(f"{torch.get_num_threads()} threads on {device}; fedgen uses {precision_on(device)}")
 
     keep_freed_memory()  # This tunes the whole process's allocator, so plain transformers gains from it too.

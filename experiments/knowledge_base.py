@@ -18,7 +18,7 @@ from fedgen.public import store
 from fedgen.public.bundle import read_bundle
 from fedgen.public.extractor import KEY_SIZE
 from fedgen.public.pretraining import knowledge_base
-from fedgen.public.search import nearest
+from fedgen.public.rapid import nearest
 
 ENTRIES, QUERIES = 100_000, 1000
 

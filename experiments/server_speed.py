@@ -16,8 +16,8 @@ from fedgen.progress import silent
 from fedgen.runs.aggregate import used_releases
 from fedgen.runs.folder import read_run
 from fedgen.strategies.base import ServerWork
-from fedgen.strategies.claims import usual_strength
 from fedgen.strategies.feddiff import STRATEGY, synthesise
+from fedgen.strategies.weighting import usual_strength
 
 
 def main(folder: Path, overrides: list[str]) -> None:

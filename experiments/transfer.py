@@ -20,7 +20,7 @@ from loading import peak_megabytes
 
 from fedgen.config.loading import load_settings
 from fedgen.federation.kits import provision, read_server_kit, read_site_kit, with_facts
-from fedgen.federation.wire import Connection, Hub, Outcome, Task
+from fedgen.federation.transport import Connection, Hub, Outcome, Task
 
 REPEATS = 3
 PATIENCE = 600
@@ -28,7 +28,7 @@ PATIENCE = 600
 
 def serve(root: Path, size: int) -> float:
     before = peak_megabytes()
-    with Hub(read_server_kit(root / "server"), root / "spool", max_upload=size) as hub:
+    with Hub(read_server_kit(root / "server"), root / "uploads", max_upload=size) as hub:
         hub.assign("a", Task("job", b""))
         (answer,) = hub.take(PATIENCE)
         hub.offer("copy", answer.file)

@@ -14,7 +14,7 @@ from fedgen.config.base import SiteName
 from fedgen.config.settings import Job
 from fedgen.errors import ReleaseError
 from fedgen.files import Versioned
-from fedgen.privacy.events import Event
+from fedgen.privacy.accounting.events import Event
 from fedgen.privacy.plan import Plan
 
 FORMAT = 1

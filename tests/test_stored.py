@@ -20,9 +20,10 @@ import fedgen
 from fedgen.api.trained import sample
 from fedgen.data.npz import read_npz, write_npz
 from fedgen.errors import FedgenError
-from fedgen.federation.kits.documents import SiteManifest
+from fedgen.federation.kits.manifests import SiteManifest
 from fedgen.federation.site import Site
-from fedgen.privacy.account import Account, total
+from fedgen.privacy.ledger import Ledger as Account
+from fedgen.privacy.ledger import total
 from fedgen.progress import silent
 from fedgen.release import open_release
 from tests.deployment.federation import Federation, invoke

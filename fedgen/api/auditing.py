@@ -2,7 +2,7 @@
 
 from fedgen.config.loading import any_job
 from fedgen.config.settings import Settings
-from fedgen.privacy.audit import Audit, audit
+from fedgen.privacy.audit.attack import Audit, audit
 from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import Progress
 from fedgen.strategies import strategy_named

@@ -11,8 +11,7 @@ from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
-from fedgen.public.bundle import marks_of
-from fedgen.public.fit import misfit
+from fedgen.public.bundle import marks_of, misfit
 
 
 def with_bundle(settings: Settings, *kept_in: Path) -> Settings:

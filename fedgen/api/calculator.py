@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from fedgen.config.settings import Accountant
 from fedgen.errors import FedgenError
-from fedgen.privacy import accounting
-from fedgen.privacy.events import Sgd
+from fedgen.privacy.accounting import composition
+from fedgen.privacy.accounting.events import Sgd
 from fedgen.privacy.plan import Split, Training, calibrate
 
 
@@ -44,8 +44,8 @@ class Question:
         return training.event(noise)
 
     def epsilon(self, noise: float) -> float:
-        _within("--noise", noise, accounting.LEAST_NOISE, 1e9)
-        found = accounting.epsilon([self.event(noise)], self.delta, self.accountant)
+        _within("--noise", noise, composition.LEAST_NOISE, 1e9)
+        found = composition.epsilon([self.event(noise)], self.delta, self.accountant)
         if not math.isfinite(found):
             raise FedgenError("The accountant finds no finite ε for these figures; raise --noise or --delta.")
         return found

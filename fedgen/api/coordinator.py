@@ -15,8 +15,8 @@ from fedgen.federation.grids.grpc import GrpcGrid
 from fedgen.federation.kits import read_server_kit
 from fedgen.federation.kits.facts import job_of
 from fedgen.federation.server_app import server_app
-from fedgen.federation.wire import Hub
-from fedgen.formats import counted, listing
+from fedgen.federation.transport import Hub
+from fedgen.formatting import counted, listing
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.runs.folder import RunFolder, open_run
@@ -60,20 +60,20 @@ def serve(
     given = at_coordinator(settings, progress)
 
     with open_run(out, settings) as run:
-        spool = run.path / "uploads"
-        with Hub(kit, spool, bind=bind, max_upload=settings.server.max_upload * 10**6) as hub:
+        uploads = run.path / "uploads"
+        with Hub(kit, uploads, bind=bind, max_upload=settings.server.max_upload * 10**6) as hub:
             if settings.public.bundle:
                 hub.offer(BUNDLE, store.place(settings.public.bundle))
             if run.state.sites is None:
                 progress(Notice(f"Serving {kit.hosts[0]}:{kit.port} for {listing(kit.sites())}."))
-            with GrpcGrid(hub, kit, spool, progress) as grid:
+            with GrpcGrid(hub, kit, uploads, progress) as grid:
                 server_app(run, given, progress)(grid, grid.server_context())
             hub.offer(CLASSIFIER, run.classifier)
             if stay:
                 _stay(progress)
             else:
                 _linger(hub, run)
-        shutil.rmtree(spool, ignore_errors=True)
+        shutil.rmtree(uploads, ignore_errors=True)
         return run.read_result()
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgen import hub
+from fedgen import pretrained
 from fedgen.config.baselines import ON_FEATURES
 from fedgen.config.codec import DEFAULT_ENCODER, ENCODER_SETTINGS, ITS_RESOLUTION, CodecMethod
 from fedgen.config.loading import any_job, changed, given_values
@@ -50,7 +50,7 @@ def with_encoder(settings: Settings, progress: Progress = silent) -> tuple[Setti
         return settings, None
     any_job(settings)  # refuses settings that cannot go with an encoder, before it is fetched
     encoder = open_encoder(settings.codec, settings.codec.model, progress)
-    facts = _facts(encoder) | {"model": hub.unambiguous(settings.codec.model)}
+    facts = _facts(encoder) | {"model": pretrained.unambiguous(settings.codec.model)}
     return changed(settings, {f"codec.{name}": fact for name, fact in facts.items()}), encoder
 
 

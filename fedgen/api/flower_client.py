@@ -25,8 +25,8 @@ from fedgen.federation.grids.flower import name_message
 from fedgen.federation.grids.flower_private import in_simulated_node
 from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
-from fedgen.federation.wire import Code
-from fedgen.privacy.account import Account
+from fedgen.federation.transport import Code
+from fedgen.privacy.ledger import Ledger
 
 # What the ledger records where a kit would give its federation's id.
 _FEDERATION = "flower"
@@ -68,13 +68,13 @@ def _deployed(node: NodeConfig) -> Site:
     choose_device(settings.device)
     add_own_copy(settings, None)
     require_people(facts, settings)
-    account = Account(files.user_path(node.state) if node.state else files.state_folder())
-    account.book()  # raises if the ledger is damaged
+    ledger = Ledger(files.user_path(node.state) if node.state else files.state_folder())
+    ledger.book()  # raises if the ledger is damaged
     data = sources.read_for_training(settings.data, logged())
     pool = read_pool(settings.public.pool, facts, data, logged())
     if encoder:
         data = with_features(data, encoder, settings.device, logged())
-    return Site(node.name, data, account, settings.device, limits=limits, federation=_FEDERATION, pool=pool)
+    return Site(node.name, data, ledger, settings.device, limits=limits, federation=_FEDERATION, pool=pool)
 
 
 def _simulated(context: Context) -> Site:

@@ -15,7 +15,7 @@ from fedgen.errors import FedgenError
 from fedgen.federation.grids.flower import FlowerGrid
 from fedgen.federation.grids.flower_private import is_simulator
 from fedgen.federation.server_app import server_app
-from fedgen.formats import counted
+from fedgen.formatting import counted
 from fedgen.progress import Notice, Progress
 from fedgen.runs.aggregate import AtServer, aggregate
 from fedgen.runs.folder import continuing, open_run

@@ -20,10 +20,10 @@ from fedgen.errors import FedgenError
 from fedgen.federation.kits import SiteKit
 from fedgen.federation.policy import afford
 from fedgen.federation.site import Site
-from fedgen.federation.wire import Connection, Outcome
-from fedgen.formats import at_most, counted
+from fedgen.federation.transport import Connection, Outcome
+from fedgen.formatting import at_most, counted
 from fedgen.privacy import witness
-from fedgen.privacy.account import Account, Cost, total
+from fedgen.privacy.ledger import Cost, Ledger, total
 from fedgen.progress import Notice, Progress, Step
 
 _WITNESS = "used.json"
@@ -51,43 +51,43 @@ def join(
     settings = own_settings(kit.job, source, overrides)
     choose_device(settings.device)
     add_own_copy(settings, kit.job.public.bundle)
-    account, note = Account(files.user_path(state)), kit.folder / _WITNESS
-    witness.check(note, account)
+    ledger, note = Ledger(files.user_path(state)), kit.folder / _WITNESS
+    witness.check(note, ledger)
     require_people(kit.job, settings)
     encoder = open_encoder(codec, owners_model(codec, overrides), progress) if codec.is_encoder else None
     data = sources.read_for_training(settings.data, progress)
     warn_of_the_unit(data, kit.job, progress)
     pool = read_pool(settings.public.pool, kit.job, data, progress)
     if not start_over:
-        _refuse_changed_images(kit, account, data.fingerprint())
+        _refuse_changed_images(kit, ledger, data.fingerprint())
     if encoder:
         data = with_features(data, encoder, settings.device, None if dry_run else progress)
-    known = len(account.charges())
+    known = len(ledger.charges())
 
     def report(done: float) -> None:
         progress(Step("Training", done, 1))
 
     def record() -> None:
         nonlocal known
-        costs = [charge.cost for charge in account.charges()]
+        costs = [charge.cost for charge in ledger.charges()]
         new, known = len(costs) > known, len(costs)
         if new:
-            progress(Notice(f"Charged: {_bill(costs, account, limits)}."))
+            progress(Notice(f"Charged: {_bill(costs, ledger, limits)}."))
         try:
-            witness.record(note, account)
+            witness.record(note, ledger)
         except files.WriteError:
             if new:
                 progress(Notice(f"Warning: {kit.folder} is read-only, so a lost ledger would go unnoticed."))
 
-    site = Site(kit.name, data, account, settings.device, report, limits, kit.federation, record, pool)
-    return Member(kit, site, account, limits)
+    site = Site(kit.name, data, ledger, settings.device, report, limits, kit.federation, record, pool)
+    return Member(kit, site, ledger, limits)
 
 
-def _refuse_changed_images(kit: SiteKit, account: Account, fingerprint: str) -> None:
+def _refuse_changed_images(kit: SiteKit, ledger: Ledger, fingerprint: str) -> None:
     """Found out later, this could become a refusal, and tell the server that the images have changed."""
     own = [
         one
-        for one in account.charges()
+        for one in ledger.charges()
         if (one.order.federation, one.order.site) == (kit.federation, kit.name)
     ]
     if own and own[-1].released < own[-1].cost.rounds and own[-1].fingerprint != fingerprint:
@@ -97,14 +97,14 @@ def _refuse_changed_images(kit: SiteKit, account: Account, fingerprint: str) -> 
         )
 
 
-def _bill(costs: Sequence[Cost], account: Account, limits: Limits) -> str:
+def _bill(costs: Sequence[Cost], ledger: Ledger, limits: Limits) -> str:
     """The last of the `costs`, and their total."""
     cost, (epsilon, delta) = costs[-1], total(costs)
     units = {one.unit for one in costs}
     mixed = "; its jobs' units differ, so that holds only for a person with one image" * (len(units) > 1)
     price = f"ε={at_most(cost.epsilon or 0)}, δ={cost.delta:g}" if cost.private else "ALL PRIVACY"
     return (
-        f"this {cost.strategy} job costs {price}, which brings {account.path} to "
+        f"this {cost.strategy} job costs {price}, which brings {ledger.path} to "
         f"ε={at_most(epsilon)} of {limits.max_epsilon:g} and δ={delta:g} of {limits.max_delta:g}{mixed}"
     )
 
@@ -139,12 +139,12 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
         job, (job_id, round) = (site.read_job(found.body), found.turn) if found else (job, ("", 1))
         fetch_bundle(member, job, connection, progress)
 
-    cost, earlier = site.cost(job), [charge.cost for charge in member.account.charges()]
-    if member.account.is_paid(site.order(job_id, job), cost, data.fingerprint(), round):
+    cost, earlier = site.cost(job), [charge.cost for charge in member.ledger.charges()]
+    if member.ledger.is_paid(site.order(job_id, job), cost, data.fingerprint(), round):
         progress(Notice("Budget: this job is in the ledger already, and costs nothing more."))
     else:
         afford(limits, earlier, cost)
-        progress(Notice(f"Budget: {_bill([*earlier, cost], member.account, limits)}."))
+        progress(Notice(f"Budget: {_bill([*earlier, cost], member.ledger, limits)}."))
     counts, unit = unit_counts(data, job), "people" if job.privacy.by_person else "images"
     if cost.delta * counts.sum() > _LOOSE_DELTA:
         progress(

@@ -24,9 +24,9 @@ from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_message
 from fedgen.federation.kits import SiteKit
 from fedgen.federation.policy import Refusal, admit_kind
 from fedgen.federation.site import Site
-from fedgen.federation.wire import Code, Connection, Outcome, Task, UploadTooLarge
-from fedgen.federation.wire.fetching import FileTooLarge
-from fedgen.privacy.account import Account, Busy
+from fedgen.federation.transport import Code, Connection, Outcome, Task, UploadTooLarge
+from fedgen.federation.transport.downloads import FileTooLarge
+from fedgen.privacy.ledger import Busy, Ledger
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.public.bundle import BundleError, read_bundle
@@ -43,7 +43,7 @@ class Member:
 
     kit: SiteKit
     site: Site
-    account: Account
+    ledger: Ledger
     limits: Limits
 
 
@@ -155,7 +155,7 @@ def release_to(member: Member, path: Path) -> None:
             f"The job has {job.rounds} rounds, which need a connection; leave out --release-to."
         )
     job_id = file_job(member)
-    stored = member.account.stored(site.order(job_id, job))
+    stored = member.ledger.stored(site.order(job_id, job))
     if path.exists():
         if not (path.is_file() and stored.exists() and filecmp.cmp(path, stored, shallow=False)):
             raise FedgenError(f"{path} exists, and fedgen will not overwrite it; choose another name.")
@@ -166,7 +166,7 @@ def release_to(member: Member, path: Path) -> None:
 
 def file_job(member: Member) -> str:
     """The id of the last job with the kit's settings on these very images, or else a new id."""
-    site, charges = member.site, member.account.charges()
+    site, charges = member.site, member.ledger.charges()
     fingerprint = site.data.fingerprint()
     for charge in reversed(charges):
         if (charge.order, charge.fingerprint) == (site.order(charge.order.job, member.kit.job), fingerprint):

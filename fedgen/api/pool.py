@@ -8,7 +8,7 @@ from fedgen.config.settings import Job, Settings
 from fedgen.data import sources
 from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
-from fedgen.formats import counted
+from fedgen.formatting import counted
 from fedgen.progress import Notice, Progress
 from fedgen.public.bundle import marks_of
 from fedgen.runs.folder import is_run, read_run

@@ -19,9 +19,9 @@ from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.public.blueprint import make_blueprint
 from fedgen.public.bundle import is_finite, read_bundle, write_bundle
-from fedgen.public.fitting import Fitter
 from fedgen.public.imported import import_autoencoder, import_denoiser
 from fedgen.public.pretraining import pretrain
+from fedgen.public.training import Fitter
 from fedgen.runs.folder import claim
 
 _CARD, _CHECKPOINT = "bundle.json", "checkpoint.safetensors"

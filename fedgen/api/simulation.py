@@ -25,7 +25,7 @@ from fedgen.federation.grids.base import SiteGrid
 from fedgen.federation.grids.local import LocalGrid
 from fedgen.federation.server_app import server_app
 from fedgen.federation.site import Site
-from fedgen.privacy.account import Account
+from fedgen.privacy.ledger import Ledger
 from fedgen.progress import Notice, Progress, Step, silent
 from fedgen.public import store
 from fedgen.runs.aggregate import aggregate
@@ -128,7 +128,7 @@ def _grid(simulation: Simulation, train: ImageSet, states: Path, progress: Progr
             progress(Step(SITES_TASK, finished + 0.99 * done, len(shares)))
 
     sites = {
-        name: partial(handle, site(name, data, Account(states / name), on_step=partial(report, index)))
+        name: partial(handle, site(name, data, Ledger(states / name), on_step=partial(report, index)))
         for index, (name, data) in enumerate(images.items())
     }
     return LocalGrid(sites, progress)

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from fedgen.config.settings import Job, Method, Settings
 from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
-from fedgen.formats import listing
+from fedgen.formatting import listing
 from fedgen.progress import Notice, Progress
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import smallest_class

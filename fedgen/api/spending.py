@@ -5,7 +5,7 @@ from typing import Any
 
 from fedgen import files
 from fedgen.errors import FedgenError, ReleaseError
-from fedgen.privacy.account import Account, Cost, total
+from fedgen.privacy.ledger import Cost, Ledger, total
 from fedgen.release import open_release
 
 
@@ -16,8 +16,8 @@ def spent(path: Path) -> dict[str, Any]:
         raise FedgenError(f"{path} does not exist; give a site's --state folder, or a release file.")
     if path.is_file() and path.name != "ledger.json":
         return _summary("release", path, [_of_release(path)])
-    account = Account(path if path.is_dir() else path.parent)
-    if (book := account.book()) is None:
+    ledger = Ledger(path if path.is_dir() else path.parent)
+    if (book := ledger.book()) is None:
         raise FedgenError(
             f"There is no ledger in {path}; give the --state folder of a site that has trained."
         )
@@ -28,7 +28,7 @@ def spent(path: Path) -> dict[str, Any]:
         )
         for charge in book.charges
     ]
-    return _summary("ledger", account.path, jobs)
+    return _summary("ledger", ledger.path, jobs)
 
 
 def _of_release(path: Path) -> tuple[Cost, dict[str, Any]]:

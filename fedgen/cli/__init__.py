@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from fedgen.cli import bench, client, data, pretrain, privacy, provision, run, server, trained
-from fedgen.cli.help import PlainCommand
+from fedgen.cli.arguments import PlainCommand
 from fedgen.cli.output import printable
 from fedgen.errors import FedgenError
 

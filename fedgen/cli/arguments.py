@@ -1,9 +1,10 @@
-"""The `[CONFIG.yaml] [KEY=VALUE ...]` words that several commands take."""
+"""The arguments that several commands take, and their help pages."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer.core import TyperCommand
 
 from fedgen.config.loading import load_settings
 from fedgen.config.settings import Settings
@@ -38,3 +39,10 @@ def settings_from(words: list[str] | None) -> Settings:
         if "=" not in word and word.endswith((".yaml", ".yml")):
             raise FedgenError(f"{word} comes after a setting; put the settings file first.")
     return load_settings(None, words)
+
+
+class PlainCommand(TyperCommand):
+    """Where rich is installed, typer escapes "[default: ...]" for it even if rich prints nothing."""
+
+    def get_help(self, ctx: typer.Context) -> str:  # type: ignore[override]
+        return super().get_help(ctx).replace("\\[", "[")

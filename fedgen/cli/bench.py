@@ -11,11 +11,11 @@ from fedgen.cli import output
 from fedgen.cli.arguments import Overrides
 from fedgen.cli.progress import reporting
 from fedgen.errors import FedgenError
-from fedgen.formats import counted
+from fedgen.formatting import counted
 
 if TYPE_CHECKING:
-    from fedgen.bench.cells import Bench
-    from fedgen.bench.store import Store
+    from fedgen.benchmarks.cells import Bench
+    from fedgen.benchmarks.store import Store
 
 
 def command(
@@ -46,8 +46,8 @@ def command(
       fedgen bench experiments/suites/privacy.yaml privacy.epsilon=1 --seeds 0 --dry-run
     """
     with reporting(resumable=True) as progress:
-        from fedgen.bench.cells import load_bench
-        from fedgen.bench.store import Store
+        from fedgen.benchmarks.cells import load_bench
+        from fedgen.benchmarks.store import Store
 
         cases, store = only or [], Store(files.user_path(out))
         bench = load_bench(
@@ -63,7 +63,7 @@ def command(
             _list_cells(bench, store, cases)
             return
         if not tables_only:
-            from fedgen.bench.runner import run_bench
+            from fedgen.benchmarks.runner import run_bench
 
             run_bench(bench, out, only=cases, workers=workers, progress=progress)
         elif not (store.path / "records").is_dir():
@@ -89,7 +89,7 @@ def _list_cells(bench: "Bench", store: "Store", cases: list[str]) -> None:
 
 
 def _show_table(bench: "Bench", store: "Store") -> None:
-    from fedgen.bench.outputs import write_outputs
+    from fedgen.benchmarks.outputs import write_outputs
 
     table = write_outputs(bench, store)
     left = [index for index, column in enumerate(table.columns) if column.left]

@@ -8,7 +8,7 @@ import typer
 from fedgen.cli.arguments import AsJson
 from fedgen.cli.output import say
 from fedgen.config.settings import Accountant
-from fedgen.formats import at_most
+from fedgen.formatting import at_most
 
 Steps = Annotated[int, typer.Option(metavar="T", help="Steps of DP-SGD.")]
 Delta = Annotated[float, typer.Option(metavar="D", help="δ.")]

@@ -99,7 +99,7 @@ def command(
     with reporting(resumable=True) as progress:
         from fedgen.api import membership, outputs, participation
         from fedgen.federation.kits import read_site_kit
-        from fedgen.federation.wire import Connection
+        from fedgen.federation.transport import Connection
 
         site_kit = read_site_kit(kit)
         if fetch:

@@ -10,7 +10,7 @@ from fedgen.cli.arguments import Source, Words, settings_from
 from fedgen.cli.output import say
 from fedgen.cli.progress import reporting
 from fedgen.config.loading import changed
-from fedgen.formats import counted
+from fedgen.formatting import counted
 
 
 def command(

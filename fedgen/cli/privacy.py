@@ -8,11 +8,10 @@ import typer
 
 from fedgen import files
 from fedgen.cli import calculator
-from fedgen.cli.arguments import AsJson, Words, settings_from
-from fedgen.cli.help import PlainCommand
+from fedgen.cli.arguments import AsJson, PlainCommand, Words, settings_from
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
-from fedgen.formats import at_most, unit_noun
+from fedgen.formatting import at_most, unit_noun
 
 app = typer.Typer(help="Look into the privacy guarantee.", no_args_is_help=True, rich_markup_mode=None)
 app.command(cls=PlainCommand)(calculator.epsilon)
@@ -101,7 +100,7 @@ def show(
 def _show_release(job: dict[str, Any]) -> None:
     from pydantic import TypeAdapter
 
-    from fedgen.privacy.events import Event, mechanism_of
+    from fedgen.privacy.accounting.events import Event, mechanism_of
 
     say(f"As the site {job['site']} states it, for {job['strategy']}:")
     events = TypeAdapter(list[Event]).validate_python(job["events"])

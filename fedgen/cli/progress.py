@@ -10,7 +10,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from fedgen.cli.output import printable
-from fedgen.formats import duration
+from fedgen.formatting import duration
 from fedgen.progress import Notice, Progress, Step
 
 _SECONDS_BETWEEN_LINES = 10.0

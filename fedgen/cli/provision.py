@@ -12,7 +12,7 @@ from fedgen.cli.output import say
 from fedgen.cli.progress import reporting
 from fedgen.errors import FedgenError
 from fedgen.files import user_path
-from fedgen.formats import counted, listing
+from fedgen.formatting import counted, listing
 
 _SITES_SHOWN = 10
 
@@ -111,7 +111,7 @@ def _found(folder: Path, words: list[str] | None, hosts: list[str], port: int, s
 
 def _change(folder: Path, added: list[str], revoked: list[str]) -> None:
     from fedgen.federation import kits
-    from fedgen.federation.kits.roster import ROSTER
+    from fedgen.federation.kits.allow_list import ALLOW_LIST
 
     if revoked:
         kits.revoke_sites(folder, revoked)
@@ -121,7 +121,7 @@ def _change(folder: Path, added: list[str], revoked: list[str]) -> None:
         say(f"Added {listing(added)}.")
         _say_hand_out(folder, added)
     say(
-        f"If the server runs from a copy of its kit, copy {folder / 'server' / ROSTER} into it; "
+        f"If the server runs from a copy of its kit, copy {folder / 'server' / ALLOW_LIST} into it; "
         "no restart is needed."
     )
 

@@ -30,13 +30,13 @@ def command(
     settings = settings_from(words)
     with reporting(resumable=True) as progress:
         from fedgen.api import preparation, simulation
-        from fedgen.cli import tables
+        from fedgen.cli import results
 
         if dry_run:
             prepared = preparation.prepare(settings, progress)
         else:
             result = simulation.run(settings, out=out, progress=progress)
     if dry_run:
-        tables.print_preview(prepared)
+        results.print_preview(prepared)
     else:
-        tables.print_result(result)
+        results.print_result(result)

@@ -31,7 +31,7 @@ def server(
     """
     with reporting(resumable=True) as progress:
         from fedgen.api.coordinator import serve
-        from fedgen.cli.tables import print_result
+        from fedgen.cli.results import print_result
 
         result = serve(kit, out, overrides or (), progress, bind=bind, stay=stay)
     print_result(result)
@@ -58,7 +58,7 @@ def aggregate(
     config = next((word for word in named if word.endswith((".yaml", ".yml"))), None)
     with reporting(resumable=True) as progress:
         from fedgen.api.release_files import aggregate_files
-        from fedgen.cli.tables import print_result
+        from fedgen.cli.results import print_result
 
         result = aggregate_files(
             [Path(word) for word in named if word != config], config, overrides, out, progress

@@ -4,17 +4,19 @@ import json
 import math
 import secrets
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from fedgen import files
 from fedgen.cli.arguments import AsJson, Overrides, Source
+from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
 from fedgen.config.settings import PrivacySettings
 from fedgen.errors import FedgenError
-from fedgen.formats import at_most, unit_noun
+from fedgen.formatting import at_most, unit_noun
 from fedgen.progress import Notice
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
@@ -61,7 +63,7 @@ def evaluate(
     """Score the classifier on SOURCE: its test split if it has one. The scores are not private."""
     with reporting() as progress:
         from fedgen.api import trained
-        from fedgen.cli.scores import print_scores
+        from fedgen.cli.trained import print_scores
 
         scores = trained.evaluate(run, source, overrides or (), classifier, progress)
         if _scores_training_images(run, source):
@@ -143,3 +145,27 @@ def _scores_training_images(run: Path, source: str) -> bool:
         return sources.is_unsplit(data.model_copy(update={"source": source}))
     except FedgenError:  # the source has changed, and the run's settings no longer fit it
         return False
+
+
+_OVERALL = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}
+_BY_CLASS = {"sensitivity": "Sensitivity", "specificity": "Specificity", "auroc": "AUROC"}
+
+
+def print_scores(scores: Mapping[str, Any]) -> None:
+    say(f"{scores['images']:,} images, with 95% intervals\n")
+    sizes = [one["images"] for one in scores["classes"] if one["images"]]
+    lead = "balanced_accuracy" if max(sizes) > 2 * min(sizes) else "accuracy"
+    table(("Score", "Value"), ((_OVERALL[key], _value(scores, key)) for key in {lead: ""} | _OVERALL))
+    rows = (
+        (one["name"], f"{one['images']:,}", *(_value(one, key) for key in _BY_CLASS))
+        for one in scores["classes"]
+    )
+    table(("Class", "Images", *_BY_CLASS.values()), rows)
+    say("Not private: these scores come from your images as they are, and no guarantee covers sharing them.")
+
+
+def _value(scores: Mapping[str, Any], key: str) -> str:
+    if scores[key] is None:
+        return "–"
+    low, high = scores["intervals"][key]
+    return f"{scores[key]:.3f} ({low:.3f}–{high:.3f})"

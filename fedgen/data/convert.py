@@ -16,7 +16,7 @@ from fedgen.data.faults import Unreadable
 from fedgen.data.images import Skipped
 from fedgen.data.listing import Form, Listing, Stack, Stored
 from fedgen.errors import FedgenError
-from fedgen.formats import counted
+from fedgen.formatting import counted
 from fedgen.progress import Notice, Progress, Step
 
 IMAGES_PER_STEP = 100

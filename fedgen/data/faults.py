@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedgen.errors import FedgenError
-from fedgen.formats import listing
+from fedgen.formatting import listing
 
 MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 2**30

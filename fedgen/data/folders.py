@@ -16,7 +16,7 @@ from fedgen.data.names import identity, in_order
 from fedgen.data.tables import SUFFIXES
 from fedgen.data.tree import File
 from fedgen.errors import FedgenError
-from fedgen.formats import counted
+from fedgen.formatting import counted
 from fedgen.progress import Notice
 
 

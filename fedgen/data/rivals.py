@@ -11,7 +11,7 @@ from fedgen.data.layout import folders_of
 from fedgen.data.listing import Frame, Request
 from fedgen.data.names import identity, in_order
 from fedgen.errors import FedgenError
-from fedgen.formats import counted
+from fedgen.formatting import counted
 from fedgen.progress import Notice
 
 

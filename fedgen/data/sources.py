@@ -18,7 +18,7 @@ from fedgen.data.partition import group, hold_out, hold_out_by_class, partition
 from fedgen.data.people import refuse_people_as_classes, require_people, warn_of_overlap
 from fedgen.data.pool import Pool, gather, kept_names, match_labels, owners, read_part, read_pixels, single
 from fedgen.errors import FedgenError
-from fedgen.formats import counted
+from fedgen.formatting import counted
 from fedgen.progress import Notice, Progress, silent
 
 Evaluation = Literal["test", "validation", "held_out"]

@@ -14,7 +14,7 @@ from fedgen.data.images import Skipped
 from fedgen.data.listing import SPLITS, Listing, Request, Singles, Source, Split
 from fedgen.data.tree import on_disk
 from fedgen.errors import FedgenError
-from fedgen.formats import counted
+from fedgen.formatting import counted
 from fedgen.progress import Notice
 
 

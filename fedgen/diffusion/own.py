@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from fedgen.errors import FedgenError
-from fedgen.privacy import gradients
+from fedgen.privacy.clipping import gradients
 from fedgen.user_code import brief, imported
 
 _ROUNDING = 1e-3

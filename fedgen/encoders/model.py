@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedgen import hub
+from fedgen import pretrained
 from fedgen.devices import seeded
 from fedgen.encoders.weights import Weights
 from fedgen.errors import FedgenError
@@ -52,8 +52,8 @@ class Encoder(nn.Module):
         except Exception as error:  # transformers raises many kinds
             raise FedgenError(
                 f"{weights.name} does not work as an image encoder at {resolution} pixels "
-                f"({hub.first_sentence(error)}); name a vision backbone that transformers runs by itself, "
-                "such as facebook/dinov2-small."
+                f"({pretrained.first_sentence(error)}); name a vision backbone that transformers runs by "
+                "itself, such as facebook/dinov2-small."
             ) from error
         if not found.isfinite().all():
             raise FedgenError(

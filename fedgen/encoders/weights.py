@@ -14,7 +14,7 @@ import torch
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from torch import Tensor
 
-from fedgen import hub
+from fedgen import pretrained
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress, silent
 
@@ -63,7 +63,7 @@ class Weights:
 
 def read_weights(name: str, progress: Progress = silent) -> Weights:
     """`name` is a folder in the format of transformers, or else a model on the Hugging Face hub."""
-    folder = hub.model_folder(name, "encoder", (_CONFIG, _PREPROCESSOR, *_WEIGHTS))
+    folder = pretrained.model_folder(name, "encoder", (_CONFIG, _PREPROCESSOR, *_WEIGHTS))
     if not (paths := [path for pattern in _WEIGHTS for path in folder.glob(pattern)]):
         raise FedgenError(
             f"The encoder {name} has no model.safetensors; name one with weights in that format."
@@ -78,7 +78,8 @@ def read_weights(name: str, progress: Progress = silent) -> Weights:
         side = _side(inputs.get("crop_size") or inputs.get("size") or config.get("image_size") or 224)
     except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
         raise FedgenError(
-            f"The encoder {name} is damaged or incomplete ({hub.first_sentence(error)}); get a sound copy."
+            f"The encoder {name} is damaged or incomplete ({pretrained.first_sentence(error)}); "
+            "get a sound copy."
         ) from error
     return Weights(name, architecture, tensors, side)
 

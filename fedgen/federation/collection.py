@@ -8,8 +8,8 @@ from flwr.app import Message
 from fedgen.errors import FedgenError, ReleaseError
 from fedgen.federation import messages
 from fedgen.federation.grids.base import SiteGrid
-from fedgen.federation.wire import Code
-from fedgen.formats import counted, listing
+from fedgen.federation.transport import Code
+from fedgen.formatting import counted, listing
 from fedgen.progress import Notice, Progress, Step
 from fedgen.runs.checks import verdict
 from fedgen.runs.folder import RunFolder

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from fedgen.errors import ReleaseError
 from fedgen.federation.grids.flower_private import CLIENT_FAILED
-from fedgen.federation.wire import Code
+from fedgen.federation.transport import Code
 
 _RECORD = "fedgen"
 # Flower's default would let a reply expire during a long training.

@@ -10,12 +10,11 @@ from torch import Tensor
 from fedgen.config.limits import Limits
 from fedgen.config.settings import Job
 from fedgen.errors import FedgenError
-from fedgen.federation.wire import Code
-from fedgen.formats import at_most
-from fedgen.privacy.account import Cost, total
+from fedgen.federation.transport import Code
+from fedgen.formatting import at_most
+from fedgen.privacy.ledger import Cost, total
 from fedgen.public import store
-from fedgen.public.bundle import Bundle, BundleError
-from fedgen.public.fit import misfit
+from fedgen.public.bundle import Bundle, BundleError, misfit
 from fedgen.release import LARGEST_VALUE
 from fedgen.strategies import strategy_named
 

@@ -19,10 +19,10 @@ from fedgen.devices import choose_device, keep_freed_memory, one_thread
 from fedgen.diffusion import own
 from fedgen.errors import PrivacyError
 from fedgen.federation.policy import Refusal, admit_kind, admit_size, afford, checked_start, require_bundle
-from fedgen.federation.wire import Code
-from fedgen.privacy.account import Account, Cost, Order
+from fedgen.federation.transport import Code
+from fedgen.privacy.budget import Budget
 from fedgen.privacy.checkpoint import Checkpoint
-from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.ledger import Cost, Ledger, Order
 from fedgen.privacy.plan import Plan
 from fedgen.privacy.randomness import SecretStream
 from fedgen.public import store
@@ -36,7 +36,7 @@ def _nothing(*_: object) -> None:
 
 @dataclass(frozen=True)
 class Site:
-    """Only a simulated site may lack an `account` or `limits`.
+    """Only a simulated site may lack an `ledger` or `limits`.
 
     `on_step` takes the share of the training that is done. `on_paid` is called when a job is in the
     ledger, before any of it is computed or sent. A simulation can hand its sites a job that it has
@@ -45,7 +45,7 @@ class Site:
 
     name: str
     data: ImageSet
-    account: Account | None = None
+    ledger: Ledger | None = None
     device: str = "auto"
     on_step: Callable[[float], None] = _nothing
     limits: Limits | None = None
@@ -62,20 +62,20 @@ class Site:
             raise Refusal(Code.BAD_JOB, "it does not follow the schema that this fedgen knows") from None
 
     def answer(self, job_id: str, job: Job, round: int = 1, start: bytes = b"") -> bytes:
-        if self.account is not None:
+        if self.ledger is not None:
             return self.stored_answer(job_id, job, round, start).read_bytes()
         self.cost(job)
         return self._train(job, round, checked_start(job, self.name, round, start), Checkpoint())
 
     def stored_answer(self, job_id: str, job: Job, round: int = 1, start: bytes = b"") -> Path:
-        if self.account is None:
+        if self.ledger is None:
             raise PrivacyError("A site without a ledger has nowhere to keep a release.")
         order, cost = self.order(job_id, job), self.cost(job)
         tensors = checked_start(job, self.name, round, start)
         if (
             job.rounds > 1
-            and round <= self.account.released(order)
-            and not self.account.stored(order, round).exists()
+            and round <= self.ledger.released(order)
+            and not self.ledger.stored(order, round).exists()
         ):
             raise Refusal(Code.BAD_JOB, f"it goes back to round {round}")
 
@@ -84,7 +84,7 @@ class Site:
             return self._train(job, round, tensors, checkpoint)
 
         approve = partial(afford, self.limits) if self.limits else None
-        stored = self.account.release_once(order, cost, self.data.fingerprint(), compute, approve, round)
+        stored = self.ledger.release_once(order, cost, self.data.fingerprint(), compute, approve, round)
         self.on_paid()
         return stored
 
@@ -143,11 +143,11 @@ class Site:
         else:
             stream = SecretStream()
         keep_freed_memory()
-        device, ledger = choose_device(self.device), Ledger(plan, stream, round, self._people(job))
+        device, budget = choose_device(self.device), Budget(plan, stream, round, self._people(job))
         work = SiteWork(
             job,
             self.data,
-            ledger,
+            budget,
             device,
             self.on_step,
             checkpoint,

@@ -1,5 +1,9 @@
-"""All that the guarantee rests on: the plan, its accounting, the ledger and the mechanisms.
+"""All that the guarantee rests on. docs/privacy.md gives the argument.
 
-Code elsewhere reads private data only through `statistics.Records` and `training.train`, which a
-`ledger.Ledger` pays for. docs/privacy.md gives the argument.
+- `plan` fixes a job's sampling, noise and accounting from its settings, and `accounting/` finds its ε.
+- `ledger` holds a site's charges on disk. `budget` lets one job spend each entry of its plan once.
+- `statistics` and `sgd` are the two mechanisms, and the only ways to read private data. Both clip and add
+  noise with `mechanism`, and draw from `randomness`. `clipping/` gives `sgd` its per-record gradients.
+- `people`, `views` and `submodels` are their options. `training` and `checkpoint` run and resume DP-SGD.
+- `audit/` tests the mechanisms with canaries.
 """

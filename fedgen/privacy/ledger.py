@@ -1,46 +1,187 @@
-"""One round of a job's budget at one site. Each entry of the plan can be spent once, and nothing else."""
+"""A site's spending on disk: charged before any mechanism runs, and never computed twice.
 
-from torch import Tensor
+The folder is the site's own. Its fingerprints come from private data, and are never sent.
+"""
 
-from fedgen.errors import PrivacyError
-from fedgen.privacy.people import People
-from fedgen.privacy.plan import Plan, Training
-from fedgen.privacy.randomness import SecretStream
-from fedgen.privacy.statistics import Allowance, Members, Records
+import hashlib
+import json
+import math
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from fedgen import files
+from fedgen.errors import FedgenError, PrivacyError
+from fedgen.privacy.accounting.events import Event, Frozen
+from fedgen.privacy.checkpoint import Checkpoint
+
+FORMAT = 1
+
+
+class Order(Frozen):
+    """Who asked for what. `settings` is a hash of the job's settings."""
+
+    federation: str
+    site: str
+    job: str
+    settings: str
+
+
+class Cost(Frozen):
+    """`epsilon` is None with privacy off. `private` is false then, and with seeded noise."""
+
+    strategy: str
+    unit: str
+    rounds: int = 1
+    private: bool
+    epsilon: float | None
+    delta: float
+    events: tuple[Event, ...]
+
+    def rounded(self) -> object:
+        """For comparing costs: on another machine, the accountant's last digits differ."""
+        return json.loads(self.model_dump_json(), parse_float=lambda text: f"{float(text):.7g}")
+
+
+class Charge(Frozen):
+    """`released` is the last round whose release may have left the site."""
+
+    order: Order
+    cost: Cost
+    fingerprint: str
+    time: str
+    released: int = 0
+
+
+class LedgerFile(Frozen):
+    format: int = FORMAT
+    id: str
+    charges: tuple[Charge, ...]
+
+
+def total(costs: Sequence[Cost]) -> tuple[float, float]:
+    """ε and δ add up plainly, because the server may choose a job after seeing the earlier releases."""
+    bounded = [cost for cost in costs if cost.epsilon is not None]
+    return math.fsum(cost.epsilon or 0 for cost in bounded), math.fsum(cost.delta for cost in bounded)
+
+
+# Raises unless the new cost may be added to the earlier ones.
+Approve = Callable[[Sequence[Cost], Cost], None]
 
 
 class Ledger:
-    def __init__(
-        self, plan: Plan, stream: SecretStream, round: int = 1, people: Tensor | None = None
-    ) -> None:
-        """The statistics belong to the first round. `people` (N), if they are the unit, own the records."""
-        self.plan = plan
-        self.stream = stream
-        self.people = people
-        self._statistics = dict(plan.statistics) if round == 1 else {}
-        self._trainings = plan.trainings
-        self.charged: set[str] = set()
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.path = folder / "ledger.json"
 
-    def records(self, name: str, rows: Tensor) -> Records:
-        """Charge the plan's entry `name`, and give `rows` (one for each record) its allowance."""
-        if name not in self._statistics:
-            raise PrivacyError(f"The plan has no budget left for '{name}'.")
-        self.charged.add(name)
-        members = None if self.people is None else Members.of(People.of(self.people))
-        return Records(rows, Allowance(self._statistics.pop(name)), self.stream, members)
+    def book(self) -> LedgerFile | None:
+        """None for an account that was never charged."""
+        if not self.path.exists():
+            if any(self.folder.glob("jobs/*/*.safetensors")):
+                raise PrivacyError(f"The ledger {self.path} is missing, but its jobs are there; restore it.")
+            return None
+        try:
+            text = self.path.read_bytes()
+            if (version := files.Versioned.model_validate_json(text).format) != FORMAT:
+                raise PrivacyError(f"The ledger {self.path} has format {version}; install a newer fedgen.")
+            return LedgerFile.model_validate_json(text)
+        except ValidationError as error:
+            raise PrivacyError(f"The ledger {self.path} is damaged; restore it from a backup.") from error
 
-    def training(self, name: str | None = None) -> Training:
-        """Charge one of the plan's runs of DP-SGD, by default the main one."""
-        if (name := name or next(iter(self.plan.trainings), "")) not in self._trainings:
-            raise PrivacyError("The plan has no budget left for training.")
-        return self._trainings.pop(name)
+    def charges(self) -> tuple[Charge, ...]:
+        return book.charges if (book := self.book()) else ()
 
-    def forgo_training(self, statistic: str) -> None:
-        """Give up every training, and add what they are worth to the plan's entry `statistic`.
+    def stored(self, order: Order, round: int = 1) -> Path:
+        key = hashlib.sha256(order.model_dump_json().encode()).hexdigest()[:32]
+        return self.folder / "jobs" / key / f"release.{round}.safetensors"
 
-        The plan's guarantee still holds if that choice follows from released values alone.
+    def released(self, order: Order) -> int:
+        """The last round of `order` that may have left, under any charge."""
+        return max((charge.released for charge in self.charges() if charge.order == order), default=0)
+
+    def is_paid(self, order: Order, cost: Cost, fingerprint: str, round: int = 1) -> bool:
+        """Whether answering `order` would cost nothing more."""
+        return self.stored(order, round).exists() or _is_open(self.charges(), order, cost, fingerprint, round)
+
+    def release_once(
+        self,
+        order: Order,
+        cost: Cost,
+        fingerprint: str,
+        compute: Callable[[Checkpoint], bytes],
+        approve: Approve | None = None,
+        round: int = 1,
+    ) -> Path:
+        """The answer to `order`: the stored one, or a new one, charged first and stored before it leaves.
+
+        Computing again after a crash costs nothing more, because no value of the first attempt has left.
+        The server does see that it failed, so `compute` must not fail for what the records or the noise are.
+        One charge covers each `round` once, in rising order; going back is a new charge.
         """
-        if statistic not in self._statistics:
-            raise PrivacyError(f"The plan has no budget left for '{statistic}'.")
-        self._statistics[statistic] += sum(one.gaussian_worth for one in self._trainings.values())
-        self._trainings = {}
+        stored = self.stored(order, round)
+        saved = stored.with_name("checkpoint.safetensors")
+        with self._working_on(stored.parent):
+            if not stored.exists():
+                with self._book() as charges:
+                    if not _is_open(charges, order, cost, fingerprint, round):
+                        if approve:
+                            approve([charge.cost for charge in charges], cost)
+                        saved.unlink(missing_ok=True)
+                        now = datetime.now(UTC).isoformat(timespec="seconds")
+                        charges.append(Charge(order=order, cost=cost, fingerprint=fingerprint, time=now))
+                files.write_bytes(
+                    stored, compute(Checkpoint(saved, f"{fingerprint}/{round}")), owner_only=True
+                )
+            # From here on the release may leave, so another for this order would be a new charge.
+            with self._book() as charges:
+                if (last := _last(charges, order)) is not None:
+                    released = max(round, charges[last].released)
+                    charges[last] = charges[last].model_copy(update={"released": released})
+            for spent in {*stored.parent.glob("*.safetensors")} - {stored}:
+                spent.unlink()
+        return stored
+
+    @contextmanager
+    def _working_on(self, folder: Path) -> Iterator[None]:
+        with files.writing(folder):
+            for level in (self.folder, folder.parent, folder):
+                level.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                held = FileLock(folder / "lock", mode=0o600).acquire(timeout=0)
+            except Timeout:
+                raise Busy(f"Another fedgen is working on this job in {self.folder}; wait for it.") from None
+        with held:
+            files.remove_partial(folder)
+            yield
+
+    @contextmanager
+    def _book(self) -> Iterator[list[Charge]]:
+        """The charges, under the ledger's lock. Changes to the list are on disk when the block ends."""
+        with FileLock(self.folder / "ledger.lock", mode=0o600):
+            book = self.book() or LedgerFile(id=secrets.token_hex(16), charges=())
+            charges = list(book.charges)
+            yield charges
+            if tuple(charges) != book.charges:
+                changed = book.model_copy(update={"charges": tuple(charges)})
+                files.write_json(self.path, changed.model_dump(), owner_only=True)
+
+
+class Busy(FedgenError):
+    """Another process holds this job. It is no failure of the site, and the server is not told."""
+
+
+def _last(charges: Sequence[Charge], order: Order) -> int | None:
+    return max((index for index, charge in enumerate(charges) if charge.order == order), default=None)
+
+
+def _is_open(charges: Sequence[Charge], order: Order, cost: Cost, fingerprint: str, round: int) -> bool:
+    """Whether the last charge for `order` was for this very work, and has not got to this round."""
+    if (index := _last(charges, order)) is None:
+        return False
+    last = charges[index]
+    return (last.cost.rounded(), last.fingerprint) == (cost.rounded(), fingerprint) and last.released < round

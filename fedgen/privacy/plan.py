@@ -7,8 +7,8 @@ from functools import lru_cache, partial
 
 from fedgen.config.settings import Accountant, PrivacySettings
 from fedgen.errors import FedgenError, PrivacyError
-from fedgen.privacy import accounting
-from fedgen.privacy.events import BalancedSgd, Event, Gaussian, PoissonSgd, Sgd
+from fedgen.privacy.accounting import composition
+from fedgen.privacy.accounting.events import BalancedSgd, Event, Gaussian, PoissonSgd, Sgd
 
 # Keeps rounding in the sum of the shares from passing the target.
 _MARGIN = 1 - 1e-9
@@ -106,7 +106,7 @@ def make_plan(
         unlimited = tuple((name, math.inf) for name, _ in shares)
         return Plan(unlimited, training, (), None, privacy.delta, tuple(one for one, _ in further))
 
-    whole = _MARGIN * accounting.gaussian_mu(privacy.epsilon, privacy.delta, privacy.accountant) ** 2
+    whole = _MARGIN * composition.gaussian_mu(privacy.epsilon, privacy.delta, privacy.accountant) ** 2
     statistics = tuple((name, whole * share / (used if training is None else 1)) for name, share in shares)
     events: tuple[Event, ...] = tuple(Gaussian(name=name, mu_squared=amount) for name, amount in statistics)
 
@@ -124,7 +124,7 @@ def make_plan(
     if training is not None:
         training = calibrated(_amplified(training, privacy), (*events, *later))
         events = (*events, training.event(training.noise_multiplier, rounds), *later)
-    spent = accounting.epsilon(events, privacy.delta, privacy.accountant)
+    spent = composition.epsilon(events, privacy.delta, privacy.accountant)
     return Plan(statistics, training, events, spent, privacy.delta, others)
 
 
@@ -153,7 +153,7 @@ def calibrate(
     accountant: Accountant,
 ) -> float:
     """The least noise multiplier with which the `training` and the `others` together are (ε, δ)-DP."""
-    left = accounting.gaussian_mu(epsilon, delta) ** 2
+    left = composition.gaussian_mu(epsilon, delta) ** 2
     left -= sum(event.mu_squared for event in others if isinstance(event, Gaussian))
     one = training(1)
     if isinstance(one, BalancedSgd):
@@ -161,8 +161,8 @@ def calibrate(
     else:
         exposure = one.sample_rate**2 * one.steps / one.submodels
     # The central-limit estimate μ² = q²T(exp(1/σ²) − 1) only starts the search.
-    return accounting.smallest_noise(
-        lambda noise: accounting.epsilon((*others, training(noise)), delta, accountant),
+    return composition.smallest_noise(
+        lambda noise: composition.epsilon((*others, training(noise)), delta, accountant),
         epsilon,
         math.log1p(left / exposure) ** -0.5,
     )

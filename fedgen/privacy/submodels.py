@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from fedgen.errors import PrivacyError
-from fedgen.privacy.gradients import Losses
+from fedgen.privacy.clipping.gradients import Losses
 from fedgen.privacy.plan import Split
 from fedgen.privacy.randomness import SecretStream
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from fedgen.privacy import sgd
+from fedgen.privacy.budget import Budget
 from fedgen.privacy.checkpoint import Checkpoint, Part, optimizer_state, restore_optimizer
-from fedgen.privacy.gradients import Losses, trainable
-from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.clipping.gradients import Losses, trainable
 from fedgen.privacy.plan import Training
 
 _WARM_UP = 0.05
@@ -40,7 +40,7 @@ def train(
     records: int | Tensor,
     noised_count: float,
     settings: Optimiser,
-    ledger: Ledger,
+    budget: Budget,
     checkpoint: Checkpoint,
     on_step: Callable[[float], None],
     views: int = 1,
@@ -52,8 +52,8 @@ def train(
     The network sees so many `views` of each record, and a record's loss covers them all. `untrusted` and
     `name` are as for `sgd.noised_gradients`.
     """
-    planned = ledger.plan.trainings[name] if name else ledger.plan.training or Training("", 1, 1)
-    part = "training" if planned is ledger.plan.training else f"training {name}"
+    planned = budget.plan.trainings[name] if name else budget.plan.training or Training("", 1, 1)
+    part = "training" if planned is budget.plan.training else f"training {name}"
     noise, batch = planned.noise_multiplier, planned.sample_rate * noised_count
     peak = settings.learning_rate * min(1.0, max(0.0, batch) / (_CLEAR_SIGNAL * noise) if noise else 1.0)
     parameters: list[Tensor] = list(trainable(network))
@@ -72,7 +72,7 @@ def train(
         network,
         losses,
         records,
-        ledger,
+        budget,
         clip_norm=settings.clip_norm,
         noised_count=noised_count,
         views=views,

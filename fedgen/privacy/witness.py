@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from fedgen import files
 from fedgen.errors import PrivacyError
-from fedgen.privacy.account import Account, Book
-from fedgen.privacy.events import Frozen
+from fedgen.privacy.accounting.events import Frozen
+from fedgen.privacy.ledger import Ledger, LedgerFile
 
 
 class _Note(Frozen):
@@ -18,8 +18,8 @@ class _Note(Frozen):
     releases: int
 
 
-def check(path: Path, account: Account) -> None:
-    book = account.book()
+def check(path: Path, ledger: Ledger) -> None:
+    book = ledger.book()
     if not path.exists():
         return
     try:
@@ -28,23 +28,23 @@ def check(path: Path, account: Account) -> None:
         raise PrivacyError(f"{path} is damaged or from a newer fedgen; restore it.") from error
     if book is None or book.id != note.ledger:
         raise PrivacyError(
-            f"The kit {path.parent} has been used, but its ledger is not in {account.folder}; "
+            f"The kit {path.parent} has been used, but its ledger is not in {ledger.folder}; "
             "give --state the folder that it was used with, or restore that from a backup."
         )
     now = _note_of(book)
     if now.charges < note.charges or now.releases < note.releases:
         raise PrivacyError(
-            f"The ledger {account.path} lacks charges or releases that it had when this kit was last used; "
+            f"The ledger {ledger.path} lacks charges or releases that it had when this kit was last used; "
             "restore a newer backup."
         )
 
 
-def record(path: Path, account: Account) -> None:
-    if book := account.book():
+def record(path: Path, ledger: Ledger) -> None:
+    if book := ledger.book():
         files.write_json(path, _note_of(book).model_dump())
 
 
-def _note_of(book: Book) -> _Note:
+def _note_of(book: LedgerFile) -> _Note:
     return _Note(
         ledger=book.id, charges=len(book.charges), releases=sum(one.released for one in book.charges)
     )

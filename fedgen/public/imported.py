@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedgen import hub
+from fedgen import pretrained
 from fedgen.diffusion.denoisers import Prediction
 from fedgen.errors import FedgenError
 from fedgen.public.architectures import Autoencoder, TinyAutoencoder, UNet, VariationalAutoencoder
@@ -68,7 +68,7 @@ def _folder(name: str, part: str) -> Path:
         _SCHEDULE,
         f"scheduler/{_SCHEDULE}",
     ]
-    return hub.model_folder(name, "model", wanted)
+    return pretrained.model_folder(name, "model", wanted)
 
 
 def _model(name: str, folder: Path, part: str, kinds: tuple[str, ...]) -> Any:
@@ -96,7 +96,7 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except Exception as error:  # diffusers raises many kinds
         raise FedgenError(
-            f"{name} cannot be used ({hub.first_sentence(error)}); name another model."
+            f"{name} cannot be used ({pretrained.first_sentence(error)}); name another model."
         ) from error
     finally:
         logging.set_verbosity(level)

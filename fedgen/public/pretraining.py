@@ -13,9 +13,9 @@ from fedgen.progress import Progress, Step
 from fedgen.public.bundle import Base, marks_of
 from fedgen.public.denoiser import PublicDenoiser
 from fedgen.public.extractor import contrastive_loss
-from fedgen.public.fitting import Fitter
 from fedgen.public.manifest import Networks
 from fedgen.public.rapid import keys_of, rows_at_once
+from fedgen.public.training import Fitter
 
 # Noise on the latents, beside their spread, so that the decoder bears with a generator's errors.
 _LATENT_NOISE = 0.1

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from fedgen.classifier.networks import make_network
 from fedgen.classifier.training import outputs
 from fedgen.diffusion import moments
-from fedgen.privacy.parts import seated_parts
+from fedgen.privacy.clipping.microbatches import fixed_size_parts
 from fedgen.privacy.randomness import SecretStream
 from fedgen.privacy.statistics import Records
 
@@ -42,10 +42,10 @@ class Describer(nn.Module):
         return (self.scattering(pixels) - self.centre) @ self.axes
 
     def describe(self, images: NDArray[np.uint8], stream: SecretStream) -> Tensor:
-        """Each private image takes a seat of its own choosing, because the `axes` may be crafted."""
+        """Each private image is put at a random position in its batch, because the `axes` may be crafted."""
         found = torch.empty(len(images), self.axes.shape[1])
-        seats = max(1, _PIXELS_AT_ONCE // math.prod(images.shape[1:3]))
-        for part, taken in seated_parts(torch.arange(len(images)), seats, stream):
+        positions = max(1, _PIXELS_AT_ONCE // math.prod(images.shape[1:3]))
+        for part, taken in fixed_size_parts(torch.arange(len(images)), positions, stream):
             found[part[taken]] = outputs(self, images[part.numpy()], self.axes.device)[taken]
         return found
 

@@ -23,7 +23,7 @@ from fedgen.data.sheet import contact_sheet
 from fedgen.devices import choose_device, seeded
 from fedgen.encoders.model import Encoder
 from fedgen.errors import FedgenError, ReleaseError
-from fedgen.privacy.events import Gaussian
+from fedgen.privacy.accounting.events import Gaussian
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.quality.leakage import leakage
@@ -35,8 +35,8 @@ from fedgen.runs.result import Client, Result, Status, UsedEncoder
 from fedgen.runs.synthetic import read_synthetic, write_synthetic
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, Synthesis
-from fedgen.strategies.claims import claimed_counts, is_uneven, usual_strength
 from fedgen.strategies.gallery import read_gallery, write_gallery
+from fedgen.strategies.weighting import claimed_counts, is_uneven, usual_strength
 
 _PACKAGES = ("fedgen", "torch", "flwr", "diffusers", "opacus", "dp-accounting", "numpy")
 

@@ -11,7 +11,7 @@ from fedgen.strategies.base import Strategy
 @cache
 def strategy_named(name: str) -> Strategy:
     if (entry := plug_in(name)) is None:
-        return import_module(f"{__name__}.{name}").STRATEGY
+        return import_module(f".{name}" if name == "feddiff" else f".baselines.{name}", __name__).STRATEGY
     try:
         found = entry.load()
     except Exception as error:

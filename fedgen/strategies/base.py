@@ -16,9 +16,9 @@ from fedgen.config.settings import Job, Settings
 from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
 from fedgen.privacy import training
+from fedgen.privacy.budget import Budget
 from fedgen.privacy.checkpoint import Checkpoint
-from fedgen.privacy.gradients import Losses
-from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.clipping.gradients import Losses
 from fedgen.privacy.people import MOST_RECORDS
 from fedgen.privacy.plan import Plan
 from fedgen.privacy.statistics import Records
@@ -35,25 +35,30 @@ class SiteWork:
     """What the site's half works with. `on_step` takes the share of the work that is done.
 
     After the first `round`, `start` has what the server made of the last one, in the shapes of a release.
-    `pool` has public images, for a job that needs them. A `wary` site takes weights from the server to be
-    crafted.
+    `pool` has public images, for a job that needs them. With `untrusted_weights`, those from the server may
+    be crafted.
     """
 
     job: Job
     data: ImageSet
-    ledger: Ledger
+    budget: Budget
     device: torch.device
     on_step: Callable[[float], None]
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     round: int = 1
     start: Mapping[str, Tensor] = field(default_factory=dict)
     pool: ImageSet | None = None
-    wary: bool = False
+    untrusted_weights: bool = False
+
+    @property
+    def ledger(self) -> Budget:
+        """The name under which plug-ins know the `budget`."""
+        return self.budget
 
     def by_class(self, name: str, rows: Tensor) -> list[Records]:
         """Charge the plan's entry `name`, and divide `rows` (one for each image) by their labels."""
         labels = torch.tensor(self.data.labels)
-        return self.ledger.records(name, rows).split_by(labels, len(self.job.classes), 1.0)
+        return self.budget.records(name, rows).split_by(labels, len(self.job.classes), 1.0)
 
     def counts(self) -> Tensor:
         """The noised number of images in each class, paid for by the plan's entry "counts"."""
@@ -65,15 +70,15 @@ class SiteWork:
         return self.checkpoint.once("counts", draw)["counts"].clone()
 
     def present(self, counts: Tensor) -> list[int]:
-        return present(counts, self.ledger.plan)
+        return present(counts, self.budget.plan)
 
     def train(self, network: nn.Module, losses: Losses, noised_count: float, learning_rate: float) -> None:
         """Spend the plan's DP-SGD on `network`. `losses` maps indices of images to a loss for each."""
         # Other statistics are drawn afresh after a crash, and a saved training may rest on their old values.
-        saved = Checkpoint() if self.ledger.charged - {"counts"} else self.checkpoint
+        saved = Checkpoint() if self.budget.charged - {"counts"} else self.checkpoint
         optimiser = training.Optimiser(learning_rate)
         training.train(
-            network, losses, len(self.data), noised_count, optimiser, self.ledger, saved, self.on_step
+            network, losses, len(self.data), noised_count, optimiser, self.budget, saved, self.on_step
         )
 
 

@@ -18,7 +18,7 @@ from fedgen.data.images import ImageSet
 from fedgen.progress import Step
 from fedgen.strategies import gallery
 from fedgen.strategies.base import Latents, ServerWork, Synthesis
-from fedgen.strategies.claims import apportion, is_balancing
+from fedgen.strategies.weighting import apportion, is_balancing
 
 # A classifier that reads pixels has more to learn than one that reads latents.
 _PICTURES_PER_RECORD, _RECORDS_PER_PERSON = 2, 4

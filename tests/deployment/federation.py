@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from fedgen.api.coordinator import serve
 from fedgen.cli import app
 from fedgen.data.npz import write_npz
-from fedgen.privacy.account import Account
+from fedgen.privacy.ledger import Ledger
 from fedgen.progress import Notice
 from tests.federation.relay import free_port
 from tests.helpers import CLASSES, FEDGEN, QUICK, stripes, words
@@ -42,14 +42,14 @@ class Federation:
     def kit(self, name):
         return self.kits / "sites" / name
 
-    def account(self, name):
-        return Account(self.root / f"state-{name}")
+    def ledger(self, name):
+        return Ledger(self.root / f"state-{name}")
 
     def client_words(self, name, *more, cap=10):
         data = self.root / f"{name}.npz"
         if not data.exists():
             write_npz(data, stripes(seed=sum(name.encode())))
-        own = ("--data", data, "--state", self.account(name).folder, "--max-epsilon", cap)
+        own = ("--data", data, "--state", self.ledger(name).folder, "--max-epsilon", cap)
         return ["client", self.kit(name), *own, *more]
 
     def client(self, name, *more, cap=10):

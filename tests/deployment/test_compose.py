@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from fedgen.privacy.account import Account
+from fedgen.privacy.ledger import Ledger
 from tests.deployment import containers
 from tests.deployment.containers import COMPOSE, HOST, SERVICES, Project, instructions, mounts
 from tests.deployment.process_trees import ROOT, linux_only
@@ -129,7 +129,7 @@ def test_the_services_finish_a_run_and_a_second_start_changes_nothing(tmp_path):
         assert not any(map(project.strays, SERVICES))
         fingerprints = set()
         for name in SITES:
-            (charge,) = Account(project.volume(f"{name}-state")).charges()
+            (charge,) = Ledger(project.volume(f"{name}-state")).charges()
             fingerprints.add(charge.fingerprint)
             assert (project.volume(f"{name}-kit") / "used.json").exists()
             fetched = project.volume(f"{name}-data") / "classifier.safetensors"

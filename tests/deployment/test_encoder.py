@@ -7,7 +7,7 @@ import pytest
 
 from fedgen import FedgenError, files
 from fedgen.federation.kits import read_server_kit, read_site_kit
-from fedgen.federation.wire import Code, Hub, Task
+from fedgen.federation.transport import Code, Hub, Task
 from tests.deployment.federation import Federation, invoke
 from tests.encoders.helpers import on_encoder, write_encoder
 
@@ -44,7 +44,7 @@ def test_a_site_without_the_right_copy_stops_before_it_connects_or_pays(federati
                 federation.client("a", *given, *flags)
     said = federation.client("a", federation.copy, "--check", "--release-to", tmp_path / "release")
     assert f"has the hash {read_site_kit(federation.kit('a')).job.codec.weights}" in said
-    assert (federation.account("a").charges(), "Encoding" in said) == ((), False)
+    assert (federation.ledger("a").charges(), "Encoding" in said) == ((), False)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_job_cannot_make_a_site_use_or_fetch_another_encoder(federation, tmp_p
         with pytest.raises(FedgenError, match=cause):
             federation.client("a", federation.copy)
         assert [answer.code for answer in hub.take(5)] == [Code.BAD_JOB]
-    assert federation.account("a").charges() == ()
+    assert federation.ledger("a").charges() == ()
 
 
 def test_the_server_checks_its_own_copy_before_any_site_is_asked(federation, tmp_path):

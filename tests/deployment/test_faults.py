@@ -40,9 +40,9 @@ def test_kills_and_cuts_end_in_a_complete_run_with_one_charge_for_each_site(fede
     a = site("a")
     wait_until(a.log)
     coordinator = server()
-    wait_until(lambda: any(federation.account("a").folder.rglob("checkpoint.*")))
+    wait_until(lambda: any(federation.ledger("a").folder.rglob("checkpoint.*")))
     kill(a)
-    assert not federation.account("a").charges()[0].released
+    assert not federation.ledger("a").charges()[0].released
 
     with Relay(federation.port) as stalling, Relay(federation.port) as cutting:
         stalling.stall_after(400_000)
@@ -54,7 +54,7 @@ def test_kills_and_cuts_end_in_a_complete_run_with_one_charge_for_each_site(fede
         # One site is killed in its upload, and the server while it collects.
         assert stalling.tripped.wait(240)
         kill(b)
-        [first] = federation.account("b").folder.rglob("release.*")
+        [first] = federation.ledger("b").folder.rglob("release.*")
         sent = first.read_bytes()
         kill(coordinator)
         stalling.cut()
@@ -75,5 +75,5 @@ def test_kills_and_cuts_end_in_a_complete_run_with_one_charge_for_each_site(fede
     assert [client["status"] for client in result["clients"]] == ["ok"] * 3
     assert result["accuracy"] > 0.9
     assert (run / "releases/b.safetensors").read_bytes() == sent
-    assert [len(federation.account(name).charges()) for name in "abc"] == [1, 1, 1]
+    assert [len(federation.ledger(name).charges()) for name in "abc"] == [1, 1, 1]
     assert not any(tmp_path.rglob("checkpoint.*"))

@@ -40,13 +40,13 @@ def test_a_site_joins_late_and_another_withdraws_without_retraining(tmp_path):
     assert (tmp_path / "again").read_bytes() == a.read_bytes()
     with pytest.raises(FedgenError, match="will not overwrite"):
         federation.client("a", "--release-to", b)
-    assert len(federation.account("a").charges()) == 1
+    assert len(federation.ledger("a").charges()) == 1
 
 
 def test_a_release_that_was_deleted_at_the_site_costs_again(tmp_path):
     federation = Federation(tmp_path, ["a"])
     federation.client("a", "--release-to", tmp_path / "first")
-    next(federation.account("a").folder.rglob("release.*")).unlink()
+    next(federation.ledger("a").folder.rglob("release.*")).unlink()
     with pytest.raises(FedgenError, match="already in the ledger"):
         federation.client("a", "--release-to", tmp_path / "second")
 

@@ -16,8 +16,8 @@ from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.grids.flower import FlowerGrid, name_message
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, Run, allow_messages, set_message_id
-from fedgen.federation.wire import Code
-from fedgen.privacy.account import Account
+from fedgen.federation.transport import Code
+from fedgen.privacy.ledger import Ledger
 from fedgen.progress import silent
 from tests.encoders.helpers import on_encoder, write_encoder
 from tests.helpers import settings_for, stripes, write_stripes
@@ -145,7 +145,7 @@ def test_a_node_has_the_limits_of_fedgen_client(node):
 def test_a_refusal_leaves_as_a_code_and_spends_nothing(node, log, changes, code):
     assert ask(node, changes).error.reason == code
     assert "The job is refused, because" in log.text
-    assert Account(Path(node["state"])).charges() == ()
+    assert Ledger(Path(node["state"])).charges() == ()
 
 
 @pytest.mark.parametrize(
@@ -192,13 +192,13 @@ def test_a_run_carries_on_without_a_second_charge_and_another_is_refused(node, t
 
     with pytest.raises(FedgenError, match="No site sent a usable release"):
         serve({7: cut_off}, **run, settings="server.deadline=0.1")
-    account = Account(Path(node["state"]))
-    (charge,) = account.charges()
+    ledger = Ledger(Path(node["state"]))
+    (charge,) = ledger.charges()
 
     serve({8: supernode(node)}, **run)
     assert json.loads((tmp_path / "run/result.json").read_text())["clients"][0]["status"] == "ok"
-    assert account.charges() == (charge,)
-    assert (tmp_path / "run/releases/north.safetensors").read_bytes() == account.stored(
+    assert ledger.charges() == (charge,)
+    assert (tmp_path / "run/releases/north.safetensors").read_bytes() == ledger.stored(
         charge.order
     ).read_bytes()
 

@@ -11,7 +11,7 @@ import pytest
 
 from fedgen.config.loading import load_settings
 from fedgen.data import sources
-from fedgen.privacy.account import Account
+from fedgen.privacy.ledger import Ledger
 from fedgen.release import open_release
 from tests.deployment.process_trees import ROOT, active_environment, free_ports, linux_only, running
 from tests.helpers import QUICK, words
@@ -109,7 +109,7 @@ def test_two_supernodes_finish_and_a_third_refuses_with_a_code_alone(terminals, 
     assert result["accuracy"] > 0.4
     statuses = [(client["name"], client["status"]) for client in result["clients"]]
     assert statuses == [("north", "ok"), ("south", "ok"), ("strict", "refused")]
-    assert [len(Account(tmp_path / name).charges()) for name, _ in statuses] == [1, 1, 0]
+    assert [len(Ledger(tmp_path / name).charges()) for name, _ in statuses] == [1, 1, 0]
     assert "strict refused the job, as it would pass the site's privacy budget" in log
     assert "more than --max-epsilon 1" in refusing.output()
     assert "--max-epsilon" not in log + link.output()

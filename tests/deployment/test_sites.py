@@ -12,7 +12,7 @@ from fedgen import FedgenError
 from fedgen.data.npz import write_npz
 from fedgen.federation.kits import read_server_kit, read_site_kit
 from fedgen.federation.site import Site
-from fedgen.federation.wire import Code, Connection, Hub, Outcome, Task
+from fedgen.federation.transport import Code, Connection, Hub, Outcome, Task
 from tests.deployment.federation import Federation, invoke, wait_until
 from tests.helpers import make_release, stripes
 
@@ -46,7 +46,7 @@ def test_a_second_job_is_charged_again_and_refused_beyond_the_total(tmp_path):
     with federation.serving(out="second") as second:
         assert "costs ε=6, δ=1e-05, which brings" in federation.client("a", cap=12)
         assert statuses(second.result(60)) == {"a": "ok"}
-    spent = json.loads(invoke("privacy", "show", federation.account("a").folder, "--json"))
+    spent = json.loads(invoke("privacy", "show", federation.ledger("a").folder, "--json"))
     assert (spent["epsilon"], spent["delta"]) == (pytest.approx(12, rel=0.01), 2e-5)
     assert [job["released"] for job in spent["jobs"]] == [True, True]
 
@@ -75,7 +75,7 @@ def test_a_second_job_is_charged_again_and_refused_beyond_the_total(tmp_path):
 )
 def test_a_refusal_spends_nothing_and_arrives_as_a_code(federation, tmp_path, change, flags, code, cause):
     kit = read_server_kit(federation.kits / "server")
-    with Hub(kit, tmp_path / "spool", max_upload=10**6) as hub:
+    with Hub(kit, tmp_path / "uploads", max_upload=10**6) as hub:
         hub.assign("a", Task("job", json.dumps(kit.settings.job().model_dump() | change).encode()))
         with pytest.raises(FedgenError, match=cause):
             federation.client("a", "--check", *flags)
@@ -83,13 +83,13 @@ def test_a_refusal_spends_nothing_and_arrives_as_a_code(federation, tmp_path, ch
         with pytest.raises(FedgenError, match=cause):
             federation.client("a", *flags)
         assert [(answer.code, answer.file) for answer in hub.take(5)] == [(code, None)]
-    assert federation.account("a").charges() == ()
+    assert federation.ledger("a").charges() == ()
 
 
 def test_an_allowed_job_without_privacy_is_marked_in_the_ledger(tmp_path):
     federation = Federation(tmp_path, ["a"], {"privacy.epsilon": "inf"})
     federation.client("a", "--allow-non-private", "--release-to", tmp_path / "release")
-    for path in (federation.account("a").folder, tmp_path / "release"):
+    for path in (federation.ledger("a").folder, tmp_path / "release"):
         assert "NOT PRIVATE" in invoke("privacy", "show", path)
         assert json.loads(invoke("privacy", "show", path, "--json"))["epsilon"] is None
 
@@ -110,13 +110,13 @@ def test_a_failure_keeps_its_text_at_the_site_and_the_site_may_come_back(tmp_pat
         federation.client("a")
         assert statuses(run.result(60)) == {"a": "ok", "b": "ok"}
     assert "patient" not in "".join(federation.notices)
-    assert len(federation.account("a").charges()) == 1
+    assert len(federation.ledger("a").charges()) == 1
 
 
 def test_bad_data_is_found_before_the_site_connects(federation, tmp_path):
     images = stripes()
     write_npz(tmp_path / "a.npz", type(images)(images.images, images.labels, ("top", "middle", "other")))
-    with Hub(read_server_kit(federation.kits / "server"), tmp_path / "spool", max_upload=1) as hub:
+    with Hub(read_server_kit(federation.kits / "server"), tmp_path / "uploads", max_upload=1) as hub:
         with pytest.raises(FedgenError, match="'other'"):
             federation.client("a")
         assert hub.states()["a"].stage == "absent"
@@ -129,7 +129,7 @@ def test_a_check_spends_and_writes_nothing(federation):
         said = federation.client("a", "--check")
     assert "600 images in 3 of the 3 classes" in said
     assert "ε=10 of 10" in said
-    assert not federation.account("a").folder.exists()
+    assert not federation.ledger("a").folder.exists()
 
 
 def test_the_run_ends_at_its_deadline_if_it_has_a_quorum(federation):
@@ -147,7 +147,7 @@ def test_the_run_ends_at_its_deadline_if_it_has_a_quorum(federation):
         federation.client("b")
         assert statuses(run.result(60)) == {"a": "ok", "b": "ok", "c": "missing"}
     assert "Had not answered by the deadline" in (federation.root / "run/report.html").read_text()
-    assert [len(federation.account(name).charges()) for name in "abc"] == [1, 1, 0]
+    assert [len(federation.ledger(name).charges()) for name in "abc"] == [1, 1, 0]
 
 
 def test_sites_are_added_and_revoked_while_the_server_runs_and_none_can_pose_as_another(federation, tmp_path):
@@ -168,7 +168,7 @@ def test_sites_are_added_and_revoked_while_the_server_runs_and_none_can_pose_as_
 
 
 def test_a_lost_or_older_ledger_is_an_error_and_a_new_kit_keeps_the_total(federation, tmp_path):
-    state = federation.account("a").folder
+    state = federation.ledger("a").folder
     federation.client("a", "--release-to", tmp_path / "first")
     shutil.copytree(state, tmp_path / "backup")
     (tmp_path / "other").mkdir()
@@ -212,23 +212,23 @@ def test_mistakes_on_the_command_line_are_named(federation, words, cause):
 def test_a_training_resumes_from_its_checkpoint_with_the_same_statistics(federation, tmp_path, monkeypatch):
     monkeypatch.setattr("fedgen.privacy.checkpoint._SHORTEST_INTERVAL", 0)
     monkeypatch.setattr("fedgen.privacy.checkpoint._PATIENCE", 0)
-    job, account, seen = read_site_kit(federation.kit("a")).job, federation.account("a"), []
+    job, ledger, seen = read_site_kit(federation.kit("a")).job, federation.ledger("a"), []
 
     def step(done):
         seen.append(round(12 * done))
         if seen == [1, 2, 3, 4]:
             raise KeyboardInterrupt
 
-    site = Site("a", stripes(), account, on_step=step)
+    site = Site("a", stripes(), ledger, on_step=step)
     with pytest.raises(KeyboardInterrupt):
         site.stored_answer("job", job)
-    [path] = account.folder.rglob("checkpoint.*")
+    [path] = ledger.folder.rglob("checkpoint.*")
     assert path.stat().st_mode & 0o777 == 0o600
     saved = {name: value.clone() for name, value in load_file(path).items()}
     release = load_file(site.stored_answer("job", job))
     assert seen == list(range(1, 13))
     assert torch.equal(release["counts"], saved["statistics/counts"])
-    assert (len(account.charges()), path.exists()) == (1, False)
+    assert (len(ledger.charges()), path.exists()) == (1, False)
 
 
 def test_after_a_failure_the_same_statistics_images_and_ledger_are_needed(federation, tmp_path, monkeypatch):
@@ -238,7 +238,7 @@ def test_after_a_failure_the_same_statistics_images_and_ledger_are_needed(federa
     def release(*more, **options):
         return federation.client("a", "--release-to", tmp_path / "release", *more, **options)
 
-    state = federation.account("a").folder
+    state = federation.ledger("a").folder
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         patch.setattr("fedgen.privacy.sgd.noised_gradients", fail)
         release()

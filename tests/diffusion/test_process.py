@@ -10,8 +10,8 @@ from fedgen.diffusion.denoisers import MixtureDenoiser
 from fedgen.diffusion.networks import Mlp
 from fedgen.diffusion.prior.mixture import Mixture
 from fedgen.diffusion.subspace import Subspace, leading_axes
+from fedgen.privacy.budget import Budget
 from fedgen.privacy.checkpoint import Checkpoint
-from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Training, make_plan
 from fedgen.privacy.randomness import SecretStream
 from fedgen.privacy.training import Optimiser, train
@@ -83,7 +83,7 @@ def test_under_dp_the_network_learns_a_ring_which_no_gaussian_is():
         len(ring),
         len(ring),
         Optimiser(0.03),
-        Ledger(make_plan(PrivacySettings(), (), Training("denoiser", 0.1, 400)), stream),
+        Budget(make_plan(PrivacySettings(), (), Training("denoiser", 0.1, 400)), stream),
         Checkpoint(),
         lambda _: None,
     )

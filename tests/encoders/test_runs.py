@@ -14,15 +14,15 @@ from safetensors.torch import load_file, save_file
 import fedgen
 from fedgen import FedgenError, files
 from fedgen.api.preparation import prepare
-from fedgen.bench.cells import load_bench
-from fedgen.bench.runner import run_bench
+from fedgen.benchmarks.cells import load_bench
+from fedgen.benchmarks.runner import run_bench
 from fedgen.codecs.base import as_input
 from fedgen.config.loading import any_job, load_settings
 from fedgen.data.npz import write_npz
 from fedgen.encoders.weights import read_weights
 from fedgen.progress import Notice, Step
 from fedgen.release import open_release
-from tests.bench.helpers import read_csv, write_suite
+from tests.benchmarks.helpers import read_csv, write_suite
 from tests.data.dicom_files import write_dicom
 from tests.deployment.federation import invoke
 from tests.encoders.helpers import on_encoder, write_encoder

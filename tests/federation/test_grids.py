@@ -19,7 +19,7 @@ from fedgen.errors import FedgenError
 from fedgen.federation.grids.local import LocalGrid
 from fedgen.federation.grids.ray import RayGrid
 from fedgen.federation.grids.ray_runtime import running_ray
-from fedgen.federation.wire import Code
+from fedgen.federation.transport import Code
 from fedgen.files import WriteError, write_bytes
 from fedgen.progress import silent
 

@@ -12,7 +12,7 @@ import pytest
 from fedgen.errors import FedgenError
 from fedgen.federation.kits import certificates, read_server_kit, read_site_kit
 from fedgen.federation.kits.credentials import read_identity, write_identity
-from tests.federation.test_wire_support import Federation
+from tests.federation.test_transport_support import Federation
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import torch
 
-from fedgen.privacy import gradients
+from fedgen.privacy.clipping import gradients
 
 
 def flat(blocks):

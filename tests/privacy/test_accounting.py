@@ -6,8 +6,8 @@ from dp_accounting.pld import PLDAccountant
 
 from fedgen.config.settings import PrivacySettings
 from fedgen.errors import PrivacyError
-from fedgen.privacy.accounting import epsilon
-from fedgen.privacy.events import Gaussian, PoissonSgd
+from fedgen.privacy.accounting.composition import epsilon
+from fedgen.privacy.accounting.events import Gaussian, PoissonSgd
 from fedgen.privacy.plan import Training, make_plan
 
 # Computed independently: Gaussian noise multipliers, DP-SGD (noise, rate, steps), δ, and bounds on ε.

@@ -10,9 +10,9 @@ from scipy.stats import norm
 
 from fedgen.config.settings import PrivacySettings
 from fedgen.errors import FedgenError
-from fedgen.privacy import allocation, renyi
-from fedgen.privacy.accounting import epsilon
-from fedgen.privacy.events import BalancedSgd, Gaussian, PoissonSgd
+from fedgen.privacy.accounting import allocation, renyi
+from fedgen.privacy.accounting.composition import epsilon
+from fedgen.privacy.accounting.events import BalancedSgd, Gaussian, PoissonSgd
 from fedgen.privacy.plan import Training, calibrate, make_plan
 
 GAUSSIANS = [Gaussian(name="statistic", mu_squared=sigma**-2) for sigma in (10, 20)]

@@ -7,11 +7,13 @@ from typer.testing import CliRunner
 
 from fedgen.cli import app
 from fedgen.errors import FedgenError
-from fedgen.privacy import accounting, convolutions, mechanism
-from fedgen.privacy.audit import lower_bound
-from fedgen.privacy.events import Gaussian
+from fedgen.privacy import mechanism
+from fedgen.privacy.accounting import composition
+from fedgen.privacy.accounting.events import Gaussian
+from fedgen.privacy.audit.attack import lower_bound
+from fedgen.privacy.clipping import convolutions
+from fedgen.privacy.clipping.per_record import Outer, Whole
 from fedgen.privacy.people import People
-from fedgen.privacy.pieces import Outer, Whole
 
 SHORT = ["privacy.reproducible=true", "denoiser.steps=4", "denoiser.sample_rate=0.25"]
 
@@ -91,7 +93,7 @@ def test_the_audit_finds_people_who_are_treated_as_separate_records(monkeypatch)
 def test_the_bound_rarely_passes_a_gaussian_mechanisms_true_epsilon():
     generator, true = (
         torch.Generator().manual_seed(0),
-        accounting.epsilon([Gaussian(name="", mu_squared=1)], 1e-5),
+        composition.epsilon([Gaussian(name="", mu_squared=1)], 1e-5),
     )
     bounds = []
     for _ in range(20):

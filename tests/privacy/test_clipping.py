@@ -9,7 +9,7 @@ from torch import nn
 
 from fedgen.devices import seeded
 from fedgen.errors import PrivacyError
-from fedgen.privacy import gradients, parts
+from fedgen.privacy.clipping import gradients, microbatches
 from fedgen.privacy.randomness import SecretStream
 from tests.privacy.looped import flat
 
@@ -80,10 +80,10 @@ def test_linear_layers_and_layer_norm(positions, width, affine, records, views):
     compare(build, lambda *rows: torch.randn(*rows, *positions, 5), records, views)
 
 
-@given(seats=st.integers(1, 8), **batches)
-def test_the_copies_that_fill_empty_seats_add_nothing(seats, records, views):
+@given(positions=st.integers(1, 8), **batches)
+def test_the_copies_that_fill_empty_positions_add_nothing(positions, records, views):
     def divide(batch):
-        return parts.seated_parts(batch, seats, SecretStream.guessable(0, ""))
+        return microbatches.fixed_size_parts(batch, positions, SecretStream.guessable(0, ""))
 
     compare(lambda: nn.Conv2d(2, 8, 3), lambda *rows: torch.randn(*rows, 2, 4, 4), records, views, divide)
 

@@ -11,8 +11,9 @@ import torch
 
 from fedgen.data.images import ImageSet
 from fedgen.diffusion.networks import ConvNet, UNet
-from fedgen.privacy import gradients, mechanism, sgd
-from fedgen.privacy.ledger import Ledger
+from fedgen.privacy import mechanism, sgd
+from fedgen.privacy.budget import Budget
+from fedgen.privacy.clipping import gradients
 from fedgen.privacy.plan import Plan, Training
 from fedgen.privacy.randomness import SecretStream
 from fedgen.privacy.statistics import Allowance, Records
@@ -50,7 +51,7 @@ def losses_on(model, inputs):
 
 
 def training_ledger(rate, steps, noise):
-    return Ledger(Plan((), Training("sgd", rate, steps, noise), (), 1.0, 1e-5), stream())
+    return Budget(Plan((), Training("sgd", rate, steps, noise), (), 1.0, 1e-5), stream())
 
 
 def check_statistics_get_their_noise():
@@ -126,7 +127,7 @@ def check_a_record_costs_no_more_than_the_plan_in_a_whole_job():
     plan = FEDDIFF.plan(job)
 
     def site(images):
-        return FEDDIFF.site(SiteWork(job, images, Ledger(plan, stream()), torch.device("cpu"), lambda _: 0))
+        return FEDDIFF.site(SiteWork(job, images, Budget(plan, stream()), torch.device("cpu"), lambda _: 0))
 
     replay = Replay(site, data)
     first = replay.first

@@ -5,9 +5,9 @@ import torch
 
 from fedgen.config.loading import any_job, load_settings
 from fedgen.errors import PrivacyError
-from fedgen.privacy import accounting
-from fedgen.privacy.events import Gaussian
-from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.accounting import composition
+from fedgen.privacy.accounting.events import Gaussian
+from fedgen.privacy.budget import Budget
 from fedgen.privacy.randomness import SecretStream
 from fedgen.strategies import feddiff
 
@@ -21,29 +21,29 @@ def test_the_gaussian_lies_below_the_trainings_whole_privacy_curve(epsilon):
     for training in plan_of(epsilon=epsilon).trainings.values():
         instead = Gaussian(name="instead", mu_squared=training.gaussian_worth)
         for delta in (1e-2, 1e-3, 1e-5, 1e-8):
-            trained = accounting.epsilon([training.event(training.noise_multiplier)], delta)
-            assert accounting.epsilon([instead], delta) <= trained
+            trained = composition.epsilon([training.event(training.noise_multiplier)], delta)
+            assert composition.epsilon([instead], delta) <= trained
 
 
 @pytest.mark.parametrize("sampling", ["auto", "poisson"])
 def test_a_ledger_gives_either_the_trainings_or_their_worth(sampling):
     plan = plan_of(sampling=sampling)
-    ledger, planned = Ledger(plan, SecretStream()), dict(plan.statistics)
-    ledger.forgo_training("prior")
-    ledger.forgo_training("prior")
-    spent = planned | {"prior": ledger.records("prior", torch.zeros(0, 1)).noise_multiplier() ** -2}
+    budget, planned = Budget(plan, SecretStream()), dict(plan.statistics)
+    budget.forgo_training("prior")
+    budget.forgo_training("prior")
+    spent = planned | {"prior": budget.records("prior", torch.zeros(0, 1)).noise_multiplier() ** -2}
     assert (spent["prior"] > 1.05 * planned["prior"]) == (sampling == "auto")
-    assert accounting.epsilon([Gaussian(name="all", mu_squared=sum(spent.values()))], plan.delta) <= 10
+    assert composition.epsilon([Gaussian(name="all", mu_squared=sum(spent.values()))], plan.delta) <= 10
     for name in plan.trainings:
         with pytest.raises(PrivacyError):
-            ledger.training(name)
+            budget.training(name)
 
 
 def test_a_training_that_was_done_is_worth_nothing():
     plan = plan_of()
-    ledger = Ledger(plan, SecretStream())
+    budget = Budget(plan, SecretStream())
     for name in plan.trainings:
-        ledger.training(name)
-    ledger.forgo_training("prior")
-    found = ledger.records("prior", torch.zeros(0, 1)).noise_multiplier() ** -2
+        budget.training(name)
+    budget.forgo_training("prior")
+    found = budget.records("prior", torch.zeros(0, 1)).noise_multiplier() ** -2
     assert found == pytest.approx(dict(plan.statistics)["prior"])

@@ -9,9 +9,9 @@ from torch import nn
 
 from fedgen.config.settings import PrivacySettings
 from fedgen.errors import PrivacyError
-from fedgen.privacy.account import Account, Busy, Cost, Order
-from fedgen.privacy.gradients import refuse_unsafe
-from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.budget import Budget
+from fedgen.privacy.clipping.gradients import refuse_unsafe
+from fedgen.privacy.ledger import Busy, Cost, Ledger, Order
 from fedgen.privacy.plan import Training, make_plan
 from fedgen.privacy.randomness import SecretStream
 
@@ -19,18 +19,18 @@ PLAN = make_plan(PrivacySettings(epsilon=2), (("counts", 0.5),), Training("sgd",
 
 
 def test_each_entry_of_the_plan_is_spent_once_and_nothing_else():
-    ledger = Ledger(PLAN, SecretStream())
-    ledger.records("counts", torch.zeros(3, 1))
-    ledger.training()
+    budget = Budget(PLAN, SecretStream())
+    budget.records("counts", torch.zeros(3, 1))
+    budget.training()
     for name in ("counts", "other"):
         with pytest.raises(PrivacyError, match=f"no budget left for '{name}'"):
-            ledger.records(name, torch.zeros(3, 1))
+            budget.records(name, torch.zeros(3, 1))
     with pytest.raises(PrivacyError, match="no budget left for training"):
-        ledger.training()
+        budget.training()
 
 
 def test_an_allowance_is_shared_by_views_and_cannot_be_overdrawn():
-    records = Ledger(PLAN, SecretStream()).records("counts", torch.zeros(3, 1))
+    records = Budget(PLAN, SecretStream()).records("counts", torch.zeros(3, 1))
     records.map(torch.neg).count(0.3)
     part, _ = records.split(lambda rows: rows[:, 0].long(), 2, 0.3)
     records.portion(0.3)
@@ -41,7 +41,7 @@ def test_an_allowance_is_shared_by_views_and_cannot_be_overdrawn():
 
 
 def test_a_function_that_merges_records_is_refused():
-    records = Ledger(PLAN, SecretStream()).records("counts", torch.zeros(3, 1))
+    records = Budget(PLAN, SecretStream()).records("counts", torch.zeros(3, 1))
     with pytest.raises(PrivacyError, match="one result for each record"):
         records.map(lambda rows: rows.sum(0, keepdim=True))
 
@@ -85,14 +85,14 @@ def crash(_):
 
 
 def test_a_job_is_charged_first_computed_once_and_resent(tmp_path):
-    account = Account(tmp_path / "site")
+    ledger = Ledger(tmp_path / "site")
     with pytest.raises(RuntimeError):
-        account.release_once(ORDER, COST, "data", crash)
-    assert [charge.cost for charge in account.charges()] == [COST]
-    assert account.release_once(ORDER, COST, "data", lambda _: b"first").read_bytes() == b"first"
-    assert Account(account.folder).release_once(ORDER, COST, "data", crash).read_bytes() == b"first"
-    assert len(account.charges()) == 1
-    assert all(stat.S_IMODE(path.stat().st_mode) & 0o077 == 0 for path in account.folder.rglob("*"))
+        ledger.release_once(ORDER, COST, "data", crash)
+    assert [charge.cost for charge in ledger.charges()] == [COST]
+    assert ledger.release_once(ORDER, COST, "data", lambda _: b"first").read_bytes() == b"first"
+    assert Ledger(ledger.folder).release_once(ORDER, COST, "data", crash).read_bytes() == b"first"
+    assert len(ledger.charges()) == 1
+    assert all(stat.S_IMODE(path.stat().st_mode) & 0o077 == 0 for path in ledger.folder.rglob("*"))
 
 
 def test_other_data_or_another_job_is_a_new_charge_and_a_new_start(tmp_path, monkeypatch):
@@ -104,12 +104,12 @@ def test_other_data_or_another_job_is_a_new_charge_and_a_new_start(tmp_path, mon
         return b"resumed" if checkpoint.get("part") else b"new"
 
     monkeypatch.setattr("fedgen.privacy.checkpoint._SHORTEST_INTERVAL", 0)
-    account, other = Account(tmp_path), ORDER.model_copy(update={"job": "other"})
+    ledger, other = Ledger(tmp_path), ORDER.model_copy(update={"job": "other"})
     for order, fingerprint, start in [(ORDER, "other data", b"new"), (other, "data", b"resumed")]:
         with pytest.raises(RuntimeError):
-            account.release_once(order, COST, "data", save_and_crash)
-        assert account.release_once(order, COST, fingerprint, saved).read_bytes() == start
-    assert [charge.released for charge in account.charges()] == [False, True, True]
+            ledger.release_once(order, COST, "data", save_and_crash)
+        assert ledger.release_once(order, COST, fingerprint, saved).read_bytes() == start
+    assert [charge.released for charge in ledger.charges()] == [False, True, True]
 
 
 def test_two_processes_cannot_both_take_the_last_of_a_budget_or_work_on_one_job(tmp_path):
@@ -119,16 +119,16 @@ def test_two_processes_cannot_both_take_the_last_of_a_budget_or_work_on_one_job(
 
     def meanwhile(_):
         with pytest.raises(PrivacyError, match="spent"):
-            Account(tmp_path).release_once(ORDER.model_copy(update={"job": "2"}), COST, "", crash, only_one)
+            Ledger(tmp_path).release_once(ORDER.model_copy(update={"job": "2"}), COST, "", crash, only_one)
         with pytest.raises(Busy):
-            Account(tmp_path).release_once(ORDER, COST, "", crash)
+            Ledger(tmp_path).release_once(ORDER, COST, "", crash)
         return b"done"
 
-    assert Account(tmp_path).release_once(ORDER, COST, "", meanwhile, only_one).read_bytes() == b"done"
+    assert Ledger(tmp_path).release_once(ORDER, COST, "", meanwhile, only_one).read_bytes() == b"done"
 
 
 @pytest.mark.parametrize("content", ["{", json.dumps({"format": 2, "charges": []}), '{"format": 1}'])
 def test_nothing_runs_on_a_ledger_that_cannot_be_read(tmp_path, content):
-    (tmp_path / "ledger.json").write_text(content)
-    with pytest.raises(PrivacyError, match=r"ledger\.json"):
-        Account(tmp_path).release_once(ORDER, COST, "data", crash)
+    (tmp_path / "budget.json").write_text(content)
+    with pytest.raises(PrivacyError, match=r"budget\.json"):
+        Ledger(tmp_path).release_once(ORDER, COST, "data", crash)

@@ -10,19 +10,19 @@ from fedgen.devices import seeded
 from fedgen.diffusion.networks import ConvNet, UNet
 from fedgen.errors import PrivacyError
 from fedgen.privacy import mechanism, sgd, submodels, training
-from fedgen.privacy.batches import Batches
+from fedgen.privacy.budget import Budget
 from fedgen.privacy.checkpoint import Checkpoint
-from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Plan, Split, Training
 from fedgen.privacy.randomness import SecretStream
+from fedgen.privacy.sgd import Batches
 
 
 def stream():
     return SecretStream.guessable(0, "test")
 
 
-def ledger(planned, source=None):
-    return Ledger(Plan((), planned, (), 1.0, 1e-5), source or stream())
+def budget(planned, source=None):
+    return Budget(Plan((), planned, (), 1.0, 1e-5), source or stream())
 
 
 @pytest.mark.parametrize(("steps", "epochs"), [(12, 3), (14, 4), (5, 5), (7, 1)])
@@ -52,7 +52,7 @@ def test_a_resumed_training_keeps_its_secret_schedule(tmp_path, monkeypatch):
         return model(torch.ones(len(batch), 1))[:, 0]
 
     def train(on_step):
-        charged, saved = ledger(Training("", 0.2, 10, 1, 2), SecretStream()), Checkpoint(tmp_path / "saved")
+        charged, saved = budget(Training("", 0.2, 10, 1, 2), SecretStream()), Checkpoint(tmp_path / "saved")
         training.train(model, losses, 200, 200, training.Optimiser(0.1), charged, saved, on_step)
 
     with pytest.raises(ZeroDivisionError):
@@ -87,7 +87,7 @@ def one_records_gradient(name, split, masks, monkeypatch):
         images = torch.randn(2, 1, 8, 8)
     monkeypatch.setattr(mechanism, "add_noise", lambda total, *_: total)
     monkeypatch.setattr(submodels, "draw_masks", lambda _, widths, *rest: masks(widths))
-    charged = ledger(Training("", 1, 1, 1, split=split))
+    charged = budget(Training("", 1, 1, 1, split=split))
 
     def losses(_):
         return 1e4 * apply(images).square().sum()[None]
@@ -142,7 +142,7 @@ def test_dropout_keeps_each_channel_with_chance_one_half():
 
 def test_every_submodel_gets_the_whole_noise_at_every_step():
     model = nn.Sequential(nn.Linear(40, 40), nn.Linear(40, 40))
-    charged = ledger(Training("", 1, 1, 1.5, split=Split(4, 0.25)))
+    charged = budget(Training("", 1, 1, 1.5, split=Split(4, 0.25)))
     list(sgd.noised_gradients(model, None, 0, charged, clip_norm=2, noised_count=1))
     assert [layer.weight.grad.std() for layer in model] == pytest.approx([3, 3], rel=0.06)
 
@@ -157,6 +157,6 @@ def tied():
     "model", [nn.Linear(2, 2), tied(), nn.Sequential(nn.Linear(2, 2), nn.PReLU(), nn.Linear(2, 2))]
 )
 def test_a_network_that_cannot_be_split_is_refused(model):
-    charged = ledger(Training("", 1, 1, 1, split=Split(2, 0.25)))
+    charged = budget(Training("", 1, 1, 1, split=Split(2, 0.25)))
     with pytest.raises(PrivacyError, match="leave out submodels"):
         list(sgd.noised_gradients(model, None, 0, charged, clip_norm=1, noised_count=1))

@@ -17,9 +17,9 @@ from fedgen.diffusion import moments
 from fedgen.errors import PrivacyError
 from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
-from fedgen.federation.wire import Code
+from fedgen.federation.transport import Code
 from fedgen.privacy import mechanism, sgd
-from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.budget import Budget
 from fedgen.privacy.plan import Plan, Split, Training
 from fedgen.privacy.randomness import SecretStream
 from fedgen.release import open_release
@@ -33,8 +33,8 @@ GROUP = {"privacy.unit": "group", "data.group": "patient"}
 EXTREMES = [1e3, -1e6, 1e30, float("inf"), float("nan")]
 
 
-def ledger(people, training=None):
-    return Ledger(Plan((("a", 4.0),), training, (), 1.0, 1e-5), SecretStream.guessable(0, ""), people=people)
+def budget(people, training=None):
+    return Budget(Plan((("a", 4.0),), training, (), 1.0, 1e-5), SecretStream.guessable(0, ""), people=people)
 
 
 def in_threes(data):
@@ -60,7 +60,7 @@ def test_a_person_with_a_thousand_extreme_records_moves_no_sum_beyond_its_bound(
     def released(first):
         """With the same noise each time, over classes and their clusters."""
         found = {"count": [], "sum": [], "moment": []}
-        for one in ledger(people[first:]).records("a", rows[first:]).split_by(labels[first:], classes, 1):
+        for one in budget(people[first:]).records("a", rows[first:]).split_by(labels[first:], classes, 1):
             for cluster in one.split(lambda part: (part[:, 0] > 0).long(), 2, 1):
                 found["count"].append(torch.tensor([cluster.count(0.3)], dtype=torch.float64))
                 found["sum"].append(cluster.sum(2, 0.3, reach))
@@ -85,7 +85,7 @@ def test_a_person_with_a_thousand_extreme_records_moves_a_step_by_the_clip_norm(
         def losses(batch):
             return model(inputs[batch].repeat_interleave(views, 0)).square().view(len(batch), -1).mean(1)
 
-        charged = ledger(people[:count], Training("", 1, 1, 1, split=split))
+        charged = budget(people[:count], Training("", 1, 1, 1, split=split))
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(mechanism, "add_noise", lambda total, *_: total)
             list(
@@ -110,7 +110,7 @@ def test_one_more_person_moves_no_other_where_the_weights_make_the_most_of_a_row
         return 1e3 * model(torch.ones(len(rows), 1))[:, 0] * (torch.arange(len(rows)) * 7.0 + len(rows)).sin()
 
     def gradient(people, untrusted):
-        charged = ledger(torch.arange(size * people) // size, Training("", 1, 1, 1))
+        charged = budget(torch.arange(size * people) // size, Training("", 1, 1, 1))
         # Each person's draws are their own, whoever else is there.
         draws = SecretStream.guessable(0, "").uniform(99)
         monkeypatch.setattr(charged.stream, "uniform", lambda count: draws[:count])
@@ -120,13 +120,13 @@ def test_one_more_person_moves_no_other_where_the_weights_make_the_most_of_a_row
         list(steps)
         return 40 * float(model.weight.grad)
 
-    seated, unseated = (np.diff([gradient(people, one) for people in range(30, 50)]) for one in (1, None))
-    assert np.abs(seated).max() <= 1.001 < np.abs(unseated).max()
+    fixed_size, packed = (np.diff([gradient(people, one) for people in range(30, 50)]) for one in (1, None))
+    assert np.abs(fixed_size).max() <= 1.001 < np.abs(packed).max()
 
 
 @pytest.mark.parametrize("records", [0, 6])
 def test_an_infinite_count_fails_alike_with_and_without_records(records):
-    model, charged = nn.Linear(1, 1), ledger(torch.arange(records), Training("", 1, 1, 1))
+    model, charged = nn.Linear(1, 1), budget(torch.arange(records), Training("", 1, 1, 1))
 
     def losses(rows):
         return model(torch.ones(len(rows), 1))[:, 0]
@@ -142,7 +142,7 @@ def test_an_infinite_count_fails_alike_with_and_without_records(records):
 def test_people_are_sampled_whole_and_their_gradients_averaged(monkeypatch):
     monkeypatch.setattr(mechanism, "add_noise", lambda total, *_: total)
     model, people = nn.Linear(6, 1, bias=False), torch.tensor([5, 9, 5, 2, 9, 5])
-    charged = ledger(people, Training("", 0.25, 4, 1, epochs=1))
+    charged = budget(people, Training("", 0.25, 4, 1, epochs=1))
 
     def losses(batch):
         return model(torch.eye(6)[batch])[:, 0]
@@ -159,7 +159,7 @@ def test_unlike_records_need_less_noise_than_their_bound_and_copies_do_not():
         nn.functional.normalize(torch.randn(3000, 50, generator=torch.manual_seed(0))),
     )
     unlike, copies = (
-        moments.sensitivity(ledger(people).records("a", one), 600, 1, 2, 1)[0] for one in (rows, rows[people])
+        moments.sensitivity(budget(people).records("a", one), 600, 1, 2, 1)[0] for one in (rows, rows[people])
     )
     assert (unlike, copies) == (pytest.approx(1.2 / 5**0.5, rel=0.1), 1)
 
@@ -172,7 +172,7 @@ def test_a_person_costs_no_more_than_the_plan_in_a_whole_job(strategy):
     plan = strategy_named(strategy).plan(job)
 
     def site(images):
-        charged = Ledger(plan, SecretStream.guessable(0, ""), people=torch.tensor(images.people))
+        charged = Budget(plan, SecretStream.guessable(0, ""), people=torch.tensor(images.people))
         return strategy_named(strategy).site(SiteWork(job, images, charged, torch.device("cpu"), print))
 
     replay, chance = Replay(site, data), np.random.default_rng(0)
@@ -230,8 +230,8 @@ def test_a_deployed_site_names_its_people_and_its_ledger_states_the_unit(tmp_pat
     with pytest.raises(fedgen.FedgenError, match="needs to know whose"):
         federation.client("a", "--release-to", tmp_path / "sent")
     federation.client("a", "data.group=patient", "--require-group", "--release-to", tmp_path / "sent")
-    assert [charge.cost.unit for charge in federation.account("a").charges()] == ["group"]
-    assert "for each person" in invoke("privacy", "show", federation.account("a").folder)
+    assert [charge.cost.unit for charge in federation.ledger("a").charges()] == ["group"]
+    assert "for each person" in invoke("privacy", "show", federation.ledger("a").folder)
 
 
 @pytest.mark.parametrize(("unit", "data"), [("record", in_threes(stripes())), ("group", stripes())])

@@ -5,7 +5,7 @@ from fedgen.config.settings import PrivacySettings
 from fedgen.devices import seeded
 from fedgen.federation.site import Site
 from fedgen.privacy import training
-from fedgen.privacy.account import Account
+from fedgen.privacy.budget import Budget
 from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Training, make_plan
@@ -26,9 +26,9 @@ def test_a_resumed_training_ends_where_an_unbroken_one_does(tmp_path, monkeypatc
 
         with seeded(0):
             network = torch.nn.Linear(3, 2)
-        ledger, checkpoint = Ledger(plan, SecretStream()), Checkpoint(path)
+        budget, checkpoint = Budget(plan, SecretStream()), Checkpoint(path)
         training.train(
-            network, lambda at: (network(inputs[at]) ** 2).sum(1), 3, 3, settings, ledger, checkpoint, on_step
+            network, lambda at: (network(inputs[at]) ** 2).sum(1), 3, 3, settings, budget, checkpoint, on_step
         )
         return network.weight
 
@@ -57,7 +57,7 @@ def test_a_stop_in_the_second_training_repeats_no_step_of_the_first(tmp_path):
         if len(seen) == 8:
             raise KeyboardInterrupt
 
-    site, job = Site("a", data, Account(tmp_path), on_step=on_step), settings_for(data).job()
+    site, job = Site("a", data, Ledger(tmp_path), on_step=on_step), settings_for(data).job()
     with pytest.raises(KeyboardInterrupt):
         site.stored_answer("job", job)
     site.stored_answer("job", job)

@@ -40,7 +40,7 @@ def test_a_site_fetches_the_bundle_once_checks_it_and_keeps_it(bundle, tmp_path,
     assert [ran.returncode for ran in said] == [2, 0, 0]
     assert "another bundle than its job names" in said[0].stderr
     assert ["Fetched the public bundle" in ran.stderr for ran in said] == [False, True, False]
-    assert len(federation.account("a").charges()) == 2
+    assert len(federation.ledger("a").charges()) == 2
     assert [path.read_bytes() for path in (tmp_path / "site-cache/bundles").iterdir()] == [
         (bundle / store.FILE).read_bytes()
     ]

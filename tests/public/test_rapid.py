@@ -17,10 +17,11 @@ from fedgen.data.npz import read_npz
 from fedgen.diffusion import process
 from fedgen.federation.site import Site
 from fedgen.files import cache_folder
-from fedgen.privacy import gradients, mechanism
+from fedgen.privacy import mechanism
+from fedgen.privacy.clipping import gradients
 from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import Notice, silent
-from fedgen.public import search, steering, store
+from fedgen.public import rapid, steering, store
 from fedgen.public.rapid import Retrieval
 from fedgen.public.tuning import tunable
 from fedgen.strategies import feddiff
@@ -48,9 +49,9 @@ def test_search_in_blocks_is_exact(queries, keys, count):
     generator = torch.Generator().manual_seed(0)
     asked, stored = (torch.randn(rows, 5, generator=generator) for rows in (queries, keys))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "_QUERIES_AT_ONCE", 4)
-        patch.setattr(search, "_KEYS_AT_ONCE", 7)
-        found = search.nearest(asked, stored, count)
+        patch.setattr(rapid, "_QUERIES_AT_ONCE", 4)
+        patch.setattr(rapid, "_KEYS_AT_ONCE", 7)
+        found = rapid.nearest(asked, stored, count)
     assert torch.equal(found, (asked @ stored.T).argsort(descending=True)[:, :count])
 
 

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedgen import formats
+from fedgen import formatting
 from fedgen.config.loading import load_settings
 from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
-from fedgen.privacy.events import Gaussian, PoissonSgd
+from fedgen.privacy.accounting.events import Gaussian, PoissonSgd
 from fedgen.runs.report import Contents, require_tensorboard, write_report, write_tensorboard
 from fedgen.runs.result import Client, Result
 from fedgen.strategies.gallery import Gallery
@@ -372,8 +372,8 @@ def test_a_large_confusion_matrix_lists_its_commonest_mistakes(render):
 
 
 def test_rounding_never_makes_a_score_perfect():
-    assert [formats.percent(share) for share in (0, 0.9999, 1)] == ["0%", "99.9%", "100%"]
-    assert [formats.auroc(area) for area in (0.9999, 1)] == ["0.999", "1.000"]
+    assert [formatting.percent(share) for share in (0, 0.9999, 1)] == ["0%", "99.9%", "100%"]
+    assert [formatting.auroc(area) for area in (0.9999, 1)] == ["0.999", "1.000"]
 
 
 def read_board(folder):

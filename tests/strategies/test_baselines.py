@@ -17,8 +17,8 @@ from fedgen.federation.grids.ray_runtime import running_ray
 from fedgen.privacy import mechanism
 from fedgen.progress import silent
 from fedgen.strategies import strategy_named
-from fedgen.strategies.dense import inversion
-from fedgen.strategies.ensemble import LOCAL
+from fedgen.strategies.baselines.dense import inversion
+from fedgen.strategies.baselines.ensemble import LOCAL
 from tests.helpers import BASELINES, make_release, settings_for, stripes, write_stripes
 from tests.ray_cluster import two_node_cluster
 

@@ -19,15 +19,15 @@ from fedgen.diffusion.denoisers import MixtureDenoiser
 from fedgen.diffusion.networks import Mlp
 from fedgen.diffusion.subspace import Subspace
 from fedgen.errors import FedgenError
-from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.budget import Budget
 from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import silent
 from fedgen.release import open_release
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
-from fedgen.strategies.claims import apportion
-from fedgen.strategies.feddiff.choice import variant_of
+from fedgen.strategies.feddiff import variant_of
 from fedgen.strategies.sampling import sample_count
+from fedgen.strategies.weighting import apportion
 from tests.deployment.federation import invoke
 from tests.helpers import QUICK, make_release, settings_for, stripes, write_stripes
 
@@ -144,8 +144,8 @@ def test_effort_scales_what_is_left_open_and_nothing_else():
 
 
 def test_a_small_site_trains_no_network_and_its_prior_gets_that_budget(tmp_path, monkeypatch):
-    balanced, amounts, real = SEEDED | {"denoiser.steps": 40}, [], Ledger.records
-    monkeypatch.setattr(Ledger, "records", lambda *given: amounts.append(real(*given)) or amounts[-1])
+    balanced, amounts, real = SEEDED | {"denoiser.steps": 40}, [], Budget.records
+    monkeypatch.setattr(Budget, "records", lambda *given: amounts.append(real(*given)) or amounts[-1])
     releases, noises = [], []
     for name, counts in (("small", (100, 100, 0)), ("large", (0, 900, 900))):
         releases.append(make_release(tmp_path / name, stripes(counts), balanced, name))

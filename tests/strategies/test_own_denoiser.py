@@ -134,7 +134,7 @@ def test_a_deployed_site_and_its_server_import_it_only_if_their_owners_name_it(c
     assert "--allow-denoiser mine:prelu would import it" in command(*client).stderr
     assert "only if you name it" in command("server", federation.kits / "server", "--out", "run").stderr
     assert not Path("imported").exists()
-    assert not federation.account("a").charges()
+    assert not federation.ledger("a").charges()
 
     assert command(*client, "--allow-denoiser", "mine:prelu").returncode == 0
     server = {"denoiser.kind": "mine:prelu", "sampling.count": 600, "data.test": "test.npz"}

@@ -14,10 +14,10 @@ from fedgen.federation.collection import SITES_TASK
 from fedgen.federation.kits import read_site_kit
 from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
-from fedgen.federation.wire import Connection
-from fedgen.privacy import accounting
-from fedgen.privacy.account import Account
-from fedgen.privacy.batches import Batches
+from fedgen.federation.transport import Connection
+from fedgen.privacy.accounting import composition
+from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.sgd import Batches
 from fedgen.progress import Step, silent
 from fedgen.release import open_release
 from tests.deployment.federation import Federation
@@ -47,7 +47,7 @@ def test_the_steps_of_all_rounds_are_those_accounted_also_after_an_interruption(
     release = open_release(result.folder / "releases/client-0.safetensors")
     _, training = events = release.metadata.events
     assert [one.event(one.noise_multiplier, rounds=3) for one in taken] == [training] * (3 * training.steps)
-    assert 9.9 < accounting.epsilon(events, 1e-5) <= 10
+    assert 9.9 < composition.epsilon(events, 1e-5) <= 10
     assert result.clients[0].upload_bytes == 3 * release.path.stat().st_size
     assert not (result.folder / "rounds").exists()
 
@@ -81,8 +81,8 @@ def test_a_site_that_fails_in_one_round_is_out_of_the_rest(config, tmp_path, mon
 
 
 def test_a_server_gets_each_round_once_and_no_more_rounds_than_planned(tmp_path):
-    job, account = settings_for(stripes(), ROUNDS).job(), Account(tmp_path)
-    site = Site("a", stripes(), account, limits=Limits(100, allow_strategies=("fedavg",)))
+    job, ledger = settings_for(stripes(), ROUNDS).job(), Ledger(tmp_path)
+    site = Site("a", stripes(), ledger, limits=Limits(100, allow_strategies=("fedavg",)))
     first = safetensors.torch.load(site.answer("job", job))
     first["counts.a"] = first.pop("counts")
 
@@ -108,7 +108,7 @@ def test_a_server_gets_each_round_once_and_no_more_rounds_than_planned(tmp_path)
     for round in (1, 2):
         with pytest.raises(Refusal, match="goes back to round"):
             site.answer("job", job, round, start())
-    assert [charge.released for charge in account.charges()] == [3]
+    assert [charge.released for charge in ledger.charges()] == [3]
 
 
 def test_rounds_run_over_grpc_at_sites_that_allow_the_strategy(tmp_path):
@@ -117,7 +117,7 @@ def test_rounds_run_over_grpc_at_sites_that_allow_the_strategy(tmp_path):
     def take_part(name):
         federation.client_words(name)
         kit, limits = read_site_kit(federation.kit(name)), Limits(10, allow_strategies=("fedavg",))
-        member = join(kit, str(tmp_path / f"{name}.npz"), (), limits, federation.account(name).folder, silent)
+        member = join(kit, str(tmp_path / f"{name}.npz"), (), limits, federation.ledger(name).folder, silent)
         with Connection(kit, patience=30) as line:
             participation.take_part(member, line, silent)
 
@@ -126,7 +126,7 @@ def test_rounds_run_over_grpc_at_sites_that_allow_the_strategy(tmp_path):
             federation.client("a", "--check")
         list(threads.map(take_part, "ab"))
         assert [client.status for client in run.result(60).clients] == ["ok", "ok"]
-    assert [[charge.released for charge in federation.account(name).charges()] for name in "ab"] == [[3], [3]]
+    assert [[charge.released for charge in federation.ledger(name).charges()] for name in "ab"] == [[3], [3]]
     with pytest.raises(fedgen.FedgenError, match="need a connection"):
         federation.client("a", "--release-to", tmp_path / "file")
     with pytest.raises(fedgen.FedgenError, match="only in simulation"):

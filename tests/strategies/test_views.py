@@ -8,12 +8,14 @@ import fedgen
 from fedgen.data.images import ImageSet
 from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
-from fedgen.privacy import gradients, mechanism
-from fedgen.privacy.ledger import Ledger
+from fedgen.privacy import mechanism
+from fedgen.privacy.budget import Budget
+from fedgen.privacy.clipping import gradients
 from fedgen.privacy.randomness import SecretStream
 from fedgen.privacy.views import augmented
-from fedgen.strategies import dp_mix, strategy_named
+from fedgen.strategies import strategy_named
 from fedgen.strategies.base import SiteWork
+from fedgen.strategies.baselines import dp_mix
 from tests.helpers import BASELINES, CLASSES, make_release, settings_for, stripes, write_stripes
 
 MIX = {"local.views": 2, "local.mixups": 1, "local.augment": "flip"}
@@ -39,9 +41,9 @@ def test_augmentation_only_moves_an_images_own_pixels():
 def test_a_records_rows_mix_it_with_itself_or_the_pool_and_never_with_another():
     data, pool = flat_images([50, 100], [0, 1]), flat_images([250], [2])
     job = settings_for(data, SHORT | MIX | {"local.pool_mixups": 40}).job()
-    ledger = Ledger(strategy_named("central").plan(job), SecretStream.guessable(0, ""))
+    budget = Budget(strategy_named("central").plan(job), SecretStream.guessable(0, ""))
     images, labels = dp_mix.rows_of(
-        torch.tensor([1, 0]), SiteWork(job, data, ledger, torch.device("cpu"), print), pool
+        torch.tensor([1, 0]), SiteWork(job, data, budget, torch.device("cpu"), print), pool
     )
     assert torch.allclose(255 * images.mean((1, 2, 3)), labels @ torch.tensor([50.0, 100, 250]), atol=1e-3)
     first, second = labels.view(2, 43, 3)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from fedgen.data.listing import Split
-from fedgen.formats import listing
+from fedgen.formatting import listing
 
 ONE_CLASS = "multi-label data is not supported, so give each image one class"
 

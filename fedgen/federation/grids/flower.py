@@ -9,8 +9,8 @@ from flwr.serverapp import Grid
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.grids.base import SiteGrid
-from fedgen.federation.kits.roster import is_site_name
-from fedgen.formats import counted
+from fedgen.federation.kits.allow_list import is_site_name
+from fedgen.formatting import counted
 from fedgen.progress import Notice, Progress
 
 _PAUSE_SECONDS = 0.25

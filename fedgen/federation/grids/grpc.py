@@ -11,8 +11,8 @@ from fedgen.federation import messages
 from fedgen.federation.grids.base import SiteGrid
 from fedgen.federation.grids.flower_private import set_message_id
 from fedgen.federation.kits import ServerKit
-from fedgen.federation.wire import Code, Hub, Outcome, Task
-from fedgen.formats import listing, size
+from fedgen.federation.transport import Code, Hub, Outcome, Task
+from fedgen.formatting import listing, size
 from fedgen.progress import Notice, Progress
 from fedgen.runs.result import Status
 
@@ -33,10 +33,10 @@ class GrpcGrid(SiteGrid):
     A message can have several replies: codes, and then a release if the site comes back.
     """
 
-    def __init__(self, hub: Hub, kit: ServerKit, spool: Path, progress: Progress) -> None:
+    def __init__(self, hub: Hub, kit: ServerKit, uploads: Path, progress: Progress) -> None:
         super().__init__(())
         self._hub, self._kit, self._progress = hub, kit, progress
-        self._spool, self._task = spool, ""
+        self._uploads, self._task = uploads, ""
         self._sent: dict[str, Message] = {}
         self._shown: dict[str, str] = {}
         self._allowed: set[str] = set()
@@ -98,7 +98,7 @@ class GrpcGrid(SiteGrid):
         """A round's start is too large for a task, so sites fetch it."""
         task = Task.of(request.id, request.round, request.job)
         if request.start and task.id != self._task:
-            files.write_bytes(start := self._spool / "start" / "weights", request.start)
+            files.write_bytes(start := self._uploads / "start" / "weights", request.start)
             self._hub.offer(task.id, start)
         self._task = task.id
         return task

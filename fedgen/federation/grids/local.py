@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from flwr.app import Message
 
-from fedgen.federation.grids.attempt import attempt
-from fedgen.federation.grids.simulated import Delivery, SimulatedGrid
+from fedgen.federation.grids.simulated import Delivery, SimulatedGrid, attempt
 
 
 class LocalGrid(SimulatedGrid):

@@ -12,11 +12,10 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from fedgen.config.settings import RaySettings
 from fedgen.errors import FedgenError
-from fedgen.federation.grids.attempt import Failure
 from fedgen.federation.grids.base import Handler
 from fedgen.federation.grids.ray_runtime import running_ray
 from fedgen.federation.grids.ray_task import Outcome, run_call
-from fedgen.federation.grids.simulated import Delivery, SimulatedGrid
+from fedgen.federation.grids.simulated import Delivery, Failure, SimulatedGrid
 from fedgen.progress import Progress, silent
 
 WAIT_SECONDS = 1

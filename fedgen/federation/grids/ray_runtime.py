@@ -16,7 +16,7 @@ import ray
 
 from fedgen.errors import FedgenError
 from fedgen.federation.grids import ray_private
-from fedgen.federation.grids.attempt import Failure
+from fedgen.federation.grids.simulated import Failure
 from fedgen.files import writing
 from fedgen.offline import SWITCHES
 

@@ -7,8 +7,8 @@ import pickle
 import sys
 from contextlib import suppress
 
-from fedgen.federation.grids.attempt import Failure, Success, attempt
 from fedgen.federation.grids.flower_private import allow_messages
+from fedgen.federation.grids.simulated import Failure, Success, attempt
 from fedgen.files import WriteError
 
 Outcome = Success | Failure | WriteError | KeyboardInterrupt

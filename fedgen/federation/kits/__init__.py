@@ -1,8 +1,7 @@
 """The folders that a coordinator hands out: certificates, the server's address and the public settings."""
 
 from fedgen.federation.kits.facts import with_facts
-from fedgen.federation.kits.membership import add_sites, revoke_sites
-from fedgen.federation.kits.provisioning import is_provisioned, provision
+from fedgen.federation.kits.provisioning import add_sites, is_provisioned, provision, revoke_sites
 from fedgen.federation.kits.reading import ServerKit, SiteKit, read_server_kit, read_site_kit
 
 __all__ = [

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from fedgen.errors import FedgenError
 from fedgen.federation.kits import certificates
 from fedgen.federation.kits.certificates import PURPOSES, Identity, pem
-from fedgen.federation.kits.documents import RESTORE, read_bounded
+from fedgen.federation.kits.manifests import RESTORE, read_bounded
 from fedgen.files import write_bytes
 
 AUTHORITY = "ca"

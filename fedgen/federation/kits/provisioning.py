@@ -1,4 +1,4 @@
-"""Founding a federation: an authority, the server's kit and the first sites' kits."""
+"""Founding a federation, and adding and revoking its sites. A running server sees a change at once."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,9 +11,11 @@ from fedgen.config.loading import flat, under_revision
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.addresses import public_host
+from fedgen.federation.kits.allow_list import ALLOW_LIST, AllowList, check_names
 from fedgen.federation.kits.certificates import federation_id, new_authority
 from fedgen.federation.kits.credentials import AUTHORITY, identity_files, read_identity, write_identity
-from fedgen.federation.kits.documents import (
+from fedgen.federation.kits.facts import job_of
+from fedgen.federation.kits.manifests import (
     LARGEST,
     MANIFEST,
     MAX_HOSTS,
@@ -25,8 +27,7 @@ from fedgen.federation.kits.documents import (
     read_document,
     write_document,
 )
-from fedgen.federation.kits.facts import job_of
-from fedgen.federation.kits.roster import ROSTER, Roster, check_names
+from fedgen.federation.kits.reading import read_server_kit
 from fedgen.federation.kits.writing import (
     existing_site,
     locked,
@@ -35,6 +36,7 @@ from fedgen.federation.kits.writing import (
     write_site_kit,
 )
 from fedgen.files import remove_partial
+from fedgen.formatting import listing
 
 _ORDER = Path("authority", "provision.json")
 
@@ -112,7 +114,7 @@ def _is_done(folder: Path, order: _Order) -> bool:
 
 def _files(folder: Path, sites: Sequence[str]) -> list[Path]:
     server = folder / "server"
-    paths = [*identity_files(folder / "authority", AUTHORITY), server / SETTINGS, server / ROSTER]
+    paths = [*identity_files(folder / "authority", AUTHORITY), server / SETTINGS, server / ALLOW_LIST]
     for kit, role in [(server, "server"), *((folder / "sites" / name, "site") for name in sites)]:
         paths += [kit / MANIFEST, identity_files(kit, AUTHORITY)[0], *identity_files(kit, role)]
     return paths
@@ -131,5 +133,57 @@ def _write_kits(folder: Path, order: _Order) -> None:
         kit = folder / "sites" / name
         allowed[name] = existing_site(kit, name, federation) or write_site_kit(kit, name, authority, manifest)
     if not (folder / "server" / MANIFEST).exists():
-        roster = Roster(federation=federation, allowed=allowed)
-        write_server_kit(folder / "server", authority, server, order.settings, roster)
+        allow_list = AllowList(federation=federation, allowed=allowed)
+        write_server_kit(folder / "server", authority, server, order.settings, allow_list)
+
+
+def add_sites(folder: Path, names: Sequence[str]) -> None:
+    """The new kits take their job from the server's settings as those are now."""
+    server, home = _server_folder(folder), folder / "authority"
+    if not identity_files(home, AUTHORITY)[1].exists():
+        raise FedgenError(
+            f"There is no authority's key in {home}; add sites where the kits were provisioned."
+        )
+    with locked(folder):
+        kit, authority = read_server_kit(server), read_identity(home, AUTHORITY)
+        if federation_id(authority.certificate) != kit.federation:
+            raise FedgenError(f"{home} and {server} belong to different federations; restore the right one.")
+        allow_list = kit.allow_list.current()
+        check_names(names, [*allow_list.allowed, *allow_list.revoked])
+        if present := [name for name in names if name in allow_list.allowed]:
+            raise FedgenError(
+                f"The federation already has {listing(present)}; to replace a site's kit, revoke it first."
+            )
+        manifest = site_manifest(read_document(server / MANIFEST, ServerManifest), kit.settings.job())
+        found = {name: existing_site(folder / "sites" / name, name, kit.federation) for name in names}
+        added = {
+            name: old
+            if old and old not in allow_list.revoked.get(name, ())
+            else write_site_kit(folder / "sites" / name, name, authority, manifest)
+            for name, old in found.items()
+        }
+        write_document(server / ALLOW_LIST, allow_list.adding(added))
+
+
+def revoke_sites(folder: Path, names: Sequence[str]) -> None:
+    """Needs only the allow-list, so that neither a missing authority nor bad settings can delay it."""
+    path = _server_folder(folder) / ALLOW_LIST
+    check_names(names)
+    with locked(folder):
+        allow_list = read_document(path, AllowList)
+        if unknown := [
+            name for name in names if name not in allow_list.allowed and name not in allow_list.revoked
+        ]:
+            raise FedgenError(
+                f"The federation has no site {listing(unknown)}; "
+                f"its sites are {listing(sorted(allow_list.allowed)) or 'all revoked'}."
+            )
+        write_document(path, allow_list.revoking(names))
+
+
+def _server_folder(folder: Path) -> Path:
+    if not (folder / "server" / MANIFEST).exists():
+        raise FedgenError(
+            f"There is no server's kit in {folder / 'server'}; give the folder that `fedgen provision` wrote."
+        )
+    return folder / "server"

@@ -8,9 +8,11 @@ from cryptography import x509
 from fedgen.config.loading import load_stored
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError
+from fedgen.federation.kits.allow_list import ALLOW_LIST, LiveAllowList, is_site_name
 from fedgen.federation.kits.certificates import common_name, federation_id, fingerprint
 from fedgen.federation.kits.credentials import Credentials, read_credentials
-from fedgen.federation.kits.documents import (
+from fedgen.federation.kits.facts import job_of
+from fedgen.federation.kits.manifests import (
     MANIFEST,
     RESTORE,
     SETTINGS,
@@ -19,8 +21,6 @@ from fedgen.federation.kits.documents import (
     SiteManifest,
     read_document,
 )
-from fedgen.federation.kits.facts import job_of
-from fedgen.federation.kits.roster import ROSTER, LiveRoster, is_site_name
 
 _PLACES = {"server": "server", "site": "sites/NAME"}
 
@@ -35,19 +35,19 @@ class ServerKit:
     port: int
     settings: Settings
     credentials: Credentials = field(repr=False)
-    roster: LiveRoster = field(repr=False)
+    allow_list: LiveAllowList = field(repr=False)
 
     def sites(self) -> tuple[str, ...]:
         """Those allowed at this moment."""
-        return tuple(sorted(self.roster.current().allowed))
+        return tuple(sorted(self.allow_list.current().allowed))
 
     def revoked(self) -> tuple[str, ...]:
         """Those revoked and not added again."""
-        roster = self.roster.current()
-        return tuple(sorted(roster.revoked.keys() - roster.allowed.keys()))
+        allow_list = self.allow_list.current()
+        return tuple(sorted(allow_list.revoked.keys() - allow_list.allowed.keys()))
 
     def admits(self, certificate: x509.Certificate) -> bool:
-        return self.roster.current().allowed.get(common_name(certificate)) == fingerprint(certificate)
+        return self.allow_list.current().allowed.get(common_name(certificate)) == fingerprint(certificate)
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,10 @@ def read_server_kit(folder: Path) -> ServerKit:
     credentials = _credentials(folder, "server", manifest.federation)
     settings = load_stored(folder / SETTINGS)
     job_of(settings, f"The settings in {folder / SETTINGS}")
-    roster = LiveRoster(folder / ROSTER, manifest.federation)
-    roster.current()
+    allow_list = LiveAllowList(folder / ALLOW_LIST, manifest.federation)
+    allow_list.current()
     return ServerKit(
-        folder, manifest.federation, manifest.hosts, manifest.port, settings, credentials, roster
+        folder, manifest.federation, manifest.hosts, manifest.port, settings, credentials, allow_list
     )
 
 

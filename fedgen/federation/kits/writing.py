@@ -9,11 +9,11 @@ from filelock import FileLock, Timeout
 from fedgen.config.settings import Job, Settings
 from fedgen.config.yaml_text import dump_yaml
 from fedgen.errors import FedgenError
+from fedgen.federation.kits.allow_list import ALLOW_LIST, AllowList
 from fedgen.federation.kits.certificates import Identity, fingerprint, issue_server, issue_site
 from fedgen.federation.kits.credentials import Credentials, write_credentials
-from fedgen.federation.kits.documents import MANIFEST, SETTINGS, ServerManifest, SiteManifest, write_document
+from fedgen.federation.kits.manifests import MANIFEST, SETTINGS, ServerManifest, SiteManifest, write_document
 from fedgen.federation.kits.reading import read_site_kit
-from fedgen.federation.kits.roster import ROSTER, Roster
 from fedgen.files import remove_partial, write_bytes, writing
 
 _LOCK_SECONDS = 60
@@ -33,7 +33,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def write_server_kit(
-    folder: Path, authority: Identity, manifest: ServerManifest, settings: Settings, roster: Roster
+    folder: Path, authority: Identity, manifest: ServerManifest, settings: Settings, allow_list: AllowList
 ) -> None:
     # The default source is left out, so that it does not look like the coordinator's choice.
     unstated = {"data": {"source"} - settings.data.model_fields_set}
@@ -42,7 +42,7 @@ def write_server_kit(
         folder, "server", Credentials(authority.certificate, issue_server(authority, manifest.hosts))
     )
     write_bytes(folder / SETTINGS, dump_yaml(settings.model_dump(exclude=unstated)).encode())
-    write_document(folder / ROSTER, roster)
+    write_document(folder / ALLOW_LIST, allow_list)
     write_document(folder / MANIFEST, manifest)
 
 

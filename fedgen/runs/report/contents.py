@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
-from fedgen.privacy.events import Event
+from fedgen.privacy.accounting.events import Event
 from fedgen.runs.result import Result
 from fedgen.strategies.gallery import Gallery
 

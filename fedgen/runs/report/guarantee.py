@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedgen.config.settings import Accountant
-from fedgen.privacy import accounting
-from fedgen.privacy.events import Event, Gaussian
+from fedgen.privacy.accounting import composition
+from fedgen.privacy.accounting.events import Event, Gaussian
 from fedgen.runs.result import Result
 
 
@@ -42,7 +42,7 @@ def accounted(result: Result) -> Guarantee | None:
 
 
 def costs(events: Sequence[Event], delta: float, accountant: Accountant) -> list[Cost]:
-    return [Cost(event, accounting.epsilon([event], delta, accountant)) for event in events]
+    return [Cost(event, composition.epsilon([event], delta, accountant)) for event in events]
 
 
 def count_noise(events: Sequence[Event]) -> float:

@@ -9,29 +9,29 @@ from typing import Any
 
 import jinja2
 
-from fedgen import files, formats
+from fedgen import files, formatting
 from fedgen.classifier.networks import HEADS
 from fedgen.config.loading import flat, load_settings
 from fedgen.config.settings import Settings
-from fedgen.privacy.events import mechanism_of
-from fedgen.runs.report import guarantee, heat, pictures, rarity
+from fedgen.privacy.accounting.events import mechanism_of
+from fedgen.runs.report import guarantee, heatmaps, pictures, rarity
 from fedgen.runs.report.contents import Contents
 
 _PACKAGE = "fedgen.runs.report"
 _FILTERS = (
-    formats.at_most,
-    formats.auroc,
-    formats.brief,
-    formats.whole,
-    formats.counted,
-    formats.decimal,
-    formats.duration,
-    formats.percent,
-    formats.score,
-    formats.setting,
-    formats.shorten,
-    formats.size,
-    formats.unit_noun,
+    formatting.at_most,
+    formatting.auroc,
+    formatting.brief,
+    formatting.whole,
+    formatting.counted,
+    formatting.decimal,
+    formatting.duration,
+    formatting.percent,
+    formatting.score,
+    formatting.setting,
+    formatting.shorten,
+    formatting.size,
+    formatting.unit_noun,
     mechanism_of,
 )
 
@@ -46,7 +46,7 @@ def _facts(contents: Contents) -> dict[str, Any]:
     promise = guarantee.accounted(result)
     scored, size_noise = rarity.scored_classes(contents), rarity.size_noise(contents)
     matrix = result.metrics.get("confusion")
-    confusion = heat.confusion(matrix, classes) if matrix else None
+    confusion = heatmaps.confusion(matrix, classes) if matrix else None
     counts = {"true": contents.true_counts or {}, "noised": contents.noised_counts}
     defaults, accountant = (
         flat(load_settings({"strategy": result.strategy})),
@@ -61,11 +61,11 @@ def _facts(contents: Contents) -> dict[str, Any]:
         "promise": promise,
         "costs": guarantee.costs(contents.events, promise.delta, accountant) if promise else [],
         "count_noise": guarantee.count_noise(contents.events),
-        "partitions": {kind: heat.partition(sites, classes) for kind, sites in counts.items() if sites},
+        "partitions": {kind: heatmaps.partition(sites, classes) for kind, sites in counts.items() if sites},
         "samples": pictures.samples(gallery, classes, contents.noised_counts) if gallery else None,
         "real": pictures.real_rows(contents.real) if contents.real else [],
         "confusion": confusion,
-        "mistakes": heat.commonest_mistakes(confusion) if confusion else [],
+        "mistakes": heatmaps.commonest_mistakes(confusion) if confusion else [],
         "scored": scored,
         "size_noise": size_noise,
         "rarity": rarity.rarity(scored, size_noise),
@@ -93,7 +93,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update({function.__name__: function for function in _FILTERS})
     style = package_files(_PACKAGE).joinpath("style.css").read_text(encoding="utf-8")
-    style += "".join(f".h{index} {{ background: {shade}; }}\n" for index, shade in enumerate(heat.SHADES))
+    style += "".join(f".h{index} {{ background: {shade}; }}\n" for index, shade in enumerate(heatmaps.SHADES))
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    environment.globals.update(style=style, style_digest=digest, shade_count=len(heat.SHADES))
+    environment.globals.update(style=style, style_digest=digest, shade_count=len(heatmaps.SHADES))
     return environment

@@ -4,7 +4,7 @@ Each site trains a class-conditioned latent diffusion model under differential p
 with its noised class counts and mean Fourier magnitudes. The server samples every model in proportion to
 those counts, drops the samples whose magnitudes stray most, and trains the classifier on the rest.
 
-Which codec, denoiser and start that model has is its variant, which `choice` makes of the job.
+Which codec, denoiser and start that model has is its variant, which `variant_of` chooses from the job.
 """
 
 import math
@@ -20,9 +20,25 @@ from fedgen.privacy.plan import Plan
 from fedgen.public.tuning import tuned_weights
 from fedgen.release import Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, Strategy, Synthesis
-from fedgen.strategies.feddiff.choice import variant_of
-from fedgen.strategies.feddiff.variant import modelled
+from fedgen.strategies.feddiff.from_noise import FromNoise
+from fedgen.strategies.feddiff.from_prior import FromPrior
+from fedgen.strategies.feddiff.from_retrieval import FromPriorAndRetrieval
+from fedgen.strategies.feddiff.restored import Restored, RestoredAsPictures
+from fedgen.strategies.feddiff.tuned import Tuned, TunedBesidePrior
+from fedgen.strategies.feddiff.variant import Variant, modelled
 from fedgen.strategies.sampling import sample_sites
+
+
+def variant_of(job: Job) -> Variant:
+    if job.codec.is_encoder:
+        return FromPrior(job)
+    if not job.prior.enabled:
+        return Tuned(job) if job.public.bundle else FromNoise(job)
+    if job.public.bundle and not job.denoiser.is_residual:
+        return TunedBesidePrior(job)
+    if job.revision == 1:
+        return RestoredAsPictures(job)
+    return FromPriorAndRetrieval(job) if job.public.retrieves else Restored(job)
 
 
 def plan(job: Job) -> Plan:
@@ -33,7 +49,7 @@ def site(work: SiteWork) -> dict[str, Tensor]:
     """Every choice follows from the noised counts, so an empty site takes the same path as any other."""
     variant, counts = variant_of(work.job), work.counts()
     if too_small := variant.is_too_small(work, counts):
-        work.ledger.forgo_training("prior")
+        work.budget.forgo_training("prior")
     released = work.checkpoint.once(
         "statistics",
         lambda: {"counts": counts} | _magnitudes(work, counts) | variant.statistics(work, counts),

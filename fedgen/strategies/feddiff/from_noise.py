@@ -34,7 +34,7 @@ class FromNoise(Variant):
         return NoisePredictor(self.networks()["denoiser"], grid_of(self.job).bound).to(device).eval()
 
     def objectives(self, work: SiteWork, released: Mapping[str, Tensor]) -> Iterator[Objective]:
-        denoiser, stream = self.denoiser(work.device), work.ledger.stream
+        denoiser, stream = self.denoiser(work.device), work.budget.stream
         latents = self.codec.encode(work.data.images).to(work.device)
         labels = torch.tensor(work.data.labels, device=work.device)
 

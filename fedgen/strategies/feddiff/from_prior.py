@@ -79,7 +79,7 @@ class FromPrior(Variant):
 
     def is_too_small(self, work: SiteWork, counts: Tensor) -> bool:
         """A training that cannot be exchanged is paid for anyway, and so is done."""
-        plan, size = work.ledger.plan, float(counts[work.present(counts)].sum())
+        plan, size = work.budget.plan, float(counts[work.present(counts)].sum())
         return bool(
             plan.training and plan.training.gaussian_worth and strength(size, plan) < _STRENGTH_FOR_NETWORKS
         )
@@ -112,7 +112,7 @@ class FromPrior(Variant):
             clean = views.new_empty(len(rows), self._residual[0])
             for label, space in spaces.items():
                 clean[labels[rows] == label] = space.project(views[labels[rows] == label])
-            return process.private_losses(denoiser, clean, labels[rows], work.ledger.stream)
+            return process.private_losses(denoiser, clean, labels[rows], work.budget.stream)
 
         yield Objective("denoiser", network, denoising, self.denoiser_optimiser(self._residual[3]), job.views)
 

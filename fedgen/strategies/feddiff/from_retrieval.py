@@ -16,10 +16,10 @@ from fedgen.devices import seeded
 from fedgen.progress import Notice, silent
 from fedgen.public import store
 from fedgen.strategies.base import ServerWork
-from fedgen.strategies.claims import apportion, usual_strength
 from fedgen.strategies.feddiff.priors import Mixtures
 from fedgen.strategies.feddiff.restored import Restored
 from fedgen.strategies.sampling import Load, Sampler
+from fedgen.strategies.weighting import apportion, usual_strength
 
 # By default, the share of a class that is retrieved, and the most samples for each of its public images.
 _RETRIEVED, _USES = 0.5, 3

@@ -28,8 +28,8 @@ from fedgen.privacy.statistics import Records
 from fedgen.release import Shapes
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, SiteWork, count_noise, smallest_class
-from fedgen.strategies.claims import belief_in, remainder, require_some
 from fedgen.strategies.feddiff.variant import modelled_counts
+from fedgen.strategies.weighting import belief_in, remainder, require_some
 
 # The mixture of a site's class. One past the last site stands for the remainder.
 Mixtures = Callable[[int, int], Mixture]
@@ -44,7 +44,7 @@ class Prior:
         """Spend the plan's entry "prior"."""
         held = {label: float(counts[label]) for label in work.present(counts)}
         everything = (
-            float(counts.sum()) if counts.sum() >= smallest_class(work.ledger.plan, len(counts)) else 0
+            float(counts.sum()) if counts.sum() >= smallest_class(work.budget.plan, len(counts)) else 0
         )
         starts, total = torch.Generator().manual_seed(self.job.seed), max(sum(held.values()), everything)
         measurement = Measurement(self.codec, len(counts), held, total, self.job.prior.components, starts)
@@ -52,7 +52,7 @@ class Prior:
 
     def _labelled(self, work: SiteWork) -> Records:
         labels = torch.tensor(work.data.labels)[:, None]
-        return work.ledger.records("prior", torch.cat([self.codec.latents_of(work.data), labels], 1))
+        return work.budget.records("prior", torch.cat([self.codec.latents_of(work.data), labels], 1))
 
     def own(self, tensors: Mapping[str, Tensor], counts: Tensor, labels: list[int]) -> dict[int, Mixture]:
         """The mixtures that follow from one site's `tensors` alone."""

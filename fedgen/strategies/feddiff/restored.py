@@ -62,7 +62,7 @@ class Restored(FromPrior):
 
         def planes(rows: Tensor) -> Tensor:
             pixels = as_input(work.data.images[rows.numpy()], work.device)
-            return augmented(grid(pixels), self.job.denoiser.augment, work.ledger.stream)
+            return augmented(grid(pixels), self.job.denoiser.augment, work.budget.stream)
 
         return planes
 
@@ -75,7 +75,7 @@ class Restored(FromPrior):
         labels = torch.tensor(work.data.labels, device=work.device)
 
         def restoring(rows: Tensor) -> Tensor:
-            return restorer.losses(planes(rows), labels[rows], work.ledger.stream)
+            return restorer.losses(planes(rows), labels[rows], work.budget.stream)
 
         if job.denoiser.is_residual:
             yield Objective(

@@ -24,10 +24,10 @@ from fedgen.public.rapid import Retrieval
 from fedgen.public.tuning import tunable
 from fedgen.release import Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, rows_clipped_together
-from fedgen.strategies.claims import require_some
 from fedgen.strategies.feddiff.priors import prior_of
 from fedgen.strategies.feddiff.variant import SHARES, STEPS, Objective, Variant, modelled, modelled_counts
 from fedgen.strategies.sampling import Load, Sampler, sample_count
+from fedgen.strategies.weighting import require_some
 
 _STEERING_SHARE = 0.25
 # A public denoiser needs one pass, and smaller steps the more of its weights they move.
@@ -74,7 +74,7 @@ class Tuned(Variant):
     def statistics(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
         if not self.job.public.steers:
             return {}
-        rows = self.bundle.networks(work.device).describer.describe(work.data.images, work.ledger.stream)
+        rows = self.bundle.networks(work.device).describer.describe(work.data.images, work.budget.stream)
         classes = work.by_class("steering", rows)
         return {
             f"steering.{label}": steering.mean_descriptor(classes[label], float(counts[label]), rows.shape[1])
@@ -84,7 +84,7 @@ class Tuned(Variant):
     def objectives(self, work: SiteWork, released: Mapping[str, Tensor]) -> Iterator[Objective]:
         if not self.training():
             return
-        job, stream, public = self.job, work.ledger.stream, self.bundle.networks(work.device)
+        job, stream, public = self.job, work.budget.stream, self.bundle.networks(work.device)
         denoiser, descriptors = tunable(public.denoiser, job), self.bundle.base.descriptors
         steered = {
             label: steering.like_one_class(descriptors, released[f"steering.{label}"], 1 / len(job.classes))
@@ -104,7 +104,7 @@ class Tuned(Variant):
             return process.private_losses(denoiser, clean, labels, stream, self.first_step)
 
         optimiser = self.denoiser_optimiser(_LEARNING_RATES[job.public.tune])
-        untrusted = self.bundle.manifest.activations() if work.wary else None
+        untrusted = self.bundle.manifest.activations() if work.untrusted_weights else None
         yield Objective("denoiser", denoiser, losses, optimiser, job.views, untrusted=untrusted)
 
     def retrieval(self, public: Networks, steered: Mapping[int, Tensor | None]) -> Retrieval:

@@ -12,14 +12,14 @@ from torch import Tensor, nn
 from fedgen.codecs.base import Codec
 from fedgen.codecs.grids import grid_of
 from fedgen.config.settings import Job
-from fedgen.privacy.gradients import Losses
+from fedgen.privacy.clipping.gradients import Losses
 from fedgen.privacy.plan import Plan, Training, make_plan
 from fedgen.privacy.training import Optimiser, train
 from fedgen.public.tuning import tuned_weights
 from fedgen.release import Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, rows_clipped_together
-from fedgen.strategies.claims import class_weights
 from fedgen.strategies.sampling import Load
+from fedgen.strategies.weighting import class_weights
 
 SHARES = {"counts": 0.02, "magnitudes": 0.01}
 # Of a convolutional network that starts from nothing.
@@ -51,7 +51,7 @@ class Objective:
     untrusted: int | None = None
 
     def train(self, work: SiteWork, released: Mapping[str, Tensor]) -> None:
-        held, names = modelled(work.job, released), list(work.ledger.plan.trainings)
+        held, names = modelled(work.job, released), list(work.budget.plan.trainings)
         count = float(released["counts"][held].sum())
         used, share = (
             torch.isin(torch.tensor(work.data.labels), torch.tensor(held)),
@@ -59,7 +59,7 @@ class Objective:
         )
         if share < 1:
             drawn = work.checkpoint.once(
-                f"{self.name} records", lambda: {"": work.ledger.stream.uniform(len(used))}
+                f"{self.name} records", lambda: {"": work.budget.stream.uniform(len(used))}
             )
             used &= drawn[""] < share
         train(
@@ -68,7 +68,7 @@ class Objective:
             used.nonzero().flatten(),
             share * count,
             self.optimiser,
-            work.ledger,
+            work.budget,
             work.checkpoint,
             lambda done: work.on_step((names.index(self.name) + done) / len(names)),
             self.views,

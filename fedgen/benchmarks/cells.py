@@ -1,0 +1,147 @@
+"""From a suite to its rows and cells. A row is one case at one point of the grid, with a cell per seed."""
+
+import hashlib
+import itertools
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fedgen import files
+from fedgen.benchmarks.suite import Quality, Quote, Suite, read_suite, require_case
+from fedgen.config.loading import any_job, changed, flat, given_values, load_settings, under_revision
+from fedgen.config.settings import Job, Settings
+from fedgen.errors import FedgenError
+from fedgen.runs.folder import identity, is_run
+
+CELLS = "cells"
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def axis_value(value: Any) -> str:
+    """A setting's value as tables and plots show it."""
+    if isinstance(value, tuple | list):
+        return ",".join(map(axis_value, value))
+    if isinstance(value, float):
+        return "off" if value == float("inf") else f"{value:.12g}"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run. `label` is for people; only the settings decide where it is kept."""
+
+    label: str
+    settings: Settings
+
+    @cached_property
+    def job(self) -> Job:
+        return any_job(self.settings)
+
+    @cached_property
+    def training(self) -> str:
+        """Equal for the cells whose sites do the same work."""
+        job = self.job.at_the_sites()
+        parts = [
+            part.model_dump()
+            for part in (job, self.settings.data, self.settings.partition, self.settings.public)
+        ]
+        parts += [self.settings.codec.model_dump()] if job.codec.is_encoder else []
+        strategy = "".join(letter if letter.isalnum() else "_" for letter in job.strategy)
+        return f"{strategy}-{digest(parts if self.job.rounds == 1 else identity(self.settings))}"
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.training}-{digest(identity(self.settings))}"
+
+    def as_stored(self, folder: Path | None) -> "Cell":
+        """The cell that the same words gave under the first revision, if the bench in `folder` has run it."""
+        earlier = Cell(self.label, under_revision(self.settings, 1))
+        return earlier if folder and is_run(folder / CELLS / earlier.name) else self
+
+
+@dataclass(frozen=True)
+class Row:
+    """`point` has this row's value on each axis of the grid."""
+
+    case: str
+    point: dict[str, Any]
+    cells: tuple[Cell, ...]
+    quotes: tuple[Quote, ...]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """`name` starts the outputs' file names. `local` says that engine=local was asked for."""
+
+    name: str
+    title: str
+    rows: tuple[Row, ...]
+    quality: Quality | None
+    overrides: tuple[str, ...]
+    local: bool
+
+    def cells(self, only: Sequence[str] = ()) -> list[Cell]:
+        """Each distinct cell once, seed by seed, so that a stopped bench has whole tables."""
+        rows = [row.cells for row in self.rows if not only or row.case in only]
+        distinct: dict[str, Cell] = {}
+        for cell in itertools.chain.from_iterable(zip(*rows, strict=True)):
+            distinct.setdefault(cell.name, cell)
+        return list(distinct.values())
+
+
+def load_bench(
+    path: str | os.PathLike[str],
+    overrides: Iterable[str] = (),
+    *,
+    seeds: Sequence[int | str] | None = None,
+    only: Sequence[str] = (),
+    folder: Path | None = None,
+) -> Bench:
+    """Read a suite, and check every cell's settings and the case names in `only`. `folder` is the bench's."""
+    suite, overrides = read_suite(path), tuple(overrides)
+    words = given_values(None, overrides)
+    for case in only:
+        require_case(suite, case, "--only")
+    if "seed" in words and seeds:
+        raise FedgenError("Both seed= and --seeds are given; keep one.")
+    wanted = [words.pop("seed")] if "seed" in words else seeds or suite.seeds
+    numbers = [load_settings({"seed": seed}).seed for seed in wanted]
+    if len(set(numbers)) < len(numbers):
+        raise FedgenError(f"The seeds {axis_value(numbers)} hold one twice; list each once.")
+    rows = tuple(_rows(suite, words, numbers, folder))
+    for quote in suite.quoted:
+        if not words and not any(quote in row.quotes for row in rows):
+            raise FedgenError(f"The quoted figure {quote.accuracy:g} fits no row; correct its case or where.")
+    local = str((suite.base | words).get("engine")).lower() == "local"
+    return Bench(files.user_path(path).stem, suite.title, rows, suite.quality, overrides, local)
+
+
+def _rows(suite: Suite, words: dict[str, Any], seeds: Sequence[int], folder: Path | None) -> Iterator[Row]:
+    axes = [key for key in suite.grid if key not in words]
+    for case, own in (suite.cases or {"": {}}).items():
+        free = [key for key in axes if key not in own]
+        points = []
+        for values in itertools.product(*(suite.grid[key] for key in free)):
+            try:
+                settings = load_settings(suite.base | dict(zip(free, values, strict=True)) | own | words)
+            except FedgenError as error:
+                raise FedgenError(f"Case {case!r}: {error}" if case else str(error)) from None
+            point = {key: flat(settings).get(key) for key in axes}
+            parts = [case] * bool(case) + [f"{key}={axis_value(value)}" for key, value in point.items()]
+            if point in points:
+                raise FedgenError(f"The grid gives {', '.join(parts)} twice; list each value once.")
+            points.append(point)
+            cells = (Cell(", ".join([*parts, f"seed {n}"]), changed(settings, {"seed": n})) for n in seeds)
+            quotes = (
+                quote
+                for quote in suite.quoted
+                if quote.case in (None, case) and changed(settings, quote.where) == settings
+            )
+            yield Row(case, point, tuple(cell.as_stored(folder) for cell in cells), tuple(quotes))

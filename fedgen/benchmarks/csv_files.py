@@ -1,0 +1,87 @@
+"""The two CSV files: a line for each cell, and a line for each row. Accuracies are fractions in both."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from fedgen.benchmarks.cells import Bench
+from fedgen.benchmarks.store import Outcome
+from fedgen.benchmarks.summary import FIGURES, QUALITY_FIGURES, Summary, epsilon_spent, figures, variant
+from fedgen.config.loading import flat
+from fedgen.formatting import setting
+
+Line = dict[str, Any]
+
+
+def results_csv(bench: Bench, summaries: Sequence[Summary]) -> str:
+    pairs = [(summary.row.case, outcome) for summary in summaries for outcome in summary.outcomes]
+    return _csv([{"case": case} | _cell(bench, outcome) for case, outcome in pairs])
+
+
+def table_csv(bench: Bench, summaries: Sequence[Summary]) -> str:
+    return _csv([_row(bench, summary) for summary in summaries])
+
+
+def _cell(bench: Bench, outcome: Outcome) -> Line:
+    cell, result, record, scores = outcome.cell, outcome.result, outcome.record, outcome.quality
+    values, settings = figures(outcome), flat(cell.settings)
+    line: Line = {
+        "strategy": settings.pop("strategy"),
+        "seed": settings.pop("seed"),
+        "status": outcome.status,
+    }
+    line |= {name: values[name] for name in FIGURES}
+    line |= {
+        "sites_seconds": result and result.stages.get("sites"),
+        "epsilon_spent": result and epsilon_spent(result),
+        "private": result and result.private,
+        "variant": result and variant(result),
+        "evaluation": result and result.evaluation,
+        "sites_used": result and sum(client.status == "ok" for client in result.clients),
+    }
+    if bench.quality:
+        line |= {name: values[name] for name in QUALITY_FIGURES}
+        line |= {f"quality_{name}": getattr(scores, name, None) for name in _ABOUT_QUALITY}
+    line |= {"cause": record.cause if outcome.status == "failed" else None, "run": f"cells/{cell.name}"}
+    line |= record.model_dump(include={"borrowed_from", "resumed", "workers", "threads", "hardware"})
+    line["versions"] = result and " ".join(f"{name}={number}" for name, number in result.versions.items())
+    return line | {key: value for key, value in settings.items() if key not in ("engine", "ray.address")}
+
+
+_ABOUT_QUALITY = ("encoder", "size", "samples", "classes", "private")
+
+
+def _row(bench: Bench, summary: Summary) -> Line:
+    line: Line = {"case": summary.row.case, "strategy": summary.strategy} | summary.row.point
+    line |= {"variant": summary.variant, "n": len(summary.results)}
+    line |= {status: summary.count(status) for status in ("failed", "pending")}
+    for name in FIGURES + (QUALITY_FIGURES if bench.quality else ()):
+        spread = summary.spread(name)
+        line |= {f"{name}_mean": spread and spread.mean, f"{name}_std": spread and spread.deviation}
+    quotes = summary.row.quotes
+    return line | {
+        "epsilon_spent": summary.epsilon,
+        "private": all(result.private for result in summary.results) if summary.results else None,
+        "lost_sites": summary.lost_sites,
+        "quoted_accuracy": "; ".join(f"{quote.accuracy / 100:.10g}" for quote in quotes),
+        "quoted_source": "; ".join(quote.source for quote in quotes),
+    }
+
+
+def _csv(lines: Sequence[Line]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns := list({name: None for line in lines for name in line}))
+    writer.writerows([_field(line.get(name)) for name in columns] for line in lines)
+    return text.getvalue()
+
+
+def _field(value: Any) -> str:
+    if isinstance(value, str):
+        text = " ".join(value.split())
+        # A spreadsheet would run such text as a formula.
+        return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return "" if value is None else setting(value)

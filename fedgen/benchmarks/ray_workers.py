@@ -1,0 +1,84 @@
+"""Cells as Ray tasks. Each gets a new process, as only its end frees all of a worker's memory."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
+
+from fedgen.benchmarks.cells import Cell
+from fedgen.benchmarks.store import Store
+from fedgen.benchmarks.suite import Quality
+from fedgen.errors import FedgenError
+from fedgen.federation.grids.ray import check_shares, count_slots
+from fedgen.federation.grids.ray_runtime import running_ray
+from fedgen.federation.grids.simulated import Failure
+from fedgen.files import WriteError
+
+_WAIT_SECONDS = 1
+
+
+def run_on_ray(
+    cells: Sequence[Cell],
+    store: Store,
+    quality: Quality | None,
+    workers: int | None,
+    ended: Callable[[Cell, str | None], None],
+) -> None:
+    """Start cells in order, passing over those that will borrow from one that is running."""
+    addresses, requests = {cell.settings.ray.address for cell in cells}, {cell.settings.ray for cell in cells}
+    if len(addresses) > 1:
+        raise FedgenError("The cells name different values of ray.address; set it once, under base.")
+    for request in requests:
+        check_shares(request)
+    waiting = list(cells)
+    running: dict[ray.ObjectRef, Cell] = {}
+    with running_ray(addresses.pop()):
+        slots = max(count_slots(request) for request in requests)
+        limit = min(workers or slots, slots, len({cell.training for cell in cells}))
+        task = ray.remote(max_retries=0, max_calls=1)(_compute)
+        try:
+            while waiting or running:
+                busy = {cell.training for cell in running.values()}
+                cell = next((cell for cell in waiting if cell.training not in busy), None)
+                if cell and len(running) < limit:
+                    waiting.remove(cell)
+                    sized = task.options(num_cpus=cell.settings.ray.cpus, num_gpus=cell.settings.ray.gpus)
+                    running[sized.remote(cell, store, quality, limit, Path.cwd())] = cell
+                    continue
+                for done in ray.wait(list(running), timeout=_WAIT_SECONDS)[0]:
+                    ended(running.pop(done), _cause(done))
+        finally:
+            for unfinished in running:
+                ray.cancel(unfinished, force=True)
+
+
+def _compute(
+    cell: Cell, store: Store, quality: Quality | None, workers: int, directory: Path
+) -> str | WriteError | None:
+    import torch
+
+    from fedgen.benchmarks.run_cell import attempt
+
+    torch.set_num_threads(max(1, math.floor(cell.settings.ray.cpus)))
+    os.chdir(directory)  # Settings may hold relative paths.
+    try:
+        return attempt(cell, store, quality, workers)
+    except WriteError as error:
+        return WriteError(*error.args)
+
+
+def _cause(task: ray.ObjectRef) -> str | None:
+    try:
+        cause: str | WriteError | None = ray.get(task)
+    except RayTaskError as error:
+        return f"{Failure.of(error.cause).cause}."
+    except OutOfMemoryError:
+        return "Ray ended its worker because the machine ran out of memory; lower --workers."
+    except RayError as error:
+        return f"Its worker died ({type(error).__name__}); if memory ran out, lower --workers."
+    if isinstance(cause, WriteError):
+        raise cause
+    return cause

@@ -1,0 +1,102 @@
+"""The figures of each cell, and their mean and spread over a row's seeds."""
+
+import statistics
+from dataclasses import dataclass
+from functools import cached_property
+
+from fedgen.benchmarks.cells import Bench, Row
+from fedgen.benchmarks.store import Outcome, Store
+from fedgen.runs.result import Result
+
+FIGURES = (
+    "accuracy",
+    "balanced_accuracy",
+    "auroc",
+    "seconds",
+    "upload_bytes_per_site",
+    "upload_bytes",
+    "noise_multiplier",
+)
+QUALITY_FIGURES = ("frechet", "class_frechet", "coverage")
+
+
+@dataclass(frozen=True)
+class Spread:
+    """`deviation` is the sample standard deviation, which one value does not have."""
+
+    mean: float
+    deviation: float | None
+
+
+def figures(outcome: Outcome) -> dict[str, float | None]:
+    values: dict[str, float | None] = dict.fromkeys(FIGURES + QUALITY_FIGURES)
+    if result := outcome.result:
+        uploads = [client.upload_bytes for client in result.clients if client.status == "ok"]
+        values |= {
+            "accuracy": result.accuracy,
+            "balanced_accuracy": result.metrics.get("balanced_accuracy"),
+            "auroc": result.metrics.get("auroc"),
+            "seconds": result.seconds,
+            "upload_bytes_per_site": statistics.fmean(uploads),
+            "upload_bytes": sum(uploads),
+            "noise_multiplier": result.noise_multiplier,
+        }
+    if outcome.quality:
+        values |= {name: getattr(outcome.quality, name) for name in QUALITY_FIGURES}
+    return values
+
+
+def epsilon_spent(result: Result) -> float:
+    """The most that any site spent, which is infinite without privacy."""
+    spent = [client.epsilon for client in result.clients if client.status == "ok"]
+    return max(float("inf") if epsilon is None else epsilon for epsilon in spent)
+
+
+def variant(result: Result) -> str:
+    return ", ".join(f"{part}: {choice}" for part, choice in result.variant.items())
+
+
+@dataclass(frozen=True)
+class Summary:
+    row: Row
+    outcomes: tuple[Outcome, ...]
+
+    @cached_property
+    def results(self) -> list[Result]:
+        return [outcome.result for outcome in self.outcomes if outcome.result]
+
+    def spread(self, figure: str) -> Spread | None:
+        values = [value for outcome in self.outcomes if (value := figures(outcome)[figure]) is not None]
+        if not values:
+            return None
+        return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
+
+    def count(self, status: str) -> int:
+        return sum(outcome.status == status for outcome in self.outcomes)
+
+    @property
+    def strategy(self) -> str:
+        return self.row.cells[0].settings.strategy
+
+    @property
+    def variant(self) -> str:
+        return "; ".join(dict.fromkeys(map(variant, self.results)))
+
+    @property
+    def epsilon(self) -> float | None:
+        return max(map(epsilon_spent, self.results), default=None)
+
+    @property
+    def seeded(self) -> bool:
+        """The noise was added, but from a seed, so that ε is no guarantee."""
+        return any(not result.private and epsilon_spent(result) < float("inf") for result in self.results)
+
+    @property
+    def lost_sites(self) -> int:
+        return sum(client.status != "ok" for result in self.results for client in result.clients)
+
+
+def summarise(bench: Bench, store: Store) -> list[Summary]:
+    return [
+        Summary(row, tuple(store.outcome(cell, bench.quality) for cell in row.cells)) for row in bench.rows
+    ]

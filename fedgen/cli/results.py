@@ -1,0 +1,114 @@
+"""What `fedgen run` prints before and after a run."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedgen.api.preparation import Simulation
+from fedgen.cli.output import say, say_assumed, table
+from fedgen.config.settings import PrivacySettings
+from fedgen.formatting import at_most, duration, listing, size, unit_noun
+from fedgen.privacy.accounting import composition
+from fedgen.privacy.accounting.events import mechanism_of
+from fedgen.privacy.plan import Plan
+from fedgen.runs.result import Client, Result
+
+_MOST_CLIENTS = 30
+_MAIN_CLASSES = 3
+
+
+def print_preview(simulation: Simulation) -> None:
+    train, shares = simulation.data.train, simulation.shares
+    height, width = train.size
+    say(
+        f"{len(train):,} training images of {height}×{width}×{train.channels} in {len(train.classes)} classes"
+    )
+    say_assumed(simulation.data.assumed_public)
+    empty = sum(not len(share) for share in shares.values())
+    say(f"\nPartition over {len(shares):,} clients, {empty:,} of them empty (true counts, not private):")
+    rows = [
+        (name, f"{len(share):,}", _main_classes(train.labels[share], train.classes))
+        for name, share in shares.items()
+    ]
+    table(("Client", "Images", "Classes"), rows, left=(0, 2))
+    _print_plan(simulation.plan, simulation.settings.privacy)
+
+
+def _main_classes(labels: np.ndarray, classes: Sequence[str]) -> str:
+    counts = np.bincount(labels, minlength=len(classes))
+    held = [index for index in np.argsort(-counts, kind="stable") if counts[index]]
+    named = [f"{classes[index]} {counts[index]:,}" for index in held[:_MAIN_CLASSES]]
+    return ", ".join(named + ([f"and {len(held) - len(named)} more"] if held[_MAIN_CLASSES:] else []))
+
+
+def _print_plan(plan: Plan, privacy: PrivacySettings) -> None:
+    if plan.epsilon is None:
+        say("Privacy is off: nothing is clipped or noised.")
+        return
+    say(f"Each client's budget, ε={at_most(plan.epsilon)} and δ={plan.delta:g} in all:")
+    rows = [
+        (
+            event.name,
+            ", ".join(mechanism_of(event)),
+            at_most(composition.epsilon([event], plan.delta, privacy.accountant)),
+        )
+        for event in plan.events
+    ]
+    table(("Release", "Mechanism", "ε alone"), rows, left=(0, 1))
+    say("Together the releases cost less than the sum of that column.")
+    if privacy.reproducible:
+        say("NOT PRIVATE: privacy.reproducible=true lets anyone who knows the seed remove the noise.")
+
+
+def print_result(result: Result) -> None:
+    say("")
+    table(("Client", "Status", "ε", "δ", "Upload"), _client_rows(result.clients), left=(0, 1))
+    stages = [*result.stages.items(), ("total", result.seconds)]
+    table(("Stage", "Time"), ((stage, duration(seconds)) for stage, seconds in stages))
+    if result.accuracy is None:
+        say("Accuracy: not measured, as there are no test images")
+    else:
+        images = f"{result.metrics['images']:,} {str(result.evaluation).replace('_', '-')} images"
+        plain, balanced = (f"{result.metrics[key]:.2%}" for key in ("accuracy", "balanced_accuracy"))
+        if result.uneven:
+            say(f"Balanced accuracy: {balanced} on {images} (plain: {plain}; scores are not private)")
+        else:
+            say(f"Accuracy: {plain} on {images} (balanced: {balanced}; scores are not private)")
+    variant = ", ".join(f"{part} {kind}" for part, kind in result.variant.items())
+    samples = f", {result.samples:,} synthetic samples" if result.samples else ""
+    say(f"Method:   {result.strategy}{f' ({variant})' if variant else ''}{samples}")
+    say(f"Privacy:  {_guarantee(result)}")
+    if encoder := result.encoder:
+        say(f"Encoder:  {encoder.name} at {encoder.resolution} pixels; its training data counts as public")
+    say(f"Folder:   {result.folder}")
+    say(f"Report:   {result.folder / 'report.html'}")
+    say_assumed(result.assumed_public)
+    if result.unlearned:
+        say(f"Warning: no site modelled {listing(result.unlearned)}, which the classifier cannot recognise.")
+    if missing := [client.name for client in result.clients if client.status != "ok"]:
+        say(f"The run went on without {len(missing)} of {len(result.clients)} clients: {listing(missing)}.")
+
+
+def _client_rows(clients: Sequence[Client]) -> list[Sequence[str]]:
+    def row(name: str, client: Client, upload: int) -> Sequence[str]:
+        if client.status != "ok":
+            return name, client.status, "", "", ""
+        if client.epsilon is None:
+            return name, client.status, "off", "", size(upload)
+        return name, client.status, at_most(client.epsilon), f"{client.delta:g}", size(upload)
+
+    done = [client for client in clients if client.status == "ok"]
+    if len(done) <= _MOST_CLIENTS:
+        return [row(client.name, client, client.upload_bytes) for client in clients]
+    together = row(f"{len(done):,} clients, uploads summed", done[0], sum(c.upload_bytes for c in done))
+    return [together, *(row(client.name, client, 0) for client in clients if client.status != "ok")]
+
+
+def _guarantee(result: Result) -> str:
+    spent = [client for client in result.clients if client.epsilon is not None]
+    if not spent:
+        return "NOT PRIVATE (privacy.epsilon=inf)"
+    if not result.private:
+        return "NOT PRIVATE (privacy.reproducible=true seeds the noise)"
+    epsilon, unit = at_most(max(client.epsilon or 0 for client in spent)), unit_noun(result.unit)
+    return f"ε={epsilon}, δ={spent[0].delta:g} for each {unit}, over all that its site released"

@@ -1,0 +1,138 @@
+"""Files that sites fetch: the server's half, and a site's. A name is only ever a key, never a path."""
+
+import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+import grpc
+
+from fedgen.errors import FedgenError
+from fedgen.federation.transport.auth import Call
+from fedgen.federation.transport.channel import CALL_SECONDS, Channel
+from fedgen.federation.transport.protocol import CHUNK, TRIES, measure, require_file_name
+from fedgen.federation.transport.stubs import hub_pb2 as pb
+from fedgen.federation.transport.stubs.hub_pb2_grpc import HubStub
+from fedgen.files import atomic
+from fedgen.formatting import size
+from fedgen.progress import Progress, Step
+
+
+@dataclass(frozen=True)
+class _Offer:
+    path: Path
+    size: int
+    sha256: bytes
+    fetched: set[str] = field(default_factory=set, compare=False)
+
+
+class Downloads:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._offers: dict[str, _Offer] = {}
+        # One name for each site, so that no site can grow it.
+        self._last_asked: dict[str, str] = {}
+
+    def offer(self, name: str, path: Path) -> None:
+        require_file_name(name)
+        offer = _Offer(path, *measure(path))
+        with self._lock:
+            if self._offers.get(name) != offer:
+                self._offers[name] = offer
+
+    def fetched(self, name: str) -> set[str]:
+        with self._lock:
+            return set(self._offers[name].fetched) if name in self._offers else set()
+
+    def wanting(self, name: str) -> set[str]:
+        with self._lock:
+            asking = {site for site, asked in self._last_asked.items() if asked == name}
+        return asking - self.fetched(name)
+
+    def describe(self, call: Call, request: pb.FileRequest) -> pb.FileFacts:
+        with self._lock:
+            self._last_asked[call.site] = request.name
+        offer = self._offers.get(request.name)
+        return pb.FileFacts(offered=True, size=offer.size, sha256=offer.sha256) if offer else pb.FileFacts()
+
+    def fetch(self, call: Call, request: pb.FileRequest) -> Iterator[pb.Chunk]:
+        """Ends early if the file has changed or gone, which the site learns from the checksum."""
+        if (offer := self._version(request)) and request.offset < offer.size:
+            with suppress(OSError), offer.path.open("rb") as file:
+                file.seek(request.offset)
+                while data := file.read(min(CHUNK, offer.size - file.tell())):
+                    call.check()
+                    yield pb.Chunk(data=data)
+
+    def confirm(self, call: Call, request: pb.FileRequest) -> pb.Empty:
+        with self._lock:
+            if offer := self._version(request):
+                offer.fetched.add(call.site)
+        return pb.Empty()
+
+    def _version(self, request: pb.FileRequest) -> _Offer | None:
+        offer = self._offers.get(request.name)
+        return offer if offer and offer.sha256 == request.sha256 else None
+
+
+_CONFIRM_SECONDS = 10.0
+
+
+class FileTooLarge(FedgenError):
+    """Nothing of it was fetched."""
+
+
+class _WrongChecksum(Exception):
+    """Leaves the target as it was."""
+
+
+def fetch(channel: Channel, name: str, target: Path, max_bytes: int, progress: Progress) -> bool:
+    for _ in range(TRIES):
+        facts = channel.call(lambda stub: stub.Describe(pb.FileRequest(name=name), timeout=CALL_SECONDS))
+        if not facts.offered:
+            return False
+        if facts.size > max_bytes:
+            raise FileTooLarge(
+                f"The server's {name} has {size(facts.size)}, and this site takes at most {size(max_bytes)}; "
+                "ask the coordinator to send it another way."
+            )
+        try:
+            with atomic(target) as file:
+                _download(channel, name, facts, file, progress)
+        except _WrongChecksum:
+            continue
+        # The file is here, so a server that has gone since is not worth waiting for.
+        with suppress(grpc.RpcError):
+            channel.stub().Confirm(pb.FileRequest(name=name, sha256=facts.sha256), timeout=_CONFIRM_SECONDS)
+        return True
+    raise FedgenError(
+        f"The server's {name} arrived with a wrong checksum {TRIES} times; ask the coordinator to check it."
+    )
+
+
+def _download(channel: Channel, name: str, facts: pb.FileFacts, file: BinaryIO, progress: Progress) -> None:
+    digest = hashlib.sha256()
+
+    def rest(stub: HubStub) -> None:
+        chunks = stub.Fetch(pb.FileRequest(name=name, sha256=facts.sha256, offset=file.tell()))
+        try:
+            for chunk in chunks:
+                data = chunk.data
+                if not 0 < len(data) <= facts.size - file.tell():
+                    raise channel.violation()
+                file.write(data)
+                digest.update(data)
+                channel.advanced()
+                progress(Step(f"Fetching {name}", file.tell(), facts.size))
+        except grpc.RpcError:
+            if file.tell() < facts.size:
+                raise
+        finally:
+            chunks.cancel()
+
+    channel.call(rest)
+    if digest.digest() != facts.sha256:
+        raise _WrongChecksum

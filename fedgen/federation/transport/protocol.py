@@ -1,0 +1,128 @@
+"""The things that both ends speak of, and the protocol's limits."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Literal
+
+from fedgen.errors import FedgenError
+from fedgen.federation.transport.stubs import hub_pb2 as pb
+
+CHUNK = 2**18
+LARGEST_TASK = 8 * 2**20
+POLL_SECONDS = 1.0
+PING_SECONDS = 10.0
+PING_TIMEOUT_SECONDS = 20.0
+# How often a transfer starts again after a wrong checksum.
+TRIES = 3
+
+Stage = Literal["absent", "connected", "working", "uploading", "uploaded", "told"]
+
+
+class Code(StrEnum):
+    """All that a site can say in place of an upload."""
+
+    OVER_BUDGET = auto()
+    NOT_PRIVATE = auto()
+    STRATEGY = auto()
+    TOO_LARGE = auto()
+    BAD_JOB = auto()
+    UNIT = auto()
+    FAILED = auto()
+
+
+class Outcome(StrEnum):
+    """`CLOSED`: collection is over, and the site is not in it."""
+
+    STORED = auto()
+    REJECTED = auto()
+    CLOSED = auto()
+
+
+CODES = {pb.Code.Value(f"CODE_{code.name}"): code for code in Code}
+OUTCOMES = {pb.Outcome.Value(f"OUTCOME_{outcome.name}"): outcome for outcome in Outcome}
+
+
+class UploadTooLarge(FedgenError):
+    """The server takes no file of this size."""
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    body: bytes = field(repr=False)
+
+    def __post_init__(self) -> None:
+        require_task_id(self.id)
+        if len(self.body) > LARGEST_TASK:
+            raise ValueError(f"A task's body has at most {LARGEST_TASK} bytes.")
+
+    @classmethod
+    def of(cls, job_id: str, round: int, body: bytes) -> "Task":
+        return cls(job_id if round == 1 else f"{job_id}-round-{round}", body)
+
+    @property
+    def turn(self) -> tuple[str, int]:
+        """The job's id and the round. A later round's start is offered under the task's own id."""
+        later = re.fullmatch(r"(.+)-round-([0-9]{1,6})", self.id)
+        return (later[1], int(later[2])) if later else (self.id, 1)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Either a file, whole and on disk, which the receiver must move away, or a code."""
+
+    site: str
+    task: str
+    file: Path | None
+    code: Code | None
+
+
+@dataclass(frozen=True)
+class SiteState:
+    """`received` and `total` count the bytes of the site's upload."""
+
+    stage: Stage = "absent"
+    received: int = 0
+    total: int = 0
+
+
+def require_task_id(text: str) -> None:
+    if not re.fullmatch(r"[0-9a-z-]{1,64}", text):
+        raise ValueError("A task's id is 1 to 64 of 0-9, a-z and '-'.")
+
+
+def require_file_name(text: str) -> None:
+    if not re.fullmatch(r"[a-z0-9.-]{1,64}", text):
+        raise ValueError("An offered file's name is 1 to 64 of a-z, 0-9, '.' and '-'.")
+
+
+def unreadable(path: Path, error: OSError) -> FedgenError:
+    return FedgenError(
+        f"Cannot read {path} to send it ({error.strerror}); restore it and repeat the command."
+    )
+
+
+def measure(path: Path) -> tuple[int, bytes]:
+    """A file's size and SHA-256."""
+    try:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").digest()
+            return file.tell(), digest
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def grpc_options(largest_message: int) -> list[tuple[str, int | str]]:
+    """gRPC's options for either end."""
+    return [
+        ("grpc.max_receive_message_length", largest_message + 1024),
+        # No compression, so that no small message unpacks into a large one.
+        ("grpc.compression_enabled_algorithms_bitset", 1),
+        ("grpc.keepalive_time_ms", round(PING_SECONDS * 1000)),
+        ("grpc.keepalive_timeout_ms", round(PING_TIMEOUT_SECONDS * 1000)),
+        ("grpc.http2.ping_timeout_ms", round(PING_TIMEOUT_SECONDS * 1000)),
+        ("grpc.http2.max_pings_without_data", 0),
+    ]

@@ -1,0 +1,130 @@
+"""What the server wants of each site, and how far each has come. Every method is thread-safe."""
+
+import threading
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fedgen.federation.transport.protocol import POLL_SECONDS, Answer, Code, Outcome, SiteState, Task
+from fedgen.files import WriteError
+
+
+@dataclass
+class _Assignment:
+    """`next` is what a poll gets. `upload` is the ticket of the one stream that may complete the task."""
+
+    next: Task | Outcome | None = None
+    state: SiteState = field(default_factory=SiteState)
+    upload: object = None
+
+    def wants(self, task: str) -> bool:
+        return isinstance(self.next, Task) and self.next.id == task
+
+
+class TaskTable:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._for_sites, self._for_owner = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._assignments: defaultdict[str, _Assignment] = defaultdict(_Assignment)
+        self._answers: list[Answer] = []
+        self._failure: WriteError | None = None
+        self._closed = False
+
+    def post(self, site: str, next: Task | Outcome) -> None:
+        with self._lock:
+            assignment = self._assignments[site]
+            if assignment.next == next:
+                return
+            assignment.next, assignment.upload = next, None
+            keeps_upload = assignment.state.stage == "uploaded" and isinstance(next, Outcome)
+            if assignment.state.stage != "absent" and not keeps_upload:
+                assignment.state = SiteState("connected")
+            self._for_sites.notify_all()
+
+    def take(self, timeout: float | None) -> list[Answer]:
+        with self._lock:
+            self._for_owner.wait_for(lambda: self._answers or self._failure, timeout)
+            answers, self._answers = self._answers, []
+            if not answers and (failure := self._failure):
+                self._failure = None
+                raise failure
+            return answers
+
+    def states(self) -> dict[str, SiteState]:
+        with self._lock:
+            return {site: assignment.state for site, assignment in self._assignments.items()}
+
+    def settled(self) -> list[str]:
+        with self._lock:
+            return [
+                site for site, assignment in self._assignments.items() if isinstance(assignment.next, Outcome)
+            ]
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._for_sites.notify_all()
+
+    def fail(self, failure: WriteError) -> None:
+        with self._lock:
+            self._failure = failure
+            self._for_owner.notify_all()
+
+    def greet(self, site: str) -> None:
+        with self._lock:
+            if self._assignments[site].state.stage == "absent":
+                self._assignments[site].state = SiteState("connected")
+
+    def next(self, site: str, wait: bool) -> Task | Outcome | None:
+        with self._lock:
+            assignment = self._assignments[site]
+            self._for_sites.wait_for(lambda: assignment.next or self._closed, POLL_SECONDS if wait else 0)
+            return assignment.next
+
+    def delivered(self, site: str, sent: Task | Outcome) -> None:
+        with self._lock:
+            assignment = self._assignments[site]
+            if assignment.next is sent and assignment.state.stage != "uploading":
+                assignment.state = replace(
+                    assignment.state, stage="working" if isinstance(sent, Task) else "told"
+                )
+
+    def decline(self, site: str, task: str, code: Code) -> None:
+        """A code replaces the site's last one if that is still waiting, so no site can grow the queue."""
+        with self._lock:
+            assignment = self._assignments[site]
+            if assignment.wants(task):
+                assignment.state, assignment.upload = SiteState("connected"), None
+                others = [old for old in self._answers if old.file or (old.site, old.task) != (site, task)]
+                self._answers = [*others, Answer(site, task, None, code)]
+                self._for_owner.notify_all()
+
+    def begin_upload(self, site: str, task: str) -> object | None:
+        """A ticket, which lapses when the site is given anything else; None if the task is not wanted."""
+        with self._lock:
+            assignment = self._assignments[site]
+            if not assignment.wants(task):
+                return None
+            assignment.upload = object()
+            return assignment.upload
+
+    def advance(self, site: str, ticket: object, received: int, total: int) -> bool:
+        with self._lock:
+            assignment = self._assignments[site]
+            if assignment.upload is ticket:
+                assignment.state = SiteState("uploading", received, total)
+            return assignment.upload is ticket
+
+    def complete(self, site: str, ticket: object, task: str, file: Path) -> bool:
+        with self._lock:
+            assignment = self._assignments[site]
+            if assignment.upload is not ticket:
+                return False
+            assignment.next, assignment.upload, assignment.state = (
+                None,
+                None,
+                replace(assignment.state, stage="uploaded"),
+            )
+            self._answers.append(Answer(site, task, file, None))
+            self._for_owner.notify_all()
+            return True

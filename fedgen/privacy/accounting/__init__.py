@@ -1,0 +1,1 @@
+"""From what was done to private data (`events`) to its ε (`composition`)."""

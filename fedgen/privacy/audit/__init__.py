@@ -1,0 +1,1 @@
+"""An empirical check of the guarantee. No release depends on it."""

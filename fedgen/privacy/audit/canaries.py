@@ -1,0 +1,118 @@
+"""The records that an audit plants, and what each mechanism's output says about them.
+
+Each canary has a direction of its own, in which it is far longer than the clip norm. A score is the log of
+the likelihood ratio that the canary was there, if the mechanism is what the plan says.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedgen.privacy import sgd, submodels
+from fedgen.privacy.budget import Budget
+from fedgen.privacy.clipping.gradients import trainable
+from fedgen.privacy.plan import Training
+
+CANARIES = 10_240
+RECORDS_OF_A_PERSON = 4
+_LENGTH = 1000.0
+_CLIP_NORM = 0.5
+_WIDTH = 64
+# Canaries in each part of a statistic, which has that many columns.
+_PART = 32
+
+
+def through_counts(name: str, planted: Tensor, budget: Budget) -> Tensor:
+    """Each of the `planted` canaries is a class of its own."""
+    classes = budget.records(name, torch.zeros(len(planted), 0)).split_by(planted, CANARIES, 1.0)
+    return _evidence(torch.tensor([one.count(1.0) for one in classes]), classes[0].noise_multiplier())
+
+
+def through_moments(name: str, planted: Tensor, budget: Budget) -> Tensor:
+    """Half of the entry's budget goes to sums, and half to second moments."""
+    copies = 1 if budget.people is None else RECORDS_OF_A_PERSON
+    # A person's records lie in different parts, and only the bound on their total holds them back.
+    part = planted // _PART * copies + torch.arange(len(planted)) % copies
+    rows, longer = _LENGTH * functional.one_hot(planted % _PART, _PART), _CLIP_NORM * copies
+    parts = budget.records(name, rows).split_by(part, CANARIES // _PART * copies, 1.0)
+
+    def joined(found: list[Tensor]) -> Tensor:
+        return torch.stack(found).unflatten(0, (-1, copies)).sum(1).flatten() / math.sqrt(copies)
+
+    sums = joined([one.sum(longer, 0.5, _CLIP_NORM) for one in parts]) / _CLIP_NORM
+    squares = joined([one.second_moment(longer, 0.5, _CLIP_NORM**2).diag() for one in parts]) / _CLIP_NORM**2
+    noise = parts[0].noise_multiplier(0.5)
+    return _evidence(sums, noise) + _evidence(squares, noise)
+
+
+class Probe(nn.Module):
+    """A network in which canary i's gradient is its i-th weight. Each layer is clipped in another way.
+
+    The last two are a pair, which splitting and dropout divide.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(32, _WIDTH)
+        self.norm = nn.GroupNorm(1, 8 * _WIDTH)
+        self.on_large_map = nn.Conv2d(_WIDTH // 4, 32, 2, bias=False)
+        self.on_small_map = nn.Conv2d(_WIDTH // 4, 32, 2, bias=False)
+        self.linear = nn.Linear(_WIDTH, 56, bias=False)
+        self.norm.weight.requires_grad_(False)
+
+    def forward(self, canaries: Tensor) -> Tensor:
+        row, column = canaries // _WIDTH, canaries % _WIDTH
+        pixels = functional.one_hot(column, _WIDTH).float()
+        patch, own = pixels.view(len(pixels), -1, 2, 2), pixels[:, None]
+        # Each has a value for every row of its weights.
+        outputs = (
+            (self.embedding(row % 32)[:, None] * own).sum(2).expand(-1, 32),
+            (self.norm(torch.zeros(len(pixels), 8 * _WIDTH)).unflatten(1, (8, -1)) * own).sum(2),
+            self.on_large_map(functional.pad(patch, (0, 3, 0, 3)))[:, :, 0, 0],
+            self.on_small_map(patch).flatten(1),
+            self.linear(pixels),
+        )
+        return _LENGTH * torch.cat(outputs, dim=1).gather(1, row[:, None])[:, 0]
+
+
+def through_training(
+    planted: Tensor, budget: Budget, training: Training, views: int, on_step: Callable[[float], None]
+) -> Tensor:
+    """Every step's noised gradient is read, which is more than a release shows."""
+    probe, scores = Probe(), torch.zeros(CANARIES, dtype=torch.float64)
+    rate, size = torch.tensor(training.sample_rate), torch.ones(CANARIES)
+    if split := training.split:
+        apart = submodels.split_parameters(probe, split)
+        shares = [
+            torch.full((p.numel(),), 1 - split.shared if p in apart else split.shared)
+            for p in trainable(probe)
+        ]
+        size = torch.cat(shares).sqrt()
+
+    def losses(batch: Tensor) -> Tensor:
+        return probe(planted[batch].repeat_interleave(views)).view(-1, views).mean(1)
+
+    steps = sgd.noised_gradients(
+        probe,
+        losses,
+        len(planted),
+        budget,
+        clip_norm=_CLIP_NORM,
+        noised_count=0,
+        views=views,
+        name=training.name,
+    )
+    for step, _ in enumerate(steps, 1):
+        found = torch.cat([one.grad.flatten() for one in probe.parameters() if one.grad is not None])
+        present = _evidence(found.double() / (_CLIP_NORM * size), training.noise_multiplier / size)
+        scores += torch.logaddexp(present + rate.log(), (-rate).log1p())
+        on_step(step / training.steps)
+    return scores
+
+
+def _evidence(found: Tensor, noise: float | Tensor) -> Tensor:
+    """For a value that is 1 with the canary and 0 without, plus noise of this spread."""
+    return (found - 0.5) / noise**2

@@ -1,0 +1,1 @@
+"""Per-record gradient clipping. `gradients` is the way in; the other modules make it fast."""

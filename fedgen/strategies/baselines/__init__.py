@@ -1,0 +1,1 @@
+"""The methods that FedDiff is compared with."""
