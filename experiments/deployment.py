@@ -36,7 +36,7 @@ def deploy(root: Path, words: list[str]) -> Path:
 
     # Sites are forked from one process that has imported fedgen, so that a hundred fit in memory.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["fedgen.api.membership"])
+    context.set_forkserver_preload(["fedgen.api.client"])
     sites = []
     for name, share in shares.items():
         npz.write_npz(root / f"{name}.npz", data.train.subset(share))

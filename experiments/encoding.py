@@ -20,10 +20,10 @@ from torch import nn
 from transformers import AutoModel
 
 from fedgen import pretrained
-from fedgen.api.encoders import open_encoder
 from fedgen.config.codec import DEFAULT_ENCODER, ITS_RESOLUTION, CodecMethod
 from fedgen.devices import keep_freed_memory
 from fedgen.encoders.features import features, precision_on
+from fedgen.encoders.opening import open_encoder
 from fedgen.progress import silent
 
 # Its speed does not depend on the number of images, where fedgen's last batches are partly empty.

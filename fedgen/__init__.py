@@ -7,7 +7,7 @@ from fedgen.errors import FedgenError
 from fedgen.offline import switch_off_outside_calls
 
 if TYPE_CHECKING:
-    from fedgen.api.simulation import run
+    from fedgen.api.simulate import run
     from fedgen.api.trained import load
     from fedgen.runs.result import Result
 
@@ -16,7 +16,7 @@ __all__ = ["FedgenError", "Result", "load", "run"]
 switch_off_outside_calls()
 
 # Imported on first use, so that `fedgen --help` does not wait for torch.
-_HOMES = {"load": "fedgen.api.trained", "run": "fedgen.api.simulation", "Result": "fedgen.runs.result"}
+_HOMES = {"load": "fedgen.api.trained", "run": "fedgen.api.simulate", "Result": "fedgen.runs.result"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,7 @@
 """The errors that fedgen raises on purpose."""
 
+OUT_OF_MEMORY = "Memory ran out; lower data.size or sampling.count, free some, or on a GPU use device=cpu"
+
 
 class FedgenError(Exception):
     """Something that the user can put right. The message is one sentence with the cause and the remedy."""
@@ -11,3 +13,8 @@ class PrivacyError(FedgenError):
 
 class ReleaseError(FedgenError):
     """A release is damaged, or does not belong to this job."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch raises a class of its own on a GPU, and a plain RuntimeError on a CPU."""
+    return type(error).__name__.endswith("MemoryError") or "DefaultCPUAllocator" in str(error)

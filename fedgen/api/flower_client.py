@@ -1,32 +1,31 @@
-"""The ClientApp that `flwr run` loads: fedgen's own, with its site found from Flower's context."""
+"""The ClientApp that `flwr run` loads. App bundles import it from here, so this module keeps its name.
 
+A SuperNode starts a new process for each message. So a site reads and checks its images once, for a run's
+first query, and keeps a snapshot of them beside its ledger until it has answered the run's last round.
+"""
+
+import shutil
 from collections.abc import Callable
 from functools import lru_cache
+from pathlib import Path
 
+import numpy as np
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fedgen import files
-from fedgen.api.bundles import add_own_copy, with_bundle
-from fedgen.api.encoders import with_encoder, with_features
-from fedgen.api.flower_config import NodeConfig, RunConfig
-from fedgen.api.flower_log import log, logged
-from fedgen.api.membership import own_settings
-from fedgen.api.pool import read_pool
-from fedgen.api.preparation import with_facts_of
-from fedgen.api.sizes import require_people
-from fedgen.config.data import DataSettings
-from fedgen.data import sources
-from fedgen.devices import choose_device
+from fedgen.api.flower_config import NodeConfig, RunConfig, log, logged
+from fedgen.api.simulate import Simulation, prepare
+from fedgen.api.site import SiteData, open_site, read_own_data
+from fedgen.data.images import EncoderFeatures, ImageSet
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
-from fedgen.federation.client_app import client_app
+from fedgen.federation.client_app import handle
 from fedgen.federation.grids.flower import name_message
 from fedgen.federation.grids.flower_private import in_simulated_node
 from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
 from fedgen.federation.transport import Code
-from fedgen.privacy.ledger import Ledger
 
 # What the ledger records where a kit would give its federation's id.
 _FEDERATION = "flower"
@@ -36,19 +35,19 @@ app = ClientApp()
 
 @app.query()
 def query(message: Message, context: Context) -> Message:
-    """Loads the data too, so that a site that cannot work drops out before any other has spent."""
-    return _guarded(message, lambda: name_message(find_site(context).name, message))
+    """Opens the site too, so that one that cannot work drops out before any other has spent."""
+    return _guarded(_introduce, message, context)
 
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    return _guarded(message, lambda: client_app(find_site)(message, context))
+    return _guarded(_answer, message, context)
 
 
-def _guarded(request: Message, answer: Callable[[], Message]) -> Message:
+def _guarded(answer: Callable[[Message, Context], Message], request: Message, context: Context) -> Message:
     """Flower would send the server an exception's text, which can quote records and file names."""
     try:
-        return answer()
+        return answer(request, context)
     except FedgenError as error:
         log.error("%s", error)
         return messages.code_message(error.code if isinstance(error, Refusal) else Code.FAILED, request)
@@ -57,46 +56,77 @@ def _guarded(request: Message, answer: Callable[[], Message]) -> Message:
         return messages.code_message(Code.FAILED, request)
 
 
-def find_site(context: Context) -> Site:
+def _introduce(message: Message, context: Context) -> Message:
     # A real SuperNode is often given a partition-id too, and must not lose its limits by that.
-    return _simulated(context) if in_simulated_node() else _deployed(NodeConfig.read(context.node_config))
+    if in_simulated_node():
+        return name_message(_simulated(context).name, message)
+    node = NodeConfig.read(context.node_config)
+    snapshot = _snapshot_path(node, context)
+    shutil.rmtree(snapshot.parent, ignore_errors=True)
+    _save(snapshot, _deployed(node, snapshot))
+    return name_message(node.name, message)
 
 
-def _deployed(node: NodeConfig) -> Site:
-    limits, (facts, encoder) = node.limits(), node.facts()
-    settings = own_settings(facts, node.data, node.settings)
-    choose_device(settings.device)
-    add_own_copy(settings, None)
-    require_people(facts, settings)
-    ledger = Ledger(files.user_path(node.state) if node.state else files.state_folder())
-    ledger.book()  # raises if the ledger is damaged
-    data = sources.read_for_training(settings.data, logged())
-    pool = read_pool(settings.public.pool, facts, data, logged())
-    if encoder:
-        data = with_features(data, encoder, settings.device, logged())
-    return Site(node.name, data, ledger, settings.device, limits=limits, federation=_FEDERATION, pool=pool)
+def _answer(message: Message, context: Context) -> Message:
+    if in_simulated_node():
+        return handle(_simulated(context), message, context)
+    node, request, is_last = NodeConfig.read(context.node_config), messages.read_job(message), True
+    snapshot = _snapshot_path(node, context)
+    try:
+        site = _deployed(node, snapshot)
+        reply = handle(site, message, context)
+        is_last = request.round == site.read_job(request.job).rounds
+        return reply
+    finally:
+        if is_last:
+            snapshot.unlink(missing_ok=True)
+
+
+def _deployed(node: NodeConfig, snapshot: Path) -> Site:
+    progress = logged()
+
+    def read() -> SiteData:
+        if snapshot.exists():
+            return _load(snapshot)
+        return read_own_data(node.job(), node.data, node.settings, progress)
+
+    return open_site(node.name, read, progress, node.ledger(), node, _FEDERATION, start_over=node.start_over)
 
 
 def _simulated(context: Context) -> Site:
-    settings, encoder = with_encoder(RunConfig.read(context.run_config).simulated())
-    data = _load(settings.data, settings.seed, encoder.resolution if encoder else None)
-    shares = list(data.shares(settings.partition, settings.seed).items())
-    if (nodes := context.node_config["num-partitions"]) != len(shares):
+    simulation = _simulation(RunConfig.read(context.run_config))
+    if (nodes := context.node_config["num-partitions"]) != len(names := list(simulation.shares)):
         raise FedgenError(
-            f"The simulator has {nodes} nodes for {len(shares)} sites; "
-            f"add --federation-config num-supernodes={len(shares)}."
+            f"The simulator has {nodes} nodes for {len(names)} sites; "
+            f"add --federation-config num-supernodes={len(names)}."
         )
-    name, share = shares[int(context.node_config["partition-id"])]
-    pool = read_pool(
-        settings.public.pool, with_bundle(with_facts_of(settings, data.train)).job(), data.train, logged()
-    )
-    own = data.train.subset(share)
-    if encoder:
-        own = with_features(own, encoder, settings.device, logged())
-    return Site(name, own, device=settings.device, pool=pool)
+    return simulation.site(names[int(context.node_config["partition-id"])], logged())
 
 
 @lru_cache(maxsize=1)
-def _load(settings: DataSettings, seed: int, resolution: int | None) -> sources.Data:
+def _simulation(config: RunConfig) -> Simulation:
     """One worker of the simulator stands for many nodes, and ends with the run."""
-    return sources.load(settings, seed, resolution=resolution)
+    return prepare(config.simulated())
+
+
+def _snapshot_path(node: NodeConfig, context: Context) -> Path:
+    return node.ledger().folder / "snapshots" / node.name / f"{context.run_id}.npz"
+
+
+def _save(path: Path, site: Site) -> None:
+    data = site.data
+    arrays = {"images": data.images, "labels": data.labels, "classes": data.classes, "device": site.device}
+    arrays |= {} if data.people is None else {"people": data.people}
+    arrays |= vars(data.features) if data.features else {}
+    arrays |= {"pool": site.pool.images, "pool_labels": site.pool.labels} if site.pool else {}
+    with files.atomic(path, owner_only=True) as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def _load(path: Path) -> SiteData:
+    with np.load(path) as stored:
+        classes = tuple(stored["classes"].tolist())
+        features = EncoderFeatures(stored["values"], str(stored["encoding"])) if "values" in stored else None
+        images = ImageSet(stored["images"], stored["labels"], classes, None, stored.get("people"), features)
+        pool = ImageSet(stored["pool"], stored["pool_labels"], classes) if "pool" in stored else None
+        return SiteData(images, pool, str(stored["device"]))

@@ -1,22 +1,24 @@
-"""The scalars that Flower passes on: `--run-config` from the coordinator, `--node-config` from a site."""
+"""What `flwr run` hands to fedgen's two apps: `--run-config`, `--node-config` and a log."""
 
+import logging
 import shlex
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from fedgen.api.bundles import with_bundle
-from fedgen.api.encoders import owners_model, with_encoder
-from fedgen.config.base import SiteName, listed
+from fedgen import files
+from fedgen.config.base import SiteName
 from fedgen.config.limits import Limits
 from fedgen.config.loading import changed, given_values, load_settings
 from fedgen.config.settings import Job, Settings
 from fedgen.diffusion import own
-from fedgen.encoders.model import Encoder
+from fedgen.encoders.opening import owners_model, with_encoder
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.facts import job_of, with_facts
+from fedgen.privacy.ledger import Ledger
+from fedgen.progress import Notice, Progress, Step
+from fedgen.public.opening import with_bundle
 
 
 def _words(value: Any) -> Any:
@@ -25,8 +27,6 @@ def _words(value: Any) -> Any:
 
 Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 Text = Annotated[str, Field(min_length=1)]
-Count = Annotated[int, Field(strict=True, ge=0)]
-Number = Annotated[float, Field(strict=True)]
 
 
 class _Scalars(BaseModel):
@@ -51,7 +51,8 @@ class _Scalars(BaseModel):
         if key not in fields:
             raise FedgenError(f"{cls.option} has the unknown key '{key}'; use {', '.join(fields)}.")
         if key not in values:
-            raise FedgenError(f"{cls.option} lacks {key}; {fields[key].description}.")
+            remedy = str(fields[key].description)
+            raise FedgenError(f"{cls.option} lacks {key}; {remedy[0].lower()}{remedy[1:]}")
         reason = first["msg"].removeprefix("Value error, ")
         raise FedgenError(
             f"In {cls.option}, {key} cannot be {values[key]!r}: {reason[0].lower()}{reason[1:]}."
@@ -63,17 +64,17 @@ class RunConfig(_Scalars):
 
     option = "--run-config"
 
-    config: str = Field(description="name a settings file, or give an empty text")
-    settings: Words = Field(description="give KEY=VALUE words, or an empty text")
-    out: Text = Field(description="name the run's folder")
-    sites: Count = Field(gt=0, description="give the number of sites")
-    wait: Number = Field(gt=0, description="give the seconds that nodes have to connect")
+    config: str = Field(description="Name a settings file, or give an empty text.")
+    settings: Words = Field(description="Give KEY=VALUE words, or an empty text.")
+    out: Text = Field(description="Name the run's folder.")
+    sites: int = Field(strict=True, gt=0, description="Give the number of sites.")
+    wait: float = Field(strict=True, gt=0, description="Give the seconds that nodes have to connect.")
 
     def simulated(self) -> Settings:
         return load_settings({"partition.clients": self.sites} | self._given())
 
     def deployed(self) -> Settings:
-        settings = with_bundle(with_facts(with_encoder(load_settings(self._given()))[0]))
+        settings = _with_public_facts(load_settings(self._given()))
         job_of(settings)
         own.allow(settings.denoiser.kind)
         return settings
@@ -82,41 +83,48 @@ class RunConfig(_Scalars):
         return given_values(self.config or None, self.settings)
 
 
-class NodeConfig(_Scalars):
+class NodeConfig(_Scalars, Limits):
     """What `fedgen client` takes from its kit and its options."""
 
     option = "--node-config"
 
-    name: SiteName = Field(description='name this site, as in name="north"')
-    data: Text = Field(description="give this site's images")
-    config: Text = Field(description="name a copy of the federation's settings file")
-    max_epsilon: Number = Field(description="state the total ε that this site allows, such as 10")
-    max_delta: Number = Limits.max_delta
-    max_parameters: Count = Limits.max_parameters
-    max_steps: Count = Limits.max_steps
-    allow_non_private: bool = Field(default=Limits.allow_non_private, strict=True)
-    require_group: bool = Field(default=Limits.require_group, strict=True)
-    allow_strategy: Annotated[tuple[str, ...], BeforeValidator(listed)] = Limits.allow_strategies
-    allow_denoiser: Text | None = None
+    name: SiteName = Field(description='Name this site, as in name="north".')
+    data: Text = Field(description="Give this site's images.")
+    config: Text = Field(description="Name a copy of the federation's settings file.")
     state: Text | None = None
+    start_over: bool = Field(default=False, strict=True)
     settings: Words = ()
 
-    def limits(self) -> Limits:
-        return Limits(
-            max_epsilon=self.max_epsilon,
-            max_delta=self.max_delta,
-            max_parameters=self.max_parameters,
-            max_steps=self.max_steps,
-            allow_non_private=self.allow_non_private,
-            allow_strategies=self.allow_strategy,
-            require_group=self.require_group,
-            allow_denoiser=self.allow_denoiser,
-        )
+    def ledger(self) -> Ledger:
+        folder = files.user_path(self.state) if self.state else files.state_folder()
+        return Ledger(folder, files.user_path(self.config).with_name(f"{self.name}.used.json"))
 
-    def facts(self) -> tuple[Job, Encoder | None]:
+    def job(self) -> Job:
         """Read from the site's own file: a server that chose the classes could learn which ones fail."""
-        settings = load_settings(Path(self.config))
+        settings = load_settings(self.config)
         if settings.codec.is_encoder:
             settings = changed(settings, {"codec.model": owners_model(settings.codec, self.settings)})
-        settings, encoder = with_encoder(settings)
-        return job_of(with_bundle(with_facts(settings)), f"The settings in {self.config}"), encoder
+        return job_of(_with_public_facts(settings), f"The settings in {self.config}")
+
+
+def _with_public_facts(settings: Settings) -> Settings:
+    return with_bundle(with_facts(with_encoder(settings)[0]))
+
+
+log = logging.getLogger("flwr")
+
+
+def logged() -> Progress:
+    """Logs notices, and each task's start and end. A SuperNode's log stays at its site."""
+    shown: set[str] = set()
+
+    def show(event: Step | Notice) -> None:
+        if isinstance(event, Notice):
+            log.info("%s", event.text)
+            return
+        line = f"{event.task}: {'done' if event.done == event.total else 'started'}"
+        if line not in shown:
+            shown.add(line)
+            log.info("%s", line)
+
+    return show

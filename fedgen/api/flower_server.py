@@ -1,27 +1,25 @@
-"""The ServerApp that `flwr run` loads: fedgen's own, with its run made from Flower's context."""
+"""The ServerApp that `flwr run` loads. App bundles import it from here, so this module keeps its name."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedgen import files
-from fedgen.api.flower_config import RunConfig
-from fedgen.api.flower_log import logged
-from fedgen.api.preparation import at_coordinator, prepare
+from fedgen.api.flower_config import RunConfig, logged
+from fedgen.api.server import at_coordinator
+from fedgen.api.simulate import prepare, simulate
 from fedgen.config.loading import changed
-from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.flower import FlowerGrid
 from fedgen.federation.grids.flower_private import is_simulator
-from fedgen.federation.server_app import server_app
+from fedgen.federation.server_app import collect_releases
 from fedgen.formatting import counted
 from fedgen.progress import Notice, Progress
-from fedgen.runs.aggregate import AtServer, aggregate
-from fedgen.runs.folder import continuing, open_run
-
-# The settings, what the server has besides releases, and the first values of the run's state.
-_Setup = tuple[Settings, AtServer, dict[str, Any]]
+from fedgen.runs.folder import RunFolder
+from fedgen.runs.lifecycle import complete_run
+from fedgen.runs.result import Result
 
 app = ServerApp()
 
@@ -29,38 +27,35 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     config, progress = RunConfig.read(context.run_config), logged()
-    settings, given, facts = (_simulated if is_simulator(grid) else _deployed)(config, progress)
-    out = files.user_path(config.out)
-    with open_run(out, continuing(out, settings), **facts) as run:
-        if run.result.exists():
-            progress(
-                Notice(f"The run in {run.path} is finished already; set 'out' to a new folder to repeat it.")
-            )
-        elif run.state.sites is None:
-            with FlowerGrid(grid, config.sites, config.wait, progress) as sites:
-                server_app(run, given, progress)(sites, context)
-        else:
-            aggregate(run, given, progress)
-        if (accuracy := run.read_result().accuracy) is not None:
-            progress(Notice(f"Accuracy: {accuracy:.1%}"))
-        progress(Notice(f"Report: {run.report.absolute()}"))
+    result = (_simulated if is_simulator(grid) else _deployed)(grid, config, progress)
+    if result.accuracy is not None:
+        progress(Notice(f"Accuracy: {result.accuracy:.1%}"))
+    progress(Notice(f"Report: {result.folder.absolute() / 'report.html'}"))
 
 
-def _simulated(config: RunConfig, progress: Progress) -> _Setup:
-    simulation = prepare(config.simulated(), progress)
+def _simulated(grid: Grid, config: RunConfig, progress: Progress) -> Result:
+    simulation, out = prepare(config.simulated(), progress), files.user_path(config.out)
     if (shares := len(simulation.shares)) != config.sites:
         raise FedgenError(
             f"The settings divide the data among {counted(shares, 'site')}, not {config.sites}; "
             f"give sites={shares} in --run-config and num-supernodes={shares} in --federation-config."
         )
-    return simulation.settings, simulation.at_server(), simulation.first_state()
+    return simulate(simulation, out, lambda *_: FlowerGrid(grid, shares, config.wait, progress), progress)
 
 
-def _deployed(config: RunConfig, progress: Progress) -> _Setup:
+def _deployed(grid: Grid, config: RunConfig, progress: Progress) -> Result:
     settings = changed(config.deployed(), {"data.source": "(Flower SuperNodes)"})
     if settings.server.quorum > config.sites:
         raise FedgenError(
             f"server.quorum is {settings.server.quorum}, but the run waits for only "
             f"{counted(config.sites, 'site')}; lower it, or raise the run setting 'sites'."
         )
-    return settings, at_coordinator(settings, progress), {}
+
+    @contextmanager
+    def releases(run: RunFolder) -> Iterator[None]:
+        if run.state.sites is None:
+            collect_releases(FlowerGrid(grid, config.sites, config.wait, progress), run, progress)
+        yield
+
+    given = at_coordinator(settings, progress)
+    return complete_run(files.user_path(config.out), settings, releases, given, progress)

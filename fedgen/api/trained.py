@@ -15,7 +15,7 @@ from fedgen import files, metrics
 from fedgen.classifier.choice import Own
 from fedgen.classifier.storage import load_classifier, read_card
 from fedgen.classifier.training import probabilities
-from fedgen.config.data import DataSettings
+from fedgen.config.data import DataSettings, ImageSpec
 from fedgen.config.loading import changed, given_values
 from fedgen.config.settings import Settings
 from fedgen.data import sources
@@ -30,8 +30,7 @@ from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
 
 # What decides a classifier's input is kept from its run. What describes the run's own files is not.
-_FIXED = {"classes", "size", "channels"}
-_KEPT = _FIXED | {"range", "window", "background"}
+_KEPT = {*ImageSpec._fields, "range", "window", "background"}
 
 
 def load(run: str | os.PathLike[str] | Result, *, classifier: Own | None = None) -> nn.Module:
@@ -86,9 +85,8 @@ def _for_source(run: Path, source: str, overrides: Iterable[str]) -> Settings:
     kept = _KEPT - ({"range", "window"} if given.keys() & {"data.range", "data.window"} else set())
     data = DataSettings(source=source, **known.model_dump(include=kept))
     settings = changed(Settings(data=data), given)
-    for name in sorted(_FIXED):
-        if getattr(settings.data, name) != getattr(data, name):
-            raise FedgenError(f"The run's classifier fixes data.{name}; leave that setting out.")
+    if key := ImageSpec.of(data).first_difference(ImageSpec.of(settings.data)):
+        raise FedgenError(f"The run's classifier fixes {key}; leave that setting out.")
     return settings
 
 

@@ -3,19 +3,25 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import ray
+import torch
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from fedgen.benchmarks.cells import Cell
+from fedgen.benchmarks.run_cell import attempt
 from fedgen.benchmarks.store import Store
 from fedgen.benchmarks.suite import Quality
+from fedgen.config.loading import changed
+from fedgen.config.settings import RaySettings
 from fedgen.errors import FedgenError
-from fedgen.federation.grids.ray import check_shares, count_slots
+from fedgen.federation.grids.ray import check_shares, count_slots, with_gpus, worker_device
 from fedgen.federation.grids.ray_runtime import running_ray
 from fedgen.federation.grids.simulated import Failure
 from fedgen.files import WriteError
+from fedgen.progress import Progress
 
 _WAIT_SECONDS = 1
 
@@ -26,17 +32,19 @@ def run_on_ray(
     quality: Quality | None,
     workers: int | None,
     ended: Callable[[Cell, str | None], None],
+    progress: Progress,
 ) -> None:
     """Start cells in order, passing over those that will borrow from one that is running."""
-    addresses, requests = {cell.settings.ray.address for cell in cells}, {cell.settings.ray for cell in cells}
+    addresses, asked = {cell.settings.ray.address for cell in cells}, set(map(_request, cells))
     if len(addresses) > 1:
         raise FedgenError("The cells name different values of ray.address; set it once, under base.")
-    for request in requests:
-        check_shares(request)
+    for request in asked:
+        check_shares(*request)
     waiting = list(cells)
     running: dict[ray.ObjectRef, Cell] = {}
     with running_ray(addresses.pop()):
-        slots = max(count_slots(request) for request in requests)
+        shares = {request: with_gpus(*request, progress) for request in asked}
+        slots = max(map(count_slots, shares.values()))
         limit = min(workers or slots, slots, len({cell.training for cell in cells}))
         task = ray.remote(max_retries=0, max_calls=1)(_compute)
         try:
@@ -45,7 +53,8 @@ def run_on_ray(
                 cell = next((cell for cell in waiting if cell.training not in busy), None)
                 if cell and len(running) < limit:
                     waiting.remove(cell)
-                    sized = task.options(num_cpus=cell.settings.ray.cpus, num_gpus=cell.settings.ray.gpus)
+                    share = shares[_request(cell)]
+                    sized = task.options(num_cpus=share.cpus, num_gpus=share.gpus)
                     running[sized.remote(cell, store, quality, limit, Path.cwd())] = cell
                     continue
                 for done in ray.wait(list(running), timeout=_WAIT_SECONDS)[0]:
@@ -55,13 +64,14 @@ def run_on_ray(
                 ray.cancel(unfinished, force=True)
 
 
+def _request(cell: Cell) -> tuple[RaySettings, str]:
+    return cell.settings.ray, cell.settings.device
+
+
 def _compute(
     cell: Cell, store: Store, quality: Quality | None, workers: int, directory: Path
 ) -> str | WriteError | None:
-    import torch
-
-    from fedgen.benchmarks.run_cell import attempt
-
+    cell = replace(cell, settings=changed(cell.settings, {"device": worker_device(cell.settings.device)}))
     torch.set_num_threads(max(1, math.floor(cell.settings.ray.cpus)))
     os.chdir(directory)  # Settings may hold relative paths.
     try:

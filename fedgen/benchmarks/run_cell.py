@@ -9,8 +9,8 @@ import torch
 from filelock import FileLock
 
 from fedgen import files
-from fedgen.api import simulation
-from fedgen.api.preparation import prepare
+from fedgen.api import simulate
+from fedgen.api.simulate import prepare
 from fedgen.benchmarks.cells import Cell
 from fedgen.benchmarks.store import Store, quality_key
 from fedgen.benchmarks.suite import Quality
@@ -67,7 +67,7 @@ def _run(cell: Cell, store: Store, workers: int, progress: Progress) -> None:
         store.note(cell, borrowed_from=lender.path.name if lender else None)
         if lender:
             _borrow(cell, folder, lender)
-    simulation.run(changed(cell.settings, {"engine": "local"}), out=folder, progress=progress)
+    simulate.run(changed(cell.settings, {"engine": "local"}), out=folder, progress=progress)
 
 
 def _borrow(cell: Cell, folder: Path, lender: RunFolder) -> None:

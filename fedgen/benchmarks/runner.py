@@ -10,6 +10,7 @@ from fedgen.benchmarks.cells import Bench, Cell
 from fedgen.benchmarks.outputs import write_outputs
 from fedgen.benchmarks.run_cell import attempt, quality_encoder
 from fedgen.benchmarks.store import Outcome, Store
+from fedgen.federation.grids import has_ray, require_ray
 from fedgen.formatting import counted, duration, percent
 from fedgen.progress import Notice, Progress, Step, silent
 
@@ -43,15 +44,16 @@ def run_bench(
         write_outputs(bench, store)
         progress(Notice(f"[{finished}/{len(cells)}] {cell.label}: {_summary(store.outcome(cell, quality))}"))
 
-    if workers == 1 or bench.local:
+    if workers == 1 or bench.local or not (workers or has_ray()):
         for cell in left:
             ended(cell, attempt(cell, store, quality, 1, partial(_relay, progress, cell)))
             gc.collect()
     elif left:
+        require_ray(f"--workers {workers}", "leave that option out")
         from fedgen.benchmarks.ray_workers import run_on_ray
 
         progress(Notice(f"Running {counted(len(left), 'cell')} on Ray."))
-        run_on_ray(left, store, quality, workers, ended)
+        run_on_ray(left, store, quality, workers, ended, progress)
     return [store.outcome(cell, quality) for cell in cells]
 
 

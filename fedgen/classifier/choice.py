@@ -16,6 +16,7 @@ from fedgen.codecs.encoder import EncoderCodec
 from fedgen.codecs.grids import Grid
 from fedgen.config.base import Channels, Classes, Size
 from fedgen.config.codec import CodecMethod
+from fedgen.config.data import ImageSpec
 from fedgen.config.settings import Settings
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.weights import Architecture
@@ -85,7 +86,7 @@ class Card(BaseModel):
     def of(cls, settings: Settings) -> "Card":
         job, privacy = settings.job(), settings.privacy
         guarantee = privacy.model_dump(include={"epsilon", "delta", "unit"}) if privacy.private else {}
-        facts = job.model_dump(include={"classes", "size", "channels"})
+        facts = ImageSpec.of(job)._asdict()
         return cls(network=settings.classifier.kind, private=privacy.private, **facts, **guarantee)
 
 

@@ -12,7 +12,7 @@ import typer
 from fedgen.cli import bench, client, data, pretrain, privacy, provision, run, server, trained
 from fedgen.cli.arguments import PlainCommand
 from fedgen.cli.output import printable
-from fedgen.errors import FedgenError
+from fedgen.errors import OUT_OF_MEMORY, FedgenError, is_out_of_memory
 
 app = typer.Typer(
     help="One-shot federated learning with differentially private diffusion models.",
@@ -70,6 +70,8 @@ def main() -> None:
         # Python would report the failure again when it flushes standard output on leaving.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(2)
-    except MemoryError:
-        typer.echo("Error: Memory ran out; lower data.size or sampling.count, or free some.", err=True)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        typer.echo(f"Error: {OUT_OF_MEMORY}.", err=True)
         sys.exit(2)

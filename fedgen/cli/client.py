@@ -1,8 +1,9 @@
 """`fedgen client`."""
 
 from contextlib import nullcontext
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,15 +18,24 @@ from fedgen.progress import Notice
 _CHECK_PATIENCE = 5.0
 
 
+def _with_limits(command: Any) -> Any:
+    """Give the command an option for each of the `Limits`, in place of its last parameter."""
+    options = []
+    for name, field in Limits.model_fields.items():
+        option = typer.Option(f"--{name.replace('_', '-')}", metavar=field.title, help=field.description)
+        default = None if field.is_required() or field.default == [] else field.default
+        kind: Any = Annotated[field.annotation, option]
+        options.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind))
+    own = list(signature(command).parameters.values())[:-1]
+    command.__signature__ = Signature([*own, *options])
+    return command
+
+
+@_with_limits
 def command(
     kit: Annotated[Path, typer.Argument(metavar="DIR/sites/NAME", help="The kit from the coordinator.")],
     overrides: Overrides = None,
     data: Annotated[str | None, typer.Option(metavar="SOURCE", help="This site's labelled images.")] = None,
-    max_epsilon: Annotated[
-        float | None,
-        typer.Option(metavar="E", help="The total ε that you allow, over all jobs in the ledger."),
-    ] = None,
-    max_delta: Annotated[float, typer.Option(metavar="D", help="The total δ.")] = Limits.max_delta,
     state: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Holds the ledger. By default, your state folder.")
     ] = None,
@@ -49,25 +59,7 @@ def command(
     start_over: Annotated[
         bool, typer.Option("--start-over", help="Pay anew for an unfinished job whose images have changed.")
     ] = False,
-    allow_non_private: Annotated[
-        bool, typer.Option("--allow-non-private", help="Accept a job with privacy off or seeded noise.")
-    ] = False,
-    require_group: Annotated[
-        bool, typer.Option("--require-group", help="Refuse a job that protects records, and not people.")
-    ] = False,
-    allow_strategy: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Accept this strategy besides feddiff.")
-    ] = None,
-    allow_denoiser: Annotated[
-        str | None,
-        typer.Option(metavar="MODULE:FUNCTION", help="Import and train this denoiser, if the job names it."),
-    ] = None,
-    max_parameters: Annotated[
-        int, typer.Option(min=0, metavar="N", help="The largest model to train.")
-    ] = Limits.max_parameters,
-    max_steps: Annotated[
-        int, typer.Option(min=0, metavar="N", help="The longest training to accept.")
-    ] = Limits.max_steps,
+    **allowed: Any,
 ) -> None:
     """Train on this site's images and send one release. The same command carries on after a stop.
 
@@ -78,37 +70,26 @@ def command(
     only_fetch = fetch is not None and data is None and not check
     if data is None and not only_fetch:
         raise FedgenError("--data is missing; give this site's images.")
-    if max_epsilon is None and not only_fetch:
+    if allowed["max_epsilon"] is None and not only_fetch:
         raise FedgenError("--max-epsilon is missing; state the total ε that this site allows, such as 10.")
     if release_to and fetch:
         raise FedgenError("--release-to makes no connection, so --fetch cannot go with it; give one.")
-    limits = None
-    if max_epsilon is not None:
-        strategies = tuple(name for names in allow_strategy or () for name in names.split(","))
-        limits = Limits(
-            max_epsilon,
-            max_delta,
-            max_parameters,
-            max_steps,
-            allow_non_private,
-            strategies,
-            require_group,
-            allow_denoiser,
-        )
+    limits = None if only_fetch else Limits(**{key: one for key, one in allowed.items() if one is not None})
 
     with reporting(resumable=True) as progress:
-        from fedgen.api import membership, outputs, participation
+        from fedgen.api import client
+        from fedgen.cli import out_files
         from fedgen.federation.kits import read_site_kit
         from fedgen.federation.transport import Connection
 
         site_kit = read_site_kit(kit)
         if fetch:
-            outputs.require_free(fetch, "classifier")
+            out_files.require_free(fetch, "classifier")
             files.require_writable(fetch)
         member = None
         if data is not None and limits:
             folder = state or files.state_folder()
-            member = membership.join(
+            member = client.join(
                 site_kit,
                 data,
                 overrides or (),
@@ -124,17 +105,17 @@ def command(
         )
         with line or nullcontext():
             if member and check:
-                membership.check(member, line, progress)
+                client.check(member, line, progress)
                 outcome = "Ready; nothing was spent."
             elif member and release_to:
-                participation.release_to(member, release_to)
+                client.release_to(member, release_to)
                 outcome = f"Wrote the release to {release_to}"
             elif member and line:
-                participation.take_part(member, line, progress)
+                client.take_part(member, line, progress)
                 outcome = f"The server has stored the release of {site_kit.name}."
                 if fetch:
                     progress(Notice(outcome))
             if fetch and line and not check:
-                participation.fetch_classifier(line, fetch, progress)
+                client.fetch_classifier(line, fetch, progress)
                 outcome = f"Wrote the classifier to {fetch}"
     say(outcome)

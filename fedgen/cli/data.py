@@ -39,19 +39,19 @@ def command(
     settings = load_settings({"data.source": source}, overrides or ())
     sheet = sheet or _default_sheet(source)
     with reporting() as progress:
-        from fedgen.api import outputs
+        from fedgen.cli import out_files
         from fedgen.data import npz, sources
 
-        outputs.require_free(sheet, "sheet", source)
+        out_files.require_free(sheet, "sheet", source)
         if export:
-            outputs.require_free(export, "real", source)
+            out_files.require_free(export, "real", source)
         found = (
             sources.inspect(settings.data, progress) if client is None else _share(settings, client, progress)
         )
         shown, images = next(iter(found.splits.items()))
         if export:
             npz.write_npz(export, images, "real")
-        outputs.write_sheet(sheet, images, owner_only=True)
+        out_files.write_sheet(sheet, images, owner_only=True)
 
     total, (height, width) = sum(map(len, found.splits.values())), images.size
     say(f"{total:,} images of {height}×{width}×{images.channels} in {len(images.classes):,} classes\n")

@@ -7,15 +7,91 @@ from typing import Annotated, Any
 import typer
 
 from fedgen import files
-from fedgen.cli import calculator
 from fedgen.cli.arguments import AsJson, PlainCommand, Words, settings_from
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
+from fedgen.config.settings import Accountant
 from fedgen.formatting import at_most, unit_noun
 
+Steps = Annotated[int, typer.Option(metavar="T", help="Steps of DP-SGD.")]
+Delta = Annotated[float, typer.Option(metavar="D", help="δ.")]
+Rate = Annotated[
+    float | None, typer.Option(metavar="Q", help="Poisson sampling: a record's chance of joining a step.")
+]
+Participations = Annotated[
+    int | None, typer.Option(metavar="K", help="Balanced sampling: one secret step in each of K epochs.")
+]
+Submodels = Annotated[
+    int, typer.Option(metavar="D", help="Disjoint submodels, of which a record trains one. Dropout is 2.")
+]
+Shared = Annotated[
+    float,
+    typer.Option(metavar="F", help="The common weights' part of the squared clip norm. Jobs have 0.25."),
+]
+Method = Annotated[Accountant, typer.Option(help="Privacy-loss distributions, or the looser Rényi bounds.")]
+
+
+def epsilon(
+    noise: Annotated[float, typer.Option(metavar="S", help="The noise's spread over the clip norm.")],
+    steps: Steps,
+    delta: Delta = 1e-5,
+    sample_rate: Rate = None,
+    participations: Participations = None,
+    submodels: Submodels = 1,
+    shared: Shared = 0,
+    accountant: Method = "pld",
+    as_json: AsJson = False,
+) -> None:
+    """Print the ε of a run of DP-SGD.
+
+    \b
+    Example:
+      fedgen privacy epsilon --noise 1 --steps 300 --participations 25
+    """
+    found = _question(steps, delta, sample_rate, participations, submodels, shared, accountant).epsilon(noise)
+    if as_json:
+        typer.echo(json.dumps({"epsilon": found}))
+    else:
+        say(f"ε={at_most(found, 4)} at δ={delta:g}")
+
+
+def noise(
+    epsilon: Annotated[float, typer.Option(metavar="E", help="The ε to stay within.")],
+    steps: Steps,
+    delta: Delta = 1e-5,
+    sample_rate: Rate = None,
+    participations: Participations = None,
+    submodels: Submodels = 1,
+    shared: Shared = 0,
+    accountant: Method = "pld",
+    as_json: AsJson = False,
+) -> None:
+    """Print the least noise multiplier with which a run of DP-SGD stays within an ε.
+
+    \b
+    Example:
+      fedgen privacy noise --epsilon 10 --steps 300 --sample-rate 0.08 --submodels 3
+    """
+    question = _question(steps, delta, sample_rate, participations, submodels, shared, accountant)
+    found = question.noise(epsilon)
+    if as_json:
+        typer.echo(json.dumps({"noise": found, "epsilon": question.epsilon(found)}))
+    else:
+        say(f"A noise multiplier of {at_most(found, 4)} stays within ε={epsilon:g} at δ={delta:g}")
+
+
+def _question(*figures: Any) -> Any:
+    from fedgen.privacy.calculator import Question
+
+    question = Question(*figures)
+    if question.participations and question.submodels > 1:
+        typer.echo("Submodels together with balanced sampling are not analysed, and get no credit.", err=True)
+    return question
+
+
 app = typer.Typer(help="Look into the privacy guarantee.", no_args_is_help=True, rich_markup_mode=None)
-app.command(cls=PlainCommand)(calculator.epsilon)
-app.command(cls=PlainCommand)(calculator.noise)
+app.command(cls=PlainCommand)(epsilon)
+app.command(cls=PlainCommand)(noise)
 
 
 @app.command(cls=PlainCommand)
@@ -24,11 +100,11 @@ def audit(words: Words = None, as_json: AsJson = False) -> None:
 
     \b
     Example:
-      fedgen privacy audit privacy.epsilon=1
+      fedgen privacy audit epsilon=1
     """
     settings = settings_from(words)
     with reporting() as progress:
-        from fedgen.api.auditing import audit_settings
+        from fedgen.api.privacy import audit_settings
 
         found = audit_settings(settings, progress)
     if as_json:
@@ -59,7 +135,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print what a ledger or a release has spent."""
-    from fedgen.api.spending import spent
+    from fedgen.api.privacy import spent
 
     found = spent(path or files.state_folder())
     if as_json:

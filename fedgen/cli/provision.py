@@ -70,13 +70,13 @@ def _found(folder: Path, words: list[str] | None, hosts: list[str], port: int, s
 
     settings, repeated = settings_from(words), kits.is_provisioned(folder)
     if settings.codec.is_encoder:
-        from fedgen.api.encoders import with_encoder
+        from fedgen.encoders.opening import with_encoder
 
         with reporting() as progress:
             settings, _ = with_encoder(settings, progress)
     settings = kits.with_facts(settings)
     if settings.public.bundle:
-        from fedgen.api.bundles import with_bundle
+        from fedgen.public.opening import with_bundle
 
         settings = with_bundle(settings, folder / "server")
     kits.provision(folder, settings, hosts, port, sites)

@@ -29,13 +29,13 @@ def command(
     """
     settings = settings_from(words)
     with reporting(resumable=True) as progress:
-        from fedgen.api import preparation, simulation
+        from fedgen.api import simulate
         from fedgen.cli import results
 
         if dry_run:
-            prepared = preparation.prepare(settings, progress)
+            prepared = simulate.prepare(settings, progress)
         else:
-            result = simulation.run(settings, out=out, progress=progress)
+            result = simulate.run(settings, out=out, progress=progress)
     if dry_run:
         results.print_preview(prepared)
     else:

@@ -30,7 +30,7 @@ def server(
       fedgen server federation/server --out runs/first server.deadline=3600 server.quorum=2
     """
     with reporting(resumable=True) as progress:
-        from fedgen.api.coordinator import serve
+        from fedgen.api.server import serve
         from fedgen.cli.results import print_result
 
         result = serve(kit, out, overrides or (), progress, bind=bind, stay=stay)
@@ -57,7 +57,7 @@ def aggregate(
     named = [word for word in words if word not in overrides]
     config = next((word for word in named if word.endswith((".yaml", ".yml"))), None)
     with reporting(resumable=True) as progress:
-        from fedgen.api.release_files import aggregate_files
+        from fedgen.api.aggregate import aggregate_files
         from fedgen.cli.results import print_result
 
         result = aggregate_files(

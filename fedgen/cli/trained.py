@@ -40,12 +40,13 @@ def predict(
 ) -> None:
     """Classify every image in SOURCE. Columns: file, label, and a probability for each class."""
     with reporting() as progress:
-        from fedgen.api import outputs, trained
+        from fedgen.api import trained
+        from fedgen.cli import out_files
 
         if out:
-            outputs.require_free(out, "predictions", source)
+            out_files.require_free(out, "predictions", source)
         found = trained.predict(run, source, overrides or (), classifier, progress)
-        table = outputs.predictions_csv(found.files, found.classes, found.probabilities)
+        table = out_files.predictions_csv(found.files, found.classes, found.probabilities)
     if out:
         files.write_bytes(out, table)
         typer.echo(f"Wrote {len(found.files):,} predictions to {out}")
@@ -105,19 +106,20 @@ def sample(
     """Draw more synthetic images from a run's releases. It costs no further privacy."""
     as_arrays = out.suffix.lower() == ".npz"
     with reporting() as progress:
-        from fedgen.api import outputs, trained
+        from fedgen.api import trained
+        from fedgen.cli import out_files
         from fedgen.data.npz import write_npz
         from fedgen.diffusion import own
         from fedgen.runs.folder import read_run
 
         own.allow(denoiser)
-        outputs.require_free(out, "synthetic" if as_arrays else "folder")
+        out_files.require_free(out, "synthetic" if as_arrays else "folder")
         privacy = read_run(run).settings.privacy
         images = trained.sample(run, count, secrets.randbits(32) if seed is None else seed, progress, refined)
         if as_arrays:
             write_npz(out, images, "synthetic")
         else:
-            outputs.write_class_folders(out, images)
+            out_files.write_class_folders(out, images)
     typer.echo(f"Wrote {len(images):,} synthetic images to {out}")
     typer.echo(f"Privacy: {_guarantee(privacy)}")
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -41,6 +41,30 @@ Locations = Annotated[
     tuple[Location, ...], BeforeValidator(listed), Field(min_length=1, max_length=MAX_SITES)
 ]
 Column = Annotated[str, Field(min_length=1)]
+
+
+class ImageSpec(NamedTuple):
+    """The public facts about a job's images. In settings, one that is yet to be inferred is None."""
+
+    classes: tuple[str, ...] | None
+    size: tuple[int, int] | None
+    channels: int | None
+
+    @classmethod
+    def of(cls, holder: object) -> Self:
+        """Of data settings, a job, a set of images or a classifier's card."""
+        return cls(*(getattr(holder, name) for name in cls._fields))
+
+    def settings(self) -> dict[str, Any]:
+        return {f"data.{name}": fact for name, fact in self._asdict().items()}
+
+    def filled_from(self, other: "ImageSpec") -> "ImageSpec":
+        return ImageSpec(
+            self.classes or other.classes, self.size or other.size, self.channels or other.channels
+        )
+
+    def first_difference(self, other: "ImageSpec") -> str | None:
+        return next((key for key, fact in self.settings().items() if fact != other.settings()[key]), None)
 
 
 class DataSettings(Section):

@@ -1,25 +1,58 @@
 """What a site's owner allows. It comes from the owner alone: never from a kit or from the server."""
 
-from dataclasses import dataclass
+from typing import Annotated, Self
 
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    model_validator,
+)
+
+from fedgen.config.base import listed
 from fedgen.errors import FedgenError
 
+Names = Annotated[list[str], BeforeValidator(lambda given: ",".join(listed(given)).split(","))]
 
-@dataclass(frozen=True)
-class Limits:
-    """`max_epsilon` and `max_delta` are totals over every job in the site's ledger."""
 
-    max_epsilon: float
-    max_delta: float = 1e-4
-    max_parameters: int = 25_000_000
-    max_steps: int = 100_000
-    allow_non_private: bool = False
-    allow_strategies: tuple[str, ...] = ()
-    require_group: bool = False
-    allow_denoiser: str | None = None
+class Limits(BaseModel):
+    """Each field is an option of `fedgen client` and a key of a SuperNode's `--node-config`."""
 
-    def __post_init__(self) -> None:
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    max_epsilon: StrictFloat = Field(
+        title="E", description="State the total ε that this site allows over all its jobs, such as 10."
+    )
+    max_delta: StrictFloat = Field(default=1e-4, title="D", description="The total δ.")
+    max_parameters: StrictInt = Field(
+        default=25_000_000, title="N", description="The largest model to train."
+    )
+    max_steps: StrictInt = Field(default=100_000, title="N", description="The longest training to accept.")
+    allow_non_private: StrictBool = Field(
+        default=False, description="Accept a job with privacy off or seeded noise."
+    )
+    require_group: StrictBool = Field(
+        default=False, description="Refuse a job that protects records, and not people."
+    )
+    allow_strategy: Names = Field(
+        default=[], title="NAME", description="Accept this strategy besides feddiff."
+    )
+    allow_denoiser: str | None = Field(
+        default=None,
+        title="MODULE:FUNCTION",
+        description="Import and train this denoiser, if the job names it.",
+    )
+
+    @model_validator(mode="after")
+    def _within_bounds(self) -> Self:
         if not self.max_epsilon > 0:
             raise FedgenError(f"--max-epsilon cannot be {self.max_epsilon:g}; give a number above 0.")
         if not 0 < self.max_delta < 1:
             raise FedgenError(f"--max-delta cannot be {self.max_delta:g}; give a number between 0 and 1.")
+        if min(self.max_parameters, self.max_steps) < 0:
+            raise FedgenError("--max-parameters and --max-steps cannot be negative; give 0 or more.")
+        return self

@@ -9,6 +9,7 @@ from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from fedgen.config.data import ImageSpec
 from fedgen.config.public import PREFIX
 from fedgen.config.settings import Job, Settings
 from fedgen.config.yaml_text import dump_yaml, parse_yaml, read_yaml
@@ -119,8 +120,7 @@ def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
 
 def any_job(settings: Settings) -> Job:
     """The job, with stand-ins for the facts that only files would settle. No plan depends on those."""
-    values, stand_ins = flat(settings), {"data.classes": ("a", "b"), "data.size": 32, "data.channels": 1}
-    facts = {key: values[key] or fact for key, fact in stand_ins.items()}
+    facts = ImageSpec.of(settings.data).filled_from(ImageSpec(("a", "b"), (32, 32), 1)).settings()
     return changed(settings, facts | {"public.bundle": settings.public.bundle and PREFIX + "0" * 64}).job()
 
 

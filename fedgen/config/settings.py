@@ -16,7 +16,7 @@ from fedgen.config.baselines import (
     LocalSettings,
 )
 from fedgen.config.codec import CodecMethod, CodecSettings
-from fedgen.config.data import DataSettings
+from fedgen.config.data import DataSettings, ImageSpec
 from fedgen.config.public import PretrainSettings, PublicMethod, PublicSettings, is_bundle_name
 from fedgen.errors import FedgenError
 
@@ -154,7 +154,7 @@ class ServerSettings(Section):
 class RaySettings(Section):
     address: str | None = None
     cpus: float = Field(default=1, gt=0)
-    gpus: float = Field(default=0, ge=0)
+    gpus: float | None = Field(default=None, ge=0, exclude_if=lambda gpus: gpus is None)
 
 
 class Method(Section):
@@ -294,6 +294,6 @@ class Settings(Method):
             fits = kind in get_args(Network) and (self.strategy, kind) != ("dense", "envelopes")
             method["network"] = kind if fits else "cnn"
         try:
-            return Job.model_validate(method | self.data.model_dump(include={"classes", "size", "channels"}))
+            return Job.model_validate(method | ImageSpec.of(self.data)._asdict())
         except ValidationError as error:
             raise FedgenError(f"{error.errors()[0]['msg'].removeprefix('Value error, ')}.") from error

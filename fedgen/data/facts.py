@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from fedgen.config.base import MAX_CLASSES, ClassName
-from fedgen.config.data import DataSettings
+from fedgen.config.data import DataSettings, ImageSpec
 from fedgen.data.classes import class_list, union
 from fedgen.data.convert import IMAGES_PER_STEP
 from fedgen.data.decoding import form_of
@@ -23,7 +23,7 @@ _CLASS_NAMES = TypeAdapter(tuple[ClassName, ...])
 
 def left_open(settings: DataSettings) -> tuple[str, ...]:
     """The settings whose facts come from the data. A site column gives the clients their names."""
-    inferred = tuple(name for name in ("classes", "size", "channels") if getattr(settings, name) is None)
+    inferred = tuple(name for name in ImageSpec._fields if getattr(settings, name) is None)
     return (*inferred, "site_column") if settings.site_column else inferred
 
 

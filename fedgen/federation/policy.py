@@ -32,7 +32,7 @@ class Refusal(FedgenError):
 
 def admit_kind(limits: Limits, job: Job) -> None:
     """Refuse a job for what it is. This comes before anything is fetched or planned for it."""
-    if job.strategy not in ("feddiff", *limits.allow_strategies):
+    if job.strategy not in ("feddiff", *limits.allow_strategy):
         remedy = f"--allow-strategy {job.strategy} would accept that"
         raise Refusal(Code.STRATEGY, f"its strategy is {job.strategy}; {remedy}")
     try:

@@ -1,38 +1,58 @@
-"""The Flower ServerApp: ask the sites, store what arrives, and turn the releases into a classifier."""
+"""The Flower ServerApp: ask the sites, round by round, and store what arrives."""
 
 import shutil
+from collections.abc import Mapping
 
+import safetensors.torch
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from fedgen import files
+from fedgen.devices import choose_device
 from fedgen.federation.collection import collect
 from fedgen.federation.grids.base import SiteGrid
-from fedgen.progress import Progress
-from fedgen.runs.aggregate import AtServer, aggregate
+from fedgen.progress import Progress, silent
+from fedgen.release import open_release
 from fedgen.runs.folder import RunFolder
-from fedgen.runs.rounds import next_round
+from fedgen.runs.result import Status
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import ServerWork
 
 
-def server_app(run: RunFolder, given: AtServer, progress: Progress) -> ServerApp:
+def collect_releases(sites: SiteGrid, run: RunFolder, progress: Progress) -> None:
+    """The grid is closed afterwards, so that the server's half can use its workers' memory."""
     app = ServerApp()
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
-        if not isinstance(grid, SiteGrid):
-            raise TypeError("fedgen's ServerApp needs a grid that knows its sites by name.")
         while run.state.sites is None:
             with run.timed("sites"):
-                statuses = collect(grid, run, progress)
+                statuses = collect(sites, run, progress)
                 if run.state.round < run.settings.rounds:
                     next_round(run, statuses)
                 else:
                     run.update(sites=statuses)
                     shutil.rmtree(run.path / "rounds", ignore_errors=True)
         for node in grid.get_node_ids():
-            grid.acknowledge(node, (run.state.sites or {}).get(grid.site_name(node), "missing"))
-        # The sites' workers are done, and the server's half can use their memory.
-        grid.close()
-        if not run.result.exists():
-            aggregate(run, given, progress)
+            sites.acknowledge(node, (run.state.sites or {}).get(sites.site_name(node), "missing"))
 
-    return app
+    with sites:
+        app(sites, sites.server_context())
+
+
+def next_round(run: RunFolder, statuses: Mapping[str, Status]) -> None:
+    """Merge the round's checked releases into the next one's start. A site without one is out for good."""
+    state, merge = run.state, strategy_named(run.settings.strategy).merge
+    if merge is None:
+        raise TypeError("A strategy with several rounds must be able to merge them.")
+    used = [name for name, status in statuses.items() if status == "ok"]
+    releases = [open_release(run.release(name)) for name in used]
+    start = merge(ServerWork(run.settings, releases, choose_device(run.settings.device), silent))
+    content = safetensors.torch.save(
+        {name: value.contiguous() for name, value in start.items()}, {"format": "1"}
+    )
+    files.write_bytes(run.start(state.round + 1), content)
+    sent = {name: state.sent.get(name, 0) + run.release(name).stat().st_size for name in used}
+    dropped = {name: status for name, status in statuses.items() if status != "ok"}
+    run.update(round=state.round + 1, answered=(), sent=sent, dropped=dropped)
+    shutil.rmtree(run.start(state.round).parent, ignore_errors=True)

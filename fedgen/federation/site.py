@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from fedgen import release
+from fedgen.config.data import ImageSpec
 from fedgen.config.limits import Limits
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
@@ -94,7 +95,7 @@ class Site:
 
     def cost(self, job: Job) -> Cost:
         """What a job would cost, unless it is refused for what it is. Neither depends on any record."""
-        if (self.data.classes, self.data.size, self.data.channels) != (job.classes, job.size, job.channels):
+        if ImageSpec.of(self.data) != ImageSpec.of(job):
             raise Refusal(Code.BAD_JOB, "its classes, size or channels are not those that the site loaded")
         if job.codec.is_encoder and job.codec.encoding != (
             self.data.features and self.data.features.encoding

@@ -5,5 +5,5 @@
 - `statistics` and `sgd` are the two mechanisms, and the only ways to read private data. Both clip and add
   noise with `mechanism`, and draw from `randomness`. `clipping/` gives `sgd` its per-record gradients.
 - `people`, `views` and `submodels` are their options. `training` and `checkpoint` run and resume DP-SGD.
-- `audit/` tests the mechanisms with canaries.
+- `audit/` tests the mechanisms with canaries, and `calculator` answers questions about DP-SGD.
 """

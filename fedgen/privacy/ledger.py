@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
@@ -58,10 +59,23 @@ class Charge(Frozen):
     released: int = 0
 
 
+class Marker(Frozen):
+    """used.json."""
+
+    format: Literal[1] = 1
+    ledger: str
+    charges: int
+    releases: int
+
+
 class LedgerFile(Frozen):
     format: int = FORMAT
     id: str
     charges: tuple[Charge, ...]
+
+    def marker(self) -> Marker:
+        releases = sum(charge.released for charge in self.charges)
+        return Marker(ledger=self.id, charges=len(self.charges), releases=releases)
 
 
 def total(costs: Sequence[Cost]) -> tuple[float, float]:
@@ -75,12 +89,14 @@ Approve = Callable[[Sequence[Cost], Cost], None]
 
 
 class Ledger:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """The `marker` lies apart from the folder, and shows if the ledger is lost or rolled back."""
+
+    def __init__(self, folder: Path, marker: Path | None = None) -> None:
+        self.folder, self.marker = folder, marker
         self.path = folder / "ledger.json"
 
-    def book(self) -> LedgerFile | None:
-        """None for an account that was never charged."""
+    def read(self) -> LedgerFile | None:
+        """None for a ledger that was never charged."""
         if not self.path.exists():
             if any(self.folder.glob("jobs/*/*.safetensors")):
                 raise PrivacyError(f"The ledger {self.path} is missing, but its jobs are there; restore it.")
@@ -94,7 +110,32 @@ class Ledger:
             raise PrivacyError(f"The ledger {self.path} is damaged; restore it from a backup.") from error
 
     def charges(self) -> tuple[Charge, ...]:
-        return book.charges if (book := self.book()) else ()
+        return content.charges if (content := self.read()) else ()
+
+    def verify(self) -> None:
+        """Raise if the ledger is damaged, or is not the one that the marker last saw."""
+        content = self.read()
+        if not (self.marker and self.marker.exists()):
+            return
+        try:
+            before = Marker.model_validate_json(self.marker.read_bytes())
+        except ValidationError as error:
+            raise PrivacyError(f"{self.marker} is damaged or from a newer fedgen; restore it.") from error
+        if content is None or content.id != before.ledger:
+            raise PrivacyError(
+                f"{self.marker} shows that this site has been used, but its ledger is not in {self.folder}; "
+                "give --state the folder that it was used with, or restore that from a backup."
+            )
+        now = content.marker()
+        if now.charges < before.charges or now.releases < before.releases:
+            raise PrivacyError(
+                f"The ledger {self.path} lacks charges or releases that {self.marker} has seen; "
+                "restore a newer backup."
+            )
+
+    def update_marker(self) -> None:
+        if self.marker and (content := self.read()):
+            files.write_json(self.marker, content.marker().model_dump())
 
     def stored(self, order: Order, round: int = 1) -> Path:
         key = hashlib.sha256(order.model_dump_json().encode()).hexdigest()[:32]
@@ -127,7 +168,7 @@ class Ledger:
         saved = stored.with_name("checkpoint.safetensors")
         with self._working_on(stored.parent):
             if not stored.exists():
-                with self._book() as charges:
+                with self._charges_for_update() as charges:
                     if not _is_open(charges, order, cost, fingerprint, round):
                         if approve:
                             approve([charge.cost for charge in charges], cost)
@@ -138,7 +179,7 @@ class Ledger:
                     stored, compute(Checkpoint(saved, f"{fingerprint}/{round}")), owner_only=True
                 )
             # From here on the release may leave, so another for this order would be a new charge.
-            with self._book() as charges:
+            with self._charges_for_update() as charges:
                 if (last := _last(charges, order)) is not None:
                     released = max(round, charges[last].released)
                     charges[last] = charges[last].model_copy(update={"released": released})
@@ -160,14 +201,14 @@ class Ledger:
             yield
 
     @contextmanager
-    def _book(self) -> Iterator[list[Charge]]:
+    def _charges_for_update(self) -> Iterator[list[Charge]]:
         """The charges, under the ledger's lock. Changes to the list are on disk when the block ends."""
         with FileLock(self.folder / "ledger.lock", mode=0o600):
-            book = self.book() or LedgerFile(id=secrets.token_hex(16), charges=())
-            charges = list(book.charges)
+            content = self.read() or LedgerFile(id=secrets.token_hex(16), charges=())
+            charges = list(content.charges)
             yield charges
-            if tuple(charges) != book.charges:
-                changed = book.model_copy(update={"charges": tuple(charges)})
+            if tuple(charges) != content.charges:
+                changed = content.model_copy(update={"charges": tuple(charges)})
                 files.write_json(self.path, changed.model_dump(), owner_only=True)
 
 

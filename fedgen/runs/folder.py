@@ -12,7 +12,7 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedgen import files
-from fedgen.config.loading import flat, load_stored, to_yaml, under_revision
+from fedgen.config.loading import flat, load_stored, to_yaml
 from fedgen.config.settings import Settings
 from fedgen.data.sources import Evaluation
 from fedgen.errors import FedgenError
@@ -110,11 +110,6 @@ def read_run(path: Path) -> RunFolder:
     if not is_run(path):
         raise FedgenError(f"{path} is not a run's folder; give the one that `fedgen run` printed.")
     return RunFolder(path, load_stored(path / "config.yaml"), _read(path / "run.json", State))
-
-
-def continuing(path: Path, settings: Settings) -> Settings:
-    """With the defaults that the run in `path`, if there is one, was started with."""
-    return under_revision(settings, read_run(path).settings.revision) if is_run(path) else settings
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedgen.api.outputs import write_class_folders
 from fedgen.api.pretrain import make_bundle
 from fedgen.benchmarks.cells import load_bench
 from fedgen.benchmarks.runner import run_bench
+from fedgen.cli.out_files import write_class_folders
 from fedgen.config.loading import load_settings
 from fedgen.progress import silent
 from tests.benchmarks.helpers import read_csv

@@ -8,7 +8,7 @@ from threading import Event, Thread
 
 from typer.testing import CliRunner
 
-from fedgen.api.coordinator import serve
+from fedgen.api.server import serve
 from fedgen.cli import app
 from fedgen.data.npz import write_npz
 from fedgen.privacy.ledger import Ledger

@@ -19,6 +19,7 @@ from fedgen.federation.grids.flower_private import SERVER_NODE_ID, Run, allow_me
 from fedgen.federation.transport import Code
 from fedgen.privacy.ledger import Ledger
 from fedgen.progress import silent
+from tests.deployment.federation import invoke
 from tests.encoders.helpers import on_encoder, write_encoder
 from tests.helpers import settings_for, stripes, write_stripes
 
@@ -125,10 +126,11 @@ def test_an_error_from_the_superlink_counts_once_as_its_sites_failure():
 
 
 def test_a_node_has_the_limits_of_fedgen_client(node):
-    assert NodeConfig.read(node).limits() == Limits(10)
     given = {"max-delta": 0.01, "max-parameters": 5, "max-steps": 6, "allow-non-private": True}
-    limits = NodeConfig.read(node | given | {"allow-strategy": "a,b"}).limits()
-    assert limits == Limits(10, 0.01, 5, 6, True, ("a", "b"))
+    read = NodeConfig.read(node | given | {"allow-strategy": "a,b"})
+    assert (read.max_epsilon, read.max_steps, read.allow_strategy) == (10, 6, ["a", "b"])
+    for name in Limits.model_fields:
+        assert f"--{name.replace('_', '-')}" in invoke("client", "--help")
 
 
 @pytest.mark.parametrize(
@@ -152,7 +154,7 @@ def test_a_refusal_leaves_as_a_code_and_spends_nothing(node, log, changes, code)
     ("changes", "cause"),
     [
         ({"max-epsilon": None}, "--node-config lacks max-epsilon; state the total ε"),
-        ({"max-epsilon": None, "max_epsilon": 1}, "unknown key 'max_epsilon'; use name, data"),
+        ({"max-epsilon": None, "max_epsilon": 1}, "unknown key 'max_epsilon'; use max-epsilon, "),
         ({"max-epsilon": True}, "max-epsilon cannot be True"),
         ({"max-epsilon": 0}, "give a number above 0"),
         ({"allow-non-private": "no"}, "allow-non-private cannot be 'no'"),

@@ -237,7 +237,7 @@ def test_a_deployed_site_names_its_people_and_its_ledger_states_the_unit(tmp_pat
 @pytest.mark.parametrize(("unit", "data"), [("record", in_threes(stripes())), ("group", stripes())])
 def test_a_site_refuses_a_unit_that_it_does_not_want_or_cannot_give(unit, data):
     with pytest.raises(Refusal) as refused:
-        Site("a", data, limits=Limits(10, require_group=True)).cost(
+        Site("a", data, limits=Limits(max_epsilon=10, require_group=True)).cost(
             settings_for(data, {"privacy.unit": unit}).job()
         )
     assert refused.value.code == Code.UNIT

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import fedgen
-from fedgen.api import coordinator
+from fedgen.api import server
 from fedgen.config.limits import Limits
 from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
@@ -26,13 +26,13 @@ SHORT = {"denoiser.steps": 2, "sampling.steps": 5}
 def test_a_site_fetches_the_bundle_once_checks_it_and_keeps_it(bundle, tmp_path, monkeypatch):
     federation = Federation(tmp_path, ["a"], SHORT | {"public.bundle": bundle})
     shutil.rmtree(cache_folder())
-    environment, offer = os.environ | {"FEDGEN_CACHE": str(tmp_path / "site-cache")}, coordinator.Hub.offer
+    environment, offer = os.environ | {"FEDGEN_CACHE": str(tmp_path / "site-cache")}, server.Hub.offer
     said = []
     for out in ("wrong", "first", "second"):
         with monkeypatch.context() as patch:
             if out == "wrong":
                 patch.setattr(
-                    coordinator.Hub, "offer", lambda hub, name, _: offer(hub, name, tmp_path / "test.npz")
+                    server.Hub, "offer", lambda hub, name, _: offer(hub, name, tmp_path / "test.npz")
                 )
             with federation.serving(out=out) as outcome:
                 said.append(command(*federation.client_words("a", "--timeout", 60, cap=20), env=environment))
@@ -74,7 +74,7 @@ def test_a_release_of_another_bundle_is_refused(bundle, tmp_path):
 
 def test_a_site_refuses_a_job_that_names_a_file_or_too_large_a_bundle(bundle):
     job = settings_for(stripes(), {"public.bundle": store.add(bundle), "prior.enabled": False}).job()
-    site = Site("a", stripes(), limits=Limits(10, max_parameters=100_000))
+    site = Site("a", stripes(), limits=Limits(max_epsilon=10, max_parameters=100_000))
     with pytest.raises(Refusal, match="schema"):
         site.read_job(job.model_dump_json().replace(job.public.bundle, str(bundle)).encode())
     with pytest.raises(Refusal, match="--max-parameters"):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import fedgen
 from fedgen.api import trained
-from fedgen.api.preparation import prepare
 from fedgen.api.pretrain import make_bundle
+from fedgen.api.simulate import prepare
 from fedgen.config.limits import Limits
 from fedgen.config.loading import load_settings
 from fedgen.data.npz import read_npz
@@ -184,7 +184,7 @@ def test_what_one_record_retrieves_changes_no_other_records_gradient(named, monk
 def test_a_deployed_site_passes_a_bundle_the_same_number_of_rows_whatever_its_batch(named, monkeypatch):
     real, sizes = Retrieval.losses, set()
     monkeypatch.setattr(Retrieval, "losses", lambda *given: sizes.add(len(given[2])) or real(*given))
-    Site("a", stripes(), limits=Limits(10)).answer(
+    Site("a", stripes(), limits=Limits(max_epsilon=10)).answer(
         "job", settings_for(stripes(), named | {"denoiser.steps": 4}).job()
     )
     assert len(sizes) == 1

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fedgen
-from fedgen.api.preparation import prepare
+from fedgen.api.simulate import prepare
 from fedgen.data.npz import read_npz
 from fedgen.progress import Notice
 from fedgen.release import open_release

@@ -7,8 +7,8 @@ import safetensors.torch
 import torch
 
 import fedgen
-from fedgen.api import participation
-from fedgen.api.membership import join
+from fedgen.api import client
+from fedgen.api.client import join
 from fedgen.config.limits import Limits
 from fedgen.federation.collection import SITES_TASK
 from fedgen.federation.kits import read_site_kit
@@ -82,7 +82,7 @@ def test_a_site_that_fails_in_one_round_is_out_of_the_rest(config, tmp_path, mon
 
 def test_a_server_gets_each_round_once_and_no_more_rounds_than_planned(tmp_path):
     job, ledger = settings_for(stripes(), ROUNDS).job(), Ledger(tmp_path)
-    site = Site("a", stripes(), ledger, limits=Limits(100, allow_strategies=("fedavg",)))
+    site = Site("a", stripes(), ledger, limits=Limits(max_epsilon=100, allow_strategy=["fedavg"]))
     first = safetensors.torch.load(site.answer("job", job))
     first["counts.a"] = first.pop("counts")
 
@@ -116,10 +116,10 @@ def test_rounds_run_over_grpc_at_sites_that_allow_the_strategy(tmp_path):
 
     def take_part(name):
         federation.client_words(name)
-        kit, limits = read_site_kit(federation.kit(name)), Limits(10, allow_strategies=("fedavg",))
+        kit, limits = read_site_kit(federation.kit(name)), Limits(max_epsilon=10, allow_strategy=["fedavg"])
         member = join(kit, str(tmp_path / f"{name}.npz"), (), limits, federation.ledger(name).folder, silent)
         with Connection(kit, patience=30) as line:
-            participation.take_part(member, line, silent)
+            client.take_part(member, line, silent)
 
     with federation.serving() as run, ThreadPoolExecutor() as threads:
         with pytest.raises(Refusal, match="--allow-strategy fedavg"):

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Self
 
 import ray
+import torch
 from flwr.app import Message
 from ray import cloudpickle
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
@@ -16,7 +17,7 @@ from fedgen.federation.grids.base import Handler
 from fedgen.federation.grids.ray_runtime import running_ray
 from fedgen.federation.grids.ray_task import Outcome, run_call
 from fedgen.federation.grids.simulated import Delivery, Failure, SimulatedGrid
-from fedgen.progress import Progress, silent
+from fedgen.progress import Notice, Progress, silent
 
 WAIT_SECONDS = 1
 # A submitted task holds a copy of its site's images: submit enough to keep the workers busy, and no more.
@@ -28,22 +29,27 @@ class RayGrid(SimulatedGrid):
     """Ray runs, or is joined, from entering the `with` block to leaving it."""
 
     def __init__(
-        self, handlers: Mapping[str, Handler], settings: RaySettings, progress: Progress = silent
+        self,
+        handlers: Mapping[str, Handler],
+        settings: RaySettings,
+        progress: Progress = silent,
+        device: str = "auto",
     ) -> None:
         super().__init__(handlers, progress)
-        check_shares(settings)
-        self._settings = settings
+        check_shares(settings, device)
+        self._settings, self._device = settings, device
         self._running: dict[ray.ObjectRef, Delivery] = {}
         self._connection: ExitStack | None = None
-        # Only the end of its process frees all of a worker's GPU memory. On CPUs, workers are reused.
-        self._task = ray.remote(
-            num_cpus=settings.cpus, num_gpus=settings.gpus, max_retries=0, max_calls=int(settings.gpus > 0)
-        )(run_call)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(running_ray(self._settings.address))
+            self._settings = with_gpus(self._settings, self._device, self._progress)
             count_slots(self._settings)
+            cpus, gpus = self._settings.cpus, self._settings.gpus or 0
+            # Only the end of its process frees all of a worker's GPU memory. On CPUs, workers are reused.
+            remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=0, max_calls=int(gpus > 0))
+            self._task = remote(run_call)
             self._connection = stack.pop_all()
         return self
 
@@ -112,8 +118,25 @@ def _outcome(task: ray.ObjectRef) -> Outcome:
         return Failure(f"its worker died: {type(error).__name__}")
 
 
-def check_shares(settings: RaySettings) -> None:
-    for name, share in (("cpus", settings.cpus), ("gpus", settings.gpus)):
+def with_gpus(settings: RaySettings, device: str, progress: Progress) -> RaySettings:
+    """Ray hides the GPUs from a task that asks for none, so by default each gets one, if there are any."""
+    if settings.gpus is not None:
+        return settings
+    usable = torch.backends.cuda.is_built() and ray.cluster_resources().get("GPU")
+    if gpus := int(device != "cpu" and bool(usable or device != "auto")):
+        progress(Notice("Each Ray worker gets one GPU; ray.gpus=0.25 would let four share it."))
+    return settings.model_copy(update={"gpus": gpus})
+
+
+def worker_device(device: str) -> str:
+    """Ray chooses a worker's GPU, and shows it as the first."""
+    return device.partition(":")[0]
+
+
+def check_shares(settings: RaySettings, device: str) -> None:
+    if settings.gpus == 0 and device.startswith("cuda"):
+        raise FedgenError(f"ray.gpus=0 hides the GPU that device={device} asks for; leave one of them out.")
+    for name, share in (("cpus", settings.cpus), ("gpus", settings.gpus or 0)):
         if 0 < share < SMALLEST_SHARE or (share > 1 and share % 1):
             raise FedgenError(
                 f"Ray cannot give a client ray.{name}={share:g}; "
@@ -123,7 +146,7 @@ def check_shares(settings: RaySettings) -> None:
 
 def count_slots(settings: RaySettings) -> int:
     """How many clients the live nodes can run at once. With none, Ray would wait for ever."""
-    request = {"CPU": settings.cpus, "GPU": settings.gpus}
+    request = {"CPU": settings.cpus, "GPU": settings.gpus or 0}
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     slots = sum(
         min(math.floor(node.get(name, 0) / share) for name, share in request.items() if share)
@@ -132,7 +155,7 @@ def count_slots(settings: RaySettings) -> int:
     if not slots:
         cpus, gpus = (max((node.get(name, 0) for node in nodes), default=0) for name in request)
         raise FedgenError(
-            f"No Ray node can fit ray.cpus={settings.cpus:g} with ray.gpus={settings.gpus:g} (the most on "
+            f"No Ray node can fit ray.cpus={settings.cpus:g} with ray.gpus={request['GPU']:g} (the most on "
             f"one node is {cpus:g} CPUs and {gpus:g} GPUs); lower the request or add a larger node."
         )
     return slots

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from flwr.app import Context, Message, RecordDict
 
+from fedgen.errors import OUT_OF_MEMORY, is_out_of_memory
 from fedgen.federation.grids.base import Handler, SiteGrid
 from fedgen.federation.grids.flower_private import set_message_id
 from fedgen.federation.messages import code_message
@@ -31,6 +32,8 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
+        if is_out_of_memory(error):
+            return cls(OUT_OF_MEMORY)
         text = " ".join(str(error).split())[:MAX_CAUSE_LENGTH].rstrip(".")
         return cls(f"{type(error).__name__}: {text}" if text else type(error).__name__)
 

@@ -1,12 +1,13 @@
 """The public facts of a deployment. Every site is told them, so they are never read from anyone's images."""
 
 from fedgen.config.baselines import plug_in
+from fedgen.config.data import ImageSpec
 from fedgen.config.loading import changed
 from fedgen.config.settings import Job, Settings
 from fedgen.data.classes import class_list
 from fedgen.errors import FedgenError
 
-_EXAMPLES = {"classes": "healthy,ill", "size": "28", "channels": "1"}
+_EXAMPLES = {"data.classes": "healthy,ill", "data.size": "28", "data.channels": "1"}
 # The side and channels of each named data set, so that provisioning downloads nothing.
 FORMS = {
     "demo": (28, 1),
@@ -28,13 +29,14 @@ def with_facts(settings: Settings) -> Settings:
     if "source" not in data.model_fields_set or data.source not in FORMS or data.sites:
         resolution = settings.codec.resolution if settings.codec.is_encoder else None
         return changed(settings, {"data.size": resolution}) if resolution and not data.size else settings
-    published = zip(_EXAMPLES, (NAMED[data.source].classes, *FORMS[data.source]), strict=True)
-    return changed(settings, {f"data.{fact}": getattr(data, fact) or value for fact, value in published})
+    side, channels = FORMS[data.source]
+    published = ImageSpec(NAMED[data.source].classes, (side, side), channels)
+    return changed(settings, ImageSpec.of(data).filled_from(published).settings())
 
 
 def job_of(settings: Settings, origin: str = "The settings") -> Job:
-    if missing := [fact for fact in _EXAMPLES if getattr(settings.data, fact) is None]:
-        example = " ".join(f"data.{fact}={_EXAMPLES[fact]}" for fact in missing)
+    if missing := [key for key, fact in ImageSpec.of(settings.data).settings().items() if fact is None]:
+        example = " ".join(f"{key}={_EXAMPLES[key]}" for key in missing)
         raise FedgenError(
             f"{origin} leave open public facts that every site must share; state them, as in {example}, "
             "or provision for a public data set, as in data.source=demo."

@@ -103,16 +103,18 @@ def _clipped(pieces: dict[Tensor, Piece], clip_norm: float, counted: Tensor) -> 
 
 @contextmanager
 def _full_precision() -> Iterator[None]:
-    """A GPU would by default sum with ten bits of precision, and so could pass the norm that was measured."""
-    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
-    before = [backend.allow_tf32 for backend in backends]
+    """A sum in TF32 or bfloat16, which a GPU or the caller may choose, could pass the measured norm."""
+    cudnn: Any = torch.backends.cudnn
+    mkldnn: Any = torch.backends.mkldnn
+    backends = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn
+    before = [backend.fp32_precision for backend in backends]
     try:
         for backend in backends:
-            backend.allow_tf32 = False
+            backend.fp32_precision = "ieee"
         yield
     finally:
-        for backend, allowed in zip(backends, before, strict=True):
-            backend.allow_tf32 = allowed
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from fedgen import files
+from fedgen.config.data import ImageSpec
 from fedgen.config.public import is_bundle_name
 from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
@@ -25,30 +26,26 @@ def with_bundle(settings: Settings, *kept_in: Path) -> Settings:
         settings = settings.model_copy(
             update={"public": settings.public.model_copy(update={"bundle": given})}
         )
-    bundle, data = store.bundle_named(given), settings.data
-    if (
-        data.classes
-        and data.size
-        and data.channels
-        and (cause := misfit(bundle, settings.job()) or bundle.fault)
-    ):
+    bundle = store.bundle_named(given)
+    if all(ImageSpec.of(settings.data)) and (cause := misfit(bundle, settings.job()) or bundle.fault):
         raise FedgenError(f"public.bundle cannot be used, because {cause}.")
     return settings
 
 
-def add_own_copy(settings: Settings, expected: str | None) -> None:
-    """A site's copy of a job's bundle. One that is given by its name is looked for when the job comes."""
+def own_copy(settings: Settings, expected: str | None) -> str | None:
+    """The name of a site's bundle. One that is given by its name is looked for when the job comes."""
     if (given := settings.public.bundle) and not is_bundle_name(given):
-        store.add(files.user_path(given), expected)
+        return store.add(files.user_path(given), expected)
+    return given or expected
 
 
 def warn_of_duplicates(
-    settings: Settings, pool: ImageSet | None, sets: dict[str, ImageSet | None], progress: Progress
+    bundle: str | None, pool: ImageSet | None, sets: dict[str, ImageSet | None], progress: Progress
 ) -> None:
-    """Compares pixels exactly, as they were read."""
+    """Compares pixels exactly, as they were read. A bundle that is not here yet is passed over."""
     public = {"public.pool": marks_of(pool.images)} if pool else {}
-    if settings.public.bundle:
-        public["the bundle"] = store.bundle_named(settings.public.bundle).base.marks
+    if bundle and store.holds(bundle):
+        public["the bundle"] = store.bundle_named(bundle).base.marks
     for kind, images in sets.items():
         for origin, marks in public.items():
             if images and (found := int(torch.isin(marks_of(images.images), marks).sum())):

@@ -1,12 +1,18 @@
-"""What a ledger or a release has spent."""
+"""`fedgen privacy`: what a ledger or a release has spent, and the audit of a plan."""
 
 from pathlib import Path
 from typing import Any
 
 from fedgen import files
+from fedgen.config.loading import any_job
+from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError, ReleaseError
+from fedgen.privacy.audit.attack import Audit, audit
 from fedgen.privacy.ledger import Cost, Ledger, total
+from fedgen.privacy.randomness import SecretStream
+from fedgen.progress import Progress
 from fedgen.release import open_release
+from fedgen.strategies import strategy_named
 
 
 def spent(path: Path) -> dict[str, Any]:
@@ -17,7 +23,7 @@ def spent(path: Path) -> dict[str, Any]:
     if path.is_file() and path.name != "ledger.json":
         return _summary("release", path, [_of_release(path)])
     ledger = Ledger(path if path.is_dir() else path.parent)
-    if (book := ledger.book()) is None:
+    if (content := ledger.read()) is None:
         raise FedgenError(
             f"There is no ledger in {path}; give the --state folder of a site that has trained."
         )
@@ -26,7 +32,7 @@ def spent(path: Path) -> dict[str, Any]:
             charge.cost,
             charge.order.model_dump(exclude={"settings"}) | charge.model_dump(include={"time", "released"}),
         )
-        for charge in book.charges
+        for charge in content.charges
     ]
     return _summary("ledger", ledger.path, jobs)
 
@@ -52,3 +58,11 @@ def _summary(kind: str, path: Path, jobs: list[tuple[Cost, dict[str, Any]]]) -> 
         "delta": delta,
         "jobs": [facts | cost.model_dump() for cost, facts in jobs],
     }
+
+
+def audit_settings(settings: Settings, progress: Progress) -> Audit:
+    job = any_job(settings)
+    stream = SecretStream.guessable(job.seed, "audit") if job.privacy.reproducible else SecretStream()
+    return audit(
+        strategy_named(job.strategy).plan(job), stream, job.rounds, job.views, job.privacy.by_person, progress
+    )

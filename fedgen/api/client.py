@@ -1,17 +1,21 @@
-"""A site's side of a deployment: answer one job, over the network or into a file."""
+"""`fedgen client`: check a site, and answer one job over the network or into a file."""
 
 import filecmp
 import secrets
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from flwr.app import Context, RecordDict
 
 from fedgen import files
-from fedgen.api.coordinator import BUNDLE, CLASSIFIER
+from fedgen.api.server import BUNDLE, CLASSIFIER
+from fedgen.api.site import bill, open_site, read_own_data
 from fedgen.classifier.storage import read_card
 from fedgen.config.limits import Limits
 from fedgen.config.loading import differences
@@ -22,17 +26,22 @@ from fedgen.federation.client_app import client_app
 from fedgen.federation.grids.base import RUN_ID
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_messages
 from fedgen.federation.kits import SiteKit
-from fedgen.federation.policy import Refusal, admit_kind
+from fedgen.federation.policy import Refusal, admit_kind, afford
 from fedgen.federation.site import Site
 from fedgen.federation.transport import Code, Connection, Outcome, Task, UploadTooLarge
 from fedgen.federation.transport.downloads import FileTooLarge
+from fedgen.formatting import counted
 from fedgen.privacy.ledger import Busy, Ledger
-from fedgen.progress import Notice, Progress
+from fedgen.progress import Notice, Progress, Step
 from fedgen.public import store
 from fedgen.public.bundle import BundleError, read_bundle
+from fedgen.public.opening import warn_of_duplicates
+from fedgen.strategies.class_sizes import unit_counts, warn_of_small_classes
 
 _NODE = SERVER_NODE_ID + 1
 _BESIDE_WEIGHTS = 2**24
+# About this many records may, at worst, go unprotected.
+_LOOSE_DELTA = 0.1
 _LARGEST_BASE = 10**9
 _LARGEST_CLASSIFIER = 4 * 10**9
 
@@ -45,6 +54,58 @@ class Member:
     site: Site
     ledger: Ledger
     limits: Limits
+
+
+def join(
+    kit: SiteKit,
+    source: str,
+    overrides: Iterable[str],
+    limits: Limits,
+    state: Path,
+    progress: Progress,
+    **options: bool,
+) -> Member:
+    """The `options` are those of `open_site`."""
+    ledger = Ledger(files.user_path(state), kit.folder / "used.json")
+    read = partial(read_own_data, kit.job, source, overrides, progress)
+    site = open_site(kit.name, read, progress, ledger, limits, kit.federation, **options)
+    site = replace(site, on_step=lambda done: progress(Step("Training", done, 1)))
+    return Member(kit, site, ledger, limits)
+
+
+def check(member: Member, connection: Connection | None, progress: Progress) -> None:
+    """Say what taking part would do, or raise what it would raise. Nothing is spent or refused."""
+    site, data, limits = member.site, member.site.data, member.limits
+    progress(Notice(f"Kit: sound, for {site.name} in the federation {member.kit.federation[:16]}."))
+    held = f"{np.count_nonzero(data.counts())} of the {len(data.classes)} classes"
+    whose = "" if data.people is None else f" of {counted(len(np.unique(data.people)), 'person', 'people')}"
+    progress(Notice(f"Data: {counted(len(data), 'image')}{whose} in {held}."))
+    if data.features:
+        progress(Notice(f"Encoder: this site's copy works, and has the hash {member.kit.job.codec.weights}."))
+    job, job_id, round = member.kit.job, file_job(member), 1
+    if connection:
+        found = connection.peek()
+        progress(Notice("Connection: the server and this site accept each other's certificates."))
+        if isinstance(found, Outcome):
+            progress(Notice(f"Job: none is open; the server's last word to this site is '{found}'."))
+            return
+        job, (job_id, round) = (site.read_job(found.body), found.turn) if found else (job, ("", 1))
+        fetch_bundle(member, job, connection, progress)
+
+    cost, earlier = site.cost(job), [charge.cost for charge in member.ledger.charges()]
+    if member.ledger.is_paid(site.order(job_id, job), cost, data.fingerprint(), round):
+        progress(Notice("Budget: this job is in the ledger already, and costs nothing more."))
+    else:
+        afford(limits, earlier, cost)
+        progress(Notice(f"Budget: {bill([*earlier, cost], member.ledger, limits)}."))
+    counts, unit = unit_counts(data, job), "people" if job.privacy.by_person else "images"
+    if cost.delta * counts.sum() > _LOOSE_DELTA:
+        progress(
+            Notice(
+                f"Warning: δ={cost.delta:g} is loose for {counts.sum():,.0f} {unit}; ask for a smaller one."
+            )
+        )
+    warn_of_small_classes(counts[None], job, progress, alone=True)
 
 
 def take_part(member: Member, connection: Connection, progress: Progress) -> None:
@@ -99,6 +160,7 @@ def fetch_bundle(member: Member, job: Job, connection: Connection, progress: Pro
             read_bundle(arriving)
             files.move(arriving, target)
             progress(Notice(f"Fetched the public bundle, which is kept as {target}."))
+            warn_of_duplicates(name, None, {"private": member.site.data}, progress)
         else:
             progress(Notice("Warning: the server sent another bundle than its job names."))
     except (BundleError, FileTooLarge) as error:

@@ -1,12 +1,14 @@
-"""The server's half on release files that came by any route."""
+"""`fedgen aggregate`: the server's half on release files that came by any route."""
 
 import filecmp
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from fedgen import files
-from fedgen.api.preparation import at_coordinator
+from fedgen.api.server import at_coordinator
+from fedgen.config.data import ImageSpec
 from fedgen.config.loading import Config, changed, differences, flat, given_values, load_settings
 from fedgen.config.public import is_bundle_name
 from fedgen.config.settings import Job, Settings
@@ -15,12 +17,10 @@ from fedgen.errors import FedgenError, ReleaseError
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.release import Release, open_release
-from fedgen.runs.aggregate import aggregate
 from fedgen.runs.checks import checked_release
-from fedgen.runs.folder import RunFolder, is_run, open_run, read_run
+from fedgen.runs.folder import RunFolder, is_run, read_run
+from fedgen.runs.lifecycle import complete_run
 from fedgen.runs.result import Result, Status
-
-_FACTS = ("classes", "size", "channels")
 
 
 def aggregate_files(
@@ -37,21 +37,21 @@ def aggregate_files(
         for earlier in map(read_run, filter(is_run, map(files.user_path, paths))):
             values.setdefault("codec.model", earlier.settings.codec.model)
     settings = _settings(job, values)
-    given = at_coordinator(settings, progress)
     statuses: dict[str, Status] = dict.fromkeys(left_out, "rejected")
     statuses |= dict.fromkeys(releases, "ok")
-    with open_run(out, settings, round=settings.rounds) as run:
+
+    @contextmanager
+    def copied(run: RunFolder) -> Iterator[None]:
         if run.state.sites is None:
             for site, release in releases.items():
                 files.copy(release.path, run.release(site))
             run.update(answered=tuple(releases), sites=dict(sorted(statuses.items())))
         elif not _holds(run, releases):
             raise FedgenError(f"{out} holds a run of other releases; give --out a new folder.")
-        if run.result.exists():
-            progress(Notice(f"The run in {out} is finished already; give --out a new folder to repeat it."))
-        else:
-            aggregate(run, given, progress)
-        return run.read_result()
+        yield
+
+    given = at_coordinator(settings, progress)
+    return complete_run(out, settings, copied, given, progress, round=settings.rounds)
 
 
 def _expanded(paths: Sequence[Path]) -> list[Path]:
@@ -106,7 +106,7 @@ def _usable(
 
 
 def _settings(job: Job, given: Mapping[str, object]) -> Settings:
-    fixed = {f"data.{key}" if key in _FACTS else key: value for key, value in flat(job).items()}
+    fixed = {f"data.{key}" if key in ImageSpec._fields else key: value for key, value in flat(job).items()}
     fixed["revision"] = job.revision
     if network := fixed.pop("network"):
         fixed["classifier.kind"] = network

@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen.config.settings import Job, Method, Settings
+from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
-from fedgen.errors import FedgenError
 from fedgen.formatting import listing
 from fedgen.progress import Notice, Progress
 from fedgen.strategies import strategy_named
@@ -15,14 +14,6 @@ from fedgen.strategies.base import smallest_class
 _MARGIN = 1.5
 
 
-def require_people(method: Method, settings: Settings) -> None:
-    if method.privacy.unit == "group" and settings.data.group is None:
-        raise FedgenError(
-            "privacy.unit=group needs to know whose each image is; "
-            "set data.group to a table's column, a folder level such as 2, or PatientID."
-        )
-
-
 def unit_counts(data: ImageSet, job: Job, share: NDArray[np.int64] | None = None) -> NDArray[np.float64]:
     """Each class's true size in a `share` of the images. A person is divided among their classes."""
     chosen, weights = slice(None) if share is None else share, None
@@ -30,15 +21,6 @@ def unit_counts(data: ImageSet, job: Job, share: NDArray[np.int64] | None = None
         _, owners, sizes = np.unique(data.people[chosen], return_inverse=True, return_counts=True)
         weights = 1 / sizes[owners]
     return np.bincount(data.labels[chosen], weights, len(data.classes)).astype(np.float64)
-
-
-def warn_of_the_unit(data: ImageSet, method: Method, progress: Progress) -> None:
-    if data.people is None:
-        return
-    if method.privacy.unit == "record":
-        progress(Notice("Warning: this job protects each image, not each person; privacy.unit=group would."))
-    elif len(np.unique(data.people)) == len(data):
-        progress(Notice("Warning: data.group finds one image for each person; check that it names people."))
 
 
 def warn_of_small_classes(

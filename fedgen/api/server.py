@@ -1,25 +1,31 @@
-"""The coordinator's side of a deployment: serve a job to real sites, and make a run of their releases."""
+"""`fedgen server`: serve a job to real sites, and make a run of their releases."""
 
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from fedgen.api.bundles import with_bundle
-from fedgen.api.preparation import at_coordinator
+from fedgen.config.data import ImageSpec
 from fedgen.config.loading import changed, differences, given_values, load_settings
+from fedgen.config.settings import Settings
+from fedgen.data import sources
 from fedgen.data.named import NAMED
 from fedgen.diffusion import own
+from fedgen.encoders.opening import with_encoder
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.grpc import GrpcGrid
 from fedgen.federation.kits import read_server_kit
 from fedgen.federation.kits.facts import job_of
-from fedgen.federation.server_app import server_app
+from fedgen.federation.server_app import collect_releases
 from fedgen.federation.transport import Hub
 from fedgen.formatting import counted, listing
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
-from fedgen.runs.folder import RunFolder, open_run
+from fedgen.public.opening import with_bundle
+from fedgen.runs.aggregate import AtServer
+from fedgen.runs.folder import RunFolder
+from fedgen.runs.lifecycle import check_settings, complete_run, try_networks
 from fedgen.runs.result import Result
 
 BUNDLE, CLASSIFIER = store.FILE, "classifier.safetensors"
@@ -35,9 +41,8 @@ def serve(
     own.allow(given_values(None, overrides).get("denoiser.kind"))
     settings = with_bundle(load_settings(kit.settings, overrides), kit.folder, out)
     job = job_of(settings)
-    for fact in ("classes", "size", "channels"):
-        if getattr(settings.data, fact) != getattr(kit.settings.data, fact):
-            raise FedgenError(f"The sites' kits fix data.{fact}; provision again to change it.")
+    if key := ImageSpec.of(job).first_difference(ImageSpec.of(kit.settings.data)):
+        raise FedgenError(f"The sites' kits fix {key}; provision again to change it.")
     if job.codec.is_encoder and job.codec.encoding != kit.settings.codec.encoding:
         raise FedgenError(
             "The sites' kits fix the encoder and its resolution; provision again to change them."
@@ -57,24 +62,42 @@ def serve(
     stated = kit.settings.data.source if "source" in kit.settings.data.model_fields_set else None
     test = settings.data.test or (stated if stated in NAMED else None)
     settings = changed(settings, {"data.source": f"(federation {kit.federation[:16]})", "data.test": test})
-    given = at_coordinator(settings, progress)
 
-    with open_run(out, settings) as run:
+    @contextmanager
+    def releases(run: RunFolder) -> Iterator[None]:
         uploads = run.path / "uploads"
         with Hub(kit, uploads, bind=bind, max_upload=settings.server.max_upload * 10**6) as hub:
             if settings.public.bundle:
                 hub.offer(BUNDLE, store.place(settings.public.bundle))
             if run.state.sites is None:
                 progress(Notice(f"Serving {kit.hosts[0]}:{kit.port} for {listing(kit.sites())}."))
-            with GrpcGrid(hub, kit, uploads, progress) as grid:
-                server_app(run, given, progress)(grid, grid.server_context())
+            collect_releases(GrpcGrid(hub, kit, uploads, progress), run, progress)
+            yield
             hub.offer(CLASSIFIER, run.classifier)
             if stay:
                 _stay(progress)
             else:
                 _linger(hub, run)
         shutil.rmtree(uploads, ignore_errors=True)
-        return run.read_result()
+
+    return complete_run(out, settings, releases, at_coordinator(settings, progress), progress)
+
+
+def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
+    """For a run of real sites: the test images, if any, and a classifier that is known to build."""
+    check_settings(settings, False)
+    if settings.report.leakage:
+        raise FedgenError(
+            "report.leakage reads the sites' images, so only a simulation has it; leave it out."
+        )
+    _, encoder = with_encoder(settings, progress)
+    classifier = settings.classifier.kind if ":" in settings.classifier.kind else None
+    try_networks(settings, classifier)
+    if settings.data.test is None:
+        return AtServer(classifier=classifier, encoder=encoder)
+    data = settings.data.model_copy(update={"source": settings.data.test})
+    test, skipped = sources.read_for_scoring(data, progress)
+    return AtServer(test, classifier, skipped=len(skipped), encoder=encoder)
 
 
 def _linger(hub: Hub, run: RunFolder) -> None:

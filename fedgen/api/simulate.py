@@ -1,0 +1,286 @@
+"""`fedgen run`: divide one data set among simulated sites, and run the Flower apps over a grid."""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen import files
+from fedgen.api.site import SiteData, checked_data, open_site, require_people
+from fedgen.classifier.choice import Own
+from fedgen.config.baselines import TRAINED_AT_SITES
+from fedgen.config.data import ImageSpec
+from fedgen.config.loading import Config, changed, flatten, load_settings, under_revision
+from fedgen.config.public import PublicSettings
+from fedgen.config.settings import Settings
+from fedgen.data import sources
+from fedgen.diffusion import own
+from fedgen.encoders.opening import suggest_encoder, with_encoder
+from fedgen.errors import FedgenError
+from fedgen.federation.client_app import handle
+from fedgen.federation.collection import SITES_TASK
+from fedgen.federation.grids import require_ray
+from fedgen.federation.grids.base import SiteGrid
+from fedgen.federation.grids.local import LocalGrid
+from fedgen.federation.server_app import collect_releases
+from fedgen.federation.site import Site
+from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.plan import Plan
+from fedgen.progress import Notice, Progress, Step, silent
+from fedgen.public import store
+from fedgen.public.opening import warn_of_duplicates, with_bundle
+from fedgen.runs.aggregate import AtServer
+from fedgen.runs.folder import RunFolder, identity, is_run, read_run
+from fedgen.runs.lifecycle import check_settings, complete_run, try_networks
+from fedgen.runs.result import Result
+from fedgen.strategies import strategy_named
+from fedgen.strategies.class_sizes import unit_counts, warn_of_small_classes
+
+_IN_MEMORY = "(in memory)"
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """`shares` gives each site's indices into `data.train`. `inputs` tells apart what settings cannot."""
+
+    settings: Settings
+    data: sources.Data
+    shares: Mapping[str, NDArray[np.int64]]
+    classifier: Own | None
+    inputs: dict[str, Any]
+    sites: SiteData
+
+    @cached_property
+    def plan(self) -> Plan:
+        return strategy_named(self.settings.strategy).plan(self.settings.job())
+
+    def counts(self) -> dict[str, NDArray[np.int64]]:
+        """Each site's true number of images of each class."""
+        labels, classes = self.data.train.labels, len(self.data.train.classes)
+        return {name: np.bincount(labels[share], minlength=classes) for name, share in self.shares.items()}
+
+    def first_state(self) -> dict[str, Any]:
+        """What `open_run` starts the run's state with."""
+        return {"assumed_public": self.data.assumed_public, "evaluation": self.data.evaluation}
+
+    def at_server(self) -> AtServer:
+        return AtServer(
+            self.data.test,
+            self.classifier,
+            self.counts(),
+            self.data.train,
+            len(self.data.skipped),
+            self.sites.encoder,
+        )
+
+    def site(self, name: str, progress: Progress, ledger: Ledger | None = None) -> Site:
+        data = replace(self.sites, images=self.sites.images.subset(self.shares[name]))
+        site = open_site(name, lambda: data, progress, ledger)
+        return replace(site, planned=(self.settings.job(), self.plan))
+
+
+def prepare(
+    config: Config,
+    progress: Progress = silent,
+    *,
+    data: Any = None,
+    test: Any = None,
+    classifier: Own | None = None,
+) -> Simulation:
+    """All that is known before anything is spent. Whatever can be refused is refused here."""
+    _refuse_images_in(config)
+    settings = load_settings(config)
+    check_settings(settings, classifier is not None)
+    if settings.engine == "ray":
+        require_ray("engine=ray", "use engine=local")
+    own.allow(settings.denoiser.kind)
+    _require_pool(settings)
+    require_people(settings, settings)
+    _warn_of_unused_settings(settings, progress)
+    settings, encoder = with_encoder(settings, progress)
+    resolution = encoder.resolution if encoder else None
+    loaded = sources.load(settings.data, settings.seed, progress, data=data, test=test, resolution=resolution)
+    train, pooled = loaded.train, settings.strategy == "central"
+    shares = (
+        {"central": np.arange(len(train))} if pooled else loaded.shares(settings.partition, settings.seed)
+    )
+
+    facts: dict[str, Any] = ImageSpec.of(train).settings() | {"partition.clients": len(shares)}
+    facts |= {
+        key: _IN_MEMORY for key, given in (("data.source", data), ("data.test", test)) if given is not None
+    }
+    if classifier is not None:
+        facts["classifier.kind"] = "own"
+    elif ":" in settings.classifier.kind:
+        classifier = settings.classifier.kind
+    settings = with_bundle(changed(settings, facts))
+
+    job, model = settings.job(), try_networks(settings, classifier)
+    sites = checked_data(train, job, settings, job.public.bundle, encoder, progress)
+    warn_of_duplicates(job.public.bundle, sites.pool, {"scoring": loaded.test}, progress)
+    inputs = {
+        "pool": sites.pool.fingerprint() if sites.pool else None,
+        "train": train.fingerprint(),
+        "test": loaded.test.fingerprint() if loaded.test else None,
+        "sites": {name: share.tolist() for name, share in (loaded.sites or {}).items()},
+        "classifier": None
+        if classifier is None
+        else [[n, list(v.shape)] for n, v in model.state_dict().items()],
+    }
+    suggest_encoder(settings, train.size, progress)
+    warn_of_small_classes(
+        np.stack([unit_counts(train, job, share) for share in shares.values()]), job, progress
+    )
+    return Simulation(settings, loaded, shares, classifier, inputs, sites)
+
+
+def _require_pool(settings: Settings) -> None:
+    """In a simulation, the pool and the settings that use it come together."""
+    if settings.needs_pool and not settings.public.pool:
+        raise FedgenError(
+            "local.pool_mixups and local.pool_epochs need a pool; name one with public.pool, "
+            "or let each site make its own with local.pool_share=0.3."
+        )
+    if settings.public.pool and not settings.needs_pool:
+        raise FedgenError(
+            "Nothing would use public.pool; it goes with local.pool_mixups or local.pool_epochs, without "
+            "local.pool_share, in a strategy whose sites train the classifier."
+        )
+
+
+def _warn_of_unused_settings(settings: Settings, progress: Progress) -> None:
+    local, denoiser = settings.local, settings.denoiser
+    unused = {
+        "local": settings.strategy not in TRAINED_AT_SITES and (local.augment or local.uses_pool),
+        "denoiser": settings.strategy != "feddiff" and (denoiser.augment or denoiser.views > 1),
+    }
+    if not settings.public.bundle and settings.public != PublicSettings(pool=settings.public.pool):
+        progress(Notice("Warning: the settings under 'public' need a public.bundle, and are ignored."))
+    for section in (name for name, is_set in unused.items() if is_set):
+        progress(Notice(f"Warning: strategy={settings.strategy} ignores the views under '{section}'."))
+
+
+def _refuse_images_in(config: Config) -> None:
+    for key, value in flatten(config) if isinstance(config, Mapping) else ():
+        if (
+            key in ("data", "data.source", "data.test")
+            and not isinstance(value, str)
+            and hasattr(value, "__getitem__")
+        ):
+            raise FedgenError(f"{key} takes a name or a path; pass images as fedgen.run(data=..., test=...).")
+
+
+def run(
+    config: Config = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    data: Any = None,
+    test: Any = None,
+    classifier: Own | None = None,
+    progress: Progress = silent,
+) -> Result:
+    """Simulate a federation, and return its result. Mistakes raise `FedgenError`.
+
+    `config` is the path of a YAML file, or a mapping with nested or dotted keys, such as
+    `{"privacy.epsilon": 1}`. Files go to the folder `out`, by default one under `runs/` that is named
+    after the settings. The same call carries on an interrupted run, and returns a finished one's result.
+
+    `data` and `test` replace the settings' sources with `(images, labels)` or a torch `Dataset`; `data`
+    may also map each site's name to one. `classifier` is a module, of which a copy is trained, or a function
+    of (size, channels, classes) that builds one. `progress` is called with steps and notices.
+    """
+    start = time.monotonic()
+    simulation = prepare(config, progress, data=data, test=test, classifier=classifier)
+    path = _default_folder(simulation) if out is None else files.user_path(out)
+    return simulate(simulation, path, partial(_grid, progress), progress, time.monotonic() - start)
+
+
+def simulate(
+    simulation: Simulation,
+    path: Path,
+    grid: Callable[[Simulation, RunFolder], SiteGrid],
+    progress: Progress,
+    setup_seconds: float = 0,
+) -> Result:
+    @contextmanager
+    def releases(folder: RunFolder) -> Iterator[None]:
+        if not _has_same_inputs(folder, simulation):
+            raise FedgenError(
+                f"The images or classifier have changed since {path} was started; give --out a new folder."
+            )
+        if not folder.result.exists():
+            files.write_bytes(_private(folder) / "inputs.json", _fingerprint(simulation), owner_only=True)
+            folder.add_time("setup", setup_seconds)
+        if folder.state.sites is None:
+            collect_releases(grid(replace(simulation, settings=folder.settings), folder), folder, progress)
+        yield
+        shutil.rmtree(_private(folder) / "sites", ignore_errors=True)
+
+    given, facts = simulation.at_server(), simulation.first_state()
+    return complete_run(path, simulation.settings, releases, given, progress, **facts)
+
+
+def _default_folder(simulation: Simulation) -> Path:
+    """Named after the settings, and numbered where those have met other images before."""
+
+    def folder(settings: Settings) -> Path:
+        name = f"{settings.strategy}-{_digest(identity(settings))[:8]}"
+        paths = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
+        return next(one for one in paths if not is_run(one) or _has_same_inputs(read_run(one), simulation))
+
+    earlier = folder(under_revision(simulation.settings, 1))
+    return earlier if is_run(earlier) else folder(simulation.settings)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def _private(folder: RunFolder) -> Path:
+    """Where the simulated sites keep what comes from private data and so stays out of the run's folder."""
+    return files.state_folder() / "simulations" / folder.state.id
+
+
+def _fingerprint(simulation: Simulation) -> bytes:
+    return json.dumps({"format": 1, "inputs": _digest(simulation.inputs)}).encode()
+
+
+def _has_same_inputs(folder: RunFolder, simulation: Simulation) -> bool:
+    record = _private(folder) / "inputs.json"
+    return not record.exists() or record.read_bytes() == _fingerprint(simulation)
+
+
+def _grid(progress: Progress, simulation: Simulation, folder: RunFolder) -> SiteGrid:
+    settings, names = simulation.settings, simulation.shares
+    if simulation.sites.encoder:
+        with folder.timed("encoding"):
+            simulation = replace(simulation, sites=simulation.sites.encoded(progress))
+    if settings.engine == "ray":
+        from fedgen.federation.grids.ray import RayGrid, worker_device
+
+        bundle = store.bundle_named(name).path.read_bytes() if (name := settings.public.bundle) else b""
+        device = worker_device(settings.device)
+        remote = (replace(simulation.site(name, progress), bundle=bundle, device=device) for name in names)
+        handlers = {site.name: partial(handle, site) for site in remote}
+        return RayGrid(handlers, settings.ray, progress, settings.device)
+
+    def local(index: int, name: str) -> Site:
+        def report(done: float) -> None:
+            if settings.rounds == 1:
+                progress(Step(SITES_TASK, index + 0.99 * done, len(names)))
+
+        ledger = Ledger(_private(folder) / "sites" / name)
+        return replace(simulation.site(name, progress, ledger), on_step=report)
+
+    return LocalGrid({name: partial(handle, local(at, name)) for at, name in enumerate(names)}, progress)

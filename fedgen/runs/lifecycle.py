@@ -1,0 +1,69 @@
+"""The one way to check, open, resume and finish a run, wherever its releases come from."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from fedgen.classifier.choice import Card, Own, build
+from fedgen.classifier.networks import HEADS
+from fedgen.config.loading import under_revision
+from fedgen.config.settings import Settings
+from fedgen.devices import choose_device, keep_freed_memory, seeded
+from fedgen.errors import FedgenError
+from fedgen.progress import Notice, Progress
+from fedgen.runs.aggregate import AtServer, aggregate
+from fedgen.runs.folder import RunFolder, is_run, open_run, read_run
+from fedgen.runs.report import require_tensorboard
+from fedgen.runs.result import Result
+from fedgen.strategies import strategy_named
+
+# Entering it leaves the run with all its releases. It is left once the run has its result.
+Releases = Callable[[RunFolder], AbstractContextManager[None]]
+
+
+def complete_run(
+    path: Path, settings: Settings, releases: Releases, given: AtServer, progress: Progress, **facts: Any
+) -> Result:
+    """A run in `path` carries on under the defaults that it began with. `facts` start a new one's state."""
+    if is_run(path):
+        settings = under_revision(settings, read_run(path).settings.revision)
+    with open_run(path, settings, **facts) as run, releases(run):
+        if run.result.exists():
+            progress(Notice(f"The run in {path} is finished already; to repeat it, choose a new folder."))
+        else:
+            aggregate(run, given, progress)
+    return run.read_result()
+
+
+def check_settings(settings: Settings, own_classifier: bool) -> None:
+    """Refuse what the server's half could not do, before any site has spent."""
+    keep_freed_memory()
+    choose_device(settings.device)
+    if settings.report.tensorboard:
+        require_tensorboard()
+    strategy = strategy_named(settings.strategy)
+    if settings.report.leakage and not strategy.synthesise:
+        raise FedgenError(f"report.leakage tests samples, and {settings.strategy} makes none; leave it out.")
+    if not settings.codec.has_pictures and strategy.synthesise:
+        if own_classifier or settings.classifier.kind not in HEADS:
+            raise FedgenError(
+                "That classifier learns from pictures, and codec.pictures=0 makes none; raise it."
+            )
+        if settings.report.leakage:
+            raise FedgenError("report.leakage tests pictures, and codec.pictures=0 makes none; raise it.")
+    if strategy.card and (own_classifier or ":" in settings.classifier.kind):
+        raise FedgenError(
+            f"strategy={settings.strategy} builds its classifier from what the sites send; "
+            "choose a built-in classifier.kind."
+        )
+
+
+def try_networks(settings: Settings, classifier: Own | None) -> nn.Module:
+    """Build the user's own networks once, so that a fault in them shows now. Gives the classifier."""
+    if settings.denoiser.is_own:
+        strategy_named(settings.strategy).workload(settings.job())
+    with seeded(settings.seed):
+        return build(Card.of(settings), classifier)
