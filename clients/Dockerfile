@@ -9,7 +9,7 @@ COPY constraints.txt /src/
 RUN pip install --no-deps --index-url "$TORCH_INDEX" --constraint /src/constraints.txt torch
 COPY pyproject.toml README.md LICENSE /src/
 COPY fedgen /src/fedgen
-RUN pip install --constraint /src/constraints.txt /src
+RUN pip install --constraint /src/constraints.txt '/src[dicom,parquet]'
 RUN groupadd --gid 10001 fedgen && useradd --uid 10001 --gid 10001 --home-dir /tmp fedgen
 
 # A new named volume takes the owner of the folder that it is mounted on.

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fedgen.environment import set_library_defaults
 from fedgen.errors import FedgenError
 from fedgen.offline import switch_off_outside_calls
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 __all__ = ["FedgenError", "Result", "load", "run"]
 
 switch_off_outside_calls()
+set_library_defaults()
 
 # Imported on first use, so that `fedgen --help` does not wait for torch.
 _HOMES = {"load": "fedgen.api.trained", "run": "fedgen.api.simulate", "Result": "fedgen.runs.result"}

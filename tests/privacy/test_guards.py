@@ -129,6 +129,6 @@ def test_two_processes_cannot_both_take_the_last_of_a_budget_or_work_on_one_job(
 
 @pytest.mark.parametrize("content", ["{", json.dumps({"format": 2, "charges": []}), '{"format": 1}'])
 def test_nothing_runs_on_a_ledger_that_cannot_be_read(tmp_path, content):
-    (tmp_path / "budget.json").write_text(content)
-    with pytest.raises(PrivacyError, match=r"budget\.json"):
+    (tmp_path / "ledger.json").write_text(content)
+    with pytest.raises(PrivacyError, match=r"ledger\.json"):
         Ledger(tmp_path).release_once(ORDER, COST, "data", crash)

@@ -1,10 +1,5 @@
 """Tasks, answers and files between a server and its sites, over gRPC with mutual TLS."""
 
-import os
-
-# gRPC's core would print every failed handshake, and text that the other end chose.
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-
 from fedgen.federation.transport.client import Connection
 from fedgen.federation.transport.protocol import Answer, Code, Outcome, SiteState, Task, UploadTooLarge
 from fedgen.federation.transport.server import Hub
