@@ -16,7 +16,7 @@ from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.progress import silent
 from fedgen.public import store
 from fedgen.public.bundle import read_bundle
-from fedgen.public.extractor import KEY_SIZE
+from fedgen.public.networks import KEY_SIZE
 from fedgen.public.pretraining import knowledge_base
 from fedgen.public.rapid import nearest
 

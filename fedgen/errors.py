@@ -18,3 +18,9 @@ class ReleaseError(FedgenError):
 def is_out_of_memory(error: BaseException) -> bool:
     """torch raises a class of its own on a GPU, and a plain RuntimeError on a CPU."""
     return type(error).__name__.endswith("MemoryError") or "DefaultCPUAllocator" in str(error)
+
+
+def summary(error: BaseException) -> str:
+    """An exception from a library or from the user's code, in one line."""
+    text = " ".join(str(error).split())[:300].rstrip(".")
+    return OUT_OF_MEMORY if is_out_of_memory(error) else f"{type(error).__name__}: {text}".removesuffix(": ")

@@ -1,5 +1,6 @@
 """Numbers and names as reports and commands write them."""
 
+import re
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context, Decimal
 
@@ -81,3 +82,9 @@ def setting(value: object) -> str:
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(setting, value))}]"
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def csv_text(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-][\d.]*", text)
+    return f"'{text}" if is_formula else text

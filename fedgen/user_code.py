@@ -15,8 +15,3 @@ def imported(name: str) -> Callable[..., object]:
         return getattr(import_module(module), function)
     finally:
         sys.path.remove(here)
-
-
-def brief(error: Exception) -> str:
-    """What the user's code raised, in one line."""
-    return f"{type(error).__name__}: {error}".splitlines()[0][:200]

@@ -22,7 +22,7 @@ from fedgen.config.loading import differences
 from fedgen.config.settings import Job
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
-from fedgen.federation.client_app import client_app
+from fedgen.federation.client_app import handle
 from fedgen.federation.grids.base import RUN_ID
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_messages
 from fedgen.federation.kits import SiteKit
@@ -186,7 +186,7 @@ def _compute(site: Site, task: Task, start: bytes, connection: Connection) -> Pa
     request = messages.job_message(_NODE, messages.Request(job_id, task.body, round, start))
     context = Context(RUN_ID, _NODE, {"site": site.name}, RecordDict(), run_config={})
     try:
-        return messages.read_file(client_app(lambda _: site, by_path=True)(request, context))
+        return messages.read_file(handle(site, request, context, by_path=True))
     except (files.WriteError, Busy):
         raise  # the owner can put these right and come back, so the server should go on waiting
     except Exception as error:

@@ -9,7 +9,7 @@ from fedgen.benchmarks.cells import Bench
 from fedgen.benchmarks.store import Outcome
 from fedgen.benchmarks.summary import FIGURES, QUALITY_FIGURES, Summary, epsilon_spent, figures, variant
 from fedgen.config.loading import flat
-from fedgen.formatting import setting
+from fedgen.formatting import csv_text, setting
 
 Line = dict[str, Any]
 
@@ -79,9 +79,7 @@ def _csv(lines: Sequence[Line]) -> str:
 
 def _field(value: Any) -> str:
     if isinstance(value, str):
-        text = " ".join(value.split())
-        # A spreadsheet would run such text as a formula.
-        return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+        return csv_text(" ".join(value.split()))
     if isinstance(value, float):
         return f"{value:.10g}"
     return "" if value is None else setting(value)

@@ -3,8 +3,6 @@
 import base64
 from collections.abc import Sequence
 
-import jinja2
-
 from fedgen import files
 from fedgen.benchmarks import csv_files, markup
 from fedgen.benchmarks.cells import Bench
@@ -12,6 +10,7 @@ from fedgen.benchmarks.plots import AXES, Plot, plots
 from fedgen.benchmarks.store import Store
 from fedgen.benchmarks.summary import summarise
 from fedgen.benchmarks.table import Table, build_table
+from fedgen.runs.report.page import templates
 
 
 def write_outputs(bench: Bench, store: Store) -> Table:
@@ -39,12 +38,5 @@ def write_outputs(bench: Bench, store: Store) -> Table:
 
 
 def _page(table: Table, drawn: Sequence[Plot]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fedgen.benchmarks"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     pictures = [(plot.caption, base64.b64encode(plot.svg).decode()) for plot in drawn]
-    return environment.get_template("page.html").render(table=table, pictures=pictures)
+    return templates("fedgen.benchmarks").get_template("page.html").render(table=table, pictures=pictures)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import ray
 import torch
-from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from fedgen.benchmarks.cells import Cell
 from fedgen.benchmarks.run_cell import attempt
@@ -17,7 +16,7 @@ from fedgen.benchmarks.suite import Quality
 from fedgen.config.loading import changed
 from fedgen.config.settings import RaySettings
 from fedgen.errors import FedgenError
-from fedgen.federation.grids.ray import check_shares, count_slots, with_gpus, worker_device
+from fedgen.federation.grids.ray import check_shares, count_slots, outcome_of, with_gpus, worker_device
 from fedgen.federation.grids.ray_runtime import running_ray
 from fedgen.federation.grids.simulated import Failure
 from fedgen.files import WriteError
@@ -58,7 +57,11 @@ def run_on_ray(
                     running[sized.remote(cell, store, quality, limit, Path.cwd())] = cell
                     continue
                 for done in ray.wait(list(running), timeout=_WAIT_SECONDS)[0]:
-                    ended(running.pop(done), _cause(done))
+                    if isinstance(cause := outcome_of(done), Failure):
+                        cause = (
+                            f"{cause.cause[0].upper()}{cause.cause[1:]}; if memory ran out, lower --workers."
+                        )
+                    ended(running.pop(done), cause)
         finally:
             for unfinished in running:
                 ray.cancel(unfinished, force=True)
@@ -78,17 +81,3 @@ def _compute(
         return attempt(cell, store, quality, workers)
     except WriteError as error:
         return WriteError(*error.args)
-
-
-def _cause(task: ray.ObjectRef) -> str | None:
-    try:
-        cause: str | WriteError | None = ray.get(task)
-    except RayTaskError as error:
-        return f"{Failure.of(error.cause).cause}."
-    except OutOfMemoryError:
-        return "Ray ended its worker because the machine ran out of memory; lower --workers."
-    except RayError as error:
-        return f"Its worker died ({type(error).__name__}); if memory ran out, lower --workers."
-    if isinstance(cause, WriteError):
-        raise cause
-    return cause

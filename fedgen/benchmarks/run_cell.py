@@ -20,8 +20,7 @@ from fedgen.data.npz import read_npz
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.weights import read_weights
-from fedgen.errors import FedgenError
-from fedgen.federation.grids.simulated import Failure
+from fedgen.errors import FedgenError, summary
 from fedgen.progress import Notice, Progress, Step, silent
 from fedgen.quality.scores import sample_quality
 from fedgen.runs.folder import RunFolder, is_run, open_run, read_run
@@ -53,7 +52,7 @@ def attempt(
     except Exception as error:
         # A site's own error reaches the run only as a notice.
         first = [text for text in notices if " failed" in text][:1]
-        cause = str(error) if isinstance(error, FedgenError) else f"{Failure.of(error).cause}."
+        cause = str(error) if isinstance(error, FedgenError) else f"{summary(error)}."
         return " ".join([*first, cause])
     return None
 

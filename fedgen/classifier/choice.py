@@ -20,8 +20,8 @@ from fedgen.config.data import ImageSpec
 from fedgen.config.settings import Settings
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.weights import Architecture
-from fedgen.errors import FedgenError
-from fedgen.user_code import brief, imported
+from fedgen.errors import FedgenError, summary
+from fedgen.user_code import imported
 
 # A module; a function of (size, channels, number of classes) that gives one; or its "module:name".
 Own = nn.Module | Callable[[tuple[int, int], int, int], nn.Module] | str
@@ -112,7 +112,7 @@ def _from_own(own: Own, card: Card) -> object:
         return (imported(own) if isinstance(own, str) else own)(card.size, card.channels, len(card.classes))
     except Exception as error:
         raise FedgenError(
-            f"The classifier {getattr(own, '__name__', own)} could not be built ({brief(error)}); give a "
+            f"The classifier {getattr(own, '__name__', own)} could not be built ({summary(error)}); give a "
             "function of (size, channels, classes) that returns a torch module."
         ) from error
 
@@ -127,7 +127,7 @@ def _checked(model: object, card: Card) -> nn.Module:
         with torch.no_grad():
             shape = tuple(model.cpu().eval()(torch.zeros(2, card.channels, *card.size)).shape)
     except Exception as error:
-        raise FedgenError(f"The classifier failed on a trial batch ({brief(error)}); {wanted}.") from error
+        raise FedgenError(f"The classifier failed on a trial batch ({summary(error)}); {wanted}.") from error
     if shape != (2, len(card.classes)):
         raise FedgenError(f"The classifier gave the shape {shape} for two images; {wanted}.")
     if not any(parameter.requires_grad for parameter in model.parameters()):

@@ -21,6 +21,7 @@ from fedgen.data.images import ImageSet
 from fedgen.data.npz import is_marked
 from fedgen.data.sheet import contact_sheet
 from fedgen.errors import FedgenError
+from fedgen.formatting import csv_text
 from fedgen.runs.folder import is_run, read_run
 
 _PROBABILITY = "p_"
@@ -85,14 +86,8 @@ def predictions_csv(
     table = csv.writer(text)
     table.writerow(["file", "label", *(_PROBABILITY + name for name in classes)])
     for name, row in zip(names, probabilities, strict=True):
-        table.writerow([_cell(name), _cell(classes[row.argmax()]), *(f"{value:.6g}" for value in row)])
+        table.writerow([csv_text(name), csv_text(classes[row.argmax()]), *(f"{value:.6g}" for value in row)])
     return text.getvalue().encode(errors="backslashreplace")
-
-
-def _cell(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-][\d.]*", text)
-    return f"'{text}" if is_formula else text
 
 
 def write_sheet(path: Path, images: ImageSet, *, owner_only: bool = False) -> None:

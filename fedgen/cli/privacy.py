@@ -13,6 +13,8 @@ from fedgen.cli.progress import reporting
 from fedgen.config.settings import Accountant
 from fedgen.formatting import at_most, unit_noun
 
+app = typer.Typer(help="Look into the privacy guarantee.", no_args_is_help=True, rich_markup_mode=None)
+
 Steps = Annotated[int, typer.Option(metavar="T", help="Steps of DP-SGD.")]
 Delta = Annotated[float, typer.Option(metavar="D", help="δ.")]
 Rate = Annotated[
@@ -31,6 +33,16 @@ Shared = Annotated[
 Method = Annotated[Accountant, typer.Option(help="Privacy-loss distributions, or the looser Rényi bounds.")]
 
 
+def _question(*figures: Any) -> Any:
+    from fedgen.privacy.calculator import Question
+
+    question = Question(*figures)
+    if question.participations and question.submodels > 1:
+        typer.echo("Submodels together with balanced sampling are not analysed, and get no credit.", err=True)
+    return question
+
+
+@app.command(cls=PlainCommand)
 def epsilon(
     noise: Annotated[float, typer.Option(metavar="S", help="The noise's spread over the clip norm.")],
     steps: Steps,
@@ -55,6 +67,7 @@ def epsilon(
         say(f"ε={at_most(found, 4)} at δ={delta:g}")
 
 
+@app.command(cls=PlainCommand)
 def noise(
     epsilon: Annotated[float, typer.Option(metavar="E", help="The ε to stay within.")],
     steps: Steps,
@@ -78,20 +91,6 @@ def noise(
         typer.echo(json.dumps({"noise": found, "epsilon": question.epsilon(found)}))
     else:
         say(f"A noise multiplier of {at_most(found, 4)} stays within ε={epsilon:g} at δ={delta:g}")
-
-
-def _question(*figures: Any) -> Any:
-    from fedgen.privacy.calculator import Question
-
-    question = Question(*figures)
-    if question.participations and question.submodels > 1:
-        typer.echo("Submodels together with balanced sampling are not analysed, and get no credit.", err=True)
-    return question
-
-
-app = typer.Typer(help="Look into the privacy guarantee.", no_args_is_help=True, rich_markup_mode=None)
-app.command(cls=PlainCommand)(epsilon)
-app.command(cls=PlainCommand)(noise)
 
 
 @app.command(cls=PlainCommand)

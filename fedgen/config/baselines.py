@@ -34,18 +34,28 @@ def plug_in(name: str) -> EntryPoint | None:
 
 
 class LocalSettings(Section):
-    """A classifier's training at a site. What is left open depends on the strategy and on privacy."""
+    """A baseline's classifier at a site. docs/benchmarks.md gives the open values."""
 
     epochs: float | None = Field(default=None, gt=0, le=10_000)
+    """Expected passes over the site's images, in the whole job."""
     sample_rate: float | None = Field(default=None, ge=1e-4, le=1)
+    """With privacy, the share of the records in a step."""
     batch_size: int = Field(default=64, ge=2, le=65_536)
+    """Without privacy, the expected size of a batch."""
     learning_rate: float | None = Field(default=None, gt=0, le=100)
+    """The peak, between a warm-up and a cosine decay."""
     views: int = Field(default=1, ge=1, le=256)
+    """Augmentation multiplicity."""
     augment: Augmentations = ()
+    """As `denoiser.augment`."""
     mixups: int = Field(default=0, ge=0, le=256)
+    """DP-Mix Self: further rows, each a blend of two views."""
     pool_mixups: int = Field(default=0, ge=0, le=256)
+    """DP-Mix Diff: further rows, each a blend of a view and an image of the pool."""
     pool_epochs: int = Field(default=0, ge=0, le=100)
+    """Passes over the pool before private training."""
     pool_share: float | None = Field(default=None, ge=0.01, le=0.9)
+    """Draw the pool from the site's own prior, which gets this part of the budget."""
 
     @model_validator(mode="after")
     def _has_what_it_needs(self) -> Self:
@@ -69,23 +79,38 @@ class LocalSettings(Section):
 
 class FedAvgSettings(Section):
     rounds: int = Field(default=1, ge=1, le=10_000)
+    """All rounds share one budget, and `local.epochs`."""
 
 
 class FedCvaeSettings(Section):
     width: int = Field(default=128, ge=1, le=8192)
+    """Of the hidden layers."""
     latent: int = Field(default=16, ge=1, le=1024)
+    """The size of the code."""
     steps: int = Field(default=300, ge=1, le=1_000_000)
+    """Of DP-SGD."""
     sample_rate: float = Field(default=0.05, ge=1e-6, le=1)
+    """Of DP-SGD."""
     learning_rate: float = Field(default=0.005, gt=0, le=1)
+    """Adam's peak rate."""
 
 
 class DenseSettings(Section):
     rounds: int = Field(default=60, ge=1, le=100_000)
+    """Each fits a new generator."""
     steps: int = Field(default=8, ge=1, le=10_000)
+    """Of the generator, in each round."""
     batch_size: int = Field(default=32, ge=2, le=65_536)
+    """Images in each round."""
     width: int = Field(default=16, ge=1, le=1024)
+    """Of the generator's last layer."""
     learning_rate: float = Field(default=0.02, gt=0, le=1)
+    """The generator's."""
     statistics_weight: float = Field(default=0.5, ge=0)
+    """Of the BatchNorm loss."""
     boundary_weight: float = Field(default=0.5, ge=0)
+    """Of the disagreement loss."""
     student_rate: float = Field(default=0.002, gt=0, le=1)
+    """The student's learning rate."""
     temperature: float = Field(default=20, gt=0)
+    """Of the distillation."""

@@ -15,11 +15,17 @@ class CodecMethod(Section):
     """A job names an encoder only by the hash of its `weights`, so that it can make no site fetch one."""
 
     kind: Literal["dct", "pixels", "encoder"] = "dct"
+    """The latent that the diffusion runs in."""
     size: int = Field(default=32, ge=4, le=256)
+    """The longest side of the `dct` grid."""
     weights: str | None = Field(default=None, pattern=r"^sha256:[0-9a-f]{64}$")
+    """The encoder's hash, which is filled in. If you state it, any other model is refused."""
     resolution: int | None = Field(default=None, ge=8, le=1024)
+    """The side that the encoder sees: 168 for the default one, else the model's own."""
     features: int = Field(default=512, ge=4, le=4096)
+    """A wider encoder's features are summed in groups, since each one adds noise."""
     pictures: float = Field(default=0.2, ge=0, le=0.9)
+    """The share of an encoder's latent that is given to a small picture."""
 
     @property
     def is_encoder(self) -> bool:
@@ -44,7 +50,10 @@ class CodecMethod(Section):
 
 
 class CodecSettings(CodecMethod):
+    """The codec; see docs/method.md."""
+
     model: Location = DEFAULT_ENCODER
+    """The encoder: a folder, or `owner/name[@revision]` on the Hugging Face hub."""
 
     def method(self) -> CodecMethod:
         return CodecMethod(**self.model_dump(exclude={"model"}))

@@ -68,22 +68,40 @@ class ImageSpec(NamedTuple):
 
 
 class DataSettings(Section):
+    """Where the images are and how they are read; see docs/data.md."""
+
     source: Location = "demo"
+    """A named data set, or a path."""
     test: Location | None = None
+    """Another source to score on."""
     sites: Locations | None = None
+    """One source for each client, in place of `data.source`."""
     site_column: Column | None = None
+    """The column that names each image's client."""
     file_column: Column | None = None
+    """A table's column of files, by heading or by number from 1."""
     label_column: Column | None = None
+    """Likewise, its column of labels."""
     group: Column | None = None
+    """What tells whose image each is: a column, a folder level, `PatientID` or an array."""
     classes: Classes | None = None
+    """2 to 10,000 names. By default they are inferred, as are the size and channels."""
     size: Size | None = None
+    """Such as `28` or `28x32`, with sides of 4 to 4,096."""
     channels: Channels | None = None
+    """Grey or RGB."""
     range: Annotated[tuple[float, float], _two("two numbers, such as 0,4095")] | None = None
+    """The stored values that become 0 and 255 in images deeper than 8 bits, such as `0,4095`."""
     window: Annotated[tuple[float, float], _two("a centre and a width, such as 40,400")] | None = None
+    """A DICOM window's centre and width, such as `40,400`."""
     background: str = "black"
+    """Behind transparent pixels: `black`, `white`, 0 to 255, or `'#rrggbb'`."""
     unreadable: Literal["error", "skip"] = "error"
+    """`skip` leaves out, and lists, images that cannot be read."""
     holdout: float = Field(default=0.2, ge=0, lt=1)
+    """The share to score on where there is no test or validation split."""
     validation: float = Field(default=0, ge=0, lt=1)
+    """For tuning: the share of the training data to score on, in place of any test data."""
 
     @field_validator("range")
     @classmethod

@@ -20,12 +20,19 @@ class PublicMethod(Section):
     """What a site is told. In a job, `bundle` is a name, and never a path."""
 
     bundle: Location | None = None
+    """A bundle's folder or file, or the hash of one that this machine has used."""
     retrieval: bool = True
+    """Use RAPID's retrieval."""
     steer: bool = True
+    """With a tuned bundle, spend 25% of the budget on steering each class's retrieval."""
     tune: Literal["all", "attention", "adapters"] = "adapters"
+    """What a site trains in a tuned bundle, besides a class embedding."""
     rank: int = Field(default=4, ge=1, le=256)
+    """Of the adapters."""
     key_step: float | None = Field(default=None, gt=0, le=1)
+    """RAPID's k/T, which `fedgen pretrain` fixes: 0.8."""
     value_step: float = Field(default=0.2, gt=0, lt=1)
+    """RAPID's v/T, where the private steps begin."""
 
     @model_validator(mode="after")
     def _retrieval_goes_forward(self) -> Self:
@@ -43,20 +50,33 @@ class PublicMethod(Section):
 
 
 class PublicSettings(PublicMethod):
+    """Public data; see docs/method.md."""
+
     pool: Location | None = None
+    """Labelled public images, or a run's folder, for `local.pool_mixups` and `local.pool_epochs`."""
 
 
 class PretrainSettings(Section):
+    """For `fedgen pretrain`. The steps are sized for two cores."""
+
     labels: bool = False
+    """Keep the labels, so that a class retrieves only from the public class of its name."""
     autoencoder: Location | None = None
+    """Import this `AutoencoderKL` or `AutoencoderTiny`, from a folder or the hub."""
     denoiser: Location | None = None
+    """Likewise an unconditional `UNet2DModel`. Without an autoencoder it works on pixels."""
     latent_channels: int = Field(default=4, ge=1, le=64)
+    """Of the autoencoder."""
     channels: Annotated[tuple[Width, ...], BeforeValidator(listed)] = Field(
         default=(32, 48), min_length=1, max_length=6
     )
+    """Of the U-Net's levels, in multiples of 8."""
     autoencoder_steps: int = Field(default=3000, ge=1, le=10_000_000)
+    """Raise it on a GPU."""
     denoiser_steps: int = Field(default=1200, ge=1, le=10_000_000)
+    """Raise it on a GPU."""
     extractor_steps: int = Field(default=500, ge=1, le=10_000_000)
+    """Of the network that makes retrieval keys."""
 
     @field_validator("channels")
     @classmethod

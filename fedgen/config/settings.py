@@ -1,4 +1,4 @@
-"""Every setting, with its type, bounds and default. Others are in `data` and `baselines`."""
+"""Every setting, with its bounds, default and meaning. `make docs` writes docs/settings.md from them."""
 
 import math
 from typing import Annotated, Literal, Self, get_args
@@ -33,21 +33,37 @@ DenoiserKind = Annotated[
 
 
 class PartitionSettings(Section):
+    """How a simulation divides its data among clients; see docs/data.md."""
+
     clients: int = Field(default=10, ge=1, le=10_000)
+    """The number of simulated sites."""
     alpha: float = Field(default=0.01, ge=1e-6, le=1e6)
+    """The Dirichlet concentration of the label skew. Smaller is more non-IID."""
     scheme: Literal["by_client", "by_class", "even"] = "by_client"
+    """Which side draws the Dirichlet shares, or an IID split."""
 
 
 class PrivacySettings(Section):
+    """The guarantee, and how DP-SGD is sampled and accounted; see docs/privacy.md."""
+
     epsilon: float = Field(default=10, gt=0, allow_inf_nan=True)
+    """For all that a site releases in one job: 0.01 to 500, or `inf` for no privacy."""
     delta: float = Field(default=1e-5, gt=0, lt=1)
+    """At least 1e-11. Keep it well under one over the number of records."""
     unit: Literal["record", "group"] = "record"
+    """`group` is user-level DP, and needs `data.group`."""
     reproducible: bool = False
+    """Draw the noise from `seed`. Every release is then marked as not private."""
     accountant: Accountant = "pld"
+    """Privacy-loss distributions, or the looser Rényi bounds."""
     sampling: Literal["auto", "balanced", "poisson"] = "auto"
+    """`auto` is balanced if whole epochs change the rate by at most 20% and nothing is split."""
     submodels: int = Field(default=1, ge=1, le=64)
+    """Divide the hidden channels among this many submodels, of which a record trains one."""
     dropout: bool = False
+    """Each record trains a secret half of the hidden channels."""
     shared: float = Field(default=0.25, ge=0.001, lt=1)
+    """With either kind of splitting, the undivided weights' part of the squared clip norm."""
 
     @field_validator("epsilon")
     @classmethod
@@ -79,23 +95,39 @@ class PrivacySettings(Section):
 
 
 class PriorSettings(Section):
+    """The private Gaussian mixture; see docs/method.md."""
+
     enabled: bool = True
+    """Without the prior, sampling starts from pure noise."""
     components: int = Field(default=12, ge=1, le=64)
+    """The most Gaussians for one class."""
     dimensions: int = Field(default=128, ge=4, le=2048)
+    """The DCT coefficients in a `dct` latent."""
 
 
 class DenoiserSettings(Section):
+    """The diffusion network. Of two defaults, the first is a residual network's."""
+
     kind: DenoiserKind = "mlp"
+    """`mlp`, `conv`, `unet`, `none` or `MODULE:FUNCTION`. Without the prior the default is `conv`."""
     channels: Annotated[tuple[Width, ...], BeforeValidator(listed)] = Field(
         default=(12, 12, 12), min_length=1, max_length=8
     )
+    """The widths of a convolutional network, or of a U-Net's levels (multiples of 8)."""
     steps: int | None = Field(default=None, ge=1, le=1_000_000)
+    """Steps of DP-SGD: 150 times `effort` (1,500 without privacy), or 100."""
     sample_rate: float | None = Field(default=None, ge=1e-6, le=1)
+    """0.1 (0.03 without privacy), or 0.02 times `effort`; 0.01 to tune a bundle."""
     learning_rate: float | None = Field(default=None, gt=0, le=1)
+    """0.003, or 0.015; to tune `adapters`, `attention` or `all`, 0.02, 0.1 or 0.003."""
     ema: float = Field(default=0, ge=0, lt=1)
+    """The decay of the weights' moving average."""
     views: int = Field(default=1, ge=1, le=256)
+    """Noise multiplicity: draws of the diffusion noise for each record."""
     augment: Augmentations = ()
+    """`flip` is left to right, and `shift` is by up to a fourteenth of the side."""
     share: float = Field(default=0.1, ge=0.01, le=0.99)
+    """The network's part of the budget beside a prior."""
 
     @property
     def is_own(self) -> bool:
@@ -114,55 +146,96 @@ class DenoiserSettings(Section):
 
 
 class SamplingSettings(Section):
+    """How the server draws samples."""
+
     count: int | None = Field(default=None, ge=1, le=10_000_000)
+    """The noised total, within 24,000 (72,000 with an encoder) to 100,000, times √`effort`. The total is
+    doubled for a classifier of pixels, and quadrupled if it counts people."""
     steps: int | None = Field(default=None, ge=1, le=1000)
+    """Reverse steps: 10, or 50 from pure noise."""
     cap: float = Field(default=5, ge=1)
+    """No site counts for more than this many times the next largest."""
     balance: bool | None = None
+    """Weight all classes equally; by default, if one is over twice the size of another."""
     refined: float | None = Field(default=None, ge=0, le=1)
+    """The share of pictures that are restored: 0.7, less for small sites; 0.3 with a tuned bundle."""
     retrieved: float | None = Field(default=None, ge=0, le=1)
+    """The share that starts from retrieval: at most 0.5, or 0.7 with a tuned bundle."""
     neighbours: int = Field(default=8, ge=1, le=1024)
+    """With a tuned bundle, a sample starts from one of this many nearest entries."""
     scheduler: Literal["ddim", "ddpm"] = "ddim"
+    """The scheduler of diffusers."""
     # Unstated by default, so that stored runs keep the hashes that name their folders.
     pictures: int | None = Field(default=None, ge=1, le=10_000_000, exclude_if=lambda most: most is None)
+    """The most samples that are stored as pictures too: 256 MB, and 2,000 with an encoder."""
 
 
 class FmfSettings(Section):
+    """Fourier Magnitude Filtering."""
+
     drop: float = Field(default=0.05, ge=0, lt=1)
+    """The share of samples that is removed."""
     score: Literal["shortfall", "magnitudes", "random"] = "shortfall"
+    """`magnitudes` is the paper's L2 distance, and `random` is a control."""
 
 
 class ClassifierSettings(Section):
+    """The server's classifier; see docs/running.md."""
+
     kind: str = Field(default="envelopes", pattern=r"^(envelopes|cnn|resnet|mlp|linear|own|[\w.]+:\w+)$")
+    """`envelopes`, `cnn`, `resnet`, `mlp`, `linear` or `MODULE:FUNCTION`."""
     epochs: int | None = Field(default=None, ge=1, le=10_000)
+    """6 on latents (15 without privacy, 2 with an encoder), else 3 (10 for `envelopes`); times √`effort`."""
     batch_size: int = Field(default=128, ge=1, le=65_536)
+    """Samples in a step."""
     learning_rate: float = Field(default=0.003, gt=0, le=1)
+    """AdamW's peak rate."""
     mixup: float = Field(default=0.2, ge=0, le=100)
+    """The α of mixup's Beta(α, α); 0 turns it off."""
 
 
 class ReportSettings(Section):
+    """Optional parts of a run's report."""
+
     real_images: bool = False
+    """Show a few real images of each class."""
     leakage: bool = False
+    """In a simulation, attack the samples."""
     tensorboard: bool = False
+    """Also write TensorBoard files, which needs the `tensorboard` extra."""
 
 
 class ServerSettings(Section):
+    """How the server collects releases. These may change between attempts at one run."""
+
     deadline: float | None = Field(default=None, gt=0)
+    """The seconds that each round waits. By default it waits for every site."""
     quorum: int = Field(default=1, ge=1)
+    """The fewest usable releases to go on with."""
     max_upload: int = Field(default=2000, ge=1)
+    """The largest release over gRPC, in MB."""
 
 
 class RaySettings(Section):
+    """Ray, for `engine=ray` and benchmarks. A share is a whole number, or a fraction below 1."""
+
     address: str | None = None
+    """A cluster's `host:port`, or `auto`. By default a private Ray starts."""
     cpus: float = Field(default=1, gt=0)
+    """For each worker; also its number of threads."""
     gpus: float | None = Field(default=None, ge=0, exclude_if=lambda gpus: gpus is None)
+    """For each worker: 1 if the cluster has a GPU and `device` is not `cpu`."""
 
 
 class Method(Section):
     """The settings that decide what a site computes."""
 
     strategy: Name = "feddiff"
+    """`feddiff`, a baseline or a plug-in."""
     seed: int = Field(default=0, ge=0, lt=2**32)
+    """For the partition, initial weights and the server's draws; never for the privacy noise."""
     effort: float = Field(default=1, ge=0.05, le=50)
+    """Scales FedDiff's training and sampling where you have not set them. It leaves ε as it is."""
     privacy: PrivacySettings = PrivacySettings()
     codec: CodecMethod = CodecMethod()
     prior: PriorSettings = PriorSettings()
@@ -171,10 +244,10 @@ class Method(Section):
     fedavg: FedAvgSettings = FedAvgSettings()
     fedcvae: FedCvaeSettings = FedCvaeSettings()
     public: PublicMethod = PublicMethod()
-    # A plug-in's own settings. They are numbers, so that no job can name a file or code.
     options: dict[Name, float] = Field(default={}, max_length=64)
-    # Of the method and its defaults. What was stored under one revision stays under it.
+    """A plug-in's own settings. They are numbers, so that no job can name a file or code."""
     revision: int = Field(default=2, ge=1, le=2)
+    """Of FedDiff's method and defaults. What was stored under one revision stays under it."""
 
     def __hash__(self) -> int:
         return hash((self.strategy, self.seed, self.privacy))
@@ -278,8 +351,10 @@ class Settings(Method):
     report: ReportSettings = ReportSettings()
     server: ServerSettings = ServerSettings()
     engine: Literal["local", "ray"] = "local"
+    """Run simulated clients one after another, or in parallel."""
     ray: RaySettings = RaySettings()
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:[1-9]?\d)?)$")
+    """`auto` is CUDA where there is one; or `cpu`, `cuda`, `cuda:1`."""
 
     def job(self) -> Job:
         """The sites' part of these settings. The data's classes, size and channels must be filled in."""

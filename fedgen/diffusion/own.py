@@ -11,9 +11,9 @@ from functools import cache
 import torch
 from torch import nn
 
-from fedgen.errors import FedgenError
+from fedgen.errors import FedgenError, summary
 from fedgen.privacy.clipping import gradients
-from fedgen.user_code import brief, imported
+from fedgen.user_code import imported
 
 _ROUNDING = 1e-3
 _allowed: dict[str, Callable[..., object]] = {}
@@ -26,7 +26,7 @@ def allow(kind: object) -> None:
             _allowed[kind] = imported(kind)
         except Exception as error:  # the user's module can raise anything
             raise FedgenError(
-                f"The denoiser {kind} could not be imported ({brief(error)}); "
+                f"The denoiser {kind} could not be imported ({summary(error)}); "
                 "install its module, or work in the folder that holds it."
             ) from error
 
@@ -49,7 +49,7 @@ def _built(kind: str, function: Callable[..., object], shape: tuple[int, ...], c
         network = function(shape, classes)
     except Exception as error:
         raise FedgenError(
-            f"The denoiser {kind} could not be built ({brief(error)}); "
+            f"The denoiser {kind} could not be built ({summary(error)}); "
             "give a function of (shape, classes) that returns a torch module."
         ) from error
     if not isinstance(network, nn.Module):
@@ -63,7 +63,7 @@ def _try(kind: str, function: Callable[..., object], shape: tuple[int, ...], cla
 
     network = _built(kind, function, shape, classes)
     if errors := ModuleValidator.validate(network.train(), strict=False):
-        raise FedgenError(f"Opacus cannot train the denoiser {kind} privately: {brief(errors[0])}")
+        raise FedgenError(f"Opacus cannot train the denoiser {kind} privately: {summary(errors[0])}")
     if not gradients.trainable(network):
         raise FedgenError(f"The denoiser {kind} has no trainable parameters; unfreeze some.")
 
@@ -86,7 +86,7 @@ def _try(kind: str, function: Callable[..., object], shape: tuple[int, ...], cla
             batch_sum(torch.arange(rows))
     except Exception as error:
         raise FedgenError(
-            f"The denoiser {kind} failed on a trial batch ({brief(error)}); it must map latents "
+            f"The denoiser {kind} failed on a trial batch ({summary(error)}); it must map latents "
             f"N×{'×'.join(map(str, shape))}, noise levels N and labels N below {classes} to the shape of "
             "the latents."
         ) from error

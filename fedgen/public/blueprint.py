@@ -11,7 +11,7 @@ from fedgen.devices import seeded
 from fedgen.errors import FedgenError
 from fedgen.public.architectures import Autoencoder, TinyAutoencoder, UNet
 from fedgen.public.imported import ImportedAutoencoder, ImportedDenoiser
-from fedgen.public.manifest import Manifest, Networks
+from fedgen.public.networks import Manifest, Networks
 
 _TIMESTEPS = 1000
 _AUTOENCODER_WIDTH = 32

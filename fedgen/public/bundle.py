@@ -19,7 +19,7 @@ from fedgen.config.settings import Job
 from fedgen.devices import seeded
 from fedgen.errors import FedgenError
 from fedgen.privacy.checkpoint import prefixed
-from fedgen.public.manifest import FORMAT, Manifest, Networks, network_shapes
+from fedgen.public.networks import FORMAT, Manifest, Networks, network_shapes
 
 _KEY = "fedgen-bundle"
 _WHOLE = ("base.labels", "base.marks")

@@ -11,9 +11,7 @@ from fedgen.data.images import ImageSet
 from fedgen.diffusion.process import losses
 from fedgen.progress import Progress, Step
 from fedgen.public.bundle import Base, marks_of
-from fedgen.public.denoiser import PublicDenoiser
-from fedgen.public.extractor import contrastive_loss
-from fedgen.public.manifest import Networks
+from fedgen.public.networks import Networks, PublicDenoiser, contrastive_loss
 from fedgen.public.rapid import keys_of, rows_at_once
 from fedgen.public.training import Fitter
 

@@ -15,7 +15,7 @@ from fedgen.diffusion import process
 from fedgen.diffusion.denoisers import Denoiser
 from fedgen.privacy.randomness import SecretStream
 from fedgen.public.bundle import Base
-from fedgen.public.manifest import Networks
+from fedgen.public.networks import Networks
 
 _LATENT_PIXELS_AT_ONCE = 2**14
 _FEWEST_QUERIES = 64

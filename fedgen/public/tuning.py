@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from fedgen.config.settings import Job
 from fedgen.devices import seeded
-from fedgen.public.denoiser import PublicDenoiser
+from fedgen.public.networks import PublicDenoiser
 
 _ADAPTED = ("conv1", "conv2", "to_q", "to_k", "to_v")
 

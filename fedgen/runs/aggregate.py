@@ -1,7 +1,7 @@
 """The server's half: from stored releases to a result. It is post-processing, and costs no privacy."""
 
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -19,7 +19,6 @@ from fedgen.classifier.training import Trainer, probabilities
 from fedgen.codecs.base import Codec, VectorCodec
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
-from fedgen.data.sheet import contact_sheet
 from fedgen.devices import choose_device, seeded
 from fedgen.encoders.model import Encoder
 from fedgen.errors import FedgenError, ReleaseError
@@ -32,10 +31,10 @@ from fedgen.runs import report
 from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.result import Client, Result, Status, UsedEncoder
-from fedgen.runs.synthetic import read_synthetic, write_synthetic
+from fedgen.runs.synthetic import samples_of
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, Synthesis
-from fedgen.strategies.gallery import read_gallery, write_gallery
+from fedgen.strategies.gallery import read_gallery
 from fedgen.strategies.weighting import claimed_counts, is_uneven, usual_strength
 
 _PACKAGES = ("fedgen", "torch", "flwr", "diffusers", "opacus", "dp-accounting", "numpy")
@@ -63,7 +62,7 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     codec = strategy.codec(run.settings.job())
     if strategy.synthesise:
         with run.timed("sampling"):
-            synthetic = _synthetic(run, partial(strategy.synthesise, work), codec, progress)
+            synthetic = samples_of(run, partial(strategy.synthesise, work), codec, progress)
     with run.timed("classifier"):
         model, card = _classifier(run, work, synthetic, codec, given)
         _export(run, model, card, progress)
@@ -108,47 +107,6 @@ def used_releases(run: RunFolder) -> dict[str, Release]:
         except ReleaseError as error:
             raise FedgenError(f"{run.release(name)} cannot be used, because {error}; restore it.") from error
     return releases
-
-
-def _synthetic(
-    run: RunFolder, synthesise: Callable[[], Synthesis], codec: Codec | None, progress: Progress
-) -> Synthesis:
-    if run.synthetic.exists():
-        synthesis = read_synthetic(run.synthetic, codec)
-        if not (
-            run.classifier.exists() or reads_latents(run.settings, codec) or _has_all_pictures(synthesis)
-        ):
-            synthesis = synthesise()
-    else:
-        synthesis = synthesise()
-        run.update(drawn=synthesis.drawn or len(synthesis.labels))
-        if synthesis.gallery:
-            write_gallery(run.gallery, synthesis.gallery)
-        write_synthetic(run.synthetic, synthesis, codec)
-    if not run.settings.codec.has_pictures:
-        progress(
-            Notice(
-                f"With codec.pictures=0 there are no pictures and no Fourier Magnitude Filtering, "
-                f"and {run.synthetic.name} holds only latents."
-            )
-        )
-        return synthesis
-    if not _has_all_pictures(synthesis):
-        progress(
-            Notice(
-                f"{run.synthetic.name} has the pictures of {len(synthesis.images):,} of its "
-                f"{len(synthesis.labels):,} samples, as sampling.pictures caps them. "
-                "The classifier is trained on all of them."
-            )
-        )
-    if not run.picture.exists():
-        with files.atomic(run.picture) as file:
-            contact_sheet(synthesis.images).save(file, "PNG")
-    return synthesis
-
-
-def _has_all_pictures(synthesis: Synthesis) -> bool:
-    return len(synthesis.images) == len(synthesis.labels)
 
 
 def _classifier(

@@ -1,14 +1,63 @@
 """A run's synthetic.npz: the filtered samples, as pictures and as latents."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from fedgen import files
+from fedgen.classifier.choice import reads_latents
 from fedgen.codecs.base import Codec
 from fedgen.data.npz import read_npz, write_npz
+from fedgen.data.sheet import contact_sheet
 from fedgen.errors import FedgenError
+from fedgen.progress import Notice, Progress
+from fedgen.runs.folder import RunFolder
 from fedgen.strategies.base import Latents, Synthesis
+from fedgen.strategies.gallery import write_gallery
+
+
+def samples_of(
+    run: RunFolder, synthesise: Callable[[], Synthesis], codec: Codec | None, progress: Progress
+) -> Synthesis:
+    """The stored samples, or else new ones, which are then stored."""
+    if run.synthetic.exists():
+        synthesis = read_synthetic(run.synthetic, codec)
+        if not (
+            run.classifier.exists() or reads_latents(run.settings, codec) or _has_all_pictures(synthesis)
+        ):
+            synthesis = synthesise()
+    else:
+        synthesis = synthesise()
+        run.update(drawn=synthesis.drawn or len(synthesis.labels))
+        if synthesis.gallery:
+            write_gallery(run.gallery, synthesis.gallery)
+        write_synthetic(run.synthetic, synthesis, codec)
+    if not run.settings.codec.has_pictures:
+        progress(
+            Notice(
+                f"With codec.pictures=0 there are no pictures and no Fourier Magnitude Filtering, "
+                f"and {run.synthetic.name} holds only latents."
+            )
+        )
+        return synthesis
+    if not _has_all_pictures(synthesis):
+        progress(
+            Notice(
+                f"{run.synthetic.name} has the pictures of {len(synthesis.images):,} of its "
+                f"{len(synthesis.labels):,} samples, as sampling.pictures caps them. "
+                "The classifier is trained on all of them."
+            )
+        )
+    if not run.picture.exists():
+        with files.atomic(run.picture) as file:
+            contact_sheet(synthesis.images).save(file, "PNG")
+    return synthesis
+
+
+def _has_all_pictures(synthesis: Synthesis) -> bool:
+    return len(synthesis.images) == len(synthesis.labels)
 
 
 def write_synthetic(path: Path, synthesis: Synthesis, codec: Codec | None) -> None:

@@ -4,7 +4,7 @@ from functools import cache
 from importlib import import_module
 
 from fedgen.config.baselines import plug_in
-from fedgen.errors import FedgenError
+from fedgen.errors import FedgenError, summary
 from fedgen.strategies.base import Strategy
 
 
@@ -16,7 +16,7 @@ def strategy_named(name: str) -> Strategy:
         found = entry.load()
     except Exception as error:
         raise FedgenError(
-            f"The strategy '{name}' cannot be loaded from {entry.value} ({type(error).__name__}: {error}); "
+            f"The strategy '{name}' cannot be loaded from {entry.value} ({summary(error)}); "
             "repair or reinstall its package."
         ) from error
     if not isinstance(found, Strategy):

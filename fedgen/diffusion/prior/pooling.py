@@ -87,10 +87,6 @@ class PooledPrior:
             covariance = scatters[site].covariance(covariance)
         return self._gaussian(mean, covariance)
 
-    def gaussian(self, label: int) -> Mixture:
-        """One Gaussian for the class over all sites."""
-        return self._gaussian(*self._of_class(label)[:2])
-
     def _gaussian(self, mean: Tensor, covariance: Covariance) -> Mixture:
         factors = factor(covariance.matrix()) * self._scale[:, None]
         return Mixture(torch.ones(1), (mean * self._scale)[None], factors[None]).to(torch.device("cpu"))

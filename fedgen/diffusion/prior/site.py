@@ -7,13 +7,13 @@ some records is their noised count over the noise multiplier of their whole allo
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from fedgen.codecs.base import VectorCodec
 from fedgen.diffusion import moments
-from fedgen.diffusion.prior import clusters
 from fedgen.diffusion.prior.mixture import Mixture, factor
 from fedgen.diffusion.prior.scatter import Covariance, Scatter
 from fedgen.diffusion.prior.statistics import scale_of
@@ -112,10 +112,10 @@ class Measurement:
             one[..., :_CLUSTER_DIRECTIONS].float() for one in (whole.variances, whole.directions)
         )
         along = centred.portion(_K_MEANS_SHARE).map(lambda rows: rows @ axes)
-        centres = clusters.k_means(along, variances, wanted, self.generator)
+        centres = k_means(along, variances, wanted, self.generator)
 
         def cluster_of(rows: Tensor) -> Tensor:
-            return clusters.nearest(centres, rows @ axes)
+            return nearest(centres, rows @ axes)
 
         offsets, found = centres.float() @ axes.T, {}
         parts = centred.split(cluster_of, wanted, 1 - _AXES_SHARE - _K_MEANS_SHARE - _WITHIN_SHARE)
@@ -153,3 +153,26 @@ def _mean_share(strength: float) -> float:
 def _less(records: Records, point: Tensor) -> Records:
     shift = point.float().clone()
     return records.map(lambda rows: rows - shift)
+
+
+_ROUNDS = 5
+
+
+def k_means(points: Records, variances: Tensor, clusters: int, generator: torch.Generator) -> Tensor:
+    """Centres (K×m) among `points` that have mean zero and these `variances` (m)."""
+    centres = torch.randn(clusters, len(variances), generator=generator) * variances.sqrt() / 2
+    clip_norm = 1.3 * math.sqrt(variances.sum()) + 1e-9
+    for _ in range(_ROUNDS):
+        parts = points.split(partial(nearest, centres), clusters, 1 / _ROUNDS)
+        sizes = torch.tensor([part.count(0.2) for part in parts])
+        sums = torch.stack([part.sum(clip_norm, 0.8) for part in parts])
+        centres = sums / sizes.clamp(min=1)[:, None]
+        # A nearly empty cluster starts again beside the largest, to take half of it.
+        for index in (sizes < sizes.sum() / clusters / 5).nonzero().flatten():
+            nudge = torch.randn(len(variances), generator=generator) * variances.sqrt() / 20
+            centres[index] = centres[sizes.argmax()] + nudge
+    return centres
+
+
+def nearest(centres: Tensor, points: Tensor) -> Tensor:
+    return ((points[:, None] - centres.float()) ** 2).sum(2).argmin(1)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from typing import Self
+from typing import Any, Self
 
 import ray
 import torch
@@ -12,10 +12,10 @@ from ray import cloudpickle
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from fedgen.config.settings import RaySettings
-from fedgen.errors import FedgenError
+from fedgen.errors import FedgenError, summary
 from fedgen.federation.grids.base import Handler
 from fedgen.federation.grids.ray_runtime import running_ray
-from fedgen.federation.grids.ray_task import Outcome, run_call
+from fedgen.federation.grids.ray_task import run_call
 from fedgen.federation.grids.simulated import Delivery, Failure, SimulatedGrid
 from fedgen.progress import Notice, Progress, silent
 
@@ -74,7 +74,7 @@ class RayGrid(SimulatedGrid):
         if self._running:
             ended, _ = ray.wait(list(self._running), timeout=WAIT_SECONDS)
             for task in ended:
-                self._collect(task)
+                self._settle(self._running.pop(task), outcome_of(task))
             self._submit()
         return self._take_replies(wanted)
 
@@ -99,23 +99,20 @@ class RayGrid(SimulatedGrid):
                 call = cloudpickle.dumps(self._call(delivery))
                 self._running[self._task.remote(call, threads)] = delivery
 
-    def _collect(self, task: ray.ObjectRef) -> None:
-        outcome = _outcome(task)
-        delivery = self._running.pop(task)
-        if isinstance(outcome, BaseException):
-            raise outcome
-        self._settle(delivery, outcome)
 
-
-def _outcome(task: ray.ObjectRef) -> Outcome:
+def outcome_of(task: ray.ObjectRef) -> Any:
+    """Its value, or a `Failure`. An exception that it returns is the driver's, and is raised."""
     try:
-        return ray.get(task)
+        value = ray.get(task)
     except RayTaskError as error:
-        return Failure.of(error.cause)
+        return Failure(summary(error.cause))
     except OutOfMemoryError:
         return Failure("Ray ended its worker because the machine ran out of memory")
     except RayError as error:
         return Failure(f"its worker died: {type(error).__name__}")
+    if isinstance(value, BaseException):
+        raise value
+    return value
 
 
 def with_gpus(settings: RaySettings, device: str, progress: Progress) -> RaySettings:

@@ -14,9 +14,8 @@ from typing import Any
 
 import ray
 
-from fedgen.errors import FedgenError
+from fedgen.errors import FedgenError, summary
 from fedgen.federation.grids import ray_private
-from fedgen.federation.grids.simulated import Failure
 from fedgen.files import writing
 from fedgen.offline import SWITCHES
 
@@ -69,7 +68,7 @@ def _start(folder: Path) -> None:
             _init("local", include_dashboard=False, _node_ip_address="127.0.0.1", _temp_dir=str(folder))
         except Exception as error:
             raise FedgenError(
-                f"Ray did not start ({Failure.of(error).cause}); use engine=local, or put that right."
+                f"Ray did not start ({summary(error)}); use engine=local, or put that right."
             ) from error
 
 
@@ -94,7 +93,7 @@ def _join(address: str) -> None:
             _init(head)
         except Exception as error:
             raise FedgenError(
-                f"Cannot join the Ray cluster at {head} ({Failure.of(error).cause}); "
+                f"Cannot join the Ray cluster at {head} ({summary(error)}); "
                 "run fedgen on one of its nodes, with its versions of Python and Ray."
             ) from error
 

@@ -7,6 +7,7 @@ import pickle
 import sys
 from contextlib import suppress
 
+from fedgen.errors import summary
 from fedgen.federation.grids.flower_private import allow_messages
 from fedgen.federation.grids.simulated import Failure, Success, attempt
 from fedgen.files import WriteError
@@ -33,7 +34,7 @@ def _attempt(call: bytes) -> Success | Failure:
     try:
         handler, message, context = pickle.loads(call)
     except Exception as error:
-        return Failure.of(error)
+        return Failure(summary(error))
     allow_messages(context.run_id)
     return attempt(handler, message, context)
 

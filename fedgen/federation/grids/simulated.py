@@ -7,15 +7,13 @@ from dataclasses import dataclass
 
 from flwr.app import Context, Message, RecordDict
 
-from fedgen.errors import OUT_OF_MEMORY, is_out_of_memory
+from fedgen.errors import summary
 from fedgen.federation.grids.base import Handler, SiteGrid
 from fedgen.federation.grids.flower_private import set_message_id
 from fedgen.federation.messages import code_message
 from fedgen.federation.transport import Code
 from fedgen.files import WriteError
 from fedgen.progress import Notice, Progress, silent
-
-MAX_CAUSE_LENGTH = 300
 
 
 @dataclass(frozen=True)
@@ -30,13 +28,6 @@ class Failure:
 
     cause: str
 
-    @classmethod
-    def of(cls, error: BaseException) -> "Failure":
-        if is_out_of_memory(error):
-            return cls(OUT_OF_MEMORY)
-        text = " ".join(str(error).split())[:MAX_CAUSE_LENGTH].rstrip(".")
-        return cls(f"{type(error).__name__}: {text}" if text else type(error).__name__)
-
 
 def attempt(handler: Handler, message: Message, context: Context) -> Success | Failure:
     """Call the handler. A disk that cannot be written is not the site's failure, so that error is raised."""
@@ -46,7 +37,7 @@ def attempt(handler: Handler, message: Message, context: Context) -> Success | F
     except WriteError:
         raise
     except Exception as error:
-        return Failure.of(error)
+        return Failure(summary(error))
     if not isinstance(reply, Message) or reply.metadata.reply_to_message_id != message_id:
         return Failure("its handler returned no reply to the message")
     return Success(reply, context.state)

@@ -106,15 +106,14 @@ def _full_precision() -> Iterator[None]:
     """A sum in TF32 or bfloat16, which a GPU or the caller may choose, could pass the measured norm."""
     cudnn: Any = torch.backends.cudnn
     mkldnn: Any = torch.backends.mkldnn
-    backends = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn
-    before = [backend.fp32_precision for backend in backends]
-    try:
-        for backend in backends:
-            backend.fp32_precision = "ieee"
+    leaves = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn
+    with ExitStack() as restore:
+        # Parents go first: a setting that only follows its parent would stop doing so if it were restored.
+        for backend in (torch.backends, cudnn, *leaves):
+            if backend.fp32_precision != "ieee":
+                restore.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+                backend.fp32_precision = "ieee"
         yield
-    finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import base64
 import hashlib
 from functools import cache
 from importlib.resources import files as package_files
+from inspect import getmembers, isfunction
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +19,6 @@ from fedgen.runs.report import guarantee, heatmaps, pictures, rarity
 from fedgen.runs.report.contents import Contents
 
 _PACKAGE = "fedgen.runs.report"
-_FILTERS = (
-    formatting.at_most,
-    formatting.auroc,
-    formatting.brief,
-    formatting.whole,
-    formatting.counted,
-    formatting.decimal,
-    formatting.duration,
-    formatting.percent,
-    formatting.score,
-    formatting.setting,
-    formatting.shorten,
-    formatting.size,
-    formatting.unit_noun,
-    mechanism_of,
-)
 
 
 def write_report(path: Path, contents: Contents) -> None:
@@ -82,16 +67,18 @@ def _network(settings: Settings) -> str:
     return kind
 
 
+def templates(package: str) -> jinja2.Environment:
+    """All text that they are given is escaped."""
+    loader, strict = jinja2.PackageLoader(package), jinja2.StrictUndefined
+    return jinja2.Environment(
+        loader=loader, autoescape=True, undefined=strict, trim_blocks=True, lstrip_blocks=True
+    )
+
+
 @cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(_PACKAGE),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update({function.__name__: function for function in _FILTERS})
+    environment = templates(_PACKAGE)
+    environment.filters.update(getmembers(formatting, isfunction), mechanism_of=mechanism_of)
     style = package_files(_PACKAGE).joinpath("style.css").read_text(encoding="utf-8")
     style += "".join(f".h{index} {{ background: {shade}; }}\n" for index, shade in enumerate(heatmaps.SHADES))
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()

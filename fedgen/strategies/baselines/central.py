@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from fedgen.strategies.base import ServerWork, Strategy, feature_codec
+from fedgen.strategies.base import ServerWork, feature_codec
 from fedgen.strategies.baselines.local import Local, Recipe, balance_logits
 
 _LOCAL = Local(
@@ -20,12 +20,6 @@ def _take(work: ServerWork, model: nn.Module) -> None:
     balance_logits(work, model)
 
 
-STRATEGY = Strategy(
-    plan=_LOCAL.plan,
-    site=_LOCAL.site,
-    shapes=_LOCAL.shapes,
-    workload=_LOCAL.workload,
-    combine=_take,
-    card=lambda work: {"network": work.settings.job().network},
-    codec=feature_codec,
+STRATEGY = _LOCAL.strategy(
+    combine=_take, card=lambda work: {"network": work.settings.job().network}, codec=feature_codec
 )

@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from fedgen.release import Release
-from fedgen.strategies.base import ServerWork, Strategy
+from fedgen.strategies.base import ServerWork
 from fedgen.strategies.baselines.local import Local, Recipe, weights
 from fedgen.strategies.weighting import site_weights
 
@@ -26,11 +26,4 @@ def _gather(work: ServerWork, ensemble: nn.Module) -> None:
         member.load_state_dict(weights(release))
 
 
-STRATEGY = Strategy(
-    plan=LOCAL.plan,
-    site=LOCAL.site,
-    shapes=LOCAL.shapes,
-    workload=LOCAL.workload,
-    combine=_gather,
-    card=_card,
-)
+STRATEGY = LOCAL.strategy(combine=_gather, card=_card)

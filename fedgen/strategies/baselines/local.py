@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ from fedgen.privacy.checkpoint import prefixed, unprefixed
 from fedgen.privacy.plan import Plan, Training, make_plan
 from fedgen.progress import silent
 from fedgen.release import Release, Shapes
-from fedgen.strategies.base import ServerWork, SiteWork, feature_codec, rows_clipped_together
+from fedgen.strategies.base import ServerWork, SiteWork, Strategy, feature_codec, rows_clipped_together
 from fedgen.strategies.baselines import dp_mix
 from fedgen.strategies.feddiff.priors import prior_of
 from fedgen.strategies.weighting import class_weights, is_balancing
@@ -58,6 +59,9 @@ class Local:
     alone: bool = False
     adam: bool = True
     batch_norm: bool = False
+
+    def strategy(self, **server: Any) -> Strategy:
+        return Strategy(plan=self.plan, site=self.site, shapes=self.shapes, workload=self.workload, **server)
 
     def recipe(self, job: Job) -> Recipe:
         private = self.on_features if self.on_features and job.network == "envelopes" else self.private

@@ -19,7 +19,7 @@ from fedgen.privacy.plan import Training
 from fedgen.privacy.views import augmented
 from fedgen.public import steering, store
 from fedgen.public.bundle import Bundle
-from fedgen.public.manifest import Networks
+from fedgen.public.networks import Networks
 from fedgen.public.rapid import Retrieval
 from fedgen.public.tuning import tunable
 from fedgen.release import Shapes

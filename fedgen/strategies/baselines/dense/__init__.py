@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fedgen.classifier.networks import Ensemble
 from fedgen.config.settings import Job
 from fedgen.progress import Step
-from fedgen.strategies.base import ServerWork, Strategy
+from fedgen.strategies.base import ServerWork
 from fedgen.strategies.baselines.dense.inversion import divergence, invert
 from fedgen.strategies.baselines.ensemble import LOCAL, members
 
@@ -43,11 +43,4 @@ def _variant(job: Job) -> dict[str, str]:
     return {"teachers": "with BatchNorm" if LOCAL.has_batch_norm(job) else "without BatchNorm"}
 
 
-STRATEGY = Strategy(
-    plan=LOCAL.plan,
-    site=LOCAL.site,
-    shapes=LOCAL.shapes,
-    workload=LOCAL.workload,
-    combine=distil,
-    variant=_variant,
-)
+STRATEGY = LOCAL.strategy(combine=distil, variant=_variant)

@@ -1,19 +1,62 @@
-"""What a bundle is made of, and the networks that follow from that."""
+"""What a bundle is made of: its manifest, and the networks that follow from that."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from fedgen.codecs.autoencoder import LearnedCodec
 from fedgen.config.base import MAX_CLASSES, Channels, ClassName, Section, Size
-from fedgen.diffusion.denoisers import Prediction
+from fedgen.diffusion.denoisers import NetworkDenoiser, Prediction
+from fedgen.diffusion.networks import through_unet
 from fedgen.public.architectures import Autoencoder, UNet
-from fedgen.public.denoiser import PublicDenoiser
-from fedgen.public.extractor import KEY_SIZE, Extractor
 from fedgen.public.steering import Describer
+
+KEY_SIZE = 64
+_GRID = 8
+_WIDTH = 256
+_TEMPERATURE = 0.5
+
+
+class Extractor(nn.Sequential):
+    def __init__(self, shape: tuple[int, int, int]) -> None:
+        channels, height, width = shape[0], min(_GRID, shape[1]), min(_GRID, shape[2])
+        super().__init__(
+            *(nn.AdaptiveAvgPool2d((height, width)), nn.Flatten()),
+            *(nn.Linear(channels * height * width, _WIDTH), nn.SiLU()),
+            *(nn.Linear(_WIDTH, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, KEY_SIZE)),
+        )
+
+    def forward(self, estimates: Tensor) -> Tensor:
+        return functional.normalize(super().forward(estimates))
+
+
+def contrastive_loss(first: Tensor, second: Tensor) -> Tensor:
+    """SimCLR's, for the keys (N×D) of two views of the same N images."""
+    keys = torch.cat([first, second])
+    likeness = (keys @ keys.T / _TEMPERATURE).fill_diagonal_(-torch.inf)
+    return functional.cross_entropy(likeness, torch.arange(len(keys), device=keys.device).roll(len(first)))
+
+
+class PublicDenoiser(NetworkDenoiser):
+    def __init__(self, architecture: UNet, prediction: Prediction, timesteps: int, bound: float) -> None:
+        super().__init__(torch.ones(timesteps), prediction, bound)
+        self.unet: Any = architecture.build()
+        self.stride = architecture.stride
+
+    def forward(self, scaled: Tensor, timesteps: Tensor, labels: Tensor | None) -> Tensor:
+        return through_unet(self.unet, self.stride, scaled, timesteps, labels)
+
+    def estimate(self, clean: Tensor, noise: Tensor, share: float) -> Tensor:
+        """What one step recovers of the `clean` latents, from this `share` of the way to pure noise."""
+        sigma = self.sigma_at(share)
+        return self.denoise(clean + sigma * noise, sigma.expand(len(clean)), None).clamp(
+            -self.bound, self.bound
+        )
+
 
 FORMAT = 1
 
