@@ -104,12 +104,12 @@ def _clipped(pieces: dict[Tensor, Piece], clip_norm: float, counted: Tensor) -> 
 @contextmanager
 def _full_precision() -> Iterator[None]:
     """A sum in TF32 or bfloat16, which a GPU or the caller may choose, could pass the measured norm."""
-    cudnn: Any = torch.backends.cudnn
-    mkldnn: Any = torch.backends.mkldnn
-    leaves = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn
+    root: Any = torch.backends
+    cudnn, mkldnn = root.cudnn, root.mkldnn
+    leaves = root.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn
     with ExitStack() as restore:
         # Parents go first: a setting that only follows its parent would stop doing so if it were restored.
-        for backend in (torch.backends, cudnn, *leaves):
+        for backend in (root, cudnn, *leaves):
             if backend.fp32_precision != "ieee":
                 restore.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
                 backend.fp32_precision = "ieee"
