@@ -113,8 +113,8 @@ def _linger(hub: Hub, run: RunFolder) -> None:
 
 
 def _stay(progress: Progress) -> None:
-    progress(Notice("The run is finished. Sites can fetch the classifier until you press Ctrl-C."))
     try:
+        progress(Notice("The run is finished. Sites can fetch the classifier until you press Ctrl-C."))
         while True:
             time.sleep(60)
     except KeyboardInterrupt:
