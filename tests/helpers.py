@@ -11,6 +11,7 @@ from fedgen.federation.site import Site
 from fedgen.privacy.randomness import SecretStream
 from fedgen.privacy.statistics import Allowance, Records
 from fedgen.release import open_release
+from tests.forks import forked
 
 CLASSES = ("top", "middle", "bottom")
 FEDGEN = [sys.executable, "-m", "fedgen"]
@@ -24,6 +25,8 @@ QUICK = {
     "classifier.batch_size": 32,
     "classifier.epochs": 3,
 }
+
+SMALL_PRIOR = {"prior.components": 2, "prior.dimensions": 32}
 
 BASELINES = QUICK | {
     "local.epochs": 3,
@@ -78,7 +81,9 @@ def words(values):
     return [f"{key}={value}" for key, value in values.items()]
 
 
-def command(*arguments, **options):
+def command(*arguments, new_interpreter=False, **options):
+    """Run a command in a process of its own, which is a fork unless the test needs the imports too."""
+    program = FEDGEN if new_interpreter else forked("fedgen")
     return subprocess.run(
-        [*FEDGEN, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+        [*program, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
     )

@@ -9,7 +9,20 @@ from contextlib import suppress
 
 import pytest
 
+from tests.forks import Fork, forked
 from tests.helpers import FEDGEN, QUICK, command, words, write_stripes
+
+IMPORTS = """
+import importlib, pkgutil, re, sys
+import fedgen.api
+
+for part in pkgutil.iter_modules(fedgen.api.__path__):
+    # The settings import nothing above them, and are slow to build.
+    for name in [name for name in sys.modules if re.match("fedgen.(?!config|errors)", name)]:
+        del sys.modules[name]
+    importlib.import_module(f"fedgen.api.{part.name}")
+    print(part.name)
+"""
 
 
 @pytest.fixture
@@ -33,8 +46,15 @@ def test_help_imports_no_torch():
     assert "torch" not in ran.stderr
 
 
+def test_each_part_of_the_api_can_be_the_first_to_be_imported(tmp_path):
+    """A command imports only its own part, whereas a fork has several already and would hide a cycle."""
+    (tmp_path / "imports.py").write_text(IMPORTS)
+    imported = subprocess.check_output(forked(tmp_path / "imports.py"), text=True).split()
+    assert {"client", "server", "trained"} < set(imported)
+
+
 def test_a_run_prints_plain_progress_and_a_closing_table(quick, tmp_path):
-    ran = command("run", *quick, cwd=tmp_path)
+    ran = command("run", *quick, cwd=tmp_path, new_interpreter=True)
     [result] = tmp_path.glob("runs/*/result.json")
     assert ran.returncode == 0
     assert f"Accuracy: {json.loads(result.read_text())['accuracy']:.2%} on 90 test images" in ran.stdout
@@ -47,9 +67,7 @@ def test_a_run_prints_plain_progress_and_a_closing_table(quick, tmp_path):
 def test_a_terminal_gets_bars(quick, tmp_path):
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
-    with subprocess.Popen(
-        [*FEDGEN, "run", *quick], stdout=theirs, stderr=theirs, cwd=tmp_path, env=environment
-    ):
+    with Fork(forked("fedgen", "run", *quick), stdout=theirs, stderr=theirs, cwd=tmp_path, env=environment):
         os.close(theirs)
         screen = b""
         with suppress(OSError):
@@ -86,13 +104,9 @@ def test_a_mistake_gets_one_line_and_status_2(tmp_path, arguments, cause):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_the_same_command_resumes_without_retraining(quick, tmp_path, stop):
-    arguments = ["run", *quick, "denoiser.steps=100", "partition.scheme=even", "--out", tmp_path / "run"]
+    arguments = ["run", *quick, "denoiser.steps=30", "partition.scheme=even", "--out", tmp_path / "run"]
     first = tmp_path / "run/releases/client-0.safetensors"
-    # A shell starts background jobs with Ctrl-C ignored, and the child would inherit that.
-    hear = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with subprocess.Popen(
-        [*FEDGEN, *arguments], stderr=subprocess.PIPE, text=True, preexec_fn=hear
-    ) as process:
+    with Fork(forked("fedgen", *arguments), stderr=subprocess.PIPE, text=True) as process:
         while not first.exists() and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(stop)

@@ -1,6 +1,5 @@
 """A small federation on loopback, driven through the commands."""
 
-import subprocess
 import time
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -14,7 +13,8 @@ from fedgen.data.npz import write_npz
 from fedgen.privacy.ledger import Ledger
 from fedgen.progress import Notice
 from tests.federation.relay import free_port
-from tests.helpers import CLASSES, FEDGEN, QUICK, stripes, words
+from tests.forks import Fork, forked
+from tests.helpers import CLASSES, QUICK, stripes, words
 
 
 def invoke(*arguments):
@@ -85,7 +85,7 @@ class Federation:
         """A real process. `process.log()` gives what it has printed so far."""
         log = self.root / f"{len(self.processes)}.log"
         with log.open("w") as file:
-            process = subprocess.Popen([*FEDGEN, *map(str, arguments)], stdout=file, stderr=file)
+            process = Fork(forked("fedgen", *arguments), stdout=file, stderr=file)
         process.log = log.read_text
         self.processes.append(process)
         return process

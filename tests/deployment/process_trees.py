@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.forks import search_path
+
 ROOT = Path(__file__).parents[2]
 PATIENCE = 300
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -18,8 +20,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 def active_environment():
     """As if this Python's environment were active, with one thread for each of the many processes."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    return os.environ | {"PATH": path, "OMP_NUM_THREADS": "1"}
+    return os.environ | {"PATH": search_path(), "OMP_NUM_THREADS": "1"}
 
 
 def free_ports(count):

@@ -16,7 +16,8 @@ from tests.deployment.process_trees import ROOT, linux_only
 from tests.helpers import QUICK, words
 
 SITES = ("a", "b", "c")
-SMALL = {"FEDGEN_SETTINGS": " ".join(words(QUICK | {"prior.components": 2, "prior.dimensions": 50}))}
+JOB = QUICK | {"denoiser.sample_rate": 0.01, "prior.components": 2, "prior.dimensions": 50}
+SMALL = {"FEDGEN_SETTINGS": " ".join(words(JOB))}
 
 
 def users_of(volume):

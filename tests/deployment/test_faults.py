@@ -1,6 +1,7 @@
 """Real processes, killed at every stage."""
 
 import json
+import signal
 
 import pytest
 
@@ -27,8 +28,8 @@ def kill(process):
 def test_kills_and_cuts_end_in_a_complete_run_with_one_charge_for_each_site(federation, tmp_path):
     run = tmp_path / "run"
 
-    def server():
-        return federation.start("server", federation.kits / "server", "--out", run)
+    def server(*more):
+        return federation.start("server", federation.kits / "server", "--out", run, *more)
 
     def site(name, *more):
         return federation.start(*federation.client_words(name, *more))
@@ -67,8 +68,11 @@ def test_kills_and_cuts_end_in_a_complete_run_with_one_charge_for_each_site(fede
     wait_until(lambda: "Training the classifier" in coordinator.log(), 240)
     kill(coordinator)
     assert not (run / "result.json").exists()
-    coordinator = server()
+    # Without --stay it would wait for a and b, which have left, to hear their outcome again.
+    coordinator = server("--stay")
     succeeds(c)
+    wait_until(lambda: "The run is finished" in coordinator.log(), 240)
+    coordinator.send_signal(signal.SIGINT)
     succeeds(coordinator)
 
     result = json.loads((run / "result.json").read_text())

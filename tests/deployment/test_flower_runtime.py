@@ -19,6 +19,7 @@ from tests.helpers import QUICK, words
 pytestmark = linux_only
 
 SMALL = {key: value for key, value in QUICK.items() if key != "partition.clients"} | {
+    "denoiser.sample_rate": 0.01,
     "prior.components": 2,
     "prior.dimensions": 50,
 }

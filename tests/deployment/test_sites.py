@@ -14,7 +14,7 @@ from fedgen.federation.kits import read_server_kit, read_site_kit
 from fedgen.federation.site import Site
 from fedgen.federation.transport import Code, Connection, Hub, Outcome, Task
 from tests.deployment.federation import Federation, invoke, wait_until
-from tests.helpers import make_release, stripes
+from tests.helpers import SMALL_PRIOR, make_release, stripes
 
 
 @pytest.fixture
@@ -24,6 +24,16 @@ def federation(tmp_path):
 
 def statuses(result):
     return {client.name: client.status for client in result.clients}
+
+
+def test_a_restarted_server_waits_only_so_long_for_a_site_that_has_left(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedgen.api.server._LINGER_SECONDS", 2)
+    federation = Federation(tmp_path, ["a", "b"], SMALL_PRIOR)
+    with federation.serving():
+        assert "has stored the release of a" in federation.client("a")
+    with federation.serving() as outcome:
+        federation.client("b")
+        assert statuses(outcome.result(60)) == {"a": "ok", "b": "ok"}
 
 
 def test_a_second_job_is_charged_again_and_refused_beyond_the_total(tmp_path):

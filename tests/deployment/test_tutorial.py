@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from PIL import Image
 
 from tests.data.dicom_files import write_dicom
 from tests.federation.relay import free_port
+from tests.forks import search_path
 from tests.helpers import stripes
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
@@ -41,7 +41,7 @@ def test_three_sites_go_from_their_files_to_an_evaluated_classifier(tmp_path):
     script = script.replace("--port 8443", f"{SHORT} --port {free_port()}").replace(
         "--check", "--check --timeout 120"
     )
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment = os.environ | {"PATH": search_path()}
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(
         ["sh", "-ec", script], cwd=tmp_path, env=environment, start_new_session=True, **output

@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -15,7 +17,10 @@ from fedgen.encoders.weights import read_weights
 from fedgen.errors import FedgenError
 from tests.deployment.federation import invoke
 from tests.encoders.helpers import MEAN, STD, change_json, encode, load_encoder, write_encoder
-from tests.helpers import command, stripes
+from tests.helpers import stripes
+
+# The hub's library reads its variables while it is imported, and waits 23 s in all for a hub that is down.
+WITHOUT_PAUSES = "import time; time.sleep = lambda _: None; import fedgen.__main__"
 
 
 @pytest.fixture
@@ -175,7 +180,14 @@ def test_a_hub_name_is_taken_from_the_hubs_cache_at_its_revision_or_else_fails_c
 
     def provision(*words):
         words = ("codec.kind=encoder", "data.source=demo", "--host", "localhost", "--port", 1, *words)
-        return command("provision", tmp_path / "kits", *words, "--sites", "a", env=os.environ | hub)
+        arguments = map(str, ("provision", tmp_path / "kits", *words, "--sites", "a"))
+        return subprocess.run(
+            [sys.executable, "-c", WITHOUT_PAUSES, *arguments],
+            env=os.environ | hub,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
 
     failed = provision("codec.model=facebook/dinov2-small@other")
     assert (failed.returncode, "Cannot fetch the encoder" in failed.stderr) == (2, True)

@@ -1,0 +1,91 @@
+"""`server.py DESCRIPTOR` imports the libraries, then forks for each launcher until its own input closes."""
+
+import gc
+import marshal
+import os
+import runpy
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from threading import Thread
+
+PRELOADED = (
+    *("fedgen.cli", "fedgen.api.simulate", "fedgen.api.client", "fedgen.api.server", "fedgen.api.trained"),
+    *("torch._dynamo", "torch.onnx", "onnx", "opacus", "diffusers.schedulers.scheduling_ddim"),
+    *("diffusers.models.unets.unet_2d", "transformers.models.vit.modeling_vit"),
+)
+
+
+def await_launcher(listener):
+    """Return a launcher's connection, in a new process for each."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+        connection, _ = listener.accept()
+        if not os.fork():
+            listener.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            return connection
+        connection.close()
+    os._exit(0)
+
+
+def supervise(pid, connection):
+    """Pass signals down and the status up. Neither the fork nor its children outlive the launcher."""
+
+    def pass_signals():
+        with suppress(OSError):
+            while number := connection.recv(1):
+                os.kill(pid, number[0])
+        with suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+
+    Thread(target=pass_signals, daemon=True).start()
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)
+    with suppress(OSError):
+        connection.send(str(status).encode())
+    os._exit(0)
+
+
+def become(streams, words, environment, folder):
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115
+    sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv = words
+    sys.path[:0] = [str(Path(words[0]).parent), *filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))]
+    sys.modules["torch"].seed()
+    sys.modules["numpy"].random.seed()
+
+
+def main():
+    gc.disable()
+    for name in PRELOADED:
+        import_module(name)
+    assert "ray" not in sys.modules, "Ray reads the variables that keep it on loopback while it is imported"
+    gc.freeze()
+    gc.enable()
+
+    connection = await_launcher(socket.socket(fileno=int(sys.argv[1])))
+    length, streams, *_ = socket.recv_fds(connection, 4, 3)
+    request = marshal.loads(connection.recv(int.from_bytes(length), socket.MSG_WAITALL))
+    if pid := os.fork():
+        supervise(pid, connection)
+    connection.close()
+    become(streams, *request)
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()
