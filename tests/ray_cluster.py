@@ -32,15 +32,15 @@ sys.stdin.read()
 
 
 @contextmanager
-def two_node_cluster():
-    """Yield the address of a cluster whose two nodes have one CPU each."""
+def two_node_cluster(variables):
+    """Yield the address of a cluster whose two nodes have one CPU each, and these `variables`."""
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
         home = Path(folder)
         with (
             (home / "log").open("w") as log,
             subprocess.Popen(
                 [sys.executable, "-c", NODES],
-                env=os.environ | private_environment(home) | {"RAY_TMPDIR": folder},
+                env=os.environ | variables | private_environment(home) | {"RAY_TMPDIR": folder},
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=subprocess.STDOUT,

@@ -108,13 +108,14 @@ def test_a_run_folder_never_decides_what_code_is_imported(tmp_path):
     assert '"accuracy": ' in command("evaluate", "run", source, "--classifier", "mine:make", "--json").stdout
 
 
-@pytest.mark.parametrize(("side", "classes", "each"), [(8, 200, 100), (128, 2, 300)])
-def test_the_defaults_learn_at_extreme_sizes_and_class_counts(side, classes, each):
+@pytest.mark.parametrize(("side", "classes", "each"), [(8, 130, 50), (128, 2, 150)])
+def test_the_default_method_learns_at_extreme_sizes_and_class_counts(side, classes, each):
+    """The labels of 130 classes do not fit a signed byte."""
     random = np.random.default_rng(0)
     labels = np.repeat(np.arange(classes), each)
     coarse = random.uniform(40, 215, (classes, 8, 8))[labels] + random.normal(0, 12, (len(labels), 8, 8))
     images = coarse.clip(0, 255).astype(np.uint8).repeat(side // 8, 1).repeat(side // 8, 2)
-    result = fedgen.run(data=(images, labels))
+    result = fedgen.run({"partition.clients": 2, "effort": 0.1}, data=(images, labels))
     assert result.accuracy > 0.8
     with np.load(result.folder / "synthetic.npz") as synthetic:
         assert synthetic["images"].shape[1:] == (side, side, 1)

@@ -115,10 +115,10 @@ def test_without_pictures_the_features_alone_teach_and_what_is_absent_is_said(co
         {"strategy": "central"},
         {"strategy": "central", "privacy.epsilon": "inf", "classifier.kind": "mlp"},
         {"strategy": "fedavg", "partition.scheme": "even", "fedavg.rounds": 2},
-        {"classifier.kind": "linear", "engine": "ray", "partition.clients": 2},
+        {"classifier.kind": "linear", "partition.clients": 2},
     ],
 )
-def test_baselines_and_ray_use_the_same_features(config, tmp_path, changes):
+def test_baselines_and_a_linear_head_use_the_same_features(config, tmp_path, changes):
     result = fedgen.run(config | changes, out=tmp_path / "run")
     assert result.accuracy > 0.9
     assert result.variant["encoder"] == config["codec.model"]

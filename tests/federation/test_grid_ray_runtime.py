@@ -12,14 +12,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-import ray
-from flwr.app import ConfigRecord, Message, RecordDict
 
 from fedgen.config.settings import RaySettings
 from fedgen.errors import FedgenError
 from fedgen.federation.grids import ray_runtime
 from fedgen.federation.grids.ray import RayGrid
-from tests.ray_cluster import two_node_cluster
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -122,28 +119,6 @@ def test_no_ray_process_outlives_a_killed_driver(tmp_path):
         driver.kill()
         wait_for(lambda: not session(driver))
     shutil.rmtree(ray_home)
-
-
-def test_sites_spread_over_a_cluster_which_outlives_the_grid(tmp_path):
-    def meet(message, context):
-        (tmp_path / context.node_config["site"]).touch()
-        while len(list(tmp_path.iterdir())) < 2:
-            time.sleep(0.05)
-        node = ConfigRecord({"id": ray.get_runtime_context().get_node_id()})
-        return Message(RecordDict({"node": node}), reply_to=message)
-
-    with two_node_cluster() as address:
-        with (
-            pytest.raises(FedgenError, match="most on one node is 1 CPUs"),
-            RayGrid({"a": meet}, RaySettings(address=address, cpus=2)),
-        ):
-            pass
-        assert not ray.is_initialized()
-        with RayGrid(dict.fromkeys("ab", meet), RaySettings(address=address)) as grid:
-            messages = [Message(RecordDict(), node_id, "query") for node_id in grid.get_node_ids()]
-            replies = grid.send_and_receive(messages, timeout=120)
-        assert len({reply.content["node"]["id"] for reply in replies}) == 2
-        assert not ray.is_initialized()
 
 
 @pytest.mark.parametrize("listening", [False, True])

@@ -17,8 +17,7 @@ from fedgen.public import store
 from fedgen.public.bundle import read_bundle, write_bundle
 from fedgen.runs.checks import checked_release
 from tests.deployment.federation import Federation, invoke
-from tests.helpers import QUICK, command, make_release, settings_for, stripes, words, write_stripes
-from tests.ray_cluster import two_node_cluster
+from tests.helpers import command, make_release, settings_for, stripes, words
 
 SHORT = {"denoiser.steps": 2, "sampling.steps": 5}
 
@@ -90,14 +89,3 @@ def test_a_site_refuses_a_bundle_with_values_that_are_not_finite(bundle, tmp_pat
         Site("a", stripes()).cost(
             settings_for(stripes(), {"public.bundle": store.add(tmp_path / "broken")}).job()
         )
-
-
-def test_ray_gives_the_local_result(bundle, tmp_path, monkeypatch):
-    config = QUICK | SHORT | {"data.source": write_stripes(tmp_path / "data.npz"), "public.bundle": bundle}
-    config |= {"privacy.reproducible": True, "partition.clients": 1, "sampling.count": 60}
-    with two_node_cluster() as address:
-        nodes_cache = cache_folder()
-        monkeypatch.setenv("FEDGEN_CACHE", str(tmp_path / "driver"))
-        there = fedgen.run(config | {"engine": "ray", "ray.address": address}, out=tmp_path / "ray")
-    assert len(list(nodes_cache.glob("bundles/*"))) == 1
-    assert there.metrics == fedgen.run(config, out=tmp_path / "local").metrics

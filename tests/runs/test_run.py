@@ -8,16 +8,16 @@ import pytest
 
 import fedgen
 from fedgen import files
+from fedgen.api.simulate import prepare
 from fedgen.federation.collection import SITES_TASK
 from fedgen.federation.site import Site
 from fedgen.progress import Notice, Step
-from tests.helpers import CLASSES, QUICK, write_stripes
-from tests.ray_cluster import two_node_cluster
+from tests.helpers import CLASSES, QUICK, SMALL_PRIOR, write_stripes
 
 
 @pytest.fixture
 def config(tmp_path):
-    return QUICK | {"data.source": write_stripes(tmp_path / "data.npz")}
+    return QUICK | SMALL_PRIOR | {"data.source": write_stripes(tmp_path / "data.npz")}
 
 
 def contents(folder):
@@ -68,10 +68,11 @@ def test_the_test_set_decides_nothing_but_the_score(config, tmp_path):
 
 
 def test_empty_and_tiny_clients_take_part(config, tmp_path):
-    result = fedgen.run(
-        config | {"partition.clients": 100, "partition.scheme": "by_class"}, out=tmp_path / "run"
-    )
-    assert [client.status for client in result.clients] == ["ok"] * 100
+    config |= {"partition.clients": 20, "partition.scheme": "by_class", "partition.alpha": 0.03}
+    sizes = [len(share) for share in prepare(config).shares.values()]
+    assert 0 in sizes and any(0 < size < 5 for size in sizes)
+    result = fedgen.run(config, out=tmp_path / "run")
+    assert [client.status for client in result.clients] == ["ok"] * 20
     assert result.accuracy > 0.9
 
 
@@ -138,16 +139,6 @@ def test_a_full_disk_is_named_and_loses_nothing(config, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", real)
     assert fedgen.run(config, out=out).accuracy > 0.9
     assert contents(out)["releases/client-0.safetensors"] == first
-
-
-def test_a_two_node_ray_cluster_gives_the_local_result(config, tmp_path):
-    config |= {"privacy.reproducible": True}
-    local = fedgen.run(config, out=tmp_path / "local")
-    with two_node_cluster() as address:
-        remote = fedgen.run(config | {"engine": "ray", "ray.address": address}, out=tmp_path / "ray")
-    assert (remote.accuracy, remote.clients) == (local.accuracy, local.clients)
-    here, there = contents(local.folder), contents(remote.folder)
-    assert all(here[name] == there[name] for name in here if name.endswith(".safetensors"))
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"cut")])

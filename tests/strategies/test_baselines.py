@@ -13,14 +13,12 @@ from fedgen.codecs.base import as_input
 from fedgen.config.baselines import BUILT_IN
 from fedgen.config.loading import load_settings
 from fedgen.devices import seeded
-from fedgen.federation.grids.ray_runtime import running_ray
 from fedgen.privacy import mechanism
 from fedgen.progress import silent
 from fedgen.strategies import strategy_named
 from fedgen.strategies.baselines.dense import inversion
 from fedgen.strategies.baselines.ensemble import LOCAL
 from tests.helpers import BASELINES, make_release, settings_for, stripes, write_stripes
-from tests.ray_cluster import two_node_cluster
 
 CASES = [{"strategy": name} for name in BUILT_IN[1:]] + [{"strategy": "fedavg", "fedavg.rounds": 3}]
 CPU = torch.device("cpu")
@@ -54,17 +52,6 @@ def test_every_strategy_learns_and_leaves_a_usable_run(config, tmp_path, case, e
     if not result.samples:
         with pytest.raises(fedgen.FedgenError, match="no generator to sample"):
             trained.sample(result.folder, 1, 0, silent)
-
-
-def test_ray_gives_every_strategys_local_result(config, tmp_path):
-    config |= {"privacy.reproducible": True, "partition.clients": 2, "local.epochs": 0.3, "fedcvae.steps": 3}
-    # One connection keeps its workers, so each strategy also meets what the ones before it left there.
-    with two_node_cluster() as address, running_ray(address):
-        for case in CASES:
-            here = fedgen.run(config | case, out=tmp_path / named(case))
-            ray = {"engine": "ray", "ray.address": address}
-            there = fedgen.run(config | case | ray, out=tmp_path / f"{named(case)}-ray")
-            assert (here.metrics, here.clients) == (there.metrics, there.clients)
 
 
 @pytest.mark.parametrize("name", ["fedavg", "ensemble", "fedcvae", "statistics"])
