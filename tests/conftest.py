@@ -1,4 +1,7 @@
+import gc
+import os
 import socket
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -8,6 +11,43 @@ import fedgen  # noqa: F401 (switches off outside calls before any test imports 
 settings.register_profile("fedgen", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("fedgen")
 
+# The two workers take whole files, so that a file's fixtures are built once. They start with these, the
+# longest first, and end together on the short ones.
+LONGEST = (
+    "deployment/test_flower_runtime.py",
+    "strategies/test_feddiff.py",
+    "benchmarks/test_suites.py",
+    "federation/test_ray_cluster.py",
+    "benchmarks/test_running.py",
+    "api/test_python.py",
+    "privacy/test_audit.py",
+    "test_devices.py",
+    "federation/test_grid_ray_runtime.py",
+    "federation/test_grids.py",
+    "public/test_rapid.py",
+    "test_cli.py",
+    "deployment/test_faults.py",
+    "runs/test_run.py",
+    "encoders/test_runs.py",
+    "privacy/test_direct.py",
+    "deployment/test_sites.py",
+    "deployment/test_opening.py",
+    "deployment/test_compose.py",
+    "strategies/test_baselines.py",
+    "privacy/test_people.py",
+    "encoders/test_models.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    rank = {Path(__file__).parent / name: index for index, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: rank.get(item.path, len(rank)))
+
+
+def pytest_collection_finish():
+    # Each full collection of garbage would search all the libraries' objects again.
+    gc.freeze()
+
 
 @pytest.fixture(autouse=True)
 def user_folders(tmp_path_factory, monkeypatch):
@@ -15,6 +55,12 @@ def user_folders(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("FEDGEN_CACHE", str(home / "cache"))
     monkeypatch.setenv("FEDGEN_STATE", str(home / "state"))
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    """A tenth of a small run, and only a power cut would tell. Other processes still wait."""
+    monkeypatch.setattr(os, "fsync", os.fstat)
 
 
 @pytest.fixture(autouse=True)
