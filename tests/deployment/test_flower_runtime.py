@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import shutil
 import socket
 import tempfile
 from contextlib import ExitStack
@@ -38,7 +39,10 @@ class Terminals:
         self._ports = dict(zip(("8000", "9094", "9095", "9096"), map(str, free_ports(4)), strict=True))
         # Ray's sockets need a short path.
         short = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
+        # A SuperNode notes beside its settings that it has been used, so it gets a copy.
+        config = shutil.copy(ROOT / "server/federation.yaml", folder)
         self._changes = self._ports | {
+            "server/federation.yaml": config,
             "$PWD/runs/flower": str(folder),
             "runs/flower": str(folder),
             "/tmp/ray-": f"{short}/",

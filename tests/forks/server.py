@@ -1,6 +1,7 @@
 """`server.py DESCRIPTOR` imports the libraries, then forks for each launcher until its own input closes."""
 
 import gc
+import logging
 import marshal
 import os
 import runpy
@@ -74,6 +75,7 @@ def main():
     for name in PRELOADED:
         import_module(name)
     assert "ray" not in sys.modules, "Ray reads the variables that keep it on loopback while it is imported"
+    logging.root.handlers.clear()  # Opacus adds one, and most commands never import it.
     gc.freeze()
     gc.enable()
 
