@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint install stubs
+.PHONY: demo test lint install docs stubs
 
 demo: $(READY)
 	$(BIN)/fedgen run
@@ -19,11 +19,14 @@ lint: $(READY)
 
 install: $(READY)
 
+docs: $(READY)
+	$(BIN)/python docs/settings_page.py
+
 # Stubs need a runtime no older than their generator, so this is the lowest grpcio that fedgen accepts.
 stubs:
 	tools=$$(mktemp -d) && trap 'rm -rf "$$tools"' EXIT && $(PYTHON) -m venv "$$tools" && \
 	"$$tools/bin/python" -m pip install --quiet grpcio-tools==1.70.0 && \
-	"$$tools/bin/python" -m grpc_tools.protoc -I . --python_out=. --pyi_out=. --grpc_python_out=. \
+	"$$tools/bin/python" -m grpc_tools.protoc -I . --python_out=. --pyi_out=. \
 		fedgen/federation/transport/stubs/hub.proto
 
 $(READY): pyproject.toml constraints.txt

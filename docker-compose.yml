@@ -1,4 +1,4 @@
-# A coordinator and three sites on demo data, over mutual TLS. See docs/docker.md.
+# A coordinator and three sites on demo data, over mutual TLS. See docs/deployment.md.
 name: fedgen
 
 x-confined: &confined

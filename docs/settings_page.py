@@ -45,7 +45,8 @@ def allowed(field: FieldInfo) -> str:
     }
     if not bounds:
         return "/".join(f"`{choice}`" for choice in choices(field.annotation))
-    low, high = bounds.get("ge", bounds.get("gt")), bounds.get("le", bounds.get("lt", "∞"))
+    shown = {key: f"{bound:.10g}" for key, bound in bounds.items()}
+    low, high = shown.get("ge", shown.get("gt")), shown.get("le", shown.get("lt", "∞"))
     return f"{'[' if 'ge' in bounds else '('}{low},{high}{']' if 'le' in bounds else ')'}"
 
 

@@ -1,4 +1,4 @@
-"""What a strategy in another package is written with. docs/plugins.md describes it."""
+"""What a strategy in another package is written with. docs/extending.md describes it."""
 
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet

@@ -62,8 +62,10 @@ class Cell:
 
     def as_stored(self, folder: Path | None) -> "Cell":
         """The cell that the same words gave under the first revision, if the bench in `folder` has run it."""
+        if folder is None or self.settings.codec.is_encoder:
+            return self
         earlier = Cell(self.label, under_revision(self.settings, 1))
-        return earlier if folder and is_run(folder / CELLS / earlier.name) else self
+        return earlier if is_run(folder / CELLS / earlier.name) else self
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ _FALSE_ALARMS = 0.01
 
 
 class Leakage(BaseModel):
-    """docs/audits.md describes each field. Those that need unseen real images may be None."""
+    """docs/privacy.md describes the attacks. Those that need unseen real images may be None."""
 
     model_config = ConfigDict(frozen=True)
 

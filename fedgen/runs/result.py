@@ -36,7 +36,7 @@ class UsedEncoder(BaseModel):
 
 
 class Result(BaseModel):
-    """The fields of result.json, and the run's `folder`. docs/runs.md describes each."""
+    """The fields of result.json, and the run's `folder`. docs/running.md describes each."""
 
     model_config = ConfigDict(frozen=True)
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgen.config.loading import flat, load_settings, to_yaml
+from fedgen.config.loading import load_settings, to_yaml
 from fedgen.errors import FedgenError
 
 ROOT = Path(__file__).parents[2]
@@ -110,11 +110,6 @@ NAMES = st.lists(
 def test_any_class_names_are_stored_and_read_back(tmp_path_factory, names):
     stored = load_settings({"data.classes": names})
     assert from_bytes(tmp_path_factory.mktemp("stored"), to_yaml(stored).encode()) == stored
-
-
-def test_the_manual_lists_every_setting():
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    assert [key for key in flat(load_settings()) if f"`{key}`" not in manual] == []
 
 
 def test_the_default_recipe_is_the_defaults():

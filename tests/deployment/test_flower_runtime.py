@@ -1,4 +1,4 @@
-"""The commands of docs/flower.md, run by Flower's real programs on loopback."""
+"""The manual's commands for Flower's runtime, run by Flower's real programs on loopback."""
 
 import itertools
 import json
@@ -27,7 +27,7 @@ SMALL = {key: value for key, value in QUICK.items() if key != "partition.clients
 
 
 def blocks(heading):
-    section = (ROOT / "docs/flower.md").read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    section = (ROOT / "docs/deployment.md").read_text().partition(f"### {heading}\n")[2].partition("\n##")[0]
     return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
 
 

@@ -220,7 +220,7 @@ def test_a_bench_keeps_encoders_apart_and_names_them(config, tmp_path):
     other = str(write_encoder(tmp_path / "other", seed=1))
     cases = {"dct": {"codec.kind": "dct"}, "first": {}, "second": {"codec.model": other}}
     suite = write_suite(tmp_path, base=config | {"denoiser.kind": "none"}, cases=cases, seeds=[0])
-    outcomes = run_bench(load_bench(suite), tmp_path / "bench", workers=1)
+    outcomes = run_bench(load_bench(suite, folder=tmp_path / "bench"), tmp_path / "bench", workers=1)
     assert [(one.status, one.record.borrowed_from) for one in outcomes] == [("done", None)] * 3
     rows = read_csv(tmp_path / "bench/suite-results.csv")
     assert [(row["codec.model"], row["data.source"]) for row in rows] == [

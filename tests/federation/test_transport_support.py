@@ -12,8 +12,8 @@ from fedgen.config.loading import load_settings
 from fedgen.federation.kits import provision, read_server_kit, read_site_kit
 from fedgen.federation.kits.certificates import pem
 from fedgen.federation.transport import Connection, Hub, Task
+from fedgen.federation.transport.protocol import HubStub
 from fedgen.federation.transport.stubs import hub_pb2 as pb
-from fedgen.federation.transport.stubs.hub_pb2_grpc import HubStub
 from tests.federation.relay import free_port
 
 MB = 2**20

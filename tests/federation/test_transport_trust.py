@@ -16,7 +16,6 @@ from fedgen.federation.kits.credentials import read_identity
 from fedgen.federation.transport import Code, Connection, Hub, Outcome, Task
 from fedgen.federation.transport.auth import CALLS_PER_SITE
 from fedgen.federation.transport.stubs import hub_pb2 as pb
-from fedgen.federation.transport.stubs.hub_pb2_grpc import HubServicer, add_HubServicer_to_server
 from tests.federation.test_transport_support import MB, TASK, Federation, announce, open_upload, until
 
 
@@ -25,11 +24,24 @@ def federation(tmp_path):
     return Federation(tmp_path / "ours")
 
 
+def handlers(methods):
+    kinds = {"Upload": "stream_unary", "Fetch": "unary_stream"}
+    return {
+        name: getattr(grpc, f"{kinds.get(name, 'unary_unary')}_rpc_method_handler")(
+            lambda request, context, method=method: method(None, request, context),
+            response_serializer=lambda reply: reply.SerializeToString(),
+        )
+        for name, method in methods.items()
+    }
+
+
 @contextmanager
 def impostor(federation, **methods):
     """A server with the right certificate that answers as it likes."""
     own, server = federation.server.credentials.own, grpc.server(ThreadPoolExecutor(2))
-    add_HubServicer_to_server(type("Impostor", (HubServicer,), methods)(), server)
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler("fedgen.v1.Hub", handlers(methods))]
+    )
     credentials = grpc.ssl_server_credentials([(own.key_pem(), pem(own.certificate))])
     server.add_secure_port(f"127.0.0.1:{federation.port}", credentials)
     server.start()

@@ -14,8 +14,7 @@ from fedgen.federation.kits import SiteKit
 from fedgen.federation.kits.addresses import is_loopback, join, split
 from fedgen.federation.kits.certificates import pem
 from fedgen.federation.kits.credentials import identity_files, require_in_date
-from fedgen.federation.transport.protocol import LARGEST_TASK, grpc_options
-from fedgen.federation.transport.stubs.hub_pb2_grpc import HubStub
+from fedgen.federation.transport.protocol import LARGEST_TASK, HubStub, grpc_options
 from fedgen.formatting import duration
 from fedgen.progress import Notice, Progress
 

@@ -13,9 +13,8 @@ import grpc
 from fedgen.errors import FedgenError
 from fedgen.federation.transport.auth import Call
 from fedgen.federation.transport.channel import CALL_SECONDS, Channel
-from fedgen.federation.transport.protocol import CHUNK, TRIES, measure, require_file_name
+from fedgen.federation.transport.protocol import CHUNK, TRIES, HubStub, measure, require_file_name
 from fedgen.federation.transport.stubs import hub_pb2 as pb
-from fedgen.federation.transport.stubs.hub_pb2_grpc import HubStub
 from fedgen.files import atomic
 from fedgen.formatting import size
 from fedgen.progress import Progress, Step

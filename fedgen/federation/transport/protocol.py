@@ -5,11 +5,14 @@ import re
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+import grpc
 
 from fedgen.errors import FedgenError
 from fedgen.federation.transport.stubs import hub_pb2 as pb
 
+SERVICE = pb.DESCRIPTOR.services_by_name["Hub"]
 CHUNK = 2**18
 LARGEST_TASK = 8 * 2**20
 POLL_SECONDS = 1.0
@@ -43,6 +46,19 @@ class Outcome(StrEnum):
 
 CODES = {pb.Code.Value(f"CODE_{code.name}"): code for code in Code}
 OUTCOMES = {pb.Outcome.Value(f"OUTCOME_{outcome.name}"): outcome for outcome in Outcome}
+
+
+@dataclass(frozen=True)
+class HubStub:
+    """Each RPC as an attribute. Like the server's handlers, they follow from hub.proto's descriptor."""
+
+    channel: grpc.Channel
+
+    def __getattr__(self, name: str) -> Any:
+        method, kinds = SERVICE.methods_by_name[name], ("unary", "stream")
+        call = getattr(self.channel, f"{kinds[method.client_streaming]}_{kinds[method.server_streaming]}")
+        request, reply = getattr(pb, method.input_type.name), getattr(pb, method.output_type.name)
+        return call(f"/{SERVICE.full_name}/{name}", request.SerializeToString, reply.FromString)
 
 
 class UploadTooLarge(FedgenError):

@@ -19,6 +19,7 @@ from fedgen.federation.transport.downloads import Downloads
 from fedgen.federation.transport.protocol import (
     CHUNK,
     CODES,
+    SERVICE,
     Answer,
     Code,
     Outcome,
@@ -138,9 +139,6 @@ class Hub:
     def states(self) -> dict[str, SiteState]:
         """Of every allowed site, and of any revoked one that had called or been given something."""
         return dict(sorted((dict.fromkeys(self._kit.sites(), SiteState()) | self._tasks.states()).items()))
-
-
-SERVICE = pb.DESCRIPTOR.services_by_name["Hub"]
 
 
 def service(

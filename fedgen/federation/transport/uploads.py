@@ -16,9 +16,8 @@ import grpc
 from fedgen.errors import FedgenError
 from fedgen.federation.transport.auth import Call
 from fedgen.federation.transport.channel import CALL_SECONDS, Channel, Interrupted
-from fedgen.federation.transport.protocol import CHUNK, TRIES, UploadTooLarge, measure, unreadable
+from fedgen.federation.transport.protocol import CHUNK, TRIES, HubStub, UploadTooLarge, measure, unreadable
 from fedgen.federation.transport.stubs import hub_pb2 as pb
-from fedgen.federation.transport.stubs.hub_pb2_grpc import HubStub
 from fedgen.federation.transport.tasks import TaskTable
 from fedgen.files import WriteError, writing
 from fedgen.formatting import size
