@@ -16,6 +16,7 @@ from fedgen.formatting import setting
 
 PAGE = Path(__file__).with_name("settings.md")
 MARKER = "<!-- `make docs` writes the rest of this page from fedgen/config. -->\n"
+BOUNDED_IN_WORDS = ("privacy.epsilon", "privacy.delta")
 FIRST = ("data", "partition", "privacy", "codec", "prior", "denoiser", "sampling", "fmf", "classifier")
 
 
@@ -55,7 +56,7 @@ def table(section: BaseModel, prefix: str) -> str:
     for name, value in section:
         if not isinstance(value, BaseModel):
             default = "" if value in (None, (), {}) else f"`{setting(value)}`"
-            values = allowed(type(section).model_fields[name])
+            values = "" if prefix + name in BOUNDED_IN_WORDS else allowed(type(section).model_fields[name])
             rows.append(f"`{prefix}{name}`|{default}|{values}|{meaning[name]}")
     return "".join(f"|{row}|\n" for row in rows)
 

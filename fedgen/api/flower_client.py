@@ -4,6 +4,7 @@ A SuperNode starts a new process for each message. So a site reads and checks it
 first query, and keeps a snapshot of them beside its ledger until it has answered the run's last round.
 """
 
+import hashlib
 import shutil
 from collections.abc import Callable
 from functools import lru_cache
@@ -63,7 +64,9 @@ def _introduce(message: Message, context: Context) -> Message:
     node = NodeConfig.read(context.node_config)
     snapshot = _snapshot_path(node, context)
     shutil.rmtree(snapshot.parent, ignore_errors=True)
-    _save(snapshot, _deployed(node, snapshot))
+    site = _deployed(node, snapshot)
+    node.ledger().make_folder(snapshot.parent)
+    _save(snapshot, site)
     return name_message(node.name, message)
 
 
@@ -110,7 +113,8 @@ def _simulation(config: RunConfig) -> Simulation:
 
 
 def _snapshot_path(node: NodeConfig, context: Context) -> Path:
-    return node.ledger().folder / "snapshots" / node.name / f"{context.run_id}.npz"
+    key = hashlib.sha256(f"{context.run_id} {node.model_dump_json()}".encode()).hexdigest()[:32]
+    return node.ledger().folder / "snapshots" / node.name / f"{key}.npz"
 
 
 def _save(path: Path, site: Site) -> None:

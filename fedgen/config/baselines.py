@@ -34,7 +34,7 @@ def plug_in(name: str) -> EntryPoint | None:
 
 
 class LocalSettings(Section):
-    """A baseline's classifier at a site. docs/benchmarks.md gives the open values."""
+    """A baseline's classifier at a site. docs/benchmarks.md gives the defaults."""
 
     epochs: float | None = Field(default=None, gt=0, le=10_000)
     """Expected passes over the site's images, in the whole job."""

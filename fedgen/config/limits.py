@@ -3,6 +3,7 @@
 from typing import Annotated, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -16,7 +17,9 @@ from pydantic import (
 from fedgen.config.base import listed
 from fedgen.errors import FedgenError
 
-Names = Annotated[list[str], BeforeValidator(lambda given: ",".join(listed(given)).split(","))]
+Names = Annotated[
+    list[str], AfterValidator(lambda names: ",".join(names).split(",")), BeforeValidator(listed)
+]
 
 
 class Limits(BaseModel):

@@ -50,7 +50,7 @@ class PublicMethod(Section):
 
 
 class PublicSettings(PublicMethod):
-    """Public data; see docs/method.md."""
+    """Stating `tune`, `rank` or `steer`, even at its default, tunes the bundle; see docs/method.md."""
 
     pool: Location | None = None
     """Labelled public images, or a run's folder, for `local.pool_mixups` and `local.pool_epochs`."""

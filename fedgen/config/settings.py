@@ -106,7 +106,7 @@ class PriorSettings(Section):
 
 
 class DenoiserSettings(Section):
-    """The diffusion network. Of two defaults, the first is a residual network's."""
+    """The diffusion network. It is residual if it is an `mlp` or your own, beside the prior."""
 
     kind: DenoiserKind = "mlp"
     """`mlp`, `conv`, `unet`, `none` or `MODULE:FUNCTION`. Without the prior the default is `conv`."""
@@ -115,11 +115,11 @@ class DenoiserSettings(Section):
     )
     """The widths of a convolutional network, or of a U-Net's levels (multiples of 8)."""
     steps: int | None = Field(default=None, ge=1, le=1_000_000)
-    """Steps of DP-SGD: 150 times `effort` (1,500 without privacy), or 100."""
+    """Of DP-SGD: `effort` × 150 for a residual network (× 1,500 without privacy), and 100 for any other."""
     sample_rate: float | None = Field(default=None, ge=1e-6, le=1)
-    """0.1 (0.03 without privacy), or 0.02 times `effort`; 0.01 to tune a bundle."""
+    """0.1 for a residual network (0.03 without privacy), else `effort` × 0.02 (× 0.01 to tune a bundle)."""
     learning_rate: float | None = Field(default=None, gt=0, le=1)
-    """0.003, or 0.015; to tune `adapters`, `attention` or `all`, 0.02, 0.1 or 0.003."""
+    """0.003 if residual, else 0.015; to tune `adapters`, `attention` or `all`, 0.02, 0.1 or 0.003."""
     ema: float = Field(default=0, ge=0, lt=1)
     """The decay of the weights' moving average."""
     views: int = Field(default=1, ge=1, le=256)
@@ -149,8 +149,8 @@ class SamplingSettings(Section):
     """How the server draws samples."""
 
     count: int | None = Field(default=None, ge=1, le=10_000_000)
-    """The noised total, within 24,000 (72,000 with an encoder) to 100,000, times √`effort`. The total is
-    doubled for a classifier of pixels, and quadrupled if it counts people."""
+    """The number of samples: the sites' noised total (twice that for a classifier of pixels, and four times
+    if it counts people), within 24,000 (72,000 with an encoder) to 100,000, times √`effort`."""
     steps: int | None = Field(default=None, ge=1, le=1000)
     """Reverse steps: 10, or 50 from pure noise."""
     cap: float = Field(default=5, ge=1)

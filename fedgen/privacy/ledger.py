@@ -187,11 +187,16 @@ class Ledger:
                 spent.unlink()
         return stored
 
-    @contextmanager
-    def _working_on(self, folder: Path) -> Iterator[None]:
+    def make_folder(self, folder: Path) -> None:
+        """One that lies two levels below the ledger's. Even the sizes of its files are private."""
         with files.writing(folder):
             for level in (self.folder, folder.parent, folder):
                 level.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    @contextmanager
+    def _working_on(self, folder: Path) -> Iterator[None]:
+        self.make_folder(folder)
+        with files.writing(folder):
             try:
                 held = FileLock(folder / "lock", mode=0o600).acquire(timeout=0)
             except Timeout:

@@ -189,8 +189,16 @@ def test_the_owner_is_warned_of_private_images_in_the_bundle(site, overlapping):
 def test_a_supernode_reads_its_images_once_and_keeps_no_copy_afterwards(site):
     site.query()
     [snapshot] = site.ledger.folder.rglob("*.npz")
-    assert snapshot.stat().st_mode & 0o777 == 0o600
+    assert [path.stat().st_mode & 0o777 for path in (snapshot, site.ledger.folder)] == [0o600, 0o700]
     site.images.unlink()
     site.train()
     assert site.ledger.charges()[0].fingerprint == stripes().fingerprint()
     assert not snapshot.exists()
+
+
+@on(SuperNode)
+def test_a_supernode_that_is_given_other_images_does_not_use_its_snapshot(site):
+    site.query()
+    write_npz(other := site.root / "other.npz", stripes(seed=5))
+    site.train(data=str(other))
+    assert site.ledger.charges()[0].fingerprint == stripes(seed=5).fingerprint()
