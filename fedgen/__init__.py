@@ -1,9 +1,9 @@
 """One-shot federated learning with differentially private diffusion models."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fedgen.environment import set_library_defaults
 from fedgen.errors import FedgenError
 from fedgen.offline import switch_off_outside_calls
 
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 __all__ = ["FedgenError", "Result", "load", "run"]
 
 switch_off_outside_calls()
-set_library_defaults()
+# gRPC's core would print every failed handshake, and text that the other end chose.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 # Imported on first use, so that `fedgen --help` does not wait for torch.
 _HOMES = {"load": "fedgen.api.trained", "run": "fedgen.api.simulate", "Result": "fedgen.runs.result"}

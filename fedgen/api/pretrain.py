@@ -23,6 +23,7 @@ from fedgen.public.imported import import_autoencoder, import_denoiser
 from fedgen.public.pretraining import pretrain
 from fedgen.public.training import Fitter
 from fedgen.runs.folder import claim
+from fedgen.threads import at_most_threads
 
 _CARD, _CHECKPOINT = "bundle.json", "checkpoint.safetensors"
 _FEWEST_IMAGES = 16
@@ -46,7 +47,7 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
     given |= {"data.size": "x".join(map(str, data.size)), "data.channels": data.channels}
     given |= {"seed": settings.seed, "public.key_step": manifest.key_step, "images": data.fingerprint()}
     card: dict[str, Any] = {"format": 1, "name": None, "made_from": json.loads(json.dumps(given))}
-    with _claimed(out):
+    with _claimed(out), at_most_threads():
         if (earlier := _earlier(out, card["made_from"])).get("name") and (out / store.FILE).exists():
             if store.name_of(out / store.FILE) != earlier["name"]:
                 raise FedgenError(

@@ -115,7 +115,7 @@ def _backbone(weights: Weights, resolution: int) -> Any:
     with _quiet(), seeded(0):
         with torch.device("meta"):
             empty = model_class(config)
-        if getattr(empty, "vision_model", empty).main_input_name != "pixel_values":
+        if "pixel_values" not in inspect.signature(getattr(empty, "vision_model", empty).forward).parameters:
             raise ValueError(f"a {kind} model does not take images")
         if empty.num_parameters() > 2 * sum(one.numel() for one in weights.tensors.values()):
             raise ValueError("its weights do not fill its architecture")

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from fedgen.config.data import ImageSpec
 from fedgen.config.limits import Limits
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
-from fedgen.devices import choose_device, keep_freed_memory, one_thread
+from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.diffusion import own
 from fedgen.errors import PrivacyError
 from fedgen.federation.policy import Refusal, admit_kind, admit_size, afford, checked_start, require_bundle
@@ -29,6 +28,7 @@ from fedgen.privacy.randomness import SecretStream
 from fedgen.public import store
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import SiteWork
+from fedgen.threads import at_most_threads
 
 
 def _nothing(*_: object) -> None:
@@ -157,5 +157,5 @@ class Site:
             self.pool,
             bool(self.limits),
         )
-        with one_thread() if repeatable else nullcontext():
+        with at_most_threads(1 if repeatable else None):
             return release.pack(self.name, job, plan, strategy.site(work), round)

@@ -1,7 +1,7 @@
 """The one way to check, open, resume and finish a run, wherever its releases come from."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from fedgen.runs.folder import RunFolder, is_run, open_run, read_run
 from fedgen.runs.report import require_tensorboard
 from fedgen.runs.result import Result
 from fedgen.strategies import strategy_named
+from fedgen.threads import at_most_threads
 
 # Entering it leaves the run with all its releases. It is left once the run has its result.
 Releases = Callable[[RunFolder], AbstractContextManager[None]]
@@ -34,7 +35,8 @@ def complete_run(
         if run.result.exists():
             progress(Notice(f"The run in {path} is finished already; to repeat it, choose a new folder."))
         else:
-            aggregate(run, given, progress)
+            with nullcontext() if settings.privacy.reproducible else at_most_threads():
+                aggregate(run, given, progress)
     return run.read_result()
 
 
