@@ -115,7 +115,9 @@ def test_the_default_method_learns_at_extreme_sizes_and_class_counts(side, class
     labels = np.repeat(np.arange(classes), each)
     coarse = random.uniform(40, 215, (classes, 8, 8))[labels] + random.normal(0, 12, (len(labels), 8, 8))
     images = coarse.clip(0, 255).astype(np.uint8).repeat(side // 8, 1).repeat(side // 8, 2)
-    result = fedgen.run({"partition.clients": 2, "effort": 0.1}, data=(images, labels))
+    result = fedgen.run(
+        {"partition.clients": 2, "effort": 0.1, "sampling.pictures": 500}, data=(images, labels)
+    )
     assert result.accuracy > 0.8
     with np.load(result.folder / "synthetic.npz") as synthetic:
         assert synthetic["images"].shape[1:] == (side, side, 1)

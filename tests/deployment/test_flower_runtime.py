@@ -15,7 +15,7 @@ from fedgen.data import sources
 from fedgen.privacy.ledger import Ledger
 from fedgen.release import open_release
 from tests.deployment.process_trees import ROOT, active_environment, free_ports, linux_only, running
-from tests.helpers import QUICK, words
+from tests.helpers import QUICK, words, write_stripes
 
 pytestmark = linux_only
 
@@ -23,6 +23,7 @@ SMALL = {key: value for key, value in QUICK.items() if key != "partition.clients
     "denoiser.sample_rate": 0.01,
     "prior.components": 2,
     "prior.dimensions": 50,
+    "sampling.pictures": 50,
 }
 
 
@@ -84,17 +85,20 @@ def result_of(run, log):
 def test_the_simulator_gives_each_node_its_share(terminals, tmp_path):
     superlink, submit = blocks("The simulator")
     terminals.start_superlink(superlink)
+    # Fewer images than the demo's, and one Ray worker to import fedgen for all three nodes.
+    small = f"by_class data.test=null data.source={write_stripes(tmp_path / 'data.npz')}"
+    submit = submit.replace("by_class", small).replace("num-cpus=1", "num-cpus=2")
     result = result_of(tmp_path / "simulated", terminals.start(submit).finish())
 
     assert result["private"]
-    assert result["accuracy"] > 0.4
+    assert result["accuracy"] > 0.8
     settings = load_settings(tmp_path / "simulated/config.yaml")
     data = sources.load(settings.data, settings.seed)
     shares = data.shares(settings.partition, settings.seed)
     assert [client["name"] for client in result["clients"]] == ["client-0", "client-1", "client-2"]
     for name, share in shares.items():
         noised = open_release(tmp_path / f"simulated/releases/{name}.safetensors").tensor("counts")
-        assert noised.numpy() == pytest.approx(data.train.subset(share).counts(), abs=100)
+        assert noised.numpy() == pytest.approx(data.train.subset(share).counts(), abs=40)
 
     (bundle,) = (tmp_path / "home/apps").iterdir()
     sent = {str(path.relative_to(bundle)) for path in bundle.rglob("*.py")}

@@ -45,7 +45,7 @@ def synthesise(data, releases, changes):
 def demo_run(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEDGEN_STATE", str(tmp_path_factory.mktemp("state")))
-        return fedgen.run(SEEDED, out=tmp_path_factory.mktemp("demo") / "run")
+        return fedgen.run(SEEDED | {"sampling.pictures": 500}, out=tmp_path_factory.mktemp("demo") / "run")
 
 
 def test_the_demo_keeps_its_accuracy_and_both_its_networks_help(demo_run):
@@ -238,4 +238,5 @@ def test_ema_releases_other_weights_than_the_last(tmp_path):
 )
 def test_each_variant_learns_colour_images(tmp_path, changes):
     source = write_stripes(tmp_path / "data.npz", channels=3)
-    assert fedgen.run(QUICK | changes | {"data.source": source}, out=tmp_path / "run").accuracy > 0.9
+    settings = QUICK | changes | {"data.source": source, "partition.clients": 2}
+    assert fedgen.run(settings, out=tmp_path / "run").accuracy > 0.9

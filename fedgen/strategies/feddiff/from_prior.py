@@ -38,6 +38,9 @@ Reverse = Callable[[Tensor, float, torch.Generator], Tensor]
 
 
 class FromPrior(Variant):
+    # A site's own, unless its statistics came from a checkpoint. They take a while to compute.
+    _mixtures: dict[int, Mixture] | None = None
+
     @cached_property
     def prior(self) -> Prior:
         return prior_of(self.job)
@@ -87,7 +90,8 @@ class FromPrior(Variant):
     def statistics(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
         tensors = self.prior.measure(work, counts)
         if self.job.denoiser.is_residual and not self.is_too_small(work, counts):
-            for label, mixture in self.prior.own(tensors, counts, work.present(counts)).items():
+            self._mixtures = self.prior.own(tensors, counts, work.present(counts))
+            for label, mixture in self._mixtures.items():
                 tensors[f"axes.{label}"] = leading_axes(mixture, self._residual[0])
         return tensors
 
@@ -100,7 +104,7 @@ class FromPrior(Variant):
             return
         network, views_of = self.networks()["denoiser"].to(work.device), self.views_of(work)
         labels = torch.tensor(work.data.labels, device=work.device)
-        mixtures = self.prior.own(released, released["counts"], modelled(job, released))
+        mixtures = self._mixtures or self.prior.own(released, released["counts"], modelled(job, released))
         spaces = {
             label: Subspace(mixture.to(work.device), released[f"axes.{label}"].to(work.device))
             for label, mixture in mixtures.items()
