@@ -16,7 +16,8 @@ from pathlib import Path
 
 from fedgen.cli import app
 from fedgen.config.loading import load_settings
-from fedgen.data import npz, sources
+from fedgen.data import sources
+from fedgen.data.readers import npz
 
 
 def command(*words: object) -> None:

@@ -40,9 +40,8 @@ def main(folder: Path, source: str) -> None:
 
     bundle = read_bundle(folder / store.FILE)
     manifest, networks = bundle.manifest, bundle.networks(device)
-    data = sources.read_public(
-        DataSettings(source=source, size=manifest.size, channels=manifest.channels), False
-    )
+    settings = DataSettings(source=source, size=manifest.size, channels=manifest.channels)
+    data, _ = sources.read_unlabelled(settings, splits=["train"])
     start = time.perf_counter()
     knowledge_base(networks, data, networks.codec.encode(data.images), manifest.key_step, 0, silent)
     print(f"A base of {len(data):,} entries, from their pixels: {time.perf_counter() - start:.1f} s")

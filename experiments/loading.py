@@ -21,7 +21,7 @@ from PIL import Image
 
 from fedgen.config.data import DataSettings
 from fedgen.data import sources
-from fedgen.data.convert import to_picture
+from fedgen.data.images import to_picture
 
 REPEATS = 3
 

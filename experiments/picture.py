@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedgen.data.convert import fit, to_picture
+from fedgen.data.images import fit, to_picture
 
 ROWS, SIDE, GAP = 4, 32, 8
 

@@ -18,7 +18,7 @@ import torch
 
 import fedgen
 from fedgen.api.trained import sample
-from fedgen.data.npz import read_npz, write_npz
+from fedgen.data.readers.npz import read_npz, write_npz
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.manifests import SiteManifest
 from fedgen.federation.site import Site

@@ -34,7 +34,10 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
     keep_freed_memory()
     start, device, out = time.monotonic(), choose_device(settings.device), files.user_path(out)
     recipe = settings.pretrain
-    data = sources.read_public(settings.data, recipe.labels, progress)
+    if recipe.labels:
+        data = sources.read_for_training(settings.data, progress)
+    else:
+        data = sources.read_unlabelled(settings.data, progress, ["train"])[0]
     if len(data) < _FEWEST_IMAGES:
         raise FedgenError(
             f"{settings.data.source} has only {len(data)} images; give at least {_FEWEST_IMAGES}."

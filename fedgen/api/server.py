@@ -10,7 +10,7 @@ from fedgen.config.data import ImageSpec
 from fedgen.config.loading import changed, differences, given_values, load_settings
 from fedgen.config.settings import Settings
 from fedgen.data import sources
-from fedgen.data.named import NAMED
+from fedgen.data.readers.named import NAMED
 from fedgen.diffusion import own
 from fedgen.encoders.opening import with_encoder
 from fedgen.errors import FedgenError

@@ -27,7 +27,7 @@ from fedgen.runs.folder import is_run, read_run
 
 _OWN_SETTINGS = (
     *("data.file_column", "data.label_column", "data.range", "data.background", "data.unreadable"),
-    *("data.group", "data.window", "public.pool", "public.bundle", "codec.model", "device"),
+    *("data.pattern", "data.group", "data.window", "public.pool", "public.bundle", "codec.model", "device"),
 )
 
 
@@ -95,7 +95,7 @@ def checked_data(
 
 
 def require_people(method: Method, settings: Settings) -> None:
-    if method.privacy.unit == "group" and settings.data.group is None:
+    if method.privacy.unit == "group" and not settings.data.has_people:
         raise FedgenError(
             "privacy.unit=group needs to know whose each image is; "
             "set data.group to a table's column, a folder level such as 2, or PatientID."

@@ -63,9 +63,9 @@ def predict(
 ) -> Predictions:
     keep_freed_memory()
     settings, model = _for_source(run, source, overrides), load(run, classifier=classifier)
-    pictures = sources.read_unlabelled(settings.data, progress)
+    pictures, _ = sources.read_unlabelled(settings.data, progress)
     found = probabilities(model, pictures.images, choose_device(settings.device), progress)
-    return Predictions(pictures.files, settings.job().classes, found)
+    return Predictions(pictures.files or (), settings.job().classes, found)
 
 
 def evaluate(

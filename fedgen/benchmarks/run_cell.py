@@ -16,7 +16,7 @@ from fedgen.benchmarks.store import Store, quality_key
 from fedgen.benchmarks.suite import Quality
 from fedgen.config.loading import changed
 from fedgen.data import sources
-from fedgen.data.npz import read_npz
+from fedgen.data.readers.npz import read_npz
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.weights import read_weights

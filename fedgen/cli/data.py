@@ -40,7 +40,8 @@ def command(
     sheet = sheet or _default_sheet(source)
     with reporting() as progress:
         from fedgen.cli import out_files
-        from fedgen.data import npz, sources
+        from fedgen.data import sources
+        from fedgen.data.readers import npz
 
         out_files.require_free(sheet, "sheet", source)
         if export:

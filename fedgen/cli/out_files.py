@@ -16,10 +16,9 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from fedgen import files
-from fedgen.data.convert import to_picture
-from fedgen.data.images import ImageSet
-from fedgen.data.npz import is_marked
-from fedgen.data.sheet import contact_sheet
+from fedgen.contact_sheet import contact_sheet
+from fedgen.data.images import ImageSet, to_picture
+from fedgen.data.readers.npz import is_marked
 from fedgen.errors import FedgenError
 from fedgen.formatting import csv_text
 from fedgen.runs.folder import is_run, read_run

@@ -108,7 +108,7 @@ def sample(
     with reporting() as progress:
         from fedgen.api import trained
         from fedgen.cli import out_files
-        from fedgen.data.npz import write_npz
+        from fedgen.data.readers.npz import write_npz
         from fedgen.diffusion import own
         from fedgen.runs.folder import read_run
 
@@ -134,10 +134,10 @@ def _guarantee(privacy: PrivacySettings) -> str:
 
 def _scores_training_images(run: Path, source: str) -> bool:
     """Whether `source` is one that the run trained on, with no other split to score."""
-    from fedgen.data import formats, sources
+    from fedgen.data import readers, sources
     from fedgen.runs.folder import is_run, read_run
 
-    if not is_run(files.user_path(run)) or formats.is_named(source):
+    if not is_run(files.user_path(run)) or readers.is_named(source):
         return False
     data = read_run(run).settings.data
     own = {files.user_path(name).resolve() for name in data.sites or [data.source]}

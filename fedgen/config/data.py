@@ -4,9 +4,10 @@ import os
 import re
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from fedgen.config.base import Channels, Classes, Section, Size, listed
+from fedgen.config.pattern import checked_patterns, compile_pattern
 
 MAX_SITES = 10_000
 
@@ -41,6 +42,12 @@ Locations = Annotated[
     tuple[Location, ...], BeforeValidator(listed), Field(min_length=1, max_length=MAX_SITES)
 ]
 Column = Annotated[str, Field(min_length=1)]
+Patterns = Annotated[
+    tuple[Column, ...],
+    BeforeValidator(listed),
+    Field(min_length=1, max_length=100),
+    AfterValidator(checked_patterns),
+]
 
 
 class ImageSpec(NamedTuple):
@@ -78,6 +85,8 @@ class DataSettings(Section):
     """One source for each client, in place of `data.source`."""
     site_column: Column | None = None
     """The column that names each image's client."""
+    pattern: Patterns | None = Field(default=None, exclude_if=lambda patterns: patterns is None)
+    """Where the labels are in a path, such as `'{site}/images/{class}/*'`; `'!*_mask*'` leaves files out."""
     file_column: Column | None = None
     """A table's column of files, by heading or by number from 1."""
     label_column: Column | None = None
@@ -97,11 +106,39 @@ class DataSettings(Section):
     background: str = "black"
     """Behind transparent pixels: `black`, `white`, 0 to 255, or `'#rrggbb'`."""
     unreadable: Literal["error", "skip"] = "error"
-    """`skip` leaves out, and lists, images that cannot be read."""
+    """`skip` leaves out, and lists, images that cannot be read and rows with no label or several."""
     holdout: float = Field(default=0.2, ge=0, lt=1)
     """The share to score on where there is no test or validation split."""
     validation: float = Field(default=0, ge=0, lt=1)
     """For tuning: the share of the training data to score on, in place of any test data."""
+
+    def has_field(self, name: str) -> bool:
+        return any(f"{{{name}}}" in one for one in self.pattern or () if not one.startswith("!"))
+
+    def pattern_fields(self, path: str) -> list[dict[str, str]]:
+        """The fields of `path` under each pattern that fits it; none if it is excluded."""
+        found = {one: compile_pattern(one).fullmatch(path) for one in self.pattern or ()}
+        wanted = [match for one, match in found.items() if not one.startswith("!")]
+        if any(match for one, match in found.items() if one.startswith("!")):
+            return []
+        return [match.groupdict() for match in wanted if match] if wanted else [{}]
+
+    @property
+    def has_sites(self) -> bool:
+        """Whether one source names the site of each image."""
+        return bool(self.site_column) or self.has_field("site")
+
+    @property
+    def has_people(self) -> bool:
+        return bool(self.group) or self.has_field("group")
+
+    @property
+    def folder_level(self) -> int | None:
+        return int(self.group) if self.group and self.group.isdecimal() else None
+
+    @property
+    def by_patient_id(self) -> bool:
+        return re.sub(r"[\W_]", "", self.group or "").lower() == "patientid"
 
     @field_validator("range")
     @classmethod

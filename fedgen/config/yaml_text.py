@@ -76,7 +76,7 @@ def parse_yaml(text: str, origin: str) -> Any:
         documents = [document for document in yaml.load_all(_repaired(text), _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        remedy = "put paths in single quotes" if "escape" in str(error.problem) else "correct it there"
+        remedy = "correct it there, and put paths and patterns in single quotes"
         raise FedgenError(f"{origin} is not valid YAML{line} ({error.problem}); {remedy}.") from error
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise FedgenError(f"{origin} is not YAML text; give settings such as 'seed: 1'.") from error

@@ -9,16 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen.config.base import MAX_CLASSES
-from fedgen.data.faults import brief
-from fedgen.data.names import distinct, identity, tidy
+from fedgen.data.names import distinct, identity, in_order, tidy
 from fedgen.errors import FedgenError
-
-Kind = Literal["listed", "named", "numbered"]
+from fedgen.formatting import listing
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """`indices` point into `classes`.
+    """`indices` point into `classes`, and are -1 for a record with no label or several.
 
     The source either `listed` its classes in an order of its own, `named` a class for each record, or
     only `numbered` them.
@@ -26,7 +24,7 @@ class Labels:
 
     indices: NDArray[np.int64]
     classes: tuple[str, ...]
-    kind: Kind
+    kind: Literal["listed", "named", "numbered"]
 
 
 def numerals(count: int) -> tuple[str, ...]:
@@ -36,14 +34,11 @@ def numerals(count: int) -> tuple[str, ...]:
 
 def from_names(names: Sequence[str], origin: str, listed: Sequence[str] | None = None) -> Labels:
     """Labels from one name per record, and the source's own class list if it has one."""
-    found = tuple(distinct(names))
+    found = tuple(in_order({tidy(name) for name in set(names)}))
     if len(found) > MAX_CLASSES:
-        raise FedgenError(
-            f"{origin} has {len(found):,} classes, such as {found[0]!r}; give at most {MAX_CLASSES:,}."
-        )
-    position = _positions(found)
-    index = {name: position[identity(name)] for name in set(names)}
-    labels = Labels(np.array([index[name] for name in names], np.int64), found, "named")
+        raise FedgenError(f"{origin} has {len(found):,} classes; give at most {MAX_CLASSES:,}.")
+    position = {name: index for index, name in enumerate(found)}
+    labels = Labels(np.array([position[tidy(name)] for name in names], np.int64), found, "named")
     if listed is None:
         return labels
     classes = class_list(listed, origin)
@@ -51,45 +46,40 @@ def from_names(names: Sequence[str], origin: str, listed: Sequence[str] | None =
 
 
 def class_list(names: Sequence[str], origin: str) -> tuple[str, ...]:
-    """The classes that `origin` lists, once they are known to differ."""
-    counts = Counter(map(identity, names))
-    for name in names:
-        if counts[identity(name)] > 1:
-            raise FedgenError(f"{origin} lists the class {name!r} more than once; give each class one name.")
-    return tuple(map(tidy, names))
+    """The classes that `origin` lists, once they are known to differ, if only in letter case."""
+    classes = tuple(map(tidy, names))
+    if twice := [name for name, count in Counter(classes).items() if count > 1]:
+        raise FedgenError(f"{origin} lists the class {twice[0]!r} more than once; give each class one name.")
+    return classes
 
 
 def union(sources: Sequence[Labels], origin: str) -> tuple[str, ...]:
     """Every class of `sources`: in the order of one that lists them all, or else in natural order."""
-    classes = tuple(distinct(name for labels in sources for name in labels.classes))
     named = tuple(name for labels in sources if labels.kind != "numbered" for name in labels.classes)
     if named and any(_are_positions(labels, named) for labels in sources):
-        raise FedgenError(
-            f"Some of {origin} name their classes and others only number them; "
-            "list the names in data.classes, in the order of the numbers."
-        )
-    for labels in sources:
-        if labels.kind == "listed" and len(labels.classes) == len(classes):
-            return labels.classes
-    return classes
+        remedy = "list the names in data.classes, in the order of the numbers"
+        raise FedgenError(f"Some of {origin} name their classes and others only number them; {remedy}.")
+    lists = [labels.classes for labels in sources if labels.kind == "listed"]
+    twins = {key for one in lists for key, count in Counter(map(identity, one)).items() if count > 1}
+    names = {name for labels in sources for name in labels.classes}
+    classes = in_order({*distinct(names), *(name for name in names if identity(name) in twins)})
+    return next((one for one in lists if len(one) == len(classes)), tuple(classes))
 
 
-def match(labels: Labels, classes: tuple[str, ...], origin: str) -> NDArray[np.int64]:
+def match(labels: Labels | None, classes: tuple[str, ...], origin: str) -> NDArray[np.int64]:
     """Each record's position in `classes`. Only classes that have records need be listed."""
-    position = _positions(numerals(len(classes)) if _are_positions(labels, classes) else classes)
-    table = np.array([position.get(identity(name), -1) for name in labels.classes], np.int64)
-    matched = table[labels.indices]
-    if (matched < 0).any():
-        name = labels.classes[labels.indices[matched.argmin()]]
-        raise FedgenError(
-            f"{origin} has the label {name!r}, which is not among the classes ({brief(classes, 10)}); "
-            "list every label in data.classes."
-        )
+    if labels is None:
+        raise ValueError(f"{origin} was listed without its labels")
+    # Letter case counts only where two classes differ in nothing else.
+    names = numerals(len(classes)) if _are_positions(labels, classes) else classes
+    exact, alike = {tidy(name): at for at, name in enumerate(names)}, Counter(map(identity, names))
+    folded = {identity(name): at for at, name in enumerate(names) if alike[identity(name)] == 1}
+    positions = [exact.get(name, folded.get(identity(name), -1)) for name in labels.classes]
+    matched = np.array([*positions, -1], np.int64)[labels.indices]
+    if (outside := labels.indices[(matched < 0) & (labels.indices >= 0)]).size:
+        cause = f"has the label {labels.classes[outside[0]]!r}, which is not among the classes"
+        raise FedgenError(f"{origin} {cause} ({listing(classes)}); list every label in data.classes.")
     return matched
-
-
-def _positions(classes: Sequence[str]) -> dict[str, int]:
-    return {identity(name): index for index, name in enumerate(classes)}
 
 
 def _are_positions(labels: Labels, classes: tuple[str, ...]) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +71,14 @@ class Skipped:
     cause: str
 
 
-@dataclass(frozen=True, eq=False)
-class Pictures:
-    """Images without labels: uint8 N×H×W×C, and a name for each."""
+def to_picture(pixels: NDArray[np.uint8]) -> Image.Image:
+    """`pixels` is H×W×C."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
-    images: NDArray[np.uint8]
-    files: tuple[str, ...]
-    skipped: tuple[Skipped, ...]
+
+def fit(picture: Image.Image, size: tuple[int, int], channels: int) -> NDArray[np.uint8]:
+    """One picture as H×W×C, stretched to `size` (height, width) with antialiasing."""
+    fitted = picture if picture.mode == (mode := "L" if channels == 1 else "RGB") else picture.convert(mode)
+    if fitted.size != size[::-1]:
+        fitted = fitted.resize((size[1], size[0]), Image.Resampling.BICUBIC)
+    return np.asarray(fitted).reshape(*size, channels)

@@ -1,36 +1,33 @@
-"""What every reader returns: a source's labels and names at once, and its pixels only on demand."""
+"""What every reader is asked and returns: labels and names at once, and pixels only on demand."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 from PIL import Image
 
 from fedgen.config.data import DataSettings
 from fedgen.data.classes import Labels
+from fedgen.data.faults import Unreadable
 from fedgen.data.images import Skipped
-from fedgen.progress import Progress
+from fedgen.errors import FedgenError
+from fedgen.progress import Notice, Progress
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
-@dataclass(frozen=True)
-class Form:
-    """An upright image's height and width, and whether it is stored in colour."""
-
+class Form(NamedTuple):
     size: tuple[int, int]
-    colour: bool
+    channels: int
 
 
 @dataclass(frozen=True, slots=True)
 class Frame:
     """Number `index` of the `count` images in the DICOM file that `content` fetches."""
 
-    name: str
     content: Callable[[], bytes]
     index: int
     count: int
@@ -38,46 +35,27 @@ class Frame:
     patient: str = field(repr=False)
 
 
-# One image as stored: an encoded file, a call that fetches one, a frame, a Pillow image, or an array.
-Stored = bytes | Callable[[], bytes] | Frame | Image.Image | NDArray[Any]
-
-
-@dataclass(frozen=True)
-class Stack:
-    """Images of one form, in blocks of n×H×W×C."""
-
-    count: int
-    form: Form
-    blocks: Callable[[], Iterable[NDArray[Any]]]
-
-
-@dataclass(frozen=True)
-class Singles:
-    """Images that may differ in form. `forms` is given where the reader has seen them already."""
-
-    count: int
-    each: Callable[[], Iterable[Stored]]
-    forms: Counter[Form] | None = None
+# One image as stored: an encoded file, a frame, a Pillow image, an array, or a call that fetches one.
+Stored = bytes | Frame | Image.Image | NDArray[Any] | Callable[[], Any]
 
 
 @dataclass(frozen=True)
 class Listing:
-    """One split of one source. Records without `files` are known by `prefix` and their number.
-
-    `labels` is None only if none were asked for. `sites` holds a table's site column. `people` holds the
-    identifiers that `data.group` finds, with None for a record that has none.
-    """
+    """One split of one source. An array of `images` is N×H×W×C. A record without a person has None."""
 
     origin: str
-    pixels: Stack | Singles
+    images: Sequence[Stored] | NDArray[Any]
     labels: Labels | None
     files: Sequence[str] | None = None
     prefix: str = ""
     sites: Sequence[str | None] | None = None
     people: Sequence[str | None] | None = field(default=None, repr=False)
+    forms: Sequence[Form | None] | None = None
 
-    def __len__(self) -> int:
-        return self.pixels.count
+    def __post_init__(self) -> None:
+        if self.labels and len(self.labels.indices) != len(self.images):
+            counts = f"{len(self.images):,} images but {len(self.labels.indices):,} labels"
+            raise FedgenError(f"{self.origin} has {counts}; give one label per image.")
 
     def name(self, index: int) -> str:
         return f"{self.prefix}{index if self.files is None else self.files[index]}"
@@ -86,37 +64,32 @@ class Listing:
         """The record's name as the start of a sentence."""
         if self.files is None:
             return f"Image {index} of {self.origin}"
-        file = self.files[index]
-        return self.origin if self.origin.endswith(file) else f"{file} in {self.origin}"
-
-    def required_labels(self) -> Labels:
-        if self.labels is None:
-            raise ValueError(f"{self.origin} was listed without its labels")
-        return self.labels
+        return self.origin if self.origin.endswith(file := self.files[index]) else f"{file} in {self.origin}"
 
 
-@dataclass(frozen=True)
-class Source:
-    """An unsplit source is all "train". `skipped` holds the images that belong to no split."""
-
-    splits: dict[Split, Listing]
-    skipped: tuple[Skipped, ...] = ()
+Source = dict[Split, Listing]  # an unsplit source is all "train"
 
 
 @dataclass(frozen=True)
 class Request:
-    """How a source is to be read. Readers leave their open files on `open_files`.
-
-    An inferred size serves an encoder of this `resolution`, if there is one.
-    """
+    """How to read a source. Readers leave open files on `open_files`, and what they omit on `skipped`."""
 
     settings: DataSettings
-    need_labels: bool
     progress: Progress
-    open_files: ExitStack
+    need_labels: bool = True
     for_training: bool = False
-    resolution: int | None = None
+    open_files: ExitStack = field(default_factory=ExitStack)
+    skipped: list[Skipped] = field(default_factory=list)
 
     @property
     def need_people(self) -> bool:
-        return self.for_training and self.settings.group is not None
+        return self.for_training and self.settings.has_people
+
+    def note(self, text: str) -> None:
+        self.progress(Notice(text))
+
+    def reject(self, name: str, described: str, problem: Unreadable) -> None:
+        """Refuse a faulty record, or leave it out if the settings say so."""
+        if self.settings.unreadable != "skip":
+            raise problem.of(described, ", or set data.unreadable=skip")
+        self.skipped.append(Skipped(name, problem.cause))

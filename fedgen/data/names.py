@@ -3,9 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from decimal import Decimal
 
 _DIGITS = re.compile(r"([0-9]+)")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u2013\u2014", "''--")
+_WHOLE = re.compile(r"[+-]?\d{1,18}[.,](0|00|0{4,})|[+-]?\d(\.\d+)?[eE]\+\d\d", re.ASCII)
 
 
 def tidy(name: str) -> str:
@@ -14,7 +17,32 @@ def tidy(name: str) -> str:
 
 def identity(name: str) -> str:
     """What is left of a name without letter case, outer spaces and Unicode normal form."""
+    if name.isascii():
+        return name.lower().strip()
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def loose(name: str) -> str:
+    """As `identity`, and also without a final full stop or a word processor's apostrophes and dashes."""
+    return identity(name).translate(_TYPOGRAPHY).removesuffix(".")
+
+
+def heading(text: str) -> str:
+    """Letters and digits, without accents or a remark in brackets: `File name (PNG)` is `filename`."""
+    bare = re.sub(r"(?<=\w)\s*[(\[].*[)\]]$", "", text)
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", bare).casefold()))
+
+
+def whole(cell: str) -> str:
+    """Undo a spreadsheet's `1.0`. `1.000` may be a thousand, so it stays."""
+    if _WHOLE.fullmatch(cell) and (number := Decimal(cell.replace(",", "."))) == int(number):
+        return str(int(number))
+    return cell
+
+
+def person(identifier: str) -> str | None:
+    """One form for the ways in which an identifier gets saved; None if it is empty."""
+    return loose(whole(" ".join(identity(identifier).split()))) or None
 
 
 def natural(name: str) -> tuple[str, str]:

@@ -4,27 +4,24 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedgen.config.data import MAX_SITES
-from fedgen.data.listing import Listing
+from fedgen.data.listing import Listing, Request
 from fedgen.data.names import distinct, identity, in_order, natural
 from fedgen.errors import FedgenError
-from fedgen.progress import Notice, Progress
-
-Value = TypeVar("Value")
 
 _LONGEST_NAME = 63
-_ARCHIVE = re.compile(r"(?<=.)\.(npz|zip|csv|tsv|txt|parquet|tgz|tar|tar\.gz)\Z", re.IGNORECASE)
+_ARCHIVE = re.compile(r"(?<=.)\.(npz|zip|csv|tsv|txt|xlsx|jsonl|parquet|tgz|tar|tar\.\w+)\Z", re.IGNORECASE)
 
 
-def by_source(sources: Sequence[str], progress: Progress) -> dict[str, str]:
-    """Name each source by the end of its path, with as many folders as it takes to tell them apart."""
+def names_of_paths(sources: Sequence[str]) -> list[str]:
+    """The end of each path, with as many folders as it takes to tell them apart."""
     paths = [Path(os.path.normpath(Path(source).absolute())) for source in sources]
     if repeated := [path for path, count in Counter(paths).items() if count > 1]:
         raise FedgenError(f"data.sites lists {repeated[0]} more than once; give each site its own source.")
@@ -33,51 +30,38 @@ def by_source(sources: Sequence[str], progress: Progress) -> dict[str, str]:
         parts = [path[:-1] for path in parts]
     depths = range(1, max(map(len, parts)))
     depth = next((depth for depth in depths if len({path[-depth:] for path in parts}) == len(parts)), 1)
-    return _keyed(["-".join(path[-depth:]) for path in parts], sources, progress)
+    return ["-".join(path[-depth:]) for path in parts]
 
 
-def by_name(sources: Mapping[object, object], progress: Progress) -> dict[str, object]:
-    if not sources:
-        raise FedgenError("The mapping of sites is empty; give at least one site and its data.")
-    return _keyed([str(name) for name in sources], list(sources.values()), progress)
+def owners(
+    listings: Sequence[Listing], names: Sequence[str], request: Request
+) -> tuple[Sequence[str], NDArray[np.int64]]:
+    """The sites, if any, and each record's position among them. With `names`, each listing is a site."""
+    if names or not (listings and request.settings.has_sites and request.for_training):
+        return names, np.repeat(np.arange(len(listings)), [len(one.images) for one in listings])
+    if not all(cells := [(site or "").strip() for site in listings[0].sites or [""]]):
+        remedy = "drop data.site_column or {site}, or give one source per site in data.sites"
+        raise FedgenError(f"{listings[0].origin} is not a table or a folder that names sites; {remedy}.")
+    found = keyed(spellings := distinct(cells), spellings, request)
+    position = {identity(name): index for index, name in enumerate(found.values())}
+    return list(found), np.array([position[identity(cell)] for cell in cells], np.int64)
 
 
-def by_column(listing: Listing, column: str, progress: Progress) -> tuple[list[str], NDArray[np.int64]]:
-    """The sites' names, and each record's position among them."""
-    if listing.sites is None:
-        raise FedgenError(
-            f"{listing.origin} is not a table, so it has no column {column!r}; "
-            "drop data.site_column, or give one source per site in data.sites."
-        )
-    cells = [(site or "").strip() for site in listing.sites]
-    if "" in cells:
-        raise FedgenError(f"{listing.describe(cells.index(''))} has no site; fill in the column {column!r}.")
-    names = distinct(cells)
-    keyed = _keyed(names, names, progress)
-    position = {identity(name): index for index, name in enumerate(keyed.values())}
-    return list(keyed), np.array([position[identity(cell)] for cell in cells], np.int64)
-
-
-def _keyed(names: Sequence[str], values: Sequence[Value], progress: Progress) -> dict[str, Value]:
+def keyed(names: Sequence[str], values: Sequence[Any], request: Request) -> dict[str, Any]:
     """`values` in natural order, under keys that differ even where file names ignore letter case."""
-    if len(names) > MAX_SITES:
-        raise FedgenError(f"The data has {len(names):,} sites; give at most {MAX_SITES:,}.")
-    keyed: dict[str, Value] = {}
-    taken: set[str] = set()
+    if not 0 < len(names) <= MAX_SITES:
+        raise FedgenError(f"The data has {len(names):,} sites; give 1 to {MAX_SITES:,}.")
+    found, taken = {}, set()
     # Names that are fit as they stand choose first, so that none of them is changed.
-    for index in sorted(
-        range(len(names)), key=lambda at: (_safe(names[at]) != names[at], natural(names[at]))
-    ):
-        stem = _safe(names[index])
-        key, number = stem or "site-1", 1
+    for at in sorted(range(len(names)), key=lambda at: (_safe(names[at]) != names[at], natural(names[at]))):
+        key, number = (stem := _safe(names[at])) or "site-1", 1
         while key.lower() in taken:
-            number += 1
-            key = f"{stem[: _LONGEST_NAME - 6] or 'site'}-{number}"
+            key = f"{stem[: _LONGEST_NAME - 6] or 'site'}-{(number := number + 1)}"
         if key != stem:
-            progress(Notice(f"The site {names[index]!r} is called {key} in this run."))
+            request.note(f"The site {names[at]!r} is called {key} in this run.")
         taken.add(key.lower())
-        keyed[key] = values[index]
-    return {key: keyed[key] for key in in_order(keyed)}
+        found[key] = values[at]
+    return {key: found[key] for key in in_order(found)}
 
 
 def _safe(name: str) -> str:

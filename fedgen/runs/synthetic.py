@@ -9,8 +9,8 @@ import torch
 from fedgen import files
 from fedgen.classifier.choice import reads_latents
 from fedgen.codecs.base import Codec
-from fedgen.data.npz import read_npz, write_npz
-from fedgen.data.sheet import contact_sheet
+from fedgen.contact_sheet import contact_sheet
+from fedgen.data.readers.npz import read_npz, write_npz
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress
 from fedgen.runs.folder import RunFolder

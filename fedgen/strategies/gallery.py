@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen import files
-from fedgen.data.convert import fit, to_picture
+from fedgen.data.images import fit, to_picture
 
 MOST_GROUPS = 400
 _KEPT, _DROPPED = 8, 4

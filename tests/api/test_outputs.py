@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fedgen.cli import out_files
 from fedgen.config.settings import Settings
-from fedgen.data.npz import write_npz
+from fedgen.data.readers.npz import write_npz
 from fedgen.errors import FedgenError
 from fedgen.runs.folder import open_run
 from tests.data.helpers import inspected

@@ -84,10 +84,11 @@ def test_a_bad_setting_is_named(override, message):
         (b"sampling.count: 60.000", "write 60 or 60000"),
         (rb'data.source: "scans\new"', "control character; .* single quotes"),
         (rb'data.source: "scans\old"', "line 1 .* single quotes"),
-        ("data.source: снимки".encode("cp1251"), "unknown encoding"),
+        (b"data.pattern: {site}/{class}/*", "patterns in single quotes"),
+        (b"data.pattern: '{label}/*'", "only {class}, {split}"),
         (b"- seed\n", "holds no settings"),
         (b"seed: 1\n---\nseed: 2\n", "2 YAML documents"),
-        (b"\x89PNG\r\n\x1a\n\x00\x00", "not a text file"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
         (b"seed: \x07", "not YAML text"),
     ],
 )

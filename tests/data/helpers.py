@@ -4,6 +4,7 @@ import struct
 import tracemalloc
 import zlib
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -42,7 +43,8 @@ def inspected(source, progress=silent, **settings):
 
 
 def unlabelled(source, progress=silent, **settings):
-    return read_unlabelled(DataSettings(source=source, **settings), progress)
+    images, skipped = read_unlabelled(DataSettings(source=source, **settings), progress)
+    return SimpleNamespace(images=images.images, files=images.files, skipped=skipped)
 
 
 class Heard:

@@ -2,6 +2,7 @@ import logging
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from pydicom import uid
 
 from fedgen.config.data import DataSettings
-from fedgen.data.dicom import parsing
+from fedgen.data import faults
 from tests.data.dicom_files import dicom_bytes, item, lossless_jpeg, run_lengths, write_dicom
 from tests.data.helpers import (
     Heard,
@@ -77,6 +78,34 @@ def test_eight_bits_stay_unless_they_are_rescaled(read):
 def test_monochrome1_is_inverted_after_the_window(read):
     content = dicom_bytes(DEEP, **CT, PhotometricInterpretation="MONOCHROME1")
     assert np.array_equal(read(content, window="40,400"), 255 - windowed(UNITS, 40, 400))
+
+
+@pytest.mark.parametrize("kind", ["MONOCHROME1", "MONOCHROME2"])
+def test_an_inverse_presentation_shape_inverts_once(read, kind):
+    content = dicom_bytes(DEEP, PhotometricInterpretation=kind, PresentationLUTShape="INVERSE")
+    assert np.array_equal(read(content), 255 - stretched(DEEP))
+
+
+def test_a_voi_table_applies_where_there_is_no_window(read):
+    table = np.sqrt(np.arange(2000) / 1999) * 1023 // 1
+    lut = item(LUTDescriptor=[2000, 1000, 10])
+    lut.add_new("LUTData", "OW", table.astype("<u2").tobytes())
+    expected = np.floor(table[DEEP.clip(1000, 2999) - 1000] / 1023 * 255 + 0.5)
+    assert np.array_equal(read(dicom_bytes(DEEP, VOILUTSequence=[lut])), expected)
+    both = dicom_bytes(DEEP, VOILUTSequence=[lut], WindowCenter=900, WindowWidth=700)
+    assert np.array_equal(read(both), windowed(DEEP, 900, 700))
+
+
+def test_the_next_decoder_is_tried_when_the_first_fails(read):
+    path = Path(pydicom.__file__).parent / "data/test_files/GDCMJ2K_TextGBR.dcm"
+    assert np.array_equal(
+        read(path.read_bytes(), size=400), pydicom.pixels.pixel_array(path, decoding_plugin="gdcm")
+    )
+
+
+def test_a_window_that_misses_every_value_is_pointed_out(read):
+    assert not read(dicom_bytes(DEEP), window="9000,10", progress=(heard := Heard())).any()
+    assert "1 of the images come out blank" in heard.text
 
 
 def test_signed_values_are_extended_from_their_stored_bits(read):
@@ -237,7 +266,7 @@ def test_a_frame_that_aborts_its_decoder_is_only_unreadable(tmp_path):
 
 
 def test_a_deflated_file_is_limited_by_its_inflated_size(read, monkeypatch):
-    monkeypatch.setattr(parsing, "MAX_FILE_BYTES", 5000)
+    monkeypatch.setattr(faults, "MAX_FILE_BYTES", 5000)
     with refused("is larger than"):
         read(dicom_bytes(np.zeros((99, 99), np.uint8), syntax=uid.DeflatedExplicitVRLittleEndian))
 

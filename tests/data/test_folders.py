@@ -163,7 +163,7 @@ def test_a_test_folder_without_labels_is_left_out(source):
         ("train/1.png test/1.png", "not in class folders"),
         ("images/1.png", "only one class, 'images'"),
         ("notes.md", "no images, only 'notes.md'"),
-        ("images/1.png a.csv b.tsv", r"several tables \('a.csv', 'b.tsv'\)"),
+        ("images/1.png a.csv b.tsv", r"a\.csv is damaged or is not a text file"),
         ("train/a/1.png train/b/1.png test/c/1.png", "test data .* label 'c'"),
     ],
 )
@@ -178,14 +178,12 @@ def test_too_many_classes_are_refused_before_any_image_is_read(tmp_path):
         loaded(zipped(tmp_path / "many.zip", files, zipfile.ZIP_STORED))
 
 
-def test_a_table_beside_a_flat_folder_gives_the_labels(tmp_path):
+def test_a_table_beside_a_flat_folder_gives_the_labels(source):
     files = {"images/1.png": plain(1), "images/2.png": plain(2)}
     files["labels.csv"] = b"file,label\nimages/2.png,cat\nimages/1.png,dog\n"
-    train = loaded(written(tmp_path / "set", files), progress=(heard := Heard())).train
+    train = loaded(source(files), progress=(heard := Heard())).train
     assert (levels(train), names(train)) == ([2, 1], ["cat", "dog"])
     assert "from 'labels.csv'" in heard.text
-    with refused("unpack the zip"):
-        loaded(zipped(tmp_path / "set.zip", files))
 
 
 def test_without_labels_every_image_is_read_in_natural_order(source):
@@ -289,7 +287,10 @@ def test_the_originals_are_not_held_in_memory(source):
     [
         ("north/a north/b south/a south/B", None, True),
         ("north/a north/b south/a south/b", "north,south", False),
-        ("north/a north/b south/a south/c", None, False),
+        ("north/a north/b south/a south/c", None, True),
+        ("north/a north/b south/a", None, True),
+        ("north/images/a north/images/b south/images/a south/images/b", None, True),
+        ("north/a north/b south/c south/d", None, False),
         ("north/images south/images", None, False),
     ],
 )
@@ -308,7 +309,8 @@ def test_folders_that_look_like_sites_are_warned_of(source, folders, classes, wa
         ("file,label i1.png,nv i2.png,mel", "mel,nv", "nv mel", "rather than"),
         ("file,label i1.png,nv i2.png,mel", "p1,p2", "p1 p1 p2", "gives other labels"),
         ("file,label i1.png,p2 i2.png,p1", None, "p1 p1 p2", "gives other labels"),
-        ("file,label i1.png,nv gone.png,mel", None, "p1 p1 p2", "'gone.png', which is not there"),
+        ("file,label i1.png,p1 gone.png,p2", None, "p1 p1 p2", None),
+        ("file,label i1.png,0 gone.png,0 i3.png,1", None, "p1 p1 p2", "gives other labels"),
         ("file,label i1.png,P1 i3.png,p2", None, "p1 p1 p2", None),
         ("file,scanner i1.png,old i3.png,new", None, "p1 p1 p2", None),
     ],

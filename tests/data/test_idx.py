@@ -24,7 +24,7 @@ def write(folder, pattern="{split}-{part}-idx{rank}-ubyte", test="t10k", packed=
         ("{split}-{part}-idx{rank}-ubyte.gz", "t10k", True),
         ("{split}-{part}-idx{rank}-ubyte.gz", "t10k", False),
         ("{split}-{part}.idx{rank}-ubyte", "t10k", False),
-        ("emnist-digits-{split}-{part}-idx{rank}-ubyte.GZ", "test", True),
+        ("kuzushiji-{split}-{part}-idx{rank}-ubyte.GZ", "test", True),
         ("{split}_{part}.idx", "test", False),
     ],
 )
@@ -34,6 +34,11 @@ def test_usual_layouts(tmp_path, subfolder, pattern, test, packed):
     assert np.array_equal(data.train.images, TRAIN[..., None])
     assert np.array_equal(data.test.images, TEST[..., None])
     assert (data.train.labels.tolist(), data.test.labels.tolist()) == ([2, 0, 1, 0], [1, 2])
+
+
+def test_emnist_is_stored_by_columns(tmp_path):
+    write(tmp_path, "emnist-letters-{split}-{part}-idx{rank}-ubyte", "test")
+    assert np.array_equal(loaded(tmp_path).train.images[..., 0], TRAIN.transpose(0, 2, 1))
 
 
 def test_packed_twins_and_system_files_are_ignored(tmp_path):

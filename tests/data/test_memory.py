@@ -1,10 +1,11 @@
 import io
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import IterableDataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
 
 from fedgen.config.data import DataSettings
 from fedgen.data.sources import load
@@ -79,6 +80,36 @@ def test_a_data_set_names_its_classes_even_through_a_subset():
     assert (train.classes, train.labels.tolist()) == (("zebra", "ant", "moth"), [0, 1])
 
 
+def test_the_parts_of_a_joined_data_set_are_matched_by_class_name():
+    north, south = (TensorDataset(TENSOR[at : at + 2], torch.tensor([0, 1])) for at in (0, 2))
+    north.classes, south.classes = ["cat", "dog"], ["dog", "owl"]
+    train = given(Subset(ConcatDataset([north, south]), [3, 0, 2, 1])).train
+    assert [train.classes[label] for label in train.labels] == ["owl", "cat", "dog", "dog"]
+    assert np.array_equal(train.images, IMAGES[[3, 0, 2, 1]])
+
+
+class Rows(list):
+    """Dict rows with the `features` of a Hugging Face data set."""
+
+    features = MappingProxyType({"img": object(), "kind": SimpleNamespace(names=["zebra", "ant", "moth"])})
+
+
+@pytest.mark.parametrize(
+    "images", [IMAGES, TENSOR, [{"bytes": encoded(one), "path": None} for one in IMAGES]]
+)
+def test_rows_may_be_dicts(images):
+    rows = [{"img": images[at], "kind": LABELS[at], "patient": at // 2} for at in range(4)]
+    train = given(rows, classes="a,b,c", group="patient").train
+    assert (train.labels.tolist(), train.people.tolist()) == (LABELS, [0, 0, 1, 1])
+    assert np.array_equal(train.images, IMAGES)
+    data = given({"train": Rows(rows), "test": Rows(rows[2:3])})
+    assert (data.train.classes, data.test.labels.tolist(), data.sites) == (
+        ("zebra", "ant", "moth"),
+        [2],
+        None,
+    )
+
+
 def test_a_shuffling_stream_keeps_images_with_their_labels():
     train = given(Shuffled()).train
     assert levels(train) == train.labels.tolist() != list(range(9))
@@ -94,12 +125,12 @@ def test_a_shuffling_stream_keeps_images_with_their_labels():
         ((list(IMAGES), LABELS[:3]), "4 images but 3 labels"),
         ((IMAGES, ["a", None, "b", "a"]), "Image 1 of the data given has no label"),
         ((IMAGES, ["a", "b", float("nan"), "a"]), "Image 2 of the data given has no label"),
-        ((IMAGES, [[0, 1]] * 4), "multi-label"),
+        ((IMAGES, [[0, 1]] * 3 + [[1, 1]]), "Image 3 .* no label or several"),
         ((TENSOR * 2 - 1, LABELS), "outside 0 to 1; set data.range"),
         (([None] * 4, LABELS), "Image 0 of the data given holds values of type object"),
         (TensorDataset(TENSOR), r"not an \(image, label\) pair"),
         (([], []), "no training images"),
-        ({}, "mapping of sites is empty"),
+        ({}, "has 0 sites"),
     ],
 )
 def test_unusable_data_is_refused(data, message):

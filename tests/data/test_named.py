@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedgen.data.cifar import read_tarball
-from fedgen.data.named import NAMED
+from fedgen.data.readers.named import NAMED
 from tests.data.helpers import idx_bytes, levels, loaded, pixels, refused, saved, written
 
 BATCHES = [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]
@@ -22,7 +21,8 @@ def publish(mirror, monkeypatch):
         files = []
         for remote in NAMED[name].files:
             content = mirror.files[f"/{name}/{remote.name}"] = contents[remote.name]
-            checksum = hashlib.new(remote.algorithm, content).hexdigest()
+            algorithm = remote.checksum.partition(":")[0]
+            checksum = f"{algorithm}:{hashlib.new(algorithm, content).hexdigest()}"
             assert len(checksum) == len(remote.checksum)
             files.append(replace(remote, checksum=checksum, installed=None))
         monkeypatch.setitem(NAMED, name, replace(NAMED[name], files=tuple(files)))
@@ -91,7 +91,7 @@ def test_cifar10(publish):
 def test_a_damaged_tarball_is_refused(tmp_path, content):
     (tmp_path / "cifar.tar.gz").write_bytes(content)
     with refused("cut off or damaged"):
-        read_tarball(tmp_path / "cifar.tar.gz")
+        loaded(tmp_path / "cifar.tar.gz")
 
 
 @pytest.mark.parametrize("source", [".", "cifar-10-batches-bin", "cifar.tgz"])

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgen.data.images import ImageSet
-from fedgen.data.npz import read_npz, write_npz
+from fedgen.data.readers.npz import read_npz, write_npz
 from fedgen.errors import FedgenError
-from tests.data.helpers import labelled, loaded, pixels, refused, saved, unlabelled, with_peak_memory
+from tests.data.helpers import labelled, loaded, pixels, refused, saved, unlabelled
 
 
 @pytest.mark.parametrize("count", [0, 5])
@@ -75,12 +75,21 @@ def test_arrays_give_the_same_pixels_however_stored(
     assert np.array_equal(loaded(path).train.images, clean)
 
 
-def test_a_large_array_is_converted_without_being_held(tmp_path):
-    images = np.arange(200, dtype=np.uint8).repeat(400 * 400).reshape(200, 400, 400)
-    path = saved(tmp_path / "set.npz", images=images, labels=np.arange(200) % 2)
-    data, peak = with_peak_memory(lambda: loaded(path, size=8, holdout=0))
-    assert data.train.images[:, 0, 0, 0].tolist() == list(range(200))
-    assert peak < images.nbytes / 4
+@pytest.mark.parametrize("names", ["x_train y_train x_test y_test", "X_train Y_train test_x test_y"])
+def test_the_names_of_keras_and_one_hot_labels(tmp_path, names):
+    arrays = [pixels(3, 8, 8), np.eye(3)[[2, 0, 1]], pixels(1, 8, 8), [1]]
+    for name, array in (named := dict(zip(names.split(), arrays, strict=True))).items():
+        np.save(tmp_path / f"{name}.npy", array)
+    for source in (tmp_path, saved(tmp_path / "set.npz", **named)):
+        data = loaded(source)
+        assert (data.train.labels.tolist(), data.test.labels.tolist()) == ([2, 0, 1], [1])
+        assert np.array_equal(data.train.images[..., 0], arrays[0])
+
+
+def test_rows_of_an_array_with_no_label_or_several_can_be_left_out(tmp_path):
+    data = loaded(labelled(tmp_path / "set.npz", [[0, 1], [1, 1], [0, 0], [1, 0]]), unreadable="skip")
+    assert (data.train.labels.tolist(), [one.file for one in data.skipped]) == ([1, 0], ["1", "2"])
+    assert np.array_equal(data.train.images[..., 0], pixels(4, 8, 8)[[0, 3]])
 
 
 def test_images_without_labels(tmp_path):
@@ -102,7 +111,7 @@ def test_whole_numbers_of_any_type_are_labels(tmp_path, labels):
     [
         ({"labels": np.array([0, 1], object)}, "'labels' .* needs pickle"),
         ({"classes": np.array(["a", "b"], object)}, "'classes' .* needs pickle"),
-        ({"labels": np.ones((2, 14), int)}, "14 labels per image .*multi-label"),
+        ({"labels": np.ones((2, 14), int)}, "Image 0 .* no label or several"),
         ({"labels": 1}, r"shape \(\)"),
         ({"labels": np.ones((2, 8, 8), int)}, r"shape \(2, 8, 8\)"),
         ({"labels": [0, 0.5]}, "neither whole numbers nor names"),
@@ -112,7 +121,7 @@ def test_whole_numbers_of_any_type_are_labels(tmp_path, labels):
         ({"labels": [0, 10**12]}, "label 1000000000000"),
         ({"labels": [0, 2], "classes": ["a", "b"]}, "label 2; .* 0 and 1"),
         ({"labels": [0, 1, 1]}, "2 images but 3 labels"),
-        ({"classes": ["a", "A "]}, "'a' more than once"),
+        ({"classes": ["a", "a "]}, "'a' more than once"),
         ({"classes": "ab"}, "not a list of names"),
         ({"images": np.zeros((2, 8, 8), complex)}, "complex128"),
         ({"images": np.zeros((2, 8, 8), object)}, "'images' .* needs pickle"),

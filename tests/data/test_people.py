@@ -8,8 +8,8 @@ import pytest
 from fedgen.cli.data import command
 from fedgen.config.data import DataSettings
 from fedgen.config.settings import PartitionSettings
-from fedgen.data import npz
 from fedgen.data.partition import hold_out_by_class, partition
+from fedgen.data.readers import npz
 from fedgen.data.sources import load, read_for_scoring, read_for_training
 from tests.data.helpers import (
     Heard,
@@ -103,7 +103,7 @@ def test_a_column_gives_people_and_is_not_taken_for_labels(tmp_path):
     with refused(r"2\.png in .* has no person in 'who'"):
         training(table, group="who")
     table.write_text("file,who,label\n1.png,7,a\n1.png,8,a\n")
-    with refused("another person than line 2"):
+    with refused("another person.* than line 2"):
         training(table, group="who")
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from fedgen.contact_sheet import contact_sheet
 from fedgen.data.images import ImageSet
-from fedgen.data.sheet import contact_sheet
 
 
 def coloured(labels, classes, size=(8, 8)):

@@ -182,6 +182,6 @@ def test_a_wrong_setting_says_what_it_should_be(setting, remedy):
 
 
 def test_reading_data_imports_no_heavy_library():
-    code = "import sys, fedgen.data.sources, fedgen.data.sheet; print(*sys.modules)"
+    code = "import sys, fedgen.data.sources, fedgen.contact_sheet; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"torch", "flwr", "ray", "numpy"} & set(modules) == {"numpy"}

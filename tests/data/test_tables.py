@@ -1,14 +1,16 @@
 import csv
 import io
+import json
 import unicodedata
 import zipfile
 
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgen.data.tables import Row, read_table
 from fedgen.errors import FedgenError
+from tests.data.helpers import Heard, inspected, levels, plain, unlabelled, written
 
 FILES = ("img/a1.png", "img/b 2.png", "img/é3.JPG")
 LABELS = ("cat", "bénin", "cat")
@@ -17,20 +19,23 @@ BODY = PLAIN.partition("\n")[2]
 IDS = "id,label\na1,cat\nb 2,bénin\né3,cat\n"
 
 
-def read(folder, content, files=FILES, need_labels=True, **columns):
-    for name in files:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).touch()
-    (folder / "labels.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-    stated = {"file_column": None, "label_column": None, "site_column": None} | columns
-    return read_table(folder / "labels.csv", need_labels=need_labels, **stated)
+def read(folder, content, files=FILES, name="labels.csv", progress=None, **settings):
+    """Each of the `files` has its position as its level."""
+    written(folder, {file: plain(level) for level, file in enumerate(files)})
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return inspected(folder / name, progress or Heard(), size=4, channels=1, **settings)
+
+
+def triples(found, files=FILES):
+    return [
+        (files[level], images.classes[label], split)
+        for split, images in found.splits.items()
+        for level, label in zip(levels(images), images.labels, strict=True)
+    ]
 
 
 def pairs(folder, content, files=FILES, **options):
-    return [
-        (row.file.relative_to(folder).as_posix(), row.label)
-        for row in read(folder, content, files, **options)
-    ]
+    return [triple[:2] for triple in triples(read(folder, content, files, **options), files)]
 
 
 def rows(template, header=""):
@@ -47,7 +52,6 @@ ORDINARY = {
         name: PLAIN.encode(name)
         for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
     },
-    "two encodings": PLAIN[:-16].encode() + PLAIN[-16:].encode("cp1252"),
     "crlf": PLAIN.replace("\n", "\r\n"),
     "cr": PLAIN.replace("\n", "\r"),
     "end-of-file mark": PLAIN + "\x1a",
@@ -101,10 +105,10 @@ def workbook():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (workbook(), "is a workbook"),
+        (workbook(), "cut off or damaged"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
-        (PLAIN.replace("bénin", "кошка").replace("é", "e").encode("cp1251"), "unknown encoding .line 3"),
-        (PLAIN.encode("mac-roman"), "unknown encoding .line 3"),
+        (PLAIN.encode("mac-roman"), "line 4, names .* which is not there"),
+        (PLAIN[:-16].encode() + PLAIN[-16:].encode("cp1252"), "line 3, has the label 'bÃ©nin' garbled"),
         ("", "lists no images"),
         ("file,label\n", "lists no images"),
         (PLAIN + "x.png,cat\ny.png,cat\n", r"line 5, names 'x.png', .*2 of 5 files"),
@@ -122,8 +126,8 @@ def workbook():
         ("what,label\nx,cat\ny,dog\n", "line 2, names 'x'"),
         ("what,kind\np,cat\nq,dog\n", "No column .* data.file_column"),
         (PLAIN.replace("bénin", ""), "line 3, has no label"),
-        (PLAIN.replace("bénin", "#N/A"), "line 3, has no label .'#N/A'"),
-        (PLAIN + "img/a1.png,dog\n", "line 5, .* 'dog', but line 2 gives it 'cat'; multi-label"),
+        (PLAIN.replace("bénin", "#N/A"), "line 3, has no label"),
+        (PLAIN + "img/a1.png,dog\n", "line 2, has the label 'cat', and 'dog' .*data.unreadable=skip"),
         (PLAIN.replace("bénin", "Cat."), r"line 3, has the label 'Cat\.' beside 'cat'"),
         (PLAIN.replace("bénin", "dog|fox"), r"line 3, has the labels 'dog\|fox'"),
         (PLAIN.replace("bénin", '"cat,fox"'), "line 3, has the labels 'cat,fox'"),
@@ -133,15 +137,15 @@ def workbook():
         ("file,label\nimg/a1.png,x\nimg/b 2.png,y\nimg/é3.JPG,x y", "line 4, has the labels 'x y'"),
         (PLAIN.replace("bénin", "dog,cat"), "line 3, has more cells"),
         (PLAIN.replace("bénin", "dog,cat").replace("label", "label,"), "line 3, has the second label 'cat'"),
-        (rows("{file},0,1.0", "file,cat,dog"), "several 0/1 columns .'cat', 'dog'"),
+        (rows("{file},1,1.0", "file,cat,dog"), "data.label_column=cat or data.label_column=dog"),
         (rows("{file},{label},x{n}", "file,label1,label2"), "'label1', 'label2'; .* data.label_column"),
         (rows("{file},{label},red", "file,animal,colour"), "'animal', 'colour'; .* data.label_column"),
         (rows("{file},p{n}", "file,patient_id"), "no column of labels"),
         (rows("{file},img/a1.png,{label}", "a,b,label").replace("a1.png,b", "é3.JPG,b"), "data.file_column"),
         (rows("{file},{label},{n}", "file,label,split"), "line 2, has the split '0'"),
-        (rows("{file},{label},train", "file,label,set") + "\nimg/a1.png,cat,test", "the split 'test', but"),
+        (rows("{file},{label},train", "file,label,set") + "\nimg/a1.png,cat,test", "or split than line 2"),
         (PLAIN.replace("bénin", '"bénin'), "line 3, opens a quote"),
-        (rows('{file},{label},"5', "file,label,notes"), "line 2, opens a quote"),
+        (rows('{file},{label},"5', "file,label,notes"), "line [23], opens a quote"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
@@ -185,28 +189,27 @@ def test_a_number_in_a_title_is_not_an_id(tmp_path):
 def test_paths_may_be_absolute_or_leave_the_folder(tmp_path):
     (folder := tmp_path / "notes").mkdir()
     content = f"{tmp_path}/a.png,x\n../b.png,y\nnotes/c.png,z\n"
-    found = [row.file.resolve() for row in read(folder, content, ["../a.png", "../b.png", "c.png"])]
-    assert found == [tmp_path / "a.png", tmp_path / "b.png", folder / "c.png"]
+    files = ["../a.png", "../b.png", "c.png"]
+    assert pairs(folder, content, files) == list(zip(files, "xyz", strict=True))
 
 
 def test_a_loop_of_links_is_searched_once(tmp_path):
     (tmp_path / "again").symlink_to(tmp_path)
-    assert [row.file.name for row in read(tmp_path, IDS)] == ["a1.png", "b 2.png", "é3.JPG"]
+    assert pairs(tmp_path, IDS) == list(zip(FILES, LABELS, strict=True))
 
 
 def test_splits_and_sites(tmp_path):
     content = "Usage,file,animal,Hospital\nTraining,img\\a1.png,train,1.0\nvalid,img/b 2.png,None,Köln\n"
-    assert read(tmp_path, content, site_column="hospital") == [
-        Row(tmp_path / "img/a1.png", "img/a1.png", "train", "train", "1"),
-        Row(tmp_path / "img/b 2.png", "img/b 2.png", "None", "val", "Köln"),
-    ]
+    found = read(tmp_path, content, site_column="hospital", classes="train,None")
+    assert triples(found) == [("img/a1.png", "train", "train"), ("img/b 2.png", "None", "val")]
+    assert (found.splits["train"].files, list(found.sites)) == (("img/a1.png",), ["1"])
     with pytest.raises(FedgenError, match="line 3, has no site"):
         read(tmp_path, content.replace("Köln", ""), site_column="hospital")
 
 
 def test_a_site_keeps_its_first_spelling(tmp_path):
     content = "img/a1.png,cat,St Mary's\nimg/b 2.png,dog,ST  MARY\u2019S\n"
-    assert [row.site for row in read(tmp_path, content, site_column="3")] == ["St Mary's"] * 2
+    assert list(read(tmp_path, content, site_column="3").sites) == ["St-Mary-s"]
 
 
 def test_settings_choose_columns_by_heading_or_number(tmp_path):
@@ -220,16 +223,17 @@ def test_settings_choose_columns_by_heading_or_number(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "labels"),
+    "content",
     [
-        (rows("{file}"), [None] * 3),
-        (rows("{file}", "Aufnahme"), [None] * 3),
-        (rows("{file},0,1", "file,cat,dog"), [None] * 3),
-        (PLAIN.replace("bénin", ""), ["cat", None, "cat"]),
+        rows("{file}"),
+        rows("{file}", "Aufnahme"),
+        rows("{file},1,1", "file,cat,dog"),
+        PLAIN.replace("bénin", ""),
     ],
 )
-def test_labels_are_optional_for_prediction(tmp_path, content, labels):
-    assert pairs(tmp_path, content, need_labels=False) == list(zip(FILES, labels, strict=True))
+def test_labels_are_optional_for_prediction(tmp_path, content):
+    found = unlabelled(written(written(tmp_path, FILES), {"labels.csv": content.encode()}) / "labels.csv")
+    assert (found.files, levels(found)) == (FILES, [0, 1, 2])
 
 
 STEMS = st.text("abcé ,;'#1", max_size=6)
@@ -256,8 +260,9 @@ def test_what_a_csv_writer_wrote_is_read_back(
         [record[at] for at in order] for record in [("file", "label", "split")] * header + records
     )
     folder = tmp_path_factory.mktemp("table")
-    found = read(folder, text.getvalue().encode(encoding), [name for name, _, _ in records])
-    assert found == [Row(folder / name, name, label, split, None) for name, label, split in records]
+    files, classes = [name for name, _, _ in records], ["other", *{label for _, label, _ in records}]
+    found = read(folder, text.getvalue().encode(encoding), files, classes=classes)
+    assert sorted(triples(found, files)) == sorted(records)
 
 
 @given(
@@ -270,5 +275,61 @@ def test_any_text_gives_labelled_files_or_a_refusal(tmp_path_factory, content):
         assert "labels.csv" in str(refusal)
         assert "\n" not in str(refusal)
     else:
-        assert found
-        assert all(row.file.is_file() and row.label for row in found)
+        assert triples(found)
+        assert all(label for _, label, _ in triples(found))
+
+
+def as_workbook(lines):
+    pandas.DataFrame([["Our scans"], [], *lines]).to_excel(buffer := io.BytesIO(), header=False, index=False)
+    return buffer.getvalue()
+
+
+SAVED = {
+    "labels.xlsx": as_workbook,
+    "metadata.jsonl": lambda lines: "\n".join(
+        json.dumps(dict(zip(lines[0], one, strict=True))) for one in lines[1:]
+    ),
+    "labels.parquet": lambda lines: pandas.DataFrame(lines[1:], columns=lines[0]).to_parquet(),
+    "metadata": lambda lines: "\n".join(",".join(map(str, line)) for line in lines),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_every_kind_of_table_gives_the_same_labels(tmp_path, name, one_hot):
+    cells = {"cat": [1, 0.0], "bénin": [0, 1.0]} if one_hot else {"cat": ["cat"], "bénin": ["bénin"]}
+    lines = [[file, *cells[label]] for file, label in zip(FILES, LABELS, strict=True)]
+    content = SAVED[name]([["file_name", *(cells if one_hot else ["label"])], *lines])
+    assert pairs(tmp_path, content, name=name) == list(zip(FILES, LABELS, strict=True))
+    assert [triple[:2] for triple in triples(inspected(tmp_path))] == list(zip(FILES, LABELS, strict=True))
+
+
+def test_rows_with_no_label_or_several_can_be_left_out(tmp_path):
+    files = [f"{name}.png" for name in "abcde"]
+    content = "file,label\na,cat\nb,\nc,cat|dog\nd,dog\ne,cat\ne,dog\n"
+    found = read(tmp_path, content, files, progress=(heard := Heard()), unreadable="skip")
+    assert triples(found, files) == [("a.png", "cat", "train"), ("d.png", "dog", "train")]
+    assert [one.file for one in found.skipped] == ["b", "c", "e"]
+    assert "Skipped 3 images" in heard.text
+
+
+def test_y_is_a_label_unless_it_is_beside_x(tmp_path):
+    for content in (rows("{file},{label}", "x,y"), rows("{file},{n},{n}5,{label}", "file,x,y,tumour")):
+        assert pairs(tmp_path, content) == list(zip(FILES, LABELS, strict=True))
+
+
+def test_paths_with_spaces_in_a_list_without_quotes(tmp_path):
+    assert pairs(tmp_path, rows("{file} {label}")) == list(zip(FILES, LABELS, strict=True))
+
+
+def test_splits_come_from_the_paths_unless_a_column_gives_them(tmp_path):
+    files = ["set/train/1.png", "set/test/2.png"]
+    found = read(tmp_path, "file,label\n1.png,a\n2.png,a\n", files)
+    assert [split for *_, split in triples(found, files)] == ["train", "test"]
+    found = read(tmp_path, "file,label,split\n1.png,a,train\n2.png,a,train\n", files)
+    assert list(found.splits) == ["train"]
+
+
+def test_a_table_of_too_many_cells_is_refused(tmp_path):
+    with pytest.raises(FedgenError, match="over 100,000,000 cells"):
+        read(tmp_path, PLAIN + "\n" * 10**4 + "," * 10**4)

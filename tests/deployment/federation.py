@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from fedgen.api.server import serve
 from fedgen.cli import app
-from fedgen.data.npz import write_npz
+from fedgen.data.readers.npz import write_npz
 from fedgen.privacy.ledger import Ledger
 from fedgen.progress import Notice
 from tests.federation.relay import free_port

@@ -7,7 +7,7 @@ import pytest
 import safetensors.torch
 
 from fedgen import FedgenError
-from fedgen.data.npz import read_npz
+from fedgen.data.readers.npz import read_npz
 from fedgen.release import open_release
 from tests.deployment.federation import Federation, invoke
 from tests.helpers import QUICK, make_release, stripes, words, write_stripes

@@ -10,7 +10,7 @@ import fedgen
 from fedgen.api import flower_client, flower_server
 from fedgen.api.pretrain import make_bundle
 from fedgen.config.loading import load_settings, to_yaml
-from fedgen.data.npz import write_npz
+from fedgen.data.readers.npz import write_npz
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_messages

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import fedgen
 from fedgen import FedgenError
-from fedgen.data.npz import write_npz
+from fedgen.data.readers.npz import write_npz
 from fedgen.federation.kits import read_server_kit, read_site_kit
 from fedgen.federation.site import Site
 from fedgen.federation.transport import Code, Connection, Hub, Outcome, Task

@@ -18,7 +18,7 @@ from fedgen.benchmarks.cells import load_bench
 from fedgen.benchmarks.runner import run_bench
 from fedgen.codecs.base import as_input
 from fedgen.config.loading import any_job, load_settings
-from fedgen.data.npz import write_npz
+from fedgen.data.readers.npz import write_npz
 from fedgen.encoders.weights import read_weights
 from fedgen.progress import Notice, Step
 from fedgen.release import open_release

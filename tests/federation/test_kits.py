@@ -7,7 +7,7 @@ import pytest
 from fedgen.config.data import DataSettings
 from fedgen.config.loading import changed, load_settings
 from fedgen.data import sources
-from fedgen.data.named import NAMED
+from fedgen.data.readers.named import NAMED
 from fedgen.errors import FedgenError
 from fedgen.federation import kits
 from fedgen.federation.kits.facts import FORMS

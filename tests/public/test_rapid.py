@@ -13,7 +13,7 @@ from fedgen.api.pretrain import make_bundle
 from fedgen.api.simulate import prepare
 from fedgen.config.limits import Limits
 from fedgen.config.loading import load_settings
-from fedgen.data.npz import read_npz
+from fedgen.data.readers.npz import read_npz
 from fedgen.diffusion import process
 from fedgen.federation.site import Site
 from fedgen.files import cache_folder

@@ -13,7 +13,7 @@ from fedgen.codecs.restorer import Restorer
 from fedgen.config.data import DataSettings
 from fedgen.config.loading import flat, load_settings
 from fedgen.data import sources
-from fedgen.data.npz import read_npz
+from fedgen.data.readers.npz import read_npz
 from fedgen.diffusion import process
 from fedgen.diffusion.denoisers import MixtureDenoiser
 from fedgen.diffusion.networks import Mlp

@@ -3,7 +3,7 @@ import pytest
 
 import fedgen
 from fedgen.api.simulate import prepare
-from fedgen.data.npz import read_npz
+from fedgen.data.readers.npz import read_npz
 from fedgen.progress import Notice
 from fedgen.release import open_release
 from tests.deployment.federation import invoke

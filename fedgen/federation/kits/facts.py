@@ -23,7 +23,7 @@ def with_facts(settings: Settings) -> Settings:
 
     Failing that, images are read at the size that an encoder sees.
     """
-    from fedgen.data.named import NAMED
+    from fedgen.data.readers.named import NAMED
 
     data = settings.data
     if "source" not in data.model_fields_set or data.source not in FORMS or data.sites:

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen.data.convert import to_picture
-from fedgen.data.images import ImageSet
+from fedgen.data.images import ImageSet, to_picture
 from fedgen.strategies.gallery import Gallery
 
 _SIDE = 64

@@ -1,1 +1,0 @@
-"""DICOM files, through pydicom, which is imported only when one is met."""

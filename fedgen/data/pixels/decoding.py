@@ -1,0 +1,130 @@
+"""One stored image to an upright, opaque, 8-bit picture."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fedgen.config.data import DataSettings, colour
+from fedgen.data.faults import Unreadable, decoding_errors, limit_pixels
+from fedgen.data.images import to_picture
+from fedgen.data.listing import Form, Frame, Stored
+from fedgen.data.pixels import dicom, dicom_display, filetypes, pillow, tones
+from fedgen.formatting import counted
+
+
+def form_of(given: Stored) -> Form | None:
+    """Reads the header and decodes no pixels. None for an unreadable image."""
+    with suppress(Unreadable):
+        if isinstance(stored := _fetched(given), np.ndarray):
+            return tones.array_form(stored.shape, stored.dtype)
+        if isinstance(stored, Frame):
+            return stored.form
+        # Opening a small PNG with Pillow takes nearly as long as decoding it.
+        if isinstance(stored, bytes) and (header := pillow.png_form(stored)):
+            limit_pixels(*header.size)
+            return header
+        with decoding_errors():
+            return pillow.form_of(stored if isinstance(stored, Image.Image) else pillow.opened(stored))
+    return None
+
+
+@dataclass
+class Decoder:
+    """Decodes each image on its own. What it notes along the way serves only to advise the user.
+
+    A JPEG may be decoded at a reduced scale that leaves at least `least_side` pixels on each side.
+    """
+
+    settings: DataSettings
+    least_side: int
+    reader: dicom.Reader = field(default_factory=dicom.Reader)
+    peak_of_sixteen_bit: int = -1
+    with_more_frames: int = 0
+    blanked: int = 0
+
+    def picture(self, given: Stored) -> Image.Image:
+        """The image in mode L or RGB."""
+        if isinstance(stored := _fetched(given), np.ndarray):
+            tones.array_form(stored.shape, stored.dtype)
+            return self._from_samples(tones.channels_last(stored[None])[0])
+        if isinstance(stored, Frame):
+            self.with_more_frames += stored is not given and stored.count > 1
+            with dicom.quietly():
+                values = self.reader.stored(stored)
+                shown = dicom_display.displayed(values, self.reader.dataset, stored.index, self.settings)
+            return Image.fromarray(self._counted(values[None], shown[None])[0])
+        with decoding_errors():
+            picture = stored if isinstance(stored, Image.Image) else pillow.opened(stored, self.least_side)
+            turn, negative = pillow.turn(picture), pillow.is_negative(picture)
+            # A phone's photo (MPO) carries previews and depth maps that nobody thinks of as frames.
+            self.with_more_frames += picture.format != "MPO" and getattr(picture, "is_animated", False)
+            if (samples := pillow.deep_samples(picture, stored)) is None:
+                picture.load()
+                flat = self._opaque(picture)
+            else:
+                flat = self._from_samples(samples)
+                flat = flat.point(range(255, -1, -1)) if negative else flat
+            return flat if turn is None else flat.transpose(turn)
+
+    def block(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+        """Opaque images, n×H×W×C."""
+        if tones.is_sixteen_bit(values):
+            self.peak_of_sixteen_bit = max(int(values.max()), ~int(values.min()), self.peak_of_sixteen_bit)
+        shown = tones.eight_bit(values, self.settings.range)
+        return shown if shown is values else self._counted(values, shown)
+
+    def advice(self, images: NDArray[np.uint8], what: str) -> Iterator[str]:
+        if self.settings.range is None and 0 <= (peak := self.peak_of_sixteen_bit) < 2**12:
+            remedy = "set data.range to the values that mean black and white, such as 0,4095 for 12-bit data"
+            yield f"The 16-bit {what} reach only {peak:,}, so they come out nearly blank; {remedy}."
+        elif images.max(initial=0) == 1:
+            remedy = "so they come out nearly black; if 1 means white, multiply them by 255"
+            yield f"The {what} hold only 0 and 1 on a scale of 0 to 255, {remedy}."
+        elif self.blanked:
+            remedy = "set data.background=white if they are transparent, or check data.range and data.window"
+            yield f"Warning: {self.blanked:,} of the {what} come out blank; {remedy}."
+        if self.settings.window and self.reader.dataset is None:
+            yield f"data.window applies only to DICOM files, and the {what} have none; use data.range."
+        if self.with_more_frames:
+            files = f"{counted(self.with_more_frames, 'file')} among the {what}"
+            yield f"Only the first page or frame is read from {files}; save each as a file to use them all."
+
+    def _counted(self, before: NDArray[Any], after: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """Count the images that showed something, and are now of one colour."""
+        flat = [(one == one[:, :1, :1]).reshape(len(one), -1).all(axis=1) for one in (before, after)]
+        self.blanked += int((flat[1] & ~flat[0]).sum())
+        return after
+
+    def _opaque(self, picture: Image.Image) -> Image.Image:
+        """An 8-bit picture of any mode, in mode L or RGB."""
+        if not picture.has_transparency_data:
+            mode = "L" if picture.mode in ("1", "L") else "RGB"
+            return picture if picture.mode == mode else picture.convert(mode)
+        canvas = Image.new("RGB", picture.size, colour(self.settings.background))
+        canvas.paste(layer := picture.convert("RGBA"), mask=layer)
+        if canvas.getcolors(1):
+            self._counted(np.asarray(layer)[None], np.asarray(canvas)[None])
+        return canvas
+
+    def _from_samples(self, samples: NDArray[Any]) -> Image.Image:
+        """`samples` is H×W×C. With two or four channels the last is alpha, which has its type's range."""
+        pixels = self.block(samples[None, ..., : (colours := 1 if samples.shape[2] <= 2 else 3)])[0]
+        if samples.shape[2] > colours:
+            pixels = np.dstack([pixels, tones.eight_bit(samples[..., colours:], None)])
+        return self._opaque(to_picture(pixels))
+
+
+def _fetched(stored: Stored) -> bytes | Frame | Image.Image | NDArray[Any]:
+    """DICOM that was not listed as such, in a parquet file or under another suffix, gives its first frame."""
+    while callable(stored):
+        stored = stored()
+    if not (isinstance(content := stored, bytes) and filetypes.is_dicom(content)):
+        return stored
+    if not (frames := dicom.frames(lambda: content)):
+        raise Unreadable("is a DICOM object without an image", "remove it")
+    return frames[0]

@@ -1,0 +1,87 @@
+"""Folders that may not be the classes. Each doubt names the `data.pattern` that settles it."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from fedgen.data.faults import brief, option
+from fedgen.data.listing import Request
+from fedgen.data.names import identity, in_order
+from fedgen.data.pixels.filetypes import stem
+from fedgen.data.readers.layout import Layout, folders_of, split_within
+from fedgen.data.readers.records import Record
+from fedgen.errors import FedgenError
+
+_IMAGES = "images?|imgs?|pictures|photos|scans|frames|data|files|jpe?g|png|dicom|dcm"
+_PART = f"({_IMAGES}|train|test|unknown|unlabell?ed|part|batch|chunk|fold(er)?|patient|subject|case)[-_ ]?"
+_MASKS = "masks?|segs?|segmentations?|gt|ground[-_ ]?truth|labels?|annotations?|superpixels"
+_MASK_FILE = re.compile(rf"(?<![^/])({_MASKS})[-_]|[-_ .]({_MASKS})(?=[-_]?\d*$)", re.IGNORECASE)
+
+
+def are_parts(names: Collection[str]) -> bool:
+    """Whether folders are named for holding files, as `images` and `scans_part_2` are."""
+    stems = {re.sub(r"\d+$", "", name) for name in names}
+    numbered = len(names) > len(stems) == 1 and re.search(rf"(?<![a-z]){_PART}$", min(stems))
+    return bool(numbered) or all(re.fullmatch(_PART, name) for name in stems)
+
+
+def check_class_folders(path: Path, records: Sequence[Record], layout: Layout, request: Request) -> None:
+    """Refuse what cannot be meant as classes, and warn of what need not be."""
+    settings, classes = request.settings, layout.classes
+    stated = not classes.isdisjoint(map(identity, settings.classes or ()))
+    by_name = len(classes) < 2 and are_parts(classes) and not stated and _file_name_pattern(records, layout)
+    if by_name or not classes:
+        remedy = f"set {by_name} if their names start with the class" if by_name else "set data.pattern"
+        raise FedgenError(f"The images in {path} are not in class folders; {remedy}, or give a label table.")
+    if masks := _masks(records, layout):
+        remedy = f"set {option('pattern', masks[1])} to leave them out, or {layout.setting()} to keep them"
+        raise FedgenError(f"There seem to be masks among the images in {path} ({masks[0]}); {remedy}.")
+    if layout.wrapper and not layout.has_splits and not settings.classes:
+        request.note(f"The classes of {path} are the folders in {'/'.join(layout.wrapper)!r}.")
+    if not stated:
+        _check_subfolders(f"the folders {brief(in_order(classes))} in {path}", layout, request)
+
+
+def _check_subfolders(folders: str, layout: Layout, request: Request) -> None:
+    places = [place for place in layout.places.values() if place.label and place.split]
+    inner = {(place.label, at, identity(name)) for place in places for at, name in enumerate(place.below)}
+    if {"train"} < {split_within(name) for *_, name in inner} - {None}:
+        depth = min(at for _, at, name in inner if split_within(name))
+        rests = ["{site}/{class}/{split}/**"] * (depth == 1) + ["{class}/" + "*/" * depth + "{split}/**"]
+        rests = ["{site}/{split}/{class}/**"] * any(at > depth == 0 for _, at, _ in inner) + rests
+        raise FedgenError(f"There are splits within {folders}; set {layout.setting(*rests)} to read them.")
+    depth = min((at for _, at, name in inner if not are_parts([name])), default=0)
+    counts = Counter(name for _, at, name in inner if at == depth and not are_parts([name]))
+    shared = in_order(name for name, count in counts.items() if count > 1)
+    if 1 < len(counts) <= 3 * len(shared) and request.settings.folder_level != 2:
+        are_splits = not layout.has_splits and all(map(split_within, layout.classes))
+        other = layout.setting(("{split}/" if are_splits else "{site}/") + "*/" * depth + "{class}/**")
+        if are_splits:
+            raise FedgenError(f"The same subfolders are in {folders}, like splits; set {other} if they are.")
+        remedy = f"if those are the classes, set {other} or give each folder in data.sites or data.test"
+        text = f"{folders} are taken as classes, but share subfolders ({brief(shared)})"
+        request.note(f"Warning: {text}; {remedy}.")
+
+
+def _masks(records: Sequence[Record], layout: Layout) -> tuple[str, str] | None:
+    """A folder of masks beside the images, or a file with an image's name and a mark; and its exclusion."""
+    folders = {path[: at + 1] for path in layout.places for at in range(len(path))}
+    for *above, name in sorted(path for path in folders if re.fullmatch(_MASKS, path[-1].lower())):
+        beside = [path[-1].lower() for path in folders if list(path[:-1]) == above]
+        if (above and tuple(above) in layout.places) or any(re.fullmatch(_IMAGES, one) for one in beside):
+            return "/".join([*above, name]), f"!**/{name}/**"
+    stems = {stem(one.name) for one in records}
+    for name, mark in sorted((name, mark) for name in stems if (mark := _MASK_FILE.search(name))):
+        if name[: mark.start()] in stems or name[: mark.start()] + name[mark.end() :] in stems:
+            return name, f"!{mark[0]}*" if mark[1] else f"!*{mark[0]}*"
+    return None
+
+
+def _file_name_pattern(records: Sequence[Record], layout: Layout) -> str | None:
+    """For names such as `cat.12.jpg` and `dog_7.png`."""
+    trained = [one.name for one in records if layout.places[folders_of(one.name)].split == "train"]
+    starts = [re.match(r"(\D+?)([-_. ])\(?\d", name.rpartition("/")[2]) for name in trained]
+    words, marks = ({start[group] for start in starts if start} for group in (1, 2))
+    fits = all(starts) and len(marks) == 1 and 1 < len(words) < len(starts)
+    return layout.setting("*/" * len(layout.classes) + f"{{class}}{min(marks)}*") if fits else None

@@ -1,0 +1,131 @@
+"""NumPy archives: fedgen's own of `images`, `labels` and `classes`, and those of MedMNIST and Keras."""
+
+import re
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedgen.data.faults import brief, damaged, reading
+from fedgen.data.images import ImageSet
+from fedgen.data.listing import SPLITS, Request, Source
+from fedgen.data.names import person
+from fedgen.data.readers.arrays import from_arrays, read_labels, texts
+from fedgen.data.readers.files import File, open_zip
+from fedgen.data.readers.tables.words import value
+from fedgen.errors import FedgenError
+from fedgen.files import atomic
+
+FORMAT = 1
+_KERAS = re.compile(r"([xy])_(train|val|test)(?:id)?|(train|val|test)(?:id)?_([xy])", re.IGNORECASE)
+
+Kind = Literal["real", "synthetic"]
+Arrays = Mapping[str, Callable[[], NDArray[Any]]]
+
+
+def write_npz(path: Path, images: ImageSet, kind: Kind | None = None, beside: Mapping[str, Any] = {}) -> None:
+    """`kind` goes in the zip's comment. Only the file's owner may read real images."""
+    arrays: dict[str, Any] = {"images": images.images, "labels": images.labels}
+    arrays |= {"classes": np.array(images.classes, np.str_), "format": np.int64(FORMAT), **beside}
+    arrays |= {} if images.files is None else {"files": np.array(images.files, np.str_)}
+    arrays |= {} if images.people is None else {"people": images.people}
+    with atomic(path, owner_only=kind == "real") as file, zipfile.ZipFile(file, "w") as archive:
+        archive.comment = f"fedgen: {kind} images".encode() if kind else b""
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def is_marked(path: Path, kind: Kind) -> bool:
+    with open_zip(path) as archive:
+        return archive.comment == f"fedgen: {kind} images".encode()
+
+
+def read_npz(path: Path) -> ImageSet:
+    """Read what `write_npz` wrote."""
+    with open_zip(path) as archive:
+        if not {"images", "labels"} <= (arrays := _arrays(archive, path)).keys():
+            raise _lacks(arrays, path, "images and labels")
+        labels = read_labels(arrays["labels"](), _classes(arrays, path), str(path))
+        images = np.asarray(from_arrays(arrays["images"](), labels, str(path)).images)
+        files = tuple(texts(arrays["files"]())) if "files" in arrays else None
+        if images.dtype != np.uint8:
+            raise damaged(path)
+        return ImageSet(images, labels.indices, labels.classes, files, arrays.get("people", lambda: None)())
+
+
+def read_source(path: Path, request: Request) -> Source:
+    with open_zip(path) as archive:
+        return _source(_arrays(archive, path), path, request)
+
+
+def read_loose(path: Path, files: Sequence[File], request: Request) -> Source:
+    """A folder of .npy files that are named as the arrays of an archive would be."""
+    loose = [one for one in files if one.name.endswith(".npy") and "/" not in one.name]
+    arrays = {_renamed(one.name[:-4]): partial(_load, one.stream, one.name, path) for one in loose}
+    return _source(arrays, path, request) if arrays.keys() & {"images", "train_images"} else {}
+
+
+def _source(arrays: Arrays, path: Path, request: Request) -> Source:
+    source, labelled = Source(), request.need_labels
+    plain = not arrays.keys() & {"train_images", "train_labels"}
+    for split in SPLITS:
+        prefix = "" if split == "train" and plain else f"{split}_"
+        images, labels, group = (prefix + name for name in ("images", "labels", str(request.settings.group)))
+        if images not in arrays and labels not in arrays:
+            continue
+        if images not in arrays or (labelled and labels not in arrays):
+            raise _lacks(arrays, path, f"both {images} and {labels}")
+        named = read_labels(arrays[labels](), _classes(arrays, path), str(path)) if labelled else None
+        source[split] = listing = from_arrays(arrays[images](), named, str(path), prefix.replace("_", "/"))
+        if labelled and group in arrays:
+            if (people := arrays[group]()).size != len(listing.images) or people.dtype.kind not in "USiuf":
+                cause = f"does not list the people of {len(listing.images):,} images"
+                raise FedgenError(f"The array {group!r} in {path} {cause}; store a name or number for each.")
+            named_people = [person(value(one.strip())) for one in texts(people.ravel())]
+            source[split] = replace(listing, people=named_people)
+    if not source:
+        raise _lacks(arrays, path, "images and labels, train_images and train_labels, or x_train and y_train")
+    return source
+
+
+def _arrays(archive: zipfile.ZipFile, path: Path) -> Arrays:
+    members = {name[:-4]: partial(archive.open, name) for name in archive.namelist() if name.endswith(".npy")}
+    arrays = {_renamed(name): partial(_load, opened, name, path) for name, opened in members.items()}
+    if "format" in arrays and arrays["format"]().tolist() != FORMAT:
+        raise FedgenError(f"{path} is not in format {FORMAT}; upgrade fedgen to read it.")
+    return arrays
+
+
+def _renamed(name: str) -> str:
+    """`x_train` is `train_images`."""
+    found = _KERAS.fullmatch(name.lower())
+    return f"{found[2] or found[3]}_{'images' if 'x' in found.groups() else 'labels'}" if found else name
+
+
+def _load(opened: Callable[[], IO[bytes]], name: str, path: Path) -> NDArray[Any]:
+    with reading(path, ValueError, TypeError, SyntaxError, TokenError, RuntimeError), opened() as file:
+        if b"'|O'" in file.read(128):
+            remedy = "save it as a plain array of numbers or strings"
+            raise FedgenError(f"The array {name!r} in {path} needs pickle, which can run code; {remedy}.")
+        file.seek(0)
+        array = np.lib.format.read_array(file, allow_pickle=False)
+        if file.read(1):  # a member's checksum is verified at its end
+            raise damaged(path)
+        return array
+
+
+def _classes(arrays: Arrays, path: Path) -> list[str] | None:
+    if "classes" in arrays and ((array := arrays["classes"]()).ndim != 1 or array.dtype.kind not in "USiu"):
+        raise FedgenError(f"The classes in {path} are not a list of names; store one per class.")
+    return texts(array) if "classes" in arrays else None
+
+
+def _lacks(arrays: Arrays, path: Path, wanted: str) -> FedgenError:
+    return FedgenError(f"{path} holds {brief(sorted(arrays), 10) or 'no arrays'}; name its arrays {wanted}.")

@@ -1,0 +1,1 @@
+"""Label tables: one row for each image, as people and programs save them."""

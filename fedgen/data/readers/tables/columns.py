@@ -1,0 +1,138 @@
+"""Which columns of a table hold the files, the labels, the split and the person."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from fedgen.config.data import DataSettings
+from fedgen.data.faults import option
+from fedgen.data.names import heading, identity
+from fedgen.data.pixels.filetypes import is_image_name
+from fedgen.data.readers.layout import split_named
+from fedgen.data.readers.tables import words
+from fedgen.data.readers.tables.cells import SAMPLE
+from fedgen.data.readers.tables.lookup import Lookup
+from fedgen.data.readers.tables.table import Table
+from fedgen.errors import FedgenError
+
+
+def stated(table: Table, settings: DataSettings, key: str, needed: bool = True) -> int | None:
+    """The column that a setting names, by its heading or its number from 1."""
+    if (name := getattr(settings, key)) is None:
+        return None
+    for form in (str, identity, heading):
+        found = [one for one in table.besides() if form(name) and form(table.headings[one]) == form(name)]
+        if len(found) > 1:
+            numbers = option(key, *(column + 1 for column in found))
+            raise FedgenError(f"{table.origin} has several columns called {name!r}; set {numbers} for one.")
+        if found:
+            return found[0]
+    if name.isdecimal() and 0 < int(name) <= len(table.headings):
+        return int(name) - 1
+    if needed:
+        choice = table.describe(table.besides())
+        raise FedgenError(f"{table.origin} has no column {name!r}; set data.{key} to one of {choice}.")
+    return None
+
+
+def person_column(table: Table, settings: DataSettings, file: int, needed: bool) -> int | None:
+    """A number that points at the files or the labels was meant as a folder level."""
+    column = stated(table, settings, "group", needed and not settings.by_patient_id)
+    if column is None or settings.by_patient_id:
+        return column
+    by_number = settings.folder_level and table.headings[column] != settings.group
+    if column != file and not (by_number and (headed_labels(table, [column]) or len(table.headings) < 3)):
+        return column
+    if needed:
+        raise FedgenError(f"data.group is the column of files or labels in {table.origin}; name another.")
+    return None
+
+
+def file_column(table: Table, lookup: Lookup, free: Sequence[int]) -> int:
+    free = [column for column in free if any(table.column(column))]
+    named = table.headed(words.FILE, free)
+    choice = named or [column for column in free if not headed_labels(table, [column])]
+    if len(choice) == 1:
+        return choice[0]
+    sample = {column: [line.cell(column) for line in table.lines[:SAMPLE]] for column in choice}
+    suffixed = [column for column in choice if any(map(is_image_name, sample[column]))]
+    identifiers = table.headed(words.IDENTIFIER, choice)
+    likely = suffixed + identifiers or choice
+    files = {one: [tuple(file.name for file in lookup.find(name)) for name in sample[one]] for one in likely}
+    # Labels such as 0 and 1 may name images too, but few different ones.
+    counts = {column: len(set(files[column]) - {()}) for column in likely}
+    best = [column for column in counts if counts[column] > max(counts.values()) / 2]
+    sure = [column for column in best if max(map(len, files[column])) <= 1] or best
+    if any(files[column] != files[sure[0]] for column in sure):
+        choose = option("file_column", *table.names(best))
+        raise FedgenError(f"{table.origin} names different images in two columns; set {choose} to choose.")
+    if sure or suffixed or identifiers:
+        return (sure or likely)[0]
+    remedy = "put the table beside the images, or set data.file_column"
+    raise FedgenError(f"No column of {table.origin} ({table.describe(free)}) names images; {remedy}.")
+
+
+def split_column(table: Table, free: Sequence[int]) -> int | None:
+    """The column called `split`, or else the one that holds the names of splits."""
+    found = []
+    for column in free:
+        cells, name = set(table.column(column)) - {""}, heading(table.headings[column])
+        if cells and name == "split":
+            return column
+        splits = {*filter(split_named, cells)} if len(cells) < SAMPLE else set()
+        is_split = len(splits) > 1 or (splits and (splits == cells or words.SPLIT.fullmatch(name)))
+        if is_split and not headed_labels(table, [column]):
+            found.append(column)
+    if len(found) > 1:
+        raise FedgenError(f"{table.origin} has splits in {table.describe(found)}; call one column 'split'.")
+    return found[0] if found else None
+
+
+def headed_labels(table: Table, free: Sequence[int]) -> list[int]:
+    """The columns whose headings or class lists say that they are labels, of the surest kind there is."""
+    declared = [column for column in free if table.headings[column] in table.classes]
+    named = table.headed(words.LABEL, free)
+    likely = table.headed(words.LIKELY_LABEL, _not_coordinates(table, free))
+    return [column for column in named if column in declared] or named or declared or likely
+
+
+def one_hot(table: Table, free: Sequence[int]) -> list[int]:
+    """The columns of 0 and 1, if they are several and most rows have exactly one 1."""
+    found = {column: {cell.lower() for cell in set(table.values(column)) if cell} for column in free}
+    flags = [one for one in free if table.headings[one] and set() < found[one] <= words.FLAGS.keys()]
+    rows = zip(*(table.values(column) for column in flags), strict=True)
+    single = sum(sum(words.FLAGS.get(cell.lower(), False) for cell in row) == 1 for row in rows)
+    return flags if len(flags) > 1 and 3 * single > 2 * len(table.lines) else []
+
+
+def possible_labels(table: Table, free: Sequence[int]) -> list[int]:
+    first = table.column(0) if 0 in free and not table.headings[0] else None
+    numbers_rows = any(first == [str(start + row) for row in range(len(first))] for start in (0, 1) if first)
+    others = [one for one in _not_coordinates(table, free) if not table.headed(words.NOT_LABEL, [one])]
+    others = [one for one in others if any(cells := table.column(one)) and not all(map(is_image_name, cells))]
+    others = [one for one in others if one or not numbers_rows]
+    return headed_labels(table, free) or [column for column in others if table.headings[column]] or others
+
+
+def label_columns(table: Table, free: Sequence[int], known: Collection[str]) -> list[int]:
+    """One column, or several that are one-hot. Labels for scoring must be among the `known` ones."""
+    if not (columns := possible_labels(table, free)):
+        cause = f"has no column of labels (it has {table.describe(table.besides())})"
+        raise FedgenError(f"{table.origin} {cause}; add one called 'label', or set data.label_column.")
+    cells = {column: list(map(identity, table.values(column))) for column in columns}
+    # Beside the names of the classes, a table often has their numbers.
+    texts = [column for column in columns if not all(map(str.isdigit, cells[column]))]
+    combinations = len(set(zip(*cells.values(), strict=True)))
+    alike = texts if all(len(set(values)) == combinations for values in cells.values()) else []
+    familiar = [column for column in columns if set(cells[column]) <= set(known)]
+    if len(columns) == 1 or len(alike) == 1:
+        return alike or columns
+    if chosen := one_hot(table, free) or familiar * (len(familiar) == 1):
+        return chosen
+    cause, choice = "could have its labels in the columns", option("label_column", *table.names(columns))
+    raise FedgenError(f"{table.origin} {cause} {table.describe(columns)}; set {choice} to choose.")
+
+
+def _not_coordinates(table: Table, free: Sequence[int]) -> list[int]:
+    """`y` is a label only where no column `x` is left over."""
+    has_x = any(re.search(r"(?i)(?<![a-z])x$", table.headings[column]) for column in free)
+    return [column for column in free if not (has_x and heading(table.headings[column]) in ("x", "y"))]

@@ -1,0 +1,81 @@
+"""Finding the image that a table's cell names, at a cost per name that does not grow with the folder."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import compress
+from pathlib import Path
+
+from fedgen.data.names import identity, whole
+from fedgen.data.pixels.filetypes import stem
+from fedgen.data.readers.files import File, on_disk
+
+Index = dict[str, list[File]]
+
+
+class Lookup:
+    """For a table in the `folder` of a source that has the files `listed`. Several results are ambiguous."""
+
+    def __init__(self, source: Path, folder: str, listed: Callable[[], Sequence[File]]) -> None:
+        self._root, self._folder, self._listed = source.resolve(), folder, listed
+        self._at, self._anywhere = cache(self._index_folder), cache(lambda: _index(listed()))
+
+    def find(self, name: str) -> list[File]:
+        return self.at(name) or self.anywhere(name)
+
+    def find_all(self, names: Sequence[str]) -> list[list[File]]:
+        """Where a name's neighbours lie at their stated path, a namesake elsewhere is another image."""
+        folders = [name.replace("\\", "/").rpartition("/")[0] for name in names]
+        placed = set(compress(folders, found := list(map(self.at, names))))
+        return [found[at] if folders[at] in placed else self.anywhere(name) for at, name in enumerate(names)]
+
+    def at(self, name: str) -> list[File]:
+        """The files at this path from the table's folder, whatever their case, Unicode form or suffix."""
+        prefix, slash, base = name.replace("\\", "/").rpartition("/")
+        return _closest(_named(self._at(prefix + slash), base), base)
+
+    def anywhere(self, name: str) -> list[File]:
+        """The files whose path ends in this name; those below the table's folder, if there are any."""
+        prefix, slash, base = name.replace("\\", "/").removeprefix("./").rpartition("/")
+        ending, found = identity(f"/{prefix}{slash}"), _named(self._anywhere(), base)
+        folders = (identity(f"/{self._root.name}/{one.name[: one.name.rfind('/') + 1]}") for one in found)
+        found = list(compress(found, (folder.endswith(ending) for folder in folders)))
+        return _closest([file for file in found if file.name.startswith(self._folder)] or found, base)
+
+    def _index_folder(self, prefix: str) -> Index:
+        folder = posixpath.normpath(posixpath.join(self._folder, os.path.expanduser(prefix)))  # noqa: PTH111
+        if not self._root.is_dir():
+            return _index(file for file in self._listed() if (posixpath.dirname(file.name) or ".") == folder)
+        with suppress(OSError, ValueError, RuntimeError), os.scandir((self._root / folder).resolve()) as scan:
+            start = f"{folder}/".removeprefix("./")
+            return _index(on_disk(start + one.name, one.path) for one in scan if one.is_file())
+        return {}
+
+
+def _index(files: Iterable[File]) -> Index:
+    index = defaultdict(list)
+    for file in files:
+        if not file.base.endswith((".csv", ".tsv", ".txt")):
+            index[_key(file.base)].append(file)
+    return index
+
+
+def _named(index: Index, base: str) -> list[File]:
+    """A name that has a suffix must fit with it."""
+    found = index.get(_key(base), [])
+    return found if stem(base) == base else [file for file in found if identity(file.base) == identity(base)]
+
+
+def _closest(found: list[File], base: str) -> list[File]:
+    if len(found) < 2:
+        return found
+    return [file for file in found if base in (name := file.name.rpartition("/")[2], stem(name))] or found
+
+
+def _key(base: str) -> str:
+    """A spreadsheet turns the id `007` into `7` or `7.0`, so those share a key."""
+    number = name if (name := stem(base)).isdigit() else whole(name)
+    return (number.lstrip("0") or "0") if number.isdigit() else identity(name)

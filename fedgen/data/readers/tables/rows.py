@@ -1,0 +1,65 @@
+"""A table that names image files: which file each row means."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import compress
+
+from fedgen.data.faults import option
+from fedgen.data.listing import Request
+from fedgen.data.readers.files import File
+from fedgen.data.readers.layout import literal, splits_of_paths
+from fedgen.data.readers.records import Record, fields_of, images_in
+from fedgen.data.readers.tables import columns, labels
+from fedgen.data.readers.tables.lookup import Lookup
+from fedgen.data.readers.tables.table import is_remark, open_table
+
+
+class LabelTable:
+    """`table` has the lines that name images in its column `file`; `found` has the files that each may mean.
+
+    Of the `possible` label columns, a setting, a heading or the table's shape has `marked` some.
+    """
+
+    def __init__(self, file: File, origin: str, lookup: Lookup, request: Request) -> None:
+        self.name, self.origin, settings = file.name, origin, request.settings
+        stated = [settings.label_column, settings.site_column, settings.file_column, settings.group]
+        table = open_table(file, origin, lookup, list(filter(None, stated)))
+        label, site = (columns.stated(table, settings, key, False) for key in ("label_column", "site_column"))
+        file_column, free = columns.stated(table, settings, "file_column"), table.besides(label, site)
+        self.file = columns.file_column(table, lookup, free) if file_column is None else file_column
+        found = lookup.find_all(table.column(self.file))
+        self.others = [line for line, files in zip(table.lines, found, strict=True) if not files]
+        found = [[one for one in files if fields_of(one.name, request) is not None] for files in found]
+        self.table = table = replace(table, lines=list(compress(table.lines, found)) or self.others)
+        self.found, free = list(filter(None, found)), table.besides(self.file)
+        self.possible = self.marked = [] if label is None else [label]
+        if not settings.label_column:
+            self.possible, is_pair = columns.possible_labels(table, free), len(free) == 1 and not table.header
+            sure = is_pair or columns.headed_labels(table, free)
+            self.marked = self.possible if sure else columns.one_hot(table, free)
+
+    def records(self, request: Request, known: Collection[str] = ()) -> list[Record]:
+        """Each image once, in the table's order. Labels for scoring are among the `known` ones."""
+        table, rows = self.table, self.table.lines if self.found else []
+        values = [set(table.column(index)) for index in table.besides()] if self.others else []
+        if missing := [line for line in self.others if not is_remark(line, self.file, rows, values)]:
+            count = f"(missing: {len(missing):,} of {len(missing) + len(rows):,} files)"
+            name = missing[0].cell(self.file)
+            cause = f"{name[:200]!r}, which is not there" if name else "no file"
+            raise table.error(missing[0], f"names {cause} {count}; correct or remove those rows")
+        for line, files in zip(rows, self.found, strict=True):
+            if len(files) > 1:
+                names = sorted(file.name for file in files)
+                patterns = (re.sub(r"[^/]*?(\.\w+)?$", r"*\1", literal(name), count=1) for name in names)
+                cause = f"names {line.cell(self.file)!r}, which could be {names[0]} or {names[1]}"
+                raise table.error(
+                    line, f"{cause}; give its path, or set {option('pattern', *patterns)} to choose"
+                )
+            if table.header and (extra := list(filter(None, line.cells[len(table.header) :]))):
+                remedy = "give each column a heading, and put quotes around cells that hold the separator"
+                raise table.error(line, f"has more cells than the header ({extra[0][:60]!r}); {remedy}")
+        files, records = [one[0] for one in self.found], []
+        for line, file, split in zip(rows, files, splits_of_paths([one.name for one in files]), strict=True):
+            records.append(Record(line.cell(self.file).replace("\\", "/"), images_in(file), file, split))
+        return labels.labelled(table, self.file, records, request, known)
