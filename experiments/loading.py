@@ -69,6 +69,11 @@ def main(root: Path) -> None:
     measure("60,000 PNGs of 28×28", many)
     measure("the same, with size and channels stated", many, size=28, channels=1)
     measure("60,000 PNGs of 28×28 in a zip", shutil.make_archive(str(many), "zip", many))
+    for folder in root / "few", many:
+        rows = [f"{path.relative_to(folder)},{path.parent.name}\n" for path in sorted(folder.glob("*/*"))]
+        (folder / "labels.csv").write_text("".join(["file,label\n", *rows]))
+        measure(f"a table of {len(rows):,} of them", folder / "labels.csv")
+    measure("the demo", "demo")
     photos = write_folder(root / "photos", 100, ".jpg", (3000, 4000))
     measure("100 JPEGs of 3000×4000 (3,600 MB of pixels), read at 96×128", photos)
 

@@ -60,8 +60,11 @@ def read_rows(file: File, origin: str) -> tuple[list[dict[str, Any]], list[str]]
             return opened.read([*plain, *paths.values()]).to_pylist(), list(kinds)
     import pandas
 
-    with reading(origin, ValueError, TypeError, AttributeError), file.stream() as stream:
-        frame = pandas.read_json(io.StringIO(decode_text(stream.read(), origin)), lines=True, dtype=False)
+    try:
+        with reading(origin), file.stream() as stream:
+            frame = pandas.read_json(io.StringIO(decode_text(stream.read(), origin)), lines=True, dtype=False)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise FedgenError(f"{origin} is not JSON Lines; write one object in each line.") from error
     return frame.to_dict("records"), list(frame)
 
 

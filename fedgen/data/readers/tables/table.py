@@ -90,7 +90,7 @@ def _text(cell: Any, classes: Sequence[str]) -> str:
         return "|".join(_text(one, classes) for one in (compress(count(), cell) if is_one_hot else cell))
     if cell is None or cell == -1 or cell != cell:
         return ""
-    return classes[int(cell)] if classes and cell in range(len(classes)) else str(cell).strip()
+    return classes[int(cell)] if classes and cell in range(len(classes)) else str(cell).strip("\0").strip()
 
 
 def is_remark(line: Line, file: int, rows: Sequence[Line], values: Sequence[set[str]]) -> bool:
