@@ -90,7 +90,7 @@ class DataSettings(Section):
     file_column: Column | None = None
     """A table's column of files, by heading or by number from 1."""
     label_column: Column | None = None
-    """Likewise, its column of labels."""
+    """Likewise, its column of labels, or `one-hot` for its columns of 0 and 1."""
     group: Column | None = None
     """What tells whose image each is: a column, a folder level, `PatientID` or an array."""
     classes: Classes | None = None
@@ -117,11 +117,13 @@ class DataSettings(Section):
 
     def pattern_fields(self, path: str) -> list[dict[str, str]]:
         """The fields of `path` under each pattern that fits it; none if it is excluded."""
-        found = {one: compile_pattern(one).fullmatch(path) for one in self.pattern or ()}
-        wanted = [match for one, match in found.items() if not one.startswith("!")]
-        if any(match for one, match in found.items() if one.startswith("!")):
+        if self.excludes(path):
             return []
+        wanted = [compile_pattern(one).fullmatch(path) for one in self.pattern or () if one[:1] != "!"]
         return [match.groupdict() for match in wanted if match] if wanted else [{}]
+
+    def excludes(self, path: str) -> bool:
+        return any(one[:1] == "!" and compile_pattern(one).fullmatch(path) for one in self.pattern or ())
 
     @property
     def has_sites(self) -> bool:

@@ -58,10 +58,8 @@ def hold_out(
     count, units = int(person.max(initial=-1)) + 1, "images" if people is None else "people"
     held = round(share * count)
     if not 0 < held < count:
-        raise FedgenError(
-            f"data.validation={share:g} holds out {held:,} of {count:,} {units}; "
-            f"choose a share that leaves {units} on both sides."
-        )
+        cause = f"data.validation={share:g} holds out {held:,} of {count:,} {units}"
+        raise FedgenError(f"{cause}; choose a share that leaves {units} on both sides.")
     order = np.random.default_rng([seed, _VALIDATION]).permutation(count)
     chosen = np.isin(person, order[:held])
     return np.flatnonzero(~chosen), np.flatnonzero(chosen)

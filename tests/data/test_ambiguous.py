@@ -11,7 +11,7 @@ from PIL import TiffImagePlugin
 from fedgen.config.loading import load_settings
 from fedgen.data.sources import inspect
 from fedgen.errors import FedgenError
-from tests.data.helpers import Heard, encoded, inspected, loaded, plain, refused, written
+from tests.data.helpers import Heard, encoded, inspected, levels, loaded, plain, refused, written
 
 
 def source(folder, files):
@@ -49,6 +49,9 @@ def labels(found):
         ("part1/x.png part2/y.png t.csv=file,tumour;x,1;y,0", "refused", {"train": "1 0"}),
         ("part1/x.png part2/y.png t.csv=file,label;x,a|b;y,b", "refused", {"train": "b"}),
         ("jpg/x.jpg png/x.png jpg/y.jpg png/y.png t.csv=id,label;x,a;y,b", "refused", {"train": "a b"}),
+        ("a/images/x.png a/lung_masks/x.png b/images/y.png", "refused", {"train": "a b"}),
+        ("a/1.png b/2.png all/a/1.png all/b/2.png", "refused", {"train": "a b"}),
+        ("x.png y.png t.csv=file,grade,left,right;x,2,0,1;y,3,1,0", "refused", {"train": "2 3"}),
         ("x.png y.png train.csv=id,label;x,a;y,b more.csv=id,class;x,c", "refused", {"train": "a b"}),
     ],
 )
@@ -72,6 +75,11 @@ def test_the_setting_that_a_message_names_resolves_it(tmp_path, files, how, expe
         ("train/a/1.png eval/a/2.png", {"train": "a", "test": "a"}),
         ("train/a/1.png eval/a/2.png test/a/3.png", {"train": "a", "val": "a", "test": "a"}),
         ("a/1.png b/2.png runs/x/samples.png runs/x/run.json={} runs/x/config.yaml=seed:", {"train": "a b"}),
+        ("a/0.png a/1.png b/2.png names.csv=0,tench;1,shark", {"train": "a a b"}),
+        ('a/x.png b/y.png metadata.json={"cover":"x.png"}', {"train": "a b"}),
+        ("x.png y.png z.png t.csv=file,W,Y,Z;x,1,0,0;y,0,1,0;z,0,0,1", {"train": "W Y Z"}),
+        ("x.png y.png t.csv=file,mask,no_mask;x,1,0;y,0,1", {"train": "mask no_mask"}),
+        ("Training/a/1.png PublicTest/a/2.png PrivateTest/a/3.png", {"train": "a", "test": "a a"}),
         ("a/x1.png b/x2.png labels.txt=cat;dog classes.csv=id,label;0,a;1,b", {"train": "a b"}),
         (
             "train/1.png valid/1.png train/_classes.csv=filename,a,b;1.png,0,1 "
@@ -110,6 +118,21 @@ def test_folders_are_no_fallback_for_a_table_that_is_not_understood(tmp_path, ta
     with refused(rf"{message}.*data.pattern='{{class}}/\*\*'"):
         loaded(source(tmp_path, f"north/one.png south/two.png {table}"))
     assert loaded(tmp_path, pattern="{class}/**").train.classes == ("north", "south")
+
+
+def test_the_table_of_a_split_names_that_splits_images(tmp_path):
+    written(tmp_path, ["train/1.png", "test/1.png"])
+    found = inspected(source(tmp_path, "train.csv=file,label;1.png,a test.csv=file,label;1.png,a"))
+    assert {split: levels(one) for split, one in found.splits.items()} == {"train": [0], "test": [1]}
+    with refused("train.csv, line 2, opens a quote"):
+        inspected(source(tmp_path, 'train.csv=file,label;"1.png,a'))
+
+
+def test_a_stray_cell_costs_a_one_hot_table_only_its_row(tmp_path):
+    rows = ";".join(f"{at},{at % 2},{1 - at % 2},x" for at in range(20))
+    source(tmp_path, " ".join(f"{at}.png" for at in range(21)) + f" t.csv=id,a,b,scanner;{rows};20,0,-1,y")
+    found = inspected(tmp_path, label_column="one-hot", unreadable="skip")
+    assert labels(found) == {"train": " ".join(["b a"] * 10)}
 
 
 def test_a_pattern_gives_every_fact_and_leaves_out_the_rest(tmp_path):

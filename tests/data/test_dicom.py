@@ -56,6 +56,8 @@ def test_the_stated_window_wins_over_the_files_own_and_that_over_the_extremes(re
     assert np.array_equal(read(own, window="40,1"), np.where(UNITS > 39.5, 255, 0))
     assert np.array_equal(read(own), windowed(UNITS, -600, 1500))
     assert np.array_equal(read(dicom_bytes(DEEP, **CT, WindowCenter=0, WindowWidth=0)), stretched(UNITS))
+    odd = dicom_bytes(DEEP, **CT, WindowCenter=40, WindowWidth=400, VOILUTFunction="OTHER")
+    assert np.array_equal(read(odd), windowed(UNITS, 40, 400))
     sigmoid = dicom_bytes(DEEP, WindowCenter=2000, WindowWidth=900, VOILUTFunction="SIGMOID")
     assert np.array_equal(read(sigmoid), np.round(255 / (1 + np.exp(-4 * (DEEP - 2000.0) / 900))))
     assert not read(dicom_bytes(np.full((4, 4), 900, np.uint16))).any()

@@ -2,6 +2,7 @@ import io
 from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from PIL import Image
@@ -108,6 +109,20 @@ def test_rows_may_be_dicts(images):
         [2],
         None,
     )
+
+
+def test_joined_dict_rows_are_matched_by_class_name():
+    first, second = (Rows({"img": IMAGES[at], "kind": at} for at in range(2)) for _ in range(2))
+    second.features = {"kind": SimpleNamespace(names=["ant", "bee"])}
+    train = given(ConcatDataset([first, Subset(second, [1, 0])])).train
+    assert [train.classes[label] for label in train.labels] == ["zebra", "ant", "bee", "ant"]
+
+
+def test_data_frames_give_rows_and_one_hot_labels():
+    frame = pandas.DataFrame({"image": list(IMAGES), "label": list("baab")})
+    for data in (frame, (IMAGES, pandas.get_dummies(frame.label))):
+        train = given(data).train
+        assert (train.classes, train.labels.tolist()) == (("a", "b"), [1, 0, 0, 1])
 
 
 def test_a_shuffling_stream_keeps_images_with_their_labels():

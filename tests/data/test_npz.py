@@ -75,7 +75,7 @@ def test_arrays_give_the_same_pixels_however_stored(
     assert np.array_equal(loaded(path).train.images, clean)
 
 
-@pytest.mark.parametrize("names", ["x_train y_train x_test y_test", "X_train Y_train test_x test_y"])
+@pytest.mark.parametrize("names", ["x_train y_train x_test y_test", "X_train Y_train valid_x y_validation"])
 def test_the_names_of_keras_and_one_hot_labels(tmp_path, names):
     arrays = [pixels(3, 8, 8), np.eye(3)[[2, 0, 1]], pixels(1, 8, 8), [1]]
     for name, array in (named := dict(zip(names.split(), arrays, strict=True))).items():

@@ -280,7 +280,8 @@ def test_any_text_gives_labelled_files_or_a_refusal(tmp_path_factory, content):
 
 
 def as_workbook(lines):
-    pandas.DataFrame([["Our scans"], [], *lines]).to_excel(buffer := io.BytesIO(), header=False, index=False)
+    lines = [[*line, *[None] * (len(lines[0]) - len(line))] for line in (["Our scans"], [], *lines)]
+    pandas.DataFrame(lines).to_excel(buffer := io.BytesIO(), header=False, index=False)
     return buffer.getvalue()
 
 

@@ -68,9 +68,11 @@ def _windowed(values: NDArray[Any], centre: Any, width: Any, function: str | Non
     from pydicom import Dataset
     from pydicom.pixels import apply_windowing
 
+    if function not in ("SIGMOID", "LINEAR_EXACT"):
+        function = "LINEAR" if float(np.ravel(width)[0]) > 1 else "LINEAR_EXACT"
     tags = Dataset()
     tags.update({"PhotometricInterpretation": "MONOCHROME2", "BitsStored": 8, "PixelRepresentation": 0})
-    tags.update({"WindowCenter": centre, "WindowWidth": width, "VOILUTFunction": function or "LINEAR"})
+    tags.update({"WindowCenter": centre, "WindowWidth": width, "VOILUTFunction": function})
     return apply_windowing(values, tags)
 
 

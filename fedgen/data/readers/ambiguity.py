@@ -46,6 +46,12 @@ def check_class_folders(path: Path, records: Sequence[Record], layout: Layout, r
 def _check_subfolders(folders: str, layout: Layout, request: Request) -> None:
     places = [place for place in layout.places.values() if place.label and place.split]
     inner = {(place.label, at, identity(name)) for place in places for at, name in enumerate(place.below)}
+    for name in sorted({label for label, *_ in inner if label and len(layout.classes) > 2}):
+        if all((name, 0, one) in inner for one in layout.classes - {identity(name)}):
+            choice = f"set {layout.setting('{class}/*')} to leave it out, or {layout.setting()} to keep it"
+            raise FedgenError(f"Among {folders}, {name!r} holds the others again, like a copy; {choice}.")
+    if len(masks := [one for one in layout.classes if re.search("(masks?|ground.?truth)$", one)]) == 1:
+        request.note(f"Warning: {folders} are taken as classes; set data.pattern if {masks[0]!r} has masks.")
     if {"train"} < {split_within(name) for *_, name in inner} - {None}:
         depth = min(at for _, at, name in inner if split_within(name))
         rests = ["{site}/{class}/{split}/**"] * (depth == 1) + ["{class}/" + "*/" * depth + "{split}/**"]
@@ -67,9 +73,10 @@ def _check_subfolders(folders: str, layout: Layout, request: Request) -> None:
 def _masks(records: Sequence[Record], layout: Layout) -> tuple[str, str] | None:
     """A folder of masks beside the images, or a file with an image's name and a mark; and its exclusion."""
     folders = {path[: at + 1] for path in layout.places for at in range(len(path))}
-    for *above, name in sorted(path for path in folders if re.fullmatch(_MASKS, path[-1].lower())):
+    for *above, name in sorted(one for one in folders if re.search(f"(?i)(^|[-_ ])({_MASKS})$", one[-1])):
         beside = [path[-1].lower() for path in folders if list(path[:-1]) == above]
-        if (above and tuple(above) in layout.places) or any(re.fullmatch(_IMAGES, one) for one in beside):
+        is_within = above and tuple(above) in layout.places and re.fullmatch(_MASKS, name.lower())
+        if is_within or any(re.fullmatch(_IMAGES, one) for one in beside):
             return "/".join([*above, name]), f"!**/{name}/**"
     stems = {stem(one.name) for one in records}
     for name, mark in sorted((name, mark) for name in stems if (mark := _MASK_FILE.search(name))):

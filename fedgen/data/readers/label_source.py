@@ -22,6 +22,7 @@ from fedgen.errors import FedgenError
 
 _OTHERS = (".txt", ".lst", ".json", ".xml", ".mat")  # and files without a suffix
 _MOST_FILES = 20
+_LABEL_LIKE = re.compile("label|ground.?truth|annot|diagnos|metadata", re.IGNORECASE)
 
 
 class LabelSource:
@@ -43,16 +44,25 @@ class LabelSource:
         rivalled = self.classes and not (settings.label_column or settings.site_column)
         for kind in (DELIMITED, TYPED, _OTHERS):
             chosen = [one for one in files if (one.base if has_suffix(one.base) else ".txt").endswith(kind)]
-            tables = []
+            tables, failed = [], {}
             for file in chosen[:_MOST_FILES]:
                 try:
                     table = self._open(file)
                 except FedgenError as error:
-                    doubts += [error] * (self._looks_like_labels(file) or not (rivalled or kind is _OTHERS))
+                    failed[split := split_within(file.name)] = error
+                    is_needed = kind is not _OTHERS and (not rivalled or bool(split and not self.plausible))
+                    doubts += [error] * (is_needed or self._looks_like_labels(file))
+                    if kind is DELIMITED and _LABEL_LIKE.search(file.name) and not self.stated:
+                        self.warnings.append(f"Warning: the folders are taken as the classes, since {error}")
                 else:
                     tables += [table] * (not rivalled or self._beats_folders(table))
             unmarked = [one for one in tables if one.possible or kind is not _OTHERS]
             if tables := [one for one in tables if one.marked] or unmarked:
+                if splits := {split_within(one.name) for one in tables} - {None}:
+                    for split in failed.keys() - {None, *splits}:
+                        if split == "train" and not rivalled:
+                            raise failed[split]
+                        self.request.note(f"Warning: the {split} table is left out, since {failed[split]}")
                 return self._read(tables), [one.name for one in tables]
         if doubts:
             raise self._refusal(doubts[0])
@@ -63,22 +73,27 @@ class LabelSource:
     def _may_be_table(self, file: File) -> bool:
         folders = map(identity, folders_of(file.name)[len(self.layout.wrapper) :])
         in_a_class = self.plausible and not self.classes.isdisjoint(folders)
-        return not (in_a_class or re.search("submission|predict|readme|licen[cs]e", file.base))
+        is_excluded = self.request.settings.excludes(file.name)
+        return not (in_a_class or is_excluded or re.search("submission|predict|readme|licen[cs]e", file.base))
 
     def _open(self, file: File) -> LabelTable:
         lookup = Lookup(self.path, file.name[: file.name.rfind("/") + 1], lambda: self.files)
         table = LabelTable(file, f"{self.path}/{file.name}", lookup, self.request)
-        if not table.found and not (table.marked and len(table.others) > len(self.classes) + 1):
+        # In a list of the classes, `0 tench` does not mean the image `0.jpg`.
+        spare = len(table.found) + len(table.others) - len(self.classes)
+        is_sure = not (self.classes and self.plausible) or any(map(is_image_name, table.table.lines[0].cells))
+        if not ((table.found and (spare > 0 or is_sure)) or (table.marked and spare > 1)):
             raise FedgenError(f"{table.origin} names no image beside it; give a table of files and labels.")
         return table
 
     def _looks_like_labels(self, file: File) -> bool:
         """By its name, and because it speaks of the images and not of the folders."""
-        if not self.stated and re.search("label|ground.?truth|annot|diagnos|metadata", file.name.lower()):
+        if not self.stated and _LABEL_LIKE.search(file.name):
             with suppress(Unreadable):
                 said = set(re.findall(r"[\w-]+(?![\w/\\-])", file.fetch(2**22).decode("latin-1").lower()))
                 stems = {stem(one.base) for one in self.files if is_image_name(one.base)}
-                return not self.plausible or not (self.classes <= said or all(map(str.isdigit, said & stems)))
+                least = len(stems) / 2 if all(map(str.isdigit, said & stems)) else 1
+                return not self.plausible or (len(said & stems) > least and not self.classes <= said)
         return False
 
     def _beats_folders(self, opened: LabelTable) -> bool:
@@ -93,10 +108,9 @@ class LabelSource:
         if (not folders and own) or folders in own or not opened.possible:
             return False
         if not (own or opened.marked or self.plausible):
-            choice = f"{option('label_column', *table.names(opened.possible))} to use them, or"
-            raise FedgenError(
-                f"{opened.origin} may hold labels; set {choice} {self.layout.setting()} not to."
-            )
+            choice = option("label_column", *table.names(opened.possible))
+            choice += f" to use them, or {self.layout.setting()}"
+            raise FedgenError(f"{opened.origin} may hold labels; set {choice} not to.")
         labels = list(zip(*cells, strict=True))
         nested = len(set(folders)) > 1 and len(set(labels)) == len(set(zip(labels, folders, strict=True)))
         plain = opened.name.lower().endswith(DELIMITED) and self.path.is_dir()
@@ -141,5 +155,5 @@ class LabelSource:
         return rows
 
     def _refusal(self, error: object) -> FedgenError:
-        folders = f", or set {self.layout.setting()} if the folders are the classes" * self.plausible
-        return FedgenError(f"{str(error)[:-1]}{folders}.")
+        folders = f", or set {self.layout.setting()} if the folders are the classes"
+        return FedgenError(f"{str(error)[:-1]}{'' if are_parts(self.layout.classes) else folders}.")

@@ -15,7 +15,8 @@ from fedgen.data.names import identity, loose
 
 Folders = tuple[str, ...]
 
-_WORDS = "(?P<train>train(ing)?)|(?P<val>val(id(ate|ation)?)?|dev)|(?P<test>test(ing)?|eval(uation)?|holdout)"
+_WORDS = "(?P<train>train(ing)?)|(?P<val>val(id(ate|ation)?)?|dev)"
+_WORDS += "|(?P<test>(public|private)?test(ing)?|eval(uation)?|holdout)"
 _ENDING = "(data)?sets?|data|images|imgs?"
 _SPLIT = re.compile(rf"(?P<prefix>.+[-_ .])??(?P<word>{_WORDS})([-_ ]?({_ENDING}|(?P<number>\d+)))?")
 _WITHIN = re.compile(rf".*(?<![a-z])({_WORDS})({_ENDING})?(?![a-z])")

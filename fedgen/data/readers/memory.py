@@ -17,7 +17,7 @@ from fedgen.data.pixels import decoding, filetypes
 from fedgen.data.readers import arrays, files, records
 from fedgen.data.readers.layout import split_named
 from fedgen.data.readers.parquet import read_rows
-from fedgen.data.readers.tables.table import typed_table
+from fedgen.data.readers.tables.table import cell_text, typed_table
 from fedgen.errors import FedgenError
 
 
@@ -28,6 +28,7 @@ def has_splits(given: Any) -> bool:
 
 
 def read(given: Any, origin: str, request: Request, split: Split | None = None) -> Source:
+    given = given.to_dict("records") if hasattr(given, "iterrows") else given
     if has_splits(given):
         parts = (read(given[key], origin, request, name) for key in given if (name := split_named(str(key))))
         return {name: listing for part in parts for name, listing in part.items()}
@@ -60,8 +61,13 @@ def read(given: Any, origin: str, request: Request, split: Split | None = None) 
 def _read_dicts(items: Any, dataset: Any, origin: str, split: Split | None, request: Request) -> Source:
     images = [key for key, cell in items[0].items() if _is_image(cell)]
     rows = [{key: cell for key, cell in items[at].items() if key not in images} for at in range(len(items))]
-    features = getattr(dataset, "features", None) or {}
-    classes = {key: list(one.names) for key, one in features.items() if hasattr(one, "names")}
+    classes: dict[str, list[str]] = {}
+    for part, indices in _parts(dataset, range(len(rows))):
+        features = getattr(part, "features", None) or {}
+        for key, names in ((key, one.names) for key, one in features.items() if hasattr(one, "names")):
+            classes[key] = list(dict.fromkeys([*classes.get(key, ()), *names]))
+            for at in indices:
+                rows[at][key] = cell_text(rows[at].get(key), names)
     table = typed_table(origin[0].upper() + origin[1:], rows, list(items[0]), classes)
     found = read_rows(table, images, lambda key, at: _stored(items[at][key], origin), "", request, split)
     source = records.to_source(found, origin, request, table.declared)
@@ -76,29 +82,36 @@ def _read_dicts(items: Any, dataset: Any, origin: str, split: Split | None, requ
 
 def _by_part(labels: Mapping[int, Any], dataset: Any, origin: str, request: Request) -> Labels:
     """The `labels` of these items. Each part of a `ConcatDataset` numbers its own classes."""
-    parts: dict[int, list[int]] = {}
-    for index in labels:
-        parts.setdefault(id(_classes(dataset, index)), []).append(index)
-    own = [(_classes(dataset, part[0]), [labels[at] for at in part]) for part in parts.values()]
-    found = [_labels(values, classes, origin) for classes, values in own]
+    parts = _parts(dataset, labels)
+    found = [_labels([labels[at] for at in own], getattr(one, "classes", None), origin) for one, own in parts]
     if len(found) < 2:
         return found[0] if found else _labels([], None, origin)
     classes = request.settings.classes or union(found, origin)
     matched = np.concatenate([match(one, classes, origin) for one in found])
-    return Labels(matched[np.argsort(np.concatenate(list(parts.values())))], classes, "listed")
+    return Labels(matched[np.argsort(np.concatenate([own for _, own in parts]))], classes, "listed")
 
 
-def _classes(dataset: Any, index: int) -> Any:
+def _parts(dataset: Any, indices: Iterable[int]) -> list[tuple[Any, list[int]]]:
+    parts: dict[int, tuple[Any, list[int]]] = {}
+    for index in indices:
+        parts.setdefault(id(part := _part(dataset, index)), (part, []))[1].append(index)
+    return list(parts.values())
+
+
+def _part(dataset: Any, index: int) -> Any:
     """A `Subset` or a `ConcatDataset` has no classes of its own, but the data set inside it may."""
-    if dataset is None or _is_collection(getattr(dataset, "classes", None)):
-        return getattr(dataset, "classes", None)
+    classes, features = (getattr(dataset, key, None) for key in ("classes", "features"))
+    if dataset is None or _is_collection(classes) or isinstance(features, Mapping):
+        return dataset
     if ends := getattr(dataset, "cumulative_sizes", None):
-        return _classes(dataset.datasets[part := bisect(ends, index)], index - [0, *ends][part])
+        return _part(dataset.datasets[part := bisect(ends, index)], index - [0, *ends][part])
     index = int(dataset.indices[index]) if hasattr(dataset, "indices") else index
-    return _classes(getattr(dataset, "dataset", None), index)
+    return _part(getattr(dataset, "dataset", None), index)
 
 
 def _labels(labels: Any, classes: Any, origin: str) -> Labels:
+    if hasattr(labels, "iterrows"):
+        labels, classes = labels.to_numpy(), list(labels.columns) if labels.shape[1] > 1 else None
     if not hasattr(labels, "dtype") or _array(labels).dtype.kind == "O":
         labels = [_array(label).ravel().tolist() for label in labels]
         for index, value in enumerate(labels):

@@ -23,7 +23,9 @@ from fedgen.errors import FedgenError
 from fedgen.files import atomic
 
 FORMAT = 1
-_KERAS = re.compile(r"([xy])_(train|val|test)(?:id)?|(train|val|test)(?:id)?_([xy])", re.IGNORECASE)
+_KERAS = re.compile(
+    r"([xy])_(train|val|test)(?:id|idation)?|(train|val|test)(?:id|idation)?_([xy]|images|labels)"
+)
 
 Kind = Literal["real", "synthetic"]
 Arrays = Mapping[str, Callable[[], NDArray[Any]]]
@@ -106,7 +108,8 @@ def _arrays(archive: zipfile.ZipFile, path: Path) -> Arrays:
 def _renamed(name: str) -> str:
     """`x_train` is `train_images`."""
     found = _KERAS.fullmatch(name.lower())
-    return f"{found[2] or found[3]}_{'images' if 'x' in found.groups() else 'labels'}" if found else name
+    kind = "images" if found and (found[1] or found[4]) in ("x", "images") else "labels"
+    return f"{found[2] or found[3]}_{kind}" if found else name
 
 
 def _load(opened: Callable[[], IO[bytes]], name: str, path: Path) -> NDArray[Any]:

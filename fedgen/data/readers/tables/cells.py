@@ -42,7 +42,8 @@ def read_lines(content: bytes, origin: str, lookup: Lookup) -> list[Line]:
     with reading(origin, Exception):
         members = ZipFile(io.BytesIO(content)).infolist() if content.startswith(b"PK") else []
         limit_bytes(sum(member.file_size for member in members))
-        book = pandas.ExcelFile(io.BytesIO(content), "calamine").parse(None, None, dtype=str, na_filter=False)
+        file = io.BytesIO(content)
+        book = pandas.read_excel(file, None, engine="calamine", header=None, dtype=str, na_filter=False)
     sheets = {name: _lines(frame.to_numpy().tolist()) for name, frame in book.items()}
     named = {name: _naming(lines[:SAMPLE], lookup)[0] for name, lines in sheets.items()}
     if len(chosen := [name for name in sheets if 2 * named[name] > max(named.values())]) > 1:

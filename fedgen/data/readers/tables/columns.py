@@ -14,10 +14,12 @@ from fedgen.data.readers.tables.lookup import Lookup
 from fedgen.data.readers.tables.table import Table
 from fedgen.errors import FedgenError
 
+ONE_HOT = "one-hot"  # as `data.label_column`
+
 
 def stated(table: Table, settings: DataSettings, key: str, needed: bool = True) -> int | None:
     """The column that a setting names, by its heading or its number from 1."""
-    if (name := getattr(settings, key)) is None:
+    if (name := getattr(settings, key)) in (None, ONE_HOT):
         return None
     for form in (str, identity, heading):
         found = [one for one in table.besides() if form(name) and form(table.headings[one]) == form(name)]
@@ -95,13 +97,13 @@ def headed_labels(table: Table, free: Sequence[int]) -> list[int]:
     return [column for column in named if column in declared] or named or declared or likely
 
 
-def one_hot(table: Table, free: Sequence[int]) -> list[int]:
-    """The columns of 0 and 1, if they are several and most rows have exactly one 1."""
-    found = {column: {cell.lower() for cell in set(table.values(column)) if cell} for column in free}
-    flags = [one for one in free if table.headings[one] and set() < found[one] <= words.FLAGS.keys()]
-    rows = zip(*(table.values(column) for column in flags), strict=True)
-    single = sum(sum(words.FLAGS.get(cell.lower(), False) for cell in row) == 1 for row in rows)
-    return flags if len(flags) > 1 and 3 * single > 2 * len(table.lines) else []
+def one_hot(table: Table, free: Sequence[int], share: float = 0.67) -> list[int]:
+    """The columns of 0 and 1, give or take a stray cell, if that `share` of the rows have exactly one 1."""
+    found = {one: [words.FLAGS.get(cell.lower()) for cell in table.values(one)] for one in free}
+    stray = {one: found[one].count(None) - table.values(one).count("") for one in free if table.headings[one]}
+    flags = [one for one in stray if 10 * stray[one] < len(table.lines) - found[one].count(None)]
+    single = sum(row.count(True) == 1 for row in zip(*map(found.get, flags), strict=True))
+    return flags if len(flags) > 1 and single >= share * len(table.lines) else []
 
 
 def possible_labels(table: Table, free: Sequence[int]) -> list[int]:
@@ -113,9 +115,9 @@ def possible_labels(table: Table, free: Sequence[int]) -> list[int]:
     return headed_labels(table, free) or [column for column in others if table.headings[column]] or others
 
 
-def label_columns(table: Table, free: Sequence[int], known: Collection[str]) -> list[int]:
+def label_columns(table: Table, free: Sequence[int], known: Collection[str], is_one_hot: bool) -> list[int]:
     """One column, or several that are one-hot. Labels for scoring must be among the `known` ones."""
-    if not (columns := possible_labels(table, free)):
+    if not (columns := one_hot(table, free, 0) if is_one_hot else possible_labels(table, free)):
         cause = f"has no column of labels (it has {table.describe(table.besides())})"
         raise FedgenError(f"{table.origin} {cause}; add one called 'label', or set data.label_column.")
     cells = {column: list(map(identity, table.values(column))) for column in columns}
@@ -124,11 +126,15 @@ def label_columns(table: Table, free: Sequence[int], known: Collection[str]) -> 
     combinations = len(set(zip(*cells.values(), strict=True)))
     alike = texts if all(len(set(values)) == combinations for values in cells.values()) else []
     familiar = [column for column in columns if set(cells[column]) <= set(known)]
-    if len(columns) == 1 or len(alike) == 1:
-        return alike or columns
-    if chosen := one_hot(table, free) or familiar * (len(familiar) == 1):
+    # A class among one-hot columns may be called `tag` or `y`.
+    is_sure = len(columns) == 1 and table.headed(words.LABEL, columns)
+    hot = columns if is_one_hot else [] if is_sure else one_hot(table, free, 0.67 if columns[1:] else 1)
+    if hot and set(columns) <= set(hot):
+        return hot
+    if chosen := next((one for one in (alike, columns, familiar) if len(one) == 1), None):
         return chosen
-    cause, choice = "could have its labels in the columns", option("label_column", *table.names(columns))
+    names = [*table.names(one for one in columns if one not in hot), *[ONE_HOT] * bool(hot)]
+    cause, choice = "could have its labels in the columns", option("label_column", *names)
     raise FedgenError(f"{table.origin} {cause} {table.describe(columns)}; set {choice} to choose.")
 
 

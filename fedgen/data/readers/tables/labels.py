@@ -23,7 +23,8 @@ def labelled(
         split = columns.split_column(table, table.besides(file, label, site, who))
         known = known or ([] if request.for_training else list(map(identity, settings.classes or ())))
         free = table.besides(file, split, site, who)
-        chosen = columns.label_columns(table, free, known) if label is None else [label]
+        is_one_hot = settings.label_column == columns.ONE_HOT
+        chosen = columns.label_columns(table, free, known, is_one_hot) if label is None else [label]
         for key, column in {"split": split, "site": site, "person": who}.items():
             for at, value in enumerate([] if column is None else _facts(table, column, key)):
                 setattr(records[at], key, value)

@@ -8,7 +8,7 @@ from itertools import compress
 from fedgen.data.faults import option
 from fedgen.data.listing import Request
 from fedgen.data.readers.files import File
-from fedgen.data.readers.layout import literal, splits_of_paths
+from fedgen.data.readers.layout import literal, split_named, split_within, splits_of_paths
 from fedgen.data.readers.records import Record, fields_of, images_in
 from fedgen.data.readers.tables import columns, labels
 from fedgen.data.readers.tables.lookup import Lookup
@@ -30,11 +30,13 @@ class LabelTable:
         self.file = columns.file_column(table, lookup, free) if file_column is None else file_column
         found = lookup.find_all(table.column(self.file))
         self.others = [line for line, files in zip(table.lines, found, strict=True) if not files]
+        if split := split_within(file.name):  # `1.jpg` in `test.csv` is `test/1.jpg`, not `train/1.jpg`
+            found = [[one for one in files if split_within(one.name) == split] or files for files in found]
         found = [[one for one in files if fields_of(one.name, request) is not None] for files in found]
         self.table = table = replace(table, lines=list(compress(table.lines, found)) or self.others)
         self.found, free = list(filter(None, found)), table.besides(self.file)
         self.possible = self.marked = [] if label is None else [label]
-        if not settings.label_column:
+        if settings.label_column in (None, columns.ONE_HOT):
             self.possible, is_pair = columns.possible_labels(table, free), len(free) == 1 and not table.header
             sure = is_pair or columns.headed_labels(table, free)
             self.marked = self.possible if sure else columns.one_hot(table, free)
@@ -60,6 +62,8 @@ class LabelTable:
                 remedy = "give each column a heading, and put quotes around cells that hold the separator"
                 raise table.error(line, f"has more cells than the header ({extra[0][:60]!r}); {remedy}")
         files, records = [one[0] for one in self.found], []
-        for line, file, split in zip(rows, files, splits_of_paths([one.name for one in files]), strict=True):
+        are_classes = any(any(map(split_named, set(table.values(column)))) for column in self.marked)
+        splits = splits_of_paths(["" if are_classes else one.name for one in files])
+        for line, file, split in zip(rows, files, splits, strict=True):
             records.append(Record(line.cell(self.file).replace("\\", "/"), images_in(file), file, split))
         return labels.labelled(table, self.file, records, request, known)

@@ -78,16 +78,16 @@ def open_table(file: File, origin: str, lookup: Lookup, stated: Sequence[str]) -
 
 def typed_table(origin: str, rows: Sequence[Mapping[str, Any]], keys: list[str], classes: Classes) -> Table:
     """Whole numbers in a column that has `classes` become their names."""
-    texts = ([_text(row.get(key), classes.get(key, ())) for key in keys] for row in rows)
+    texts = ([cell_text(row.get(key), classes.get(key, ())) for key in keys] for row in rows)
     return Table(origin, list(map(str, keys)), [Line(*one) for one in enumerate(texts, 1)], "row", classes)
 
 
-def _text(cell: Any, classes: Sequence[str]) -> str:
+def cell_text(cell: Any, classes: Sequence[str]) -> str:
     """A one-hot vector becomes its position, and any other list its items with bars between them."""
     cell = cell.tolist() if hasattr(cell, "tolist") else cell.get("path") if isinstance(cell, dict) else cell
     if isinstance(cell, list):
         is_one_hot = len(cell) > 2 and all(one in (0, 1) for one in cell)
-        return "|".join(_text(one, classes) for one in (compress(count(), cell) if is_one_hot else cell))
+        return "|".join(cell_text(one, classes) for one in (compress(count(), cell) if is_one_hot else cell))
     if cell is None or cell == -1 or cell != cell:
         return ""
     return classes[int(cell)] if classes and cell in range(len(classes)) else str(cell).strip("\0").strip()
