@@ -1,6 +1,7 @@
 """Atomic writes, and the folders that fedgen keeps for a user."""
 
 import errno
+import hashlib
 import json
 import os
 import secrets
@@ -105,6 +106,11 @@ def move(source: Path, target: Path) -> None:
 def copy(source: Path, target: Path) -> None:
     with source.open("rb") as original, atomic(target) as file:
         shutil.copyfileobj(original, file)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _sync_folder(folder: Path) -> None:

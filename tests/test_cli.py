@@ -92,6 +92,8 @@ def test_a_dry_run_shows_partition_and_budget_and_writes_nothing(tmp_path):
         (["data.source=missing.npz"], "missing.npz"),
         (["data.source=mnist"], "download"),
         (["device=cuda:99"], "device=auto"),
+        (["data.size=64,64"], "64x64"),
+        (["strategy=fedif"], "feddiff"),
         (["seed=1", "settings.yaml"], "put the settings file first"),
     ],
 )

@@ -42,12 +42,15 @@ def aggregate_files(
 
     @contextmanager
     def copied(run: RunFolder) -> Iterator[None]:
-        if run.state.sites is None:
-            for site, release in releases.items():
-                files.copy(release.path, run.release(site))
-            run.update(answered=tuple(releases), sites=dict(sorted(statuses.items())))
-        elif not _holds(run, releases):
+        earlier = run.state.answered if run.state.sites else ()
+        kept = (filecmp.cmp(releases[site].path, run.release(site), shallow=False) for site in earlier)
+        if not (releases.keys() >= set(earlier) and all(kept)):
             raise FedgenError(f"{out} holds a run of other releases; give --out a new folder.")
+        if late := releases.keys() - set(earlier):
+            for site in late:
+                files.copy(releases[site].path, run.release(site))
+            run.set_sites(dict(sorted(statuses.items())))
+        run.update(answered=tuple(releases))
         yield
 
     given = at_coordinator(settings, progress)
@@ -115,9 +118,3 @@ def _settings(job: Job, given: Mapping[str, object]) -> Settings:
         if key in fixed and value != fixed[key]:
             raise FedgenError(f"The releases were made with {key}={fixed[key]}; leave that setting out.")
     return changed(settings, {"data.source": "(release files)"})
-
-
-def _holds(run: RunFolder, releases: Mapping[str, Release]) -> bool:
-    return set(run.state.answered) == set(releases) and all(
-        filecmp.cmp(release.path, run.release(site), shallow=False) for site, release in releases.items()
-    )

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,7 @@ _NODE = SERVER_NODE_ID + 1
 _BESIDE_WEIGHTS = 2**24
 # About this many records may, at worst, go unprotected.
 _LOOSE_DELTA = 0.1
+_IDLE_POLLS = 10
 _LARGEST_BASE = 10**9
 _LARGEST_CLASSIFIER = 4 * 10**9
 
@@ -73,8 +75,8 @@ def join(
     return Member(kit, site, ledger, limits)
 
 
-def check(member: Member, connection: Connection | None, progress: Progress) -> None:
-    """Say what taking part would do, or raise what it would raise. Nothing is spent or refused."""
+def check(member: Member, connection: Connection | None, progress: Progress) -> bool:
+    """Say what taking part would do, or raise what it would raise; False if it is done. Nothing is spent."""
     site, data, limits = member.site, member.site.data, member.limits
     progress(Notice(f"Kit: sound, for {site.name} in the federation {member.kit.federation[:16]}."))
     held = f"{np.count_nonzero(data.counts())} of the {len(data.classes)} classes"
@@ -87,8 +89,8 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
         found = connection.peek()
         progress(Notice("Connection: the server and this site accept each other's certificates."))
         if isinstance(found, Outcome):
-            progress(Notice(f"Job: none is open; the server's last word to this site is '{found}'."))
-            return
+            _require_stored(found, member)
+            return False
         job, (job_id, round) = (site.read_job(found.body), found.turn) if found else (job, ("", 1))
         fetch_bundle(member, job, connection, progress)
 
@@ -105,15 +107,21 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
                 f"Warning: δ={cost.delta:g} is loose for {counts.sum():,.0f} {unit}; ask for a smaller one."
             )
         )
-    warn_of_small_classes(counts[None], job, progress, alone=True)
+    warn_of_small_classes(counts[None], site.as_answered(job), progress, alone=True)
+    return True
 
 
 def take_part(member: Member, connection: Connection, progress: Progress) -> None:
     """Return once the server has stored the site's release. One call answers one job at most."""
     answered: tuple[str, bytes] | None = None
-    release: Path | None = None
+    connection.advise(_whereabouts(member))
+    idle = count(1)
     while not isinstance(found := connection.poll(), Outcome):
         if found is None:
+            if next(idle) == _IDLE_POLLS and answered is None:
+                progress(
+                    Notice("The server has no job for this site; waiting, in case its run has not ended.")
+                )
             continue
         if answered not in (None, (found.turn[0], found.body)):
             raise FedgenError(
@@ -128,16 +136,38 @@ def take_part(member: Member, connection: Connection, progress: Progress) -> Non
                 fetch_bundle(member, member.site.read_job(found.body), connection, progress)
         answered = found.turn[0], found.body
         release = _compute(member.site, found, start, connection)
+        connection.advise(_whereabouts(member))
         try:
             connection.upload(found.id, release)
         except UploadTooLarge:
             _tell(connection, found, Code.TOO_LARGE)
             raise
-    kept = f"; the release is kept as {release}, and `fedgen aggregate` can still use it" if release else ""
-    if found == Outcome.REJECTED:
-        raise FedgenError(f"The server's checks rejected the release; ask the coordinator why{kept}.")
-    if found == Outcome.CLOSED:
-        raise FedgenError(f"The server has finished collecting without this site{kept}.")
+    connection.advise("")
+    _require_stored(found, member)
+
+
+def _require_stored(outcome: Outcome, member: Member) -> None:
+    if outcome == Outcome.STORED:
+        return
+    text = "The server's checks rejected the release; ask the coordinator why."
+    if outcome == Outcome.CLOSED:
+        text = (
+            "The server has finished collecting without this site; ask the coordinator to repeat its command "
+            "on the same folder, with a higher server.quorum unless this site was added since."
+        )
+    raise FedgenError(f"{text} {_whereabouts(member)}".rstrip())
+
+
+def _whereabouts(member: Member) -> str:
+    """Of the site's last release for this federation, if it has one."""
+    last = member.ledger.last_charge(member.kit.federation, member.site.name)
+    if not (last and last.is_finished and (path := member.ledger.stored(last.order, last.released)).exists()):
+        return ""
+    return (
+        f"This site's release is paid for and kept as {path}. "
+        "The same command sends it to the same run at no "
+        "cost, or the coordinator can give a copy of that file to `fedgen aggregate`."
+    )
 
 
 def _warn_of_another_job(member: Member, task: Task, progress: Progress) -> None:

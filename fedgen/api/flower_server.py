@@ -18,7 +18,7 @@ from fedgen.federation.server_app import collect_releases
 from fedgen.formatting import counted
 from fedgen.progress import Notice, Progress
 from fedgen.runs.folder import RunFolder
-from fedgen.runs.lifecycle import complete_run
+from fedgen.runs.lifecycle import complete_run, require_quorum
 from fedgen.runs.result import Result
 
 app = ServerApp()
@@ -45,11 +45,7 @@ def _simulated(grid: Grid, config: RunConfig, progress: Progress) -> Result:
 
 def _deployed(grid: Grid, config: RunConfig, progress: Progress) -> Result:
     settings = changed(config.deployed(), {"data.source": "(Flower SuperNodes)"})
-    if settings.server.quorum > config.sites:
-        raise FedgenError(
-            f"server.quorum is {settings.server.quorum}, but the run waits for only "
-            f"{counted(config.sites, 'site')}; lower it, or raise the run setting 'sites'."
-        )
+    require_quorum(settings, config.sites)
 
     @contextmanager
     def releases(run: RunFolder) -> Iterator[None]:

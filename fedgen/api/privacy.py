@@ -1,14 +1,16 @@
 """`fedgen privacy`: what a ledger or a release has spent, and the audit of a plan."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from fedgen import files
+from fedgen.classifier.storage import read_card
 from fedgen.config.loading import any_job
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError, ReleaseError
 from fedgen.privacy.audit.attack import Audit, audit
-from fedgen.privacy.ledger import Cost, Ledger, total
+from fedgen.privacy.ledger import Charge, Cost, Ledger, total
 from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import Progress
 from fedgen.release import open_release
@@ -16,25 +18,33 @@ from fedgen.strategies import strategy_named
 
 
 def spent(path: Path) -> dict[str, Any]:
-    """For a state folder, its ledger.json, or a release. The totals are None if a job had privacy off."""
+    """For a state folder, a ledger, a release or a classifier. Without privacy, the totals are None."""
     path = files.user_path(path)
     if not path.exists():
         raise FedgenError(f"{path} does not exist; give a site's --state folder, or a release file.")
     if path.is_file() and path.name != "ledger.json":
+        with suppress(FedgenError):
+            stated = read_card(path).model_dump(include={"private", "epsilon", "delta", "unit"})
+            return {"format": 1, "kind": "classifier", "path": str(path), "jobs": [stated]} | stated
         return _summary("release", path, [_of_release(path)])
     ledger = Ledger(path if path.is_dir() else path.parent)
     if (content := ledger.read()) is None:
         raise FedgenError(
             f"There is no ledger in {path}; give the --state folder of a site that has trained."
         )
-    jobs = [
-        (
-            charge.cost,
-            charge.order.model_dump(exclude={"settings"}) | charge.model_dump(include={"time", "released"}),
-        )
-        for charge in content.charges
-    ]
-    return _summary("ledger", ledger.path, jobs)
+    return _summary("ledger", ledger.path, [(one.cost, _of_charge(one, ledger)) for one in content.charges])
+
+
+def _of_charge(charge: Charge, ledger: Ledger) -> dict[str, Any]:
+    """The tensors are those of its last release, while that is kept. An older ledger has no hashes."""
+    facts = charge.order.model_dump(exclude={"settings"}) | charge.model_dump(include={"time", "released"})
+    path, hashes, tensors = ledger.stored(charge.order, charge.released), charge.sha256, []
+    if path.exists() and (not hashes or hashes[-1] == files.sha256(path)):
+        hashes, shapes = hashes or (files.sha256(path),), open_release(path).shapes
+        tensors = [
+            {"part": name.partition(".")[0], "name": name, "shape": shapes[name]} for name in sorted(shapes)
+        ]
+    return facts | {"sha256": hashes, "tensors": tensors}
 
 
 def _of_release(path: Path) -> tuple[Cost, dict[str, Any]]:
@@ -63,6 +73,4 @@ def _summary(kind: str, path: Path, jobs: list[tuple[Cost, dict[str, Any]]]) -> 
 def audit_settings(settings: Settings, progress: Progress) -> Audit:
     job = any_job(settings)
     stream = SecretStream.guessable(job.seed, "audit") if job.privacy.reproducible else SecretStream()
-    return audit(
-        strategy_named(job.strategy).plan(job), stream, job.rounds, job.views, job.privacy.by_person, progress
-    )
+    return audit(strategy_named(job.strategy).plan(job), job, stream, progress)

@@ -15,17 +15,17 @@ from fedgen.diffusion import own
 from fedgen.encoders.opening import with_encoder
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.grpc import GrpcGrid
-from fedgen.federation.kits import read_server_kit
+from fedgen.federation.kits import ServerKit, read_server_kit
 from fedgen.federation.kits.facts import job_of
 from fedgen.federation.server_app import collect_releases
 from fedgen.federation.transport import Hub
-from fedgen.formatting import counted, listing
+from fedgen.formatting import listing
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.public.opening import with_bundle
 from fedgen.runs.aggregate import AtServer
 from fedgen.runs.folder import RunFolder
-from fedgen.runs.lifecycle import check_settings, complete_run, try_networks
+from fedgen.runs.lifecycle import check_settings, complete_run, require_quorum, try_networks, warn_of_delta
 from fedgen.runs.result import Result
 
 BUNDLE, CLASSIFIER = store.FILE, "classifier.safetensors"
@@ -47,11 +47,7 @@ def serve(
         raise FedgenError(
             "The sites' kits fix the encoder and its resolution; provision again to change them."
         )
-    if settings.server.quorum > len(kit.sites()) and not settings.server.deadline:
-        raise FedgenError(
-            f"server.quorum is {settings.server.quorum}, but {folder} allows only "
-            f"{counted(len(kit.sites()), 'site')}; lower it, or add sites."
-        )
+    require_quorum(settings, len(kit.sites()))
     if changes := differences(kit.settings.job(), job):
         progress(
             Notice(
@@ -69,9 +65,11 @@ def serve(
         with Hub(kit, uploads, bind=bind, max_upload=settings.server.max_upload * 10**6) as hub:
             if settings.public.bundle:
                 hub.offer(BUNDLE, store.place(settings.public.bundle))
-            if run.state.sites is None:
+            late = _late_sites(run, kit, progress)
+            if run.state.sites is None or late:
                 progress(Notice(f"Serving {kit.hosts[0]}:{kit.port} for {listing(kit.sites())}."))
-            collect_releases(GrpcGrid(hub, kit, uploads, progress), run, progress)
+            collect_releases(GrpcGrid(hub, kit, uploads, progress), run, progress, reopen=late)
+            hub.turn_away_others()
             yield
             hub.offer(CLASSIFIER, run.classifier)
             if stay:
@@ -83,9 +81,21 @@ def serve(
     return complete_run(out, settings, releases, at_coordinator(settings, progress), progress)
 
 
+def _late_sites(run: RunFolder, kit: ServerKit, progress: Progress) -> bool:
+    """Whether a collection that has ended should go on: for a site added since, or for a higher quorum."""
+    if (earlier := run.state.sites) is None:
+        return False
+    added = [name for name in kit.sites() if earlier.get(name, "revoked") == "revoked"]
+    if added and run.settings.rounds > 1:
+        progress(Notice(f"Warning: {listing(added)} cannot join late, as the job has several rounds."))
+    is_short = [*earlier.values()].count("ok") < run.settings.server.quorum
+    return run.settings.rounds == 1 and bool(added or is_short)
+
+
 def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
     """For a run of real sites: the test images, if any, and a classifier that is known to build."""
     check_settings(settings, False)
+    warn_of_delta(settings.privacy, progress)
     if settings.report.leakage:
         raise FedgenError(
             "report.leakage reads the sites' images, so only a simulation has it; leave it out."

@@ -41,8 +41,9 @@ from fedgen.progress import Notice, Progress, Step, silent
 from fedgen.public import store
 from fedgen.public.opening import warn_of_duplicates, with_bundle
 from fedgen.runs.aggregate import AtServer
-from fedgen.runs.folder import RunFolder, identity, is_run, read_run
-from fedgen.runs.lifecycle import check_settings, complete_run, try_networks
+from fedgen.runs.changes import changed_keys, identity, keys_of_the_job
+from fedgen.runs.folder import RunFolder, is_run, read_run
+from fedgen.runs.lifecycle import check_settings, complete_run, require_quorum, try_networks, warn_of_delta
 from fedgen.runs.result import Result
 from fedgen.strategies import strategy_named
 from fedgen.strategies.class_sizes import unit_counts, warn_of_small_classes
@@ -108,6 +109,7 @@ def prepare(
     _require_pool(settings)
     require_people(settings, settings)
     _warn_of_unused_settings(settings, progress)
+    warn_of_delta(settings.privacy, progress)
     settings, encoder = with_encoder(settings, progress)
     resolution = encoder.resolution if encoder else None
     loaded = sources.load(settings.data, settings.seed, progress, data=data, test=test, resolution=resolution)
@@ -115,6 +117,8 @@ def prepare(
     shares = (
         {"central": np.arange(len(train))} if pooled else loaded.shares(settings.partition, settings.seed)
     )
+
+    require_quorum(settings, len(shares))
 
     facts: dict[str, Any] = ImageSpec.of(train).settings() | {"partition.clients": len(shares)}
     facts |= {
@@ -203,7 +207,19 @@ def run(
     start = time.monotonic()
     simulation = prepare(config, progress, data=data, test=test, classifier=classifier)
     path = _default_folder(simulation) if out is None else files.user_path(out)
+    if is_run(path) and simulation.data.evaluation == "test":
+        state = read_run(path).state
+        if state.holds_out or state.evaluation == "held_out":
+            unscored = changed(load_settings(config), {"data.test": None})
+            simulation = _scored_as(prepare(unscored, data=data, classifier=classifier), simulation)
     return simulate(simulation, path, partial(_grid, progress), progress, time.monotonic() - start)
+
+
+def _scored_as(dealt: Simulation, scored: Simulation) -> Simulation:
+    """For a run that has held images out, and is now given test images. Its sites keep their shares."""
+    data = replace(dealt.data, test=scored.data.test, evaluation="test")
+    inputs = dealt.inputs | {"test": scored.inputs["test"]}
+    return replace(dealt, settings=scored.settings, data=data, inputs=inputs)
 
 
 def simulate(
@@ -215,18 +231,16 @@ def simulate(
 ) -> Result:
     @contextmanager
     def releases(folder: RunFolder) -> Iterator[None]:
-        if not _has_same_inputs(folder, simulation):
-            raise FedgenError(
-                f"The images or classifier have changed since {path} was started; give --out a new folder."
-            )
-        if not folder.result.exists():
-            files.write_bytes(_private(folder) / "inputs.json", _fingerprint(simulation), owner_only=True)
+        if not folder.result.exists() or not _has_same_inputs(folder, simulation):
+            _take_inputs(folder, simulation)
             folder.add_time("setup", setup_seconds)
         if folder.state.sites is None:
             collect_releases(grid(replace(simulation, settings=folder.settings), folder), folder, progress)
         yield
         shutil.rmtree(_private(folder) / "sites", ignore_errors=True)
 
+    if is_run(path):
+        _refuse_other_images(read_run(path), simulation)
     given, facts = simulation.at_server(), simulation.first_state()
     return complete_run(path, simulation.settings, releases, given, progress, **facts)
 
@@ -252,13 +266,50 @@ def _private(folder: RunFolder) -> Path:
     return files.state_folder() / "simulations" / folder.state.id
 
 
-def _fingerprint(simulation: Simulation) -> bytes:
-    return json.dumps({"format": 1, "inputs": _digest(simulation.inputs)}).encode()
+def _fingerprints(simulation: Simulation) -> dict[str, Any]:
+    """`inputs` covers all, `dealt` what the sites hold, and `classifier` the user's own."""
+    inputs = simulation.inputs
+    dealt = _digest([inputs[key] for key in ("pool", "train", "sites")])
+    return {
+        "format": 1,
+        "inputs": _digest(inputs),
+        "dealt": dealt,
+        "classifier": _digest(inputs["classifier"]),
+    }
+
+
+def _recorded(folder: RunFolder, simulation: Simulation) -> dict[str, Any]:
+    record = _private(folder) / "inputs.json"
+    return json.loads(record.read_bytes()) if record.exists() else _fingerprints(simulation)
 
 
 def _has_same_inputs(folder: RunFolder, simulation: Simulation) -> bool:
-    record = _private(folder) / "inputs.json"
-    return not record.exists() or record.read_bytes() == _fingerprint(simulation)
+    return _recorded(folder, simulation)["inputs"] == _fingerprints(simulation)["inputs"]
+
+
+def _refuse_other_images(folder: RunFolder, simulation: Simulation) -> None:
+    """Changed settings have a message of their own. An older record has only the fingerprint of all."""
+    settings = under_revision(simulation.settings, folder.settings.revision)
+    if _has_same_inputs(folder, simulation) or keys_of_the_job(folder.settings, settings, True):
+        return
+    dealt = _recorded(folder, simulation).get("dealt")
+    is_explained = dealt is None and folder.state.sites and changed_keys(folder.settings, settings)
+    if dealt != _fingerprints(simulation)["dealt"] and not is_explained:
+        raise FedgenError(
+            f"The training images have changed since {folder.path} was started; give --out a new folder, "
+            "which is a new job that every site would pay for again."
+        )
+
+
+def _take_inputs(folder: RunFolder, simulation: Simulation) -> None:
+    """Other test images are scored anew, and another classifier is trained anew."""
+    now, evaluation = _fingerprints(simulation), simulation.data.evaluation
+    if not _has_same_inputs(folder, simulation):
+        folder.drop_result(samples=_recorded(folder, simulation).get("classifier") != now["classifier"])
+    folder.update(
+        evaluation=evaluation, holds_out=folder.state.holds_out or folder.state.evaluation == "held_out"
+    )
+    files.write_json(_private(folder) / "inputs.json", now, owner_only=True)
 
 
 def _grid(progress: Progress, simulation: Simulation, folder: RunFolder) -> SiteGrid:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from fedgen import files
 from fedgen.config.data import DataSettings, ImageSpec
@@ -18,11 +17,11 @@ from fedgen.encoders.model import Encoder
 from fedgen.encoders.opening import open_encoder, owners_model, with_features
 from fedgen.errors import FedgenError
 from fedgen.federation.site import Site
+from fedgen.federation.site_images import read_site_images
 from fedgen.formatting import at_most, counted
-from fedgen.privacy.ledger import Cost, Ledger, total
+from fedgen.privacy.ledger import MOST_FAILURES, Charge, Cost, Ledger, total
 from fedgen.progress import Notice, Progress
-from fedgen.public.bundle import marks_of
-from fedgen.public.opening import own_copy, warn_of_duplicates
+from fedgen.public.opening import is_among, own_copy, warn_of_duplicates
 from fedgen.runs.folder import is_run, read_run
 
 _OWN_SETTINGS = (
@@ -33,12 +32,16 @@ _OWN_SETTINGS = (
 
 @dataclass(frozen=True)
 class SiteData:
-    """Private images that have passed `checked_data`. An `encoder` is yet to be applied to them."""
+    """Private images that have passed `checked_data`. An `encoder` is yet to be applied to them.
+
+    `weakness` says why a release of them would be useless, if so.
+    """
 
     images: ImageSet
     pool: ImageSet | None
     device: str
     encoder: Encoder | None = None
+    weakness: str | None = None
 
     def encoded(self, progress: Progress | None) -> "SiteData":
         if self.encoder is None:
@@ -62,8 +65,15 @@ def open_site(
     if ledger:
         ledger.verify()
     data = read()
-    if ledger and not start_over:
-        _refuse_changed_images(ledger, federation, name, data.images)
+    if data.pool:
+        # The pool stays as it is. Its pretraining has no noise, and would show what was taken out.
+        data = replace(data, images=data.images.subset(np.flatnonzero(~is_among(data.images, data.pool))))
+    last = ledger.last_charge(federation, name) if ledger else None
+    if last and not (last.is_finished or start_over):
+        _refuse_paying_twice(last, data.images, limits)
+    is_paid = last and last.fingerprint == data.images.fingerprint()
+    if data.weakness and limits and not (limits.allow_weak_data or is_paid):
+        raise FedgenError(f"{data.weakness}. Nothing was spent; --allow-weak-data would take part anyway.")
     data = data.encoded(None if dry_run else progress)
     site = Site(name, data.images, ledger, data.device, limits=limits, federation=federation, pool=data.pool)
     return replace(site, on_paid=_receipts(ledger, limits, progress)) if ledger and limits else site
@@ -81,15 +91,18 @@ def read_own_data(job: Job, source: str, overrides: Iterable[str], progress: Pro
     require_people(job, settings)
     bundle = own_copy(settings, job.public.bundle)
     encoder = open_encoder(codec, owners_model(codec, overrides), progress) if codec.is_encoder else None
-    images = sources.read_for_training(settings.data, progress)
-    return checked_data(images, job, settings, bundle, encoder, progress)
+    images, weakness = read_site_images(settings.data, progress)
+    return replace(checked_data(images, job, settings, bundle, encoder, progress), weakness=weakness)
 
 
 def checked_data(
     images: ImageSet, job: Job, own: Settings, bundle: str | None, encoder: Encoder | None, progress: Progress
 ) -> SiteData:
     _warn_of_the_unit(images, job, progress)
-    pool = _read_pool(own.public.pool, job, images, progress)
+    pool = _read_pool(own.public.pool, job, progress)
+    if pool and (both := int(is_among(images, pool).sum())):
+        text = f"{counted(both, 'private image')} also in public.pool, which nothing protects"
+        progress(Notice(f"Warning: leaving out {text}; do not change the pool, as that would show which."))
     warn_of_duplicates(bundle, None, {"private": images}, progress)
     return SiteData(images, pool, own.device, encoder)
 
@@ -103,7 +116,7 @@ def require_people(method: Method, settings: Settings) -> None:
 
 
 def _warn_of_the_unit(data: ImageSet, method: Method, progress: Progress) -> None:
-    if data.people is None:
+    if data.people is None or not len(data):
         return
     if method.privacy.unit == "record":
         progress(Notice("Warning: this job protects each image, not each person; privacy.unit=group would."))
@@ -111,7 +124,7 @@ def _warn_of_the_unit(data: ImageSet, method: Method, progress: Progress) -> Non
         progress(Notice("Warning: data.group finds one image for each person; check that it names people."))
 
 
-def _read_pool(source: str | None, job: Job, private: ImageSet, progress: Progress) -> ImageSet | None:
+def _read_pool(source: str | None, job: Job, progress: Progress) -> ImageSet | None:
     """`public.pool`: labelled images that cost no privacy. A run's folder stands for its samples."""
     if source is None:
         return None
@@ -123,24 +136,27 @@ def _read_pool(source: str | None, job: Job, private: ImageSet, progress: Progre
         source = str(run.synthetic)
     settings = DataSettings(source=source, **ImageSpec.of(job)._asdict())
     try:
-        pool = sources.read_for_training(settings, progress)
+        return sources.read_for_training(settings, progress)
     except FedgenError as error:
         raise FedgenError(f"public.pool cannot be used. {error}") from error
-    if both := int(torch.isin(marks_of(pool.images), marks_of(private.images)).sum()):
-        raise FedgenError(
-            f"public.pool has {counted(both, 'private image')}, which nothing protects; take those out."
-        )
-    return pool
 
 
-def _refuse_changed_images(ledger: Ledger, federation: str, site: str, images: ImageSet) -> None:
-    """Found out later, this could become a refusal, and tell the server that the images have changed."""
-    own = [one for one in ledger.charges() if (one.order.federation, one.order.site) == (federation, site)]
-    if own and own[-1].released < own[-1].cost.rounds and own[-1].fingerprint != images.fingerprint():
+def _refuse_paying_twice(unfinished: Charge, images: ImageSet, limits: Limits | None) -> None:
+    """Found out later, these could become a refusal, and tell the server that the images have changed."""
+    job, anew = f"the unfinished job that was charged at {unfinished.time}", "--start-over to be charged anew"
+    if unfinished.fingerprint != images.fingerprint():
         raise FedgenError(
-            f"The images are not those of the unfinished job that was charged at {own[-1].time}; "
-            "give those again to finish it at no cost, or --start-over to be charged anew."
+            f"The images are not those of {job}; give those to finish it at no cost, or {anew}."
         )
+    if limits and unfinished.failures >= MOST_FAILURES:
+        raise FedgenError(
+            f"One charge covers {MOST_FAILURES} failures, as of {job}; mend the cause, and give {anew}."
+        )
+    if limits and (stricter := unfinished.cost.stricter) != limits.epsilon:
+        is_idle = not stricter and (limits.epsilon or 0) >= 0.999 * (unfinished.cost.epsilon or 0)
+        if not is_idle:
+            again = f"give --epsilon {stricter:g}" if stricter else "leave out --epsilon"
+            raise FedgenError(f"Another ε was chosen for {job}; {again} to finish it at no cost, or {anew}.")
 
 
 def _receipts(ledger: Ledger, limits: Limits, progress: Progress) -> Callable[[], None]:

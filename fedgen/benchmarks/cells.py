@@ -15,7 +15,8 @@ from fedgen.benchmarks.suite import Quality, Quote, Suite, read_suite, require_c
 from fedgen.config.loading import any_job, changed, flat, given_values, load_settings, under_revision
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError
-from fedgen.runs.folder import identity, is_run
+from fedgen.runs.changes import identity
+from fedgen.runs.folder import is_run
 
 CELLS = "cells"
 

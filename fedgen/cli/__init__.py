@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from fedgen.cli import bench, client, data, pretrain, privacy, provision, run, server, trained
+from fedgen.cli import bench, client, data, pretrain, privacy, provision, request, run, server, trained
 from fedgen.cli.arguments import PlainCommand
 from fedgen.cli.output import printable
 from fedgen.errors import OUT_OF_MEMORY, FedgenError, is_out_of_memory
@@ -28,8 +28,10 @@ app.command("predict", cls=PlainCommand)(trained.predict)
 app.command("evaluate", cls=PlainCommand)(trained.evaluate)
 app.command("sample", cls=PlainCommand)(trained.sample)
 app.command("provision", cls=PlainCommand)(provision.command)
+app.command("request", cls=PlainCommand)(request.command)
 app.command("server", cls=PlainCommand)(server.server)
 app.command("client", cls=PlainCommand)(client.command)
+app.command("status", cls=PlainCommand)(server.status)
 app.command("aggregate", cls=PlainCommand)(server.aggregate)
 app.command("pretrain", cls=PlainCommand)(pretrain.command)
 app.command("bench", cls=PlainCommand)(bench.command)

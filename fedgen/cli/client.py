@@ -105,8 +105,10 @@ def command(
         )
         with line or nullcontext():
             if member and check:
-                client.check(member, line, progress)
-                outcome = "Ready; nothing was spent."
+                is_open = client.check(member, line, progress)
+                outcome = (
+                    "Ready; nothing was spent." if is_open else "The server has this site's release already."
+                )
             elif member and release_to:
                 client.release_to(member, release_to)
                 outcome = f"Wrote the release to {release_to}"

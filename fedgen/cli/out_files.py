@@ -4,7 +4,6 @@ import csv
 import io
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -50,6 +49,7 @@ _OURS: dict[str, Callable[[Path], bool]] = {
     "synthetic": lambda path: is_marked(path, "synthetic"),
     "predictions": _is_predictions,
     "sheet": _is_sheet,
+    "statement": lambda path: b"fedgen privacy statement, " in path.read_bytes(),
 }
 
 
@@ -97,9 +97,10 @@ def write_sheet(path: Path, images: ImageSet, *, owner_only: bool = False) -> No
 
 
 def write_class_folders(path: Path, images: ImageSet) -> None:
-    """One PNG for each image. The folder appears whole, or not at all."""
+    """One PNG for each image. The folder appears whole; a killed command's is cleared by the next."""
     path = path.resolve()
-    partial = path.with_name(f".{secrets.token_hex(6)}{files.PARTIAL}")
+    partial = path.with_name(f"{path.name}.fedgen{files.PARTIAL}")
+    shutil.rmtree(partial, ignore_errors=True)
     digits = len(str(len(images) - 1))
     try:
         with files.writing(path):

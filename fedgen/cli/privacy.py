@@ -11,6 +11,7 @@ from fedgen.cli.arguments import AsJson, PlainCommand, Words, settings_from
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
 from fedgen.config.settings import Accountant
+from fedgen.errors import FedgenError
 from fedgen.formatting import at_most, unit_noun
 
 app = typer.Typer(help="Look into the privacy guarantee.", no_args_is_help=True, rich_markup_mode=None)
@@ -129,14 +130,20 @@ def audit(words: Words = None, as_json: AsJson = False) -> None:
 def show(
     path: Annotated[
         Path | None,
-        typer.Argument(help="A site's --state folder, or a release file. By default, your state folder."),
+        typer.Argument(help="A site's --state folder (by default, yours), a release or a classifier."),
+    ] = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a ledger as a page for a data-protection officer."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print what a ledger or a release has spent."""
+    """Print what a ledger, a release or a classifier has spent."""
     from fedgen.api.privacy import spent
 
     found = spent(path or files.state_folder())
+    if html:
+        _write_statement(files.user_path(html), found)
     if as_json:
         typer.echo(json.dumps(found))
         return
@@ -155,8 +162,10 @@ def show(
             for job in found["jobs"]
         )
         table(("Charged", "Federation", "Site", "Strategy", "Unit", "State", "ε", "δ"), rows, left=range(6))
-    else:
+    elif found["kind"] == "release":
         _show_release(found["jobs"][0])
+    else:
+        say("As its server states it, for the site with the weakest guarantee:")
     if found["private"]:
         units, total = (
             {job["unit"] for job in found["jobs"]},
@@ -170,6 +179,17 @@ def show(
             say(f"In all: {total} for each {unit_noun(min(units, default='record'))}")
     else:
         say("NOT PRIVATE: a job had privacy off or seeded noise, and its images have no guarantee.")
+
+
+def _write_statement(path: Path, found: dict[str, Any]) -> None:
+    from fedgen.cli.out_files import require_free
+    from fedgen.runs.report.statement import write_statement
+
+    if found["kind"] != "ledger":
+        raise FedgenError("--html makes its page from a ledger; give a site's --state folder.")
+    require_free(path, "statement")
+    write_statement(path, found)
+    typer.echo(f"Wrote {path}", err=True)
 
 
 def _show_release(job: dict[str, Any]) -> None:

@@ -2,8 +2,9 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 
 import typer
 from rich import progress as bars
@@ -18,14 +19,15 @@ _INTERRUPTED = 130
 
 
 class _Lines:
-    def __init__(self) -> None:
+    def __init__(self, stamp: Callable[[], str]) -> None:
+        self._stamp = stamp
         self._began: dict[str, tuple[float, float]] = {}
         self._finished: set[str] = set()
         self._last = 0.0
 
     def __call__(self, event: Step | Notice) -> None:
         if isinstance(event, Notice):
-            typer.echo(printable(event.text), err=True)
+            typer.echo(self._stamp() + printable(event.text), err=True)
             return
         now, new, finished = time.monotonic(), event.task not in self._began, event.done == event.total
         start, at_start = self._began.setdefault(event.task, (now, event.done))
@@ -42,11 +44,11 @@ class _Lines:
             if event.done > at_start:
                 left = (now - start) * (event.total - event.done) / (event.done - at_start)
                 state += f", about {duration(left)} left"
-        typer.echo(f"{event.task}: {state}", err=True)
+        typer.echo(f"{self._stamp()}{event.task}: {state}", err=True)
 
 
 @contextmanager
-def _bars() -> Iterator[Progress]:
+def _bars(stamp: Callable[[], str]) -> Iterator[Progress]:
     display = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
@@ -60,7 +62,7 @@ def _bars() -> Iterator[Progress]:
 
     def show(event: Step | Notice) -> None:
         if isinstance(event, Notice):
-            display.console.print(printable(event.text), markup=False, highlight=False, emoji=False)
+            display.console.print(stamp() + printable(event.text), markup=False, highlight=False, emoji=False)
             return
         if event.task not in tasks:
             tasks[event.task] = display.add_task(event.task, total=event.total, completed=int(event.done))
@@ -71,13 +73,16 @@ def _bars() -> Iterator[Progress]:
 
 
 @contextmanager
-def reporting(*, resumable: bool = False) -> Iterator[Progress]:
+def reporting(*, resumable: bool = False, timestamps: bool = False) -> Iterator[Progress]:
+    def stamp() -> str:
+        return f"{datetime.now().astimezone().isoformat(timespec='seconds')} " if timestamps else ""
+
     try:
         if sys.stderr.isatty():
-            with _bars() as show:
+            with _bars(stamp) as show:
                 yield show
         else:
-            yield _Lines()
+            yield _Lines(stamp)
     except KeyboardInterrupt:
         advice = "; the same command carries on from here" if resumable else ""
         typer.echo(f"Interrupted{advice}.", err=True)

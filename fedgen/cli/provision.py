@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,6 +15,7 @@ from fedgen.files import user_path
 from fedgen.formatting import counted, listing
 
 _SITES_SHOWN = 10
+_REOPENING = "If a run has ended, repeat the server's command on its folder, and it waits for the new sites."
 
 
 def command(
@@ -32,6 +33,10 @@ def command(
     revoke: Annotated[
         list[str] | None, typer.Option(metavar="B", help="Later: shut these sites out.")
     ] = None,
+    sign: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A.csr,B.csr", help="Admit or renew sites that made their own keys."),
+    ] = None,
 ) -> None:
     """Write the kits of a real federation: one for the server and one for each site.
 
@@ -40,10 +45,24 @@ def command(
       fedgen provision kits data.source=demo --host localhost --port 8443 --sites a,b
       fedgen provision kits study.yaml --host fl.example.org --port 8443 --sites a,b
       fedgen provision kits --add c,d
+      fedgen provision kits --sign e.csr
       fedgen provision kits --revoke b
     """
     folder, founding = user_path(folder), {"--host": host, "--port": port, "--sites": sites}
-    if add or revoke:
+    if sign and (add or revoke):
+        raise FedgenError("--sign cannot be combined with --add or --revoke; give one at a time.")
+    if sign:
+        from fedgen.federation.kits import signing
+
+        keys = signing.read_requests([user_path(path) for path in _items(sign)])
+        if host and port is not None:
+            _found(folder, words, _items(host), port, _items(sites))
+        elif words or any(value is not None for value in founding.values()):
+            raise FedgenError(
+                "A new federation needs --host and --port, and a later --sign takes no settings."
+            )
+        _sign(folder, keys)
+    elif add or revoke:
         if words or any(value is not None for value in founding.values()):
             raise FedgenError(
                 "--add and --revoke take no settings, --host, --port or --sites; leave those out."
@@ -67,6 +86,7 @@ def _items(values: list[str] | None) -> list[str]:
 def _found(folder: Path, words: list[str] | None, hosts: list[str], port: int, sites: list[str]) -> None:
     from fedgen.federation import kits
     from fedgen.federation.kits.addresses import is_loopback, join
+    from fedgen.runs.lifecycle import warn_of_delta
 
     settings, repeated = settings_from(words), kits.is_provisioned(folder)
     if settings.codec.is_encoder:
@@ -75,6 +95,7 @@ def _found(folder: Path, words: list[str] | None, hosts: list[str], port: int, s
         with reporting() as progress:
             settings, _ = with_encoder(settings, progress)
     settings = kits.with_facts(settings)
+    warn_of_delta(settings.privacy, lambda notice: say(getattr(notice, "text", "")))
     if settings.public.bundle:
         from fedgen.public.opening import with_bundle
 
@@ -111,7 +132,6 @@ def _found(folder: Path, words: list[str] | None, hosts: list[str], port: int, s
 
 def _change(folder: Path, added: list[str], revoked: list[str]) -> None:
     from fedgen.federation import kits
-    from fedgen.federation.kits.allow_list import ALLOW_LIST
 
     if revoked:
         kits.revoke_sites(folder, revoked)
@@ -120,6 +140,25 @@ def _change(folder: Path, added: list[str], revoked: list[str]) -> None:
         kits.add_sites(folder, added)
         say(f"Added {listing(added)}.")
         _say_hand_out(folder, added)
+        say(_REOPENING)
+    _say_copy_list(folder)
+
+
+def _sign(folder: Path, keys: dict[str, Any]) -> None:
+    from fedgen.federation.kits import signing
+
+    if signing.sign(folder, keys):
+        say(f"Renewed the server's certificate too; restart the server from {folder / 'server'}.")
+    for name, key in keys.items():
+        say(f"Signed {name!r}. Check with the site that its key is {signing.key_fingerprint(key)}.")
+        say(f"  Send it ca.crt, site.crt and kit.json from {folder / 'sites' / name}; they are no secret.")
+    say(f"A site's earlier certificate is no longer accepted. {_REOPENING}")
+    _say_copy_list(folder)
+
+
+def _say_copy_list(folder: Path) -> None:
+    from fedgen.federation.kits.allow_list import ALLOW_LIST
+
     say(
         f"If the server runs from a copy of its kit, copy {folder / 'server' / ALLOW_LIST} into it; "
         "no restart is needed."
@@ -127,7 +166,8 @@ def _change(folder: Path, added: list[str], revoked: list[str]) -> None:
 
 
 def _say_hand_out(folder: Path, sites: Sequence[str]) -> None:
-    say("Send each site its own folder, privately, as it holds a key. The site then runs:")
+    if sites:
+        say("Send each site its own folder, privately, as it holds a key. The site then runs:")
     for name in sites[:_SITES_SHOWN]:
         say(f"  fedgen client {shlex.quote(str(folder / 'sites' / name))} --data SOURCE --max-epsilon E")
     if len(sites) > _SITES_SHOWN:

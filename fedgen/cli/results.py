@@ -100,7 +100,8 @@ def _client_rows(clients: Sequence[Client]) -> list[Sequence[str]]:
     done = [client for client in clients if client.status == "ok"]
     if len(done) <= _MOST_CLIENTS:
         return [row(client.name, client, client.upload_bytes) for client in clients]
-    together = row(f"{len(done):,} clients, uploads summed", done[0], sum(c.upload_bytes for c in done))
+    weakest = max(done, key=lambda client: client.epsilon or 0)
+    together = row(f"{len(done):,} clients, uploads summed", weakest, sum(c.upload_bytes for c in done))
     return [together, *(row(client.name, client, 0) for client in clients if client.status != "ok")]
 
 
@@ -111,4 +112,5 @@ def _guarantee(result: Result) -> str:
     if not result.private:
         return "NOT PRIVATE (privacy.reproducible=true seeds the noise)"
     epsilon, unit = at_most(max(client.epsilon or 0 for client in spent)), unit_noun(result.unit)
-    return f"ε={epsilon}, δ={spent[0].delta:g} for each {unit}, over all that its site released"
+    weakest = " (the weakest; some sites chose a stricter ε)" if result.has_stricter_sites else ""
+    return f"ε={epsilon}, δ={spent[0].delta:g} for each {unit}, over all that its site released{weakest}"

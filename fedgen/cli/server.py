@@ -1,12 +1,15 @@
 """`fedgen server` and `fedgen aggregate`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedgen.cli.arguments import Overrides
+from fedgen.cli.arguments import AsJson, Overrides
+from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
+from fedgen.formatting import at_most
 
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")]
 
@@ -25,16 +28,46 @@ def server(
     """Collect the sites' releases and train the classifier. The same command carries on after a stop.
 
     \b
-    Each RUN is a new job, which the sites charge to their budgets. Examples:
+    Each RUN is a new job, which the sites charge to their budgets. On the same RUN, the server's own
+    settings may change and late sites may join, at no cost to the others. Examples:
       fedgen server federation/server --out runs/first
       fedgen server federation/server --out runs/first server.deadline=3600 server.quorum=2
     """
-    with reporting(resumable=True) as progress:
+    with reporting(resumable=True, timestamps=True) as progress:
         from fedgen.api.server import serve
         from fedgen.cli.results import print_result
 
         result = serve(kit, out, overrides or (), progress, bind=bind, stay=stay)
     print_result(result)
+
+
+def status(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")], as_json: AsJson = False
+) -> None:
+    """Print each site's state, while the server runs or after."""
+    from fedgen.runs.status import status
+
+    found = status(run)
+    if as_json:
+        typer.echo(json.dumps(found))
+        return
+    round = f" round {found['round']} of {found['rounds']}" * (
+        found["stage"] == "collecting" and found["rounds"] > 1
+    )
+    say(
+        f"{found['path']}: {found['stage']}{round}; "
+        f"the server is {'running' if found['running'] else 'not running'}\n"
+    )
+    rows = (
+        (
+            site["name"],
+            site["status"],
+            site["since"] or "",
+            at_most(site["epsilon"]) if site["epsilon"] else "",
+        )
+        for site in found["sites"]
+    )
+    table(("Site", "Status", "Since", "ε"), rows, left=range(3))
 
 
 def aggregate(

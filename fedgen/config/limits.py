@@ -30,16 +30,26 @@ class Limits(BaseModel):
     max_epsilon: StrictFloat = Field(
         title="E", description="State the total ε that this site allows over all its jobs, such as 10."
     )
+    epsilon: float | None = Field(
+        default=None, strict=True, title="E", description="Answer at this ε, where the job's is larger."
+    )
     max_delta: StrictFloat = Field(default=1e-4, title="D", description="The total δ.")
     max_parameters: StrictInt = Field(
         default=25_000_000, title="N", description="The largest model to train."
     )
-    max_steps: StrictInt = Field(default=100_000, title="N", description="The longest training to accept.")
+    max_steps: StrictInt = Field(
+        default=100_000,
+        title="N",
+        description="The longest training, in steps of up to a tenth of the images.",
+    )
     allow_non_private: StrictBool = Field(
         default=False, description="Accept a job with privacy off or seeded noise."
     )
     require_group: StrictBool = Field(
         default=False, description="Refuse a job that protects records, and not people."
+    )
+    allow_weak_data: StrictBool = Field(
+        default=False, description="Take part with very few images, or nearly blank ones."
     )
     allow_strategy: Names = Field(
         default=[], title="NAME", description="Accept this strategy besides feddiff."
@@ -54,6 +64,8 @@ class Limits(BaseModel):
     def _within_bounds(self) -> Self:
         if not self.max_epsilon > 0:
             raise FedgenError(f"--max-epsilon cannot be {self.max_epsilon:g}; give a number above 0.")
+        if self.epsilon is not None and not 0.01 <= self.epsilon <= 500:
+            raise FedgenError(f"--epsilon cannot be {self.epsilon:g}; give a number from 0.01 to 500.")
         if not 0 < self.max_delta < 1:
             raise FedgenError(f"--max-delta cannot be {self.max_delta:g}; give a number between 0 and 1.")
         if min(self.max_parameters, self.max_steps) < 0:

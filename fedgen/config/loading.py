@@ -9,6 +9,7 @@ from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from fedgen.config.baselines import plug_in
 from fedgen.config.data import ImageSpec
 from fedgen.config.public import PREFIX
 from fedgen.config.settings import Job, Settings
@@ -189,6 +190,14 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
     key = ".".join(map(str, first["loc"][:2]))
     if key not in values:
         return f"{reason}."
+    if key == "strategy":
+        plug_in(str(values[key])[:80])
+    if key == "data.size" and re.fullmatch(r"\d+ *[,*; ] *\d+", str(values[key])):
+        reason = f"should be written as {'x'.join(re.findall('[0-9]+', values[key]))}"
+    if key == "device":
+        reason = "should be auto, cpu, cuda or one such as cuda:1"
+    if key == "codec.weights":
+        reason = "should be sha256: and 64 hexadecimal digits"
     if key == "classifier.kind":
         reason = "should be envelopes, cnn, resnet, mlp, linear or MODULE:FUNCTION"
     if key == "denoiser.kind":

@@ -66,8 +66,8 @@ def union(sources: Sequence[Labels], origin: str) -> tuple[str, ...]:
     return next((one for one in lists if len(one) == len(classes)), tuple(classes))
 
 
-def match(labels: Labels | None, classes: tuple[str, ...], origin: str) -> NDArray[np.int64]:
-    """Each record's position in `classes`. Only classes that have records need be listed."""
+def match(labels: Labels | None, classes: tuple[str, ...], origin: str | None) -> NDArray[np.int64]:
+    """Each record's position in `classes`. A label outside them is an error in `origin`, or else -1."""
     if labels is None:
         raise ValueError(f"{origin} was listed without its labels")
     # Letter case counts only where two classes differ in nothing else.
@@ -76,7 +76,7 @@ def match(labels: Labels | None, classes: tuple[str, ...], origin: str) -> NDArr
     folded = {identity(name): at for at, name in enumerate(names) if alike[identity(name)] == 1}
     positions = [exact.get(name, folded.get(identity(name), -1)) for name in labels.classes]
     matched = np.array([*positions, -1], np.int64)[labels.indices]
-    if (outside := labels.indices[(matched < 0) & (labels.indices >= 0)]).size:
+    if origin and (outside := labels.indices[(matched < 0) & (labels.indices >= 0)]).size:
         cause = f"has the label {labels.classes[outside[0]]!r}, which is not among the classes"
         raise FedgenError(f"{origin} {cause} ({listing(classes)}); list every label in data.classes.")
     return matched

@@ -78,6 +78,8 @@ class Request:
     progress: Progress
     need_labels: bool = True
     for_training: bool = False
+    at_site: bool = False  # a deployed one, which measures the `contrasts` of its images
+    contrasts: list[int] = field(default_factory=list)
     open_files: ExitStack = field(default_factory=ExitStack)
     skipped: list[Skipped] = field(default_factory=list)
 

@@ -17,10 +17,8 @@ def refuse_people_as_classes(images: ImageSet, settings: DataSettings) -> None:
     """With the wrong folder level the two change places, and identifiers would become public class names."""
     people = 0 if images.people is None else len(set(images.people))
     if settings.folder_level and not settings.classes and 1 < people < len(images.classes):
-        raise FedgenError(
-            f"data.group={settings.group} gives {len(images.classes):,} classes and only {people:,} people; "
-            "use 1 for PERSON/CLASS/ and 2 for CLASS/PERSON/, or state data.classes."
-        )
+        cause = f"data.group={settings.group} gives {len(images.classes)} classes and only {people} people"
+        raise FedgenError(f"{cause}; use 1 for PERSON/CLASS/ and 2 for CLASS/PERSON/, or state data.classes.")
 
 
 def missing(listing: Listing, settings: DataSettings) -> dict[int, Unreadable]:

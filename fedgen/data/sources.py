@@ -70,7 +70,7 @@ def load(
     `data` and `test` replace the settings' sources. Each is a path, an `(images, labels)` pair or a data
     set; `data` may also map site names to any of those. `resolution` is that of an encoder, if any.
     """
-    with _request(settings, progress, for_training=True) as request:
+    with opened_request(settings, progress, for_training=True) as request:
         given = gather(data, request)
         if len(classes := facts.settle_classes(given.required("train"), given.origin, request)) < 2:
             remedy = "add images of another, or list at least two in data.classes"
@@ -89,13 +89,13 @@ def load(
 
 
 def inspect(settings: DataSettings, progress: Progress = silent) -> Inspection:
-    with _request(settings, progress, for_training=True) as request:
+    with opened_request(settings, progress, for_training=True) as request:
         return _read(gather(None, request), SPLITS, settings.test, None, request)
 
 
 def read_for_training(settings: DataSettings, progress: Progress = silent) -> ImageSet:
     """A site's images: the training split of `settings.source`, with nothing held out."""
-    with _request(settings, progress, for_training=True) as request:
+    with opened_request(settings, progress, for_training=True) as request:
         (given := single(settings.source, request)).required("train")
         return _read(given, ["train"], None, None, request).splits["train"]
 
@@ -104,7 +104,7 @@ def read_for_scoring(
     settings: DataSettings, progress: Progress = silent
 ) -> tuple[ImageSet, tuple[Skipped, ...]]:
     """The test split of `settings.source`, or else its validation split, or else all of it."""
-    with _request(settings.model_copy(update={"site_column": None}), progress) as request:
+    with opened_request(settings, progress) as request:
         given = single(settings.source, request)
         found = _read(given, [key for key in _FOR_SCORING if given.listings(key)][:1], None, None, request)
     return next(iter(found.splits.values())), found.skipped
@@ -112,7 +112,7 @@ def read_for_scoring(
 
 def is_unsplit(settings: DataSettings) -> bool:
     """Whether `settings.source` has neither a test nor a validation split. No pixel is read."""
-    with _request(settings, silent) as request:
+    with opened_request(settings, silent) as request:
         return not single(settings.source, request).listings("test", "val")
 
 
@@ -120,7 +120,7 @@ def read_unlabelled(
     settings: DataSettings, progress: Progress = silent, splits: Sequence[Split] = SPLITS
 ) -> tuple[ImageSet, tuple[Skipped, ...]]:
     """Every image of these `splits`, whatever its label. The set has no classes."""
-    with _request(settings.model_copy(update={"site_column": None}), progress, need_labels=False) as request:
+    with opened_request(settings, progress, need_labels=False) as request:
         (given := single(settings.source, request)).required(*splits)
         listings = [one for split in splits for one in given.listings(split)]
         labels = np.zeros(sum(len(one.images) for one in listings), np.int64)
@@ -129,7 +129,8 @@ def read_unlabelled(
 
 
 @contextmanager
-def _request(settings: DataSettings, progress: Progress, **options: Any) -> Iterator[Request]:
+def opened_request(settings: DataSettings, progress: Progress, **options: Any) -> Iterator[Request]:
+    settings = settings if options.get("for_training") else settings.model_copy(update={"site_column": None})
     with (request := Request(settings, progress, **options)).open_files:
         yield request
     for one in request.skipped[:1]:

@@ -33,6 +33,7 @@ def collect(grid: SiteGrid, run: RunFolder, progress: Progress) -> dict[str, Sta
     deadline = time.monotonic() + (limits.deadline or math.inf)
     collection = _Collection(grid, run, progress)
     collection.invite()
+    run.note_activity(collection.activity())
     if run.state.answered:
         stored, sites = len(run.state.answered), len(collection.nodes)
         progress(Notice(f"Carrying on: {stored} of {sites} releases are stored already."))
@@ -41,11 +42,13 @@ def collect(grid: SiteGrid, run: RunFolder, progress: Progress) -> dict[str, Sta
         for reply in grid.pull_messages(list(collection.asked.values())):
             collection.receive(reply)
         collection.invite()
+        run.note_activity(collection.activity())
     if awaited:
         progress(Notice(f"The deadline has passed without an answer from {listing(awaited)}."))
     progress(collection.step(0))
 
     statuses = {name: collection.status(name) or "missing" for name in sorted(collection.nodes)}
+    run.note_activity(statuses)
     usable = sum(status == "ok" for status in statuses.values())
     if not usable:
         raise FedgenError("No site sent a usable release; put right the cause above and repeat the command.")
@@ -77,8 +80,16 @@ class _Collection:
         sites = len(self.nodes)
         return Step(SITES_TASK, self._run.state.round * sites - awaited, self._run.settings.rounds * sites)
 
+    def activity(self) -> dict[str, str]:
+        """For `fedgen status`."""
+        awaited = set(self.awaited())
+        return {
+            name: self._grid.activity(node) if name in awaited else self.status(name) or "missing"
+            for name, node in self.nodes.items()
+        }
+
     def awaited(self) -> list[str]:
-        back = ("refused", "failed")
+        back = ("refused", "failed", "missing")
         return [
             name
             for name in self.asked
@@ -99,6 +110,11 @@ class _Collection:
                 name: run.state.dropped.get(name, "missing") for name in new.keys() - run.state.sent.keys()
             }
             new = {name: node for name, node in new.items() if name not in self.statuses}
+        elif (earlier := run.state.sites) and [*earlier.values()].count("ok") >= run.settings.server.quorum:
+            # Those who were not in the finished run may come now, but are not waited for again.
+            self.statuses |= {
+                name: earlier[name] for name in new if earlier.get(name, "revoked") != "revoked"
+            }
         # A site that has answered is never asked again: a simulated one might compute a second release.
         answered = [name for name in new if name in run.state.answered or run.release(name).exists()]
         waiting = [name for name in new if name not in answered]

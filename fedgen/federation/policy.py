@@ -12,7 +12,8 @@ from fedgen.config.settings import Job
 from fedgen.errors import FedgenError
 from fedgen.federation.transport import Code
 from fedgen.formatting import at_most
-from fedgen.privacy.ledger import Cost, total
+from fedgen.privacy.ledger import Charge, Cost, Order, total
+from fedgen.privacy.plan import Plan
 from fedgen.public import store
 from fedgen.public.bundle import Bundle, BundleError, misfit
 from fedgen.release import LARGEST_VALUE
@@ -20,6 +21,7 @@ from fedgen.strategies import strategy_named
 
 # Lets ten jobs of δ=1e-5 fit 1e-4, which they miss by rounding.
 _ROUNDING = 1 + 1e-12
+_RATE_OF_A_STEP = 0.1
 
 
 class Refusal(FedgenError):
@@ -47,6 +49,8 @@ def admit_kind(limits: Limits, job: Job) -> None:
     if not (job.privacy.private or limits.allow_non_private):
         how = "turns privacy off" if math.isinf(job.privacy.epsilon) else "seeds the noise"
         raise Refusal(Code.NOT_PRIVATE, f"it {how}; --allow-non-private would accept that")
+    if limits.epsilon and not job.privacy.private:
+        raise Refusal(Code.NOT_PRIVATE, "it is not private, and --epsilon cannot make it so")
     if limits.require_group and job.privacy.unit != "group":
         raise Refusal(
             Code.UNIT, "it protects single records, and --require-group asks for privacy.unit=group"
@@ -58,6 +62,27 @@ def admit_size(limits: Limits, job: Job) -> None:
     for (what, most), asked in zip(bounds.items(), strategy_named(job.strategy).workload(job), strict=True):
         if asked > most:
             raise Refusal(Code.TOO_LARGE, f"it needs {asked:,} {what}, and --max-{what} is {most:,}")
+
+
+def admit_work(limits: Limits, job: Job, plan: Plan) -> None:
+    """A step on a larger share of the images counts as several."""
+    _, steps = strategy_named(job.strategy).workload(job)
+    for training in plan.trainings.values():
+        more = max(0, training.sample_rate / _RATE_OF_A_STEP - 1)
+        steps += round(more * training.steps * job.rounds * job.views)
+    if steps > limits.max_steps:
+        cause = (
+            f"its sample rate makes it as long as {steps:,} steps, and --max-steps is {limits.max_steps:,}"
+        )
+        raise Refusal(Code.TOO_LARGE, cause)
+
+
+def require_as_strict(charges: Sequence[Charge], order: Order, cost: Cost) -> None:
+    """A release that is stored already is sent as it is."""
+    made = next((one.cost for one in reversed(charges) if one.order == order), cost)
+    if cost.stricter and (made.stricter or math.inf) > cost.stricter:
+        cause = f"its release was made, and charged, at ε={at_most(made.epsilon or 0)}"
+        raise Refusal(Code.OVER_BUDGET, f"{cause}; leave out --epsilon to send that one")
 
 
 def require_bundle(job: Job) -> Bundle | None:
@@ -100,6 +125,8 @@ def afford(limits: Limits, earlier: Sequence[Cost], cost: Cost) -> None:
     if after[0] > limits.max_epsilon * _ROUNDING:
         asked, already = f"ε={at_most(cost.epsilon or 0)}", f"ε={at_most(spent[0])}"
         limit = f"--max-epsilon {limits.max_epsilon:g}"
+        if (left := math.floor(100 * (limits.max_epsilon - spent[0])) / 100) >= 0.01:
+            limit += f"; --epsilon {left:g} would answer with more noise"
     elif after[1] > limits.max_delta * _ROUNDING:
         asked, already, limit = f"δ={cost.delta:g}", f"δ={spent[1]:g}", f"--max-delta {limits.max_delta:g}"
     else:

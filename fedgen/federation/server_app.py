@@ -19,19 +19,23 @@ from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
 
 
-def collect_releases(sites: SiteGrid, run: RunFolder, progress: Progress) -> None:
-    """The grid is closed afterwards, so that the server's half can use its workers' memory."""
+def collect_releases(sites: SiteGrid, run: RunFolder, progress: Progress, *, reopen: bool = False) -> None:
+    """With `reopen`, a collection that has ended waits for late sites.
+
+    The grid is closed afterwards, so that the server's half can use its workers' memory.
+    """
     app = ServerApp()
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
-        while run.state.sites is None:
+        is_open = reopen or run.state.sites is None
+        while is_open:
             with run.timed("sites"):
                 statuses = collect(sites, run, progress)
-                if run.state.round < run.settings.rounds:
+                if is_open := run.state.round < run.settings.rounds:
                     next_round(run, statuses)
                 else:
-                    run.update(sites=statuses)
+                    run.set_sites(statuses)
                     shutil.rmtree(run.path / "rounds", ignore_errors=True)
         for node in grid.get_node_ids():
             sites.acknowledge(node, (run.state.sites or {}).get(sites.site_name(node), "missing"))

@@ -18,7 +18,16 @@ from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.diffusion import own
 from fedgen.errors import PrivacyError
-from fedgen.federation.policy import Refusal, admit_kind, admit_size, afford, checked_start, require_bundle
+from fedgen.federation.policy import (
+    Refusal,
+    admit_kind,
+    admit_size,
+    admit_work,
+    afford,
+    checked_start,
+    require_as_strict,
+    require_bundle,
+)
 from fedgen.federation.transport import Code
 from fedgen.privacy.budget import Budget
 from fedgen.privacy.checkpoint import Checkpoint
@@ -80,6 +89,9 @@ class Site:
         ):
             raise Refusal(Code.BAD_JOB, f"it goes back to round {round}")
 
+        if self.ledger.stored(order, round).exists():
+            require_as_strict(self.ledger.charges(), order, cost)
+
         def compute(checkpoint: Checkpoint) -> bytes:
             self.on_paid()
             return self._train(job, round, tensors, checkpoint)
@@ -117,6 +129,8 @@ class Site:
         if job.needs_pool and self.pool is None:
             raise Refusal(Code.BAD_JOB, "it needs a pool of public images; name one with public.pool")
         plan = self._plan(job)
+        if self.limits:
+            admit_work(self.limits, job, plan)
         return Cost(
             strategy=job.strategy,
             rounds=job.rounds,
@@ -125,7 +139,18 @@ class Site:
             epsilon=plan.epsilon,
             delta=plan.delta,
             events=plan.events,
+            stricter=self._stricter(job),
         )
+
+    def as_answered(self, job: Job) -> Job:
+        """With the owner's stricter ε, if any. Only the plan's noise follows from the difference."""
+        if (epsilon := self._stricter(job)) is None:
+            return job
+        return job.model_copy(update={"privacy": job.privacy.model_copy(update={"epsilon": epsilon})})
+
+    def _stricter(self, job: Job) -> float | None:
+        epsilon = self.limits and self.limits.epsilon
+        return epsilon if epsilon and epsilon < job.privacy.epsilon else None
 
     def _people(self, job: Job) -> Tensor | None:
         return torch.tensor(self.data.people) if job.privacy.by_person else None
@@ -133,7 +158,7 @@ class Site:
     def _plan(self, job: Job) -> Plan:
         if self.planned and self.planned[0] == job:
             return self.planned[1]
-        return strategy_named(job.strategy).plan(job)
+        return strategy_named(job.strategy).plan(self.as_answered(job))
 
     def _train(self, job: Job, round: int, start: dict[str, Tensor], checkpoint: Checkpoint) -> bytes:
         strategy, repeatable = strategy_named(job.strategy), job.privacy.reproducible

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from fedgen import files
 from fedgen.errors import FedgenError, PrivacyError
@@ -22,6 +22,8 @@ from fedgen.privacy.accounting.events import Event, Frozen
 from fedgen.privacy.checkpoint import Checkpoint
 
 FORMAT = 1
+# The server sees an attempt fail, and how long it took. So one charge pays for only so many failures.
+MOST_FAILURES = 3
 
 
 class Order(Frozen):
@@ -34,7 +36,10 @@ class Order(Frozen):
 
 
 class Cost(Frozen):
-    """`epsilon` is None with privacy off. `private` is false then, and with seeded noise."""
+    """`epsilon` is None with privacy off. `private` is false then, and with seeded noise.
+
+    `stricter` is the ε that the site's owner chose in place of the job's.
+    """
 
     strategy: str
     unit: str
@@ -43,6 +48,7 @@ class Cost(Frozen):
     epsilon: float | None
     delta: float
     events: tuple[Event, ...]
+    stricter: float | None = Field(default=None, exclude_if=lambda epsilon: epsilon is None)
 
     def rounded(self) -> object:
         """For comparing costs: on another machine, the accountant's last digits differ."""
@@ -50,13 +56,19 @@ class Cost(Frozen):
 
 
 class Charge(Frozen):
-    """`released` is the last round whose release may have left the site."""
+    """`released` is the last round whose release may have left the site, and `sha256` has each one's hash."""
 
     order: Order
     cost: Cost
     fingerprint: str
     time: str
     released: int = 0
+    sha256: tuple[str, ...] = ()
+    failures: int = 0
+
+    @property
+    def is_finished(self) -> bool:
+        return self.released >= self.cost.rounds
 
 
 class Marker(Frozen):
@@ -141,6 +153,14 @@ class Ledger:
         key = hashlib.sha256(order.model_dump_json().encode()).hexdigest()[:32]
         return self.folder / "jobs" / key / f"release.{round}.safetensors"
 
+    def last_charge(self, federation: str, site: str) -> Charge | None:
+        own = (
+            one
+            for one in reversed(self.charges())
+            if (one.order.federation, one.order.site) == (federation, site)
+        )
+        return next(own, None)
+
     def released(self, order: Order) -> int:
         """The last round of `order` that may have left, under any charge."""
         return max((charge.released for charge in self.charges() if charge.order == order), default=0)
@@ -175,14 +195,14 @@ class Ledger:
                         saved.unlink(missing_ok=True)
                         now = datetime.now(UTC).isoformat(timespec="seconds")
                         charges.append(Charge(order=order, cost=cost, fingerprint=fingerprint, time=now))
-                files.write_bytes(
-                    stored, compute(Checkpoint(saved, f"{fingerprint}/{round}")), owner_only=True
-                )
+                with self._counting_failures(order):
+                    content = compute(Checkpoint(saved, f"{fingerprint}/{round}"))
+                files.write_bytes(stored, content, owner_only=True)
             # From here on the release may leave, so another for this order would be a new charge.
             with self._charges_for_update() as charges:
-                if (last := _last(charges, order)) is not None:
-                    released = max(round, charges[last].released)
-                    charges[last] = charges[last].model_copy(update={"released": released})
+                if (last := _last(charges, order)) is not None and round > charges[last].released:
+                    hashes = (*charges[last].sha256, files.sha256(stored))
+                    charges[last] = charges[last].model_copy(update={"released": round, "sha256": hashes})
             for spent in {*stored.parent.glob("*.safetensors")} - {stored}:
                 spent.unlink()
         return stored
@@ -192,6 +212,20 @@ class Ledger:
         with files.writing(folder):
             for level in (self.folder, folder.parent, folder):
                 level.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    @contextmanager
+    def _counting_failures(self, order: Order) -> Iterator[None]:
+        """A full disk and Ctrl-C are not told to the server, and do not count."""
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, files.WriteError):
+                with self._charges_for_update() as charges:
+                    if (last := _last(charges, order)) is not None:
+                        charges[last] = charges[last].model_copy(
+                            update={"failures": charges[last].failures + 1}
+                        )
+            raise
 
     @contextmanager
     def _working_on(self, folder: Path) -> Iterator[None]:
@@ -230,4 +264,5 @@ def _is_open(charges: Sequence[Charge], order: Order, cost: Cost, fingerprint: s
     if (index := _last(charges, order)) is None:
         return False
     last = charges[index]
-    return (last.cost.rounded(), last.fingerprint) == (cost.rounded(), fingerprint) and last.released < round
+    is_same = (last.cost.rounded(), last.fingerprint) == (cost.rounded(), fingerprint)
+    return is_same and last.released < round and last.failures < MOST_FAILURES

@@ -20,6 +20,7 @@ from fedgen.devices import seeded
 from fedgen.errors import FedgenError
 from fedgen.privacy.checkpoint import prefixed
 from fedgen.public.networks import FORMAT, Manifest, Networks, network_shapes
+from fedgen.release import LARGEST_VALUE
 
 _KEY = "fedgen-bundle"
 _WHOLE = ("base.labels", "base.marks")
@@ -92,11 +93,13 @@ class Bundle:
             return "its networks do not run"
         if found != (manifest.shape, manifest.shape, blank.shape):
             return "its networks do not fit together"
-        return None if is_finite(networks, self.base) else "it holds values that are not finite"
+        return None if is_finite(networks, self.base) else "it holds non-finite or absurdly large values"
 
 
 def is_finite(networks: Networks, base: Base) -> bool:
-    return all(values.isfinite().all() for values in (*networks.state_dict().values(), *vars(base).values()))
+    """Within the bound that all weights from a server must keep."""
+    tensors = (*networks.state_dict().values(), *vars(base).values())
+    return all((one.abs() <= LARGEST_VALUE).all() for one in tensors if one.is_floating_point())
 
 
 def read_bundle(path: Path) -> Bundle:

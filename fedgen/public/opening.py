@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fedgen import files
 from fedgen.config.data import ImageSpec
@@ -37,6 +39,10 @@ def own_copy(settings: Settings, expected: str | None) -> str | None:
     if (given := settings.public.bundle) and not is_bundle_name(given):
         return store.add(files.user_path(given), expected)
     return given or expected
+
+
+def is_among(images: ImageSet, public: ImageSet) -> NDArray[np.bool_]:
+    return torch.isin(marks_of(images.images), marks_of(public.images)).numpy()
 
 
 def warn_of_duplicates(

@@ -1,6 +1,5 @@
 """The bundles on this machine, by name. A name is the SHA-256 of the file, so a job can hold one safely."""
 
-import hashlib
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,8 +12,7 @@ FILE = "bundle.safetensors"
 
 
 def name_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return PREFIX + hashlib.file_digest(file, "sha256").hexdigest()
+    return PREFIX + files.sha256(path)
 
 
 def place(name: str) -> Path:

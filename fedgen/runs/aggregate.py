@@ -1,7 +1,7 @@
 """The server's half: from stored releases to a result. It is post-processing, and costs no privacy."""
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -22,11 +22,12 @@ from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, seeded
 from fedgen.encoders.model import Encoder
 from fedgen.errors import FedgenError, ReleaseError
+from fedgen.formatting import at_most
 from fedgen.privacy.accounting.events import Gaussian
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.quality.leakage import leakage
-from fedgen.release import Release
+from fedgen.release import Metadata, Release
 from fedgen.runs import report
 from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
@@ -79,7 +80,7 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     contents = report.Contents(
         result=result,
         settings=run.settings,
-        events=next(iter(releases.values())).metadata.events,
+        events=_weakest(releases.values()).events,
         noised_counts={name: one.tensor("counts").numpy() for name, one in _with_counts(releases).items()},
         true_counts=given.true_counts,
         gallery=read_gallery(run.gallery),
@@ -116,6 +117,8 @@ def _classifier(
         return storage.load_classifier(run.classifier, given.classifier)
     settings, strategy = run.settings, strategy_named(run.settings.strategy)
     card = Card.of(settings).model_copy(update=strategy.card(work) if strategy.card else {})
+    if card.epsilon and (weakest := _weakest(work.releases).epsilon or 0) < 0.999 * card.epsilon:
+        card = card.model_copy(update={"epsilon": float(at_most(weakest))})
     if isinstance(codec, VectorCodec) and (strategy.combine or reads_latents(settings, codec)):
         card = card.model_copy(update={"front": Front.of(settings, codec, given.encoder)})
     trainer = Trainer(
@@ -154,7 +157,8 @@ def _result(
     run: RunFolder, releases: Mapping[str, Release], synthetic: Synthesis | None, scores: dict[str, Any]
 ) -> Result:
     job, statuses = run.settings.job(), run.state.sites or {}
-    events, codec = next(iter(releases.values())).metadata.events, run.settings.codec
+    weakest, codec = _weakest(releases.values()), run.settings.codec
+    trainings = (event for event in weakest.events if not isinstance(event, Gaussian))
     encoder = None
     if codec.is_encoder:
         encoder = UsedEncoder(name=codec.model, **codec.model_dump(include={"weights", "resolution"}))
@@ -164,10 +168,12 @@ def _result(
         encoder=encoder,
         private=job.privacy.private,
         unit=job.privacy.unit,
+        epsilon=weakest.epsilon,
+        delta=None if weakest.epsilon is None else weakest.delta,
         accuracy=scores.get("accuracy"),
         evaluation=run.state.evaluation if scores else None,
         metrics=scores,
-        noise_multiplier=next((e.noise_multiplier for e in events if not isinstance(e, Gaussian)), None),
+        noise_multiplier=next((training.noise_multiplier for training in trainings), None),
         uneven=_has_uneven_classes(job, releases),
         samples=len(synthetic.labels) if synthetic else 0,
         unlearned=tuple(
@@ -182,6 +188,10 @@ def _result(
             for name, status in statuses.items()
         ),
     )
+
+
+def _weakest(releases: Iterable[Release]) -> Metadata:
+    return max((release.metadata for release in releases), key=lambda stated: stated.epsilon or 0)
 
 
 def _with_counts(releases: Mapping[str, Release]) -> dict[str, Release]:

@@ -1,9 +1,11 @@
-"""A run's folder. One process uses it at a time, and a finished file is never written again."""
+"""A run's folder. One process uses it at a time, and a release in it is never written again."""
 
 import secrets
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +18,7 @@ from fedgen.config.loading import flat, load_stored, to_yaml
 from fedgen.config.settings import Settings
 from fedgen.data.sources import Evaluation
 from fedgen.errors import FedgenError
+from fedgen.runs.changes import changed_keys, changes_samples, keys_of_the_job
 from fedgen.runs.result import Result, Status
 
 FORMAT = 1
@@ -29,6 +32,8 @@ class State(BaseModel):
     """run.json. `sites` is set once no more releases are awaited; all later files follow from those.
 
     In a later `round`, `dropped` has the sites that are out, and `sent` the others' bytes so far.
+    `activity` has what the server last saw of each site, and when. `holds_out` is true for a simulation whose
+    sites do not have the held-out images, although it is now scored on others.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -44,13 +49,8 @@ class State(BaseModel):
     sent: dict[str, int] = {}
     drawn: int = 0
     stages: dict[str, float] = {}
-
-
-def identity(settings: Settings) -> dict[str, Any]:
-    """The settings that make a run what it is. Where it computes and how it waits may change."""
-    # Folders are named by a hash of this, and those of the first revision by one without it.
-    where = ("engine", "device", "ray", "server", *["revision"] * (settings.revision == 1))
-    return {key: value for key, value in flat(settings).items() if key.partition(".")[0] not in where}
+    activity: dict[str, tuple[str, str]] = {}
+    holds_out: bool = False
 
 
 class RunFolder:
@@ -84,6 +84,28 @@ class RunFolder:
     def update(self, **changes: Any) -> None:
         self.state = self.state.model_copy(update=changes)
         files.write_json(self.path / "run.json", self.state.model_dump())
+
+    def drop_result(self, *, samples: bool) -> None:
+        """Delete the scores and the report, and with `samples` all that the server made of the releases."""
+        made = (self.onnx, self.classifier, self.picture, self.synthetic, self.gallery) if samples else ()
+        with files.writing(self.path):
+            for path in (self.result, self.report, *made):
+                path.unlink(missing_ok=True)
+            shutil.rmtree(self.path / "tensorboard", ignore_errors=True)
+        redone = ("evaluation", *("sampling", "classifier") * samples)
+        self.update(stages={name: time for name, time in self.state.stages.items() if name not in redone})
+
+    def set_sites(self, sites: dict[str, Status]) -> None:
+        """End the collection. After a late site, what was made without it is dropped."""
+        if self.state.sites not in (None, sites):
+            used = [{name for name in one if one[name] == "ok"} for one in (self.state.sites or {}, sites)]
+            self.drop_result(samples=used[0] != used[1])
+        self.update(sites=sites)
+
+    def note_activity(self, states: Mapping[str, str]) -> None:
+        now, known = datetime.now(UTC).isoformat(timespec="seconds"), self.state.activity
+        if new := {name: (one, now) for name, one in states.items() if known.get(name, ("",))[0] != one}:
+            self.update(activity=known | new)
 
     def add_time(self, stage: str, seconds: float) -> None:
         self.update(stages=self.state.stages | {stage: round(self.state.stages.get(stage, 0) + seconds, 2)})
@@ -127,11 +149,11 @@ def open_run(path: Path, settings: Settings, **facts: Any) -> Iterator[RunFolder
             run = RunFolder(path, settings, State(id=secrets.token_hex(16), **facts))
             run.update()
         if config.exists():
-            _refuse_other_settings(path, load_stored(config), settings)
+            _take_changes(run, load_stored(config))
         elif run.state.stages:
             raise FedgenError(f"{config} is missing, so its run cannot go on; give --out a new folder.")
         else:
-            files.write_bytes(config, f"# fedgen settings, format {FORMAT}\n{to_yaml(settings)}".encode())
+            _write_config(run)
         files.remove_partial(path)
         yield run
 
@@ -140,24 +162,40 @@ def claim(path: Path) -> AcquireReturnProxy:
     """Make an output folder, and hold it against other processes."""
     path.mkdir(parents=True, exist_ok=True)
     try:
-        return FileLock(path / _LOCK).acquire(timeout=0)
+        return FileLock(path / _LOCK).acquire(timeout=0.3)  # `is_in_use` may hold it for a moment
     except Timeout:
         raise FedgenError(f"Another fedgen is using {path}; wait, or give --out a new folder.") from None
+
+
+def is_in_use(path: Path) -> bool:
+    try:
+        with FileLock(path / _LOCK).acquire(timeout=0):
+            return False
+    except OSError as error:
+        return isinstance(error, Timeout)
 
 
 def _is_foreign(entry: Path) -> bool:
     return entry.name not in _HARMLESS and entry.suffix != files.PARTIAL
 
 
-def _refuse_other_settings(path: Path, stored: Settings, given: Settings) -> None:
-    before, now = (identity(one) | {"revision": one.revision} for one in (stored, given))
-    # An encoder may move, as `codec.weights` identifies it.
-    for key in (key for key in before | now if key != "codec.model"):
-        if (value := now.get(key)) != before.get(key):
-            raise FedgenError(
-                f"{path} holds a run with {key}={before.get(key)}, not {value}; "
-                "give --out a new folder, or repeat that run's settings."
-            )
+def _take_changes(run: RunFolder, stored: Settings) -> None:
+    """Keep the releases, and drop what the server made of them under other settings."""
+    simulated = not run.settings.data.source.startswith(("(federation", "(release files", "(Flower"))
+    for key in keys_of_the_job(stored, run.settings, simulated):
+        before, now = (flat(one).get(key, 1 if key == "revision" else None) for one in (stored, run.settings))
+        raise FedgenError(
+            f"{run.path} holds a run with {key}={before}, not {now}; repeat that run's settings, or give "
+            "--out a new folder, which is a new job that every site would pay for again."
+        )
+    if keys := changed_keys(stored, run.settings):
+        run.drop_result(samples=changes_samples(keys))
+        _write_config(run)
+
+
+def _write_config(run: RunFolder) -> None:
+    text = f"# fedgen settings, format {FORMAT}\n{to_yaml(run.settings)}"
+    files.write_bytes(run.path / "config.yaml", text.encode())
 
 
 def _read(path: Path, model: type[Stored]) -> Stored:

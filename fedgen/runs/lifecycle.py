@@ -10,9 +10,10 @@ from torch import nn
 from fedgen.classifier.choice import Card, Own, build
 from fedgen.classifier.networks import HEADS
 from fedgen.config.loading import under_revision
-from fedgen.config.settings import Settings
+from fedgen.config.settings import PrivacySettings, Settings
 from fedgen.devices import choose_device, keep_freed_memory, seeded
 from fedgen.errors import FedgenError
+from fedgen.formatting import counted, unit_noun
 from fedgen.progress import Notice, Progress
 from fedgen.runs.aggregate import AtServer, aggregate
 from fedgen.runs.folder import RunFolder, is_run, open_run, read_run
@@ -20,6 +21,8 @@ from fedgen.runs.report import require_tensorboard
 from fedgen.runs.result import Result
 from fedgen.strategies import strategy_named
 from fedgen.threads import at_most_threads
+
+_LOOSE_DELTA = 1e-3
 
 # Entering it leaves the run with all its releases. It is left once the run has its result.
 Releases = Callable[[RunFolder], AbstractContextManager[None]]
@@ -31,10 +34,15 @@ def complete_run(
     """A run in `path` carries on under the defaults that it began with. `facts` start a new one's state."""
     if is_run(path):
         settings = under_revision(settings, read_run(path).settings.revision)
+    was_finished = (path / "result.json").exists()
     with open_run(path, settings, **facts) as run, releases(run):
         if run.result.exists():
-            progress(Notice(f"The run in {path} is finished already; to repeat it, choose a new folder."))
+            progress(Notice(f"The run in {path} is finished already."))
         else:
+            if was_finished:
+                progress(
+                    Notice("Redoing the server's half from the stored releases, at no cost to the sites.")
+                )
             with nullcontext() if settings.privacy.reproducible else at_most_threads():
                 aggregate(run, given, progress)
     return run.read_result()
@@ -60,6 +68,21 @@ def check_settings(settings: Settings, own_classifier: bool) -> None:
         raise FedgenError(
             f"strategy={settings.strategy} builds its classifier from what the sites send; "
             "choose a built-in classifier.kind."
+        )
+
+
+def warn_of_delta(privacy: PrivacySettings, progress: Progress) -> None:
+    if privacy.private and privacy.delta >= _LOOSE_DELTA:
+        harm = f"allows one {unit_noun(privacy.unit)} in {1 / privacy.delta:,.0f} to be exposed outright"
+        remedy = "keep it well under one over a site's size, such as 1e-5"
+        progress(Notice(f"Warning: privacy.delta={privacy.delta:g} {harm}; {remedy}."))
+
+
+def require_quorum(settings: Settings, sites: int) -> None:
+    if settings.server.quorum > sites:
+        raise FedgenError(
+            f"server.quorum is {settings.server.quorum}, but the run has only {counted(sites, 'site')}; "
+            "lower it, or add sites."
         )
 
 

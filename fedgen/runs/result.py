@@ -46,6 +46,8 @@ class Result(BaseModel):
     encoder: UsedEncoder | None = None
     private: bool
     unit: str
+    epsilon: float | None = None
+    delta: float | None = None
     accuracy: float | None
     evaluation: Evaluation | None
     metrics: dict[str, Any]
@@ -60,3 +62,8 @@ class Result(BaseModel):
     versions: dict[str, str]
     clients: tuple[Client, ...]
     folder: Path = Field(default=Path(), exclude=True)
+
+    @property
+    def has_stricter_sites(self) -> bool:
+        spent = [client.epsilon for client in self.clients if client.epsilon is not None]
+        return bool(spent) and min(spent) < 0.999 * max(spent)

@@ -27,7 +27,7 @@ from fedgen.release import Release, Shapes
 from fedgen.strategies.gallery import Gallery
 
 # A class counts at a site if its noised count is this many times the count's noise, so rarely an absent one.
-_EVIDENCE = 4.0
+EVIDENCE = 4.0
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def rows_clipped_together(job: Job) -> int:
 
 def smallest_class(plan: Plan, terms: int = 1) -> float:
     """The least noised count, or sum of so many `terms`, at which a class is taken to be there."""
-    return max(1.0, _EVIDENCE * math.sqrt(terms) * count_noise(plan))
+    return max(1.0, EVIDENCE * math.sqrt(terms) * count_noise(plan))
 
 
 def count_noise(plan: Plan) -> float:

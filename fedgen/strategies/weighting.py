@@ -1,16 +1,19 @@
 """How much weight the server gives to the numbers of records that sites claim."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError
+from fedgen.privacy.accounting.events import Gaussian
+from fedgen.privacy.plan import Plan
 from fedgen.progress import Notice
 from fedgen.release import Release
 from fedgen.strategies import strategy_named
-from fedgen.strategies.base import ServerWork, present, smallest_class, strength
+from fedgen.strategies.base import EVIDENCE, ServerWork, count_noise, present, smallest_class, strength
 
 _UNEVEN = 2.0
 
@@ -34,12 +37,30 @@ def class_weights(
 
 def remainder(work: ServerWork, modelled: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each class's noised count over the sites that have not `modelled` it, if that stands out, or 0."""
-    job, left = work.settings.job(), modelled == 0
-    plan = strategy_named(job.strategy).plan(job)
+    left, plans = modelled == 0, [plan_of(release) for release in work.releases]
     # An honest site's count of such a class lies within these bounds.
     claimed = np.stack([one.tensor("counts").numpy() for one in work.releases]).astype(np.float64)
-    totals = (claimed.clip(-2 * smallest_class(plan), smallest_class(plan)) * left).sum(axis=0)
-    return totals * (totals >= [smallest_class(plan, terms) for terms in left.sum(axis=0)])
+    bounds = np.array([[smallest_class(plan)] for plan in plans])
+    totals = (claimed.clip(-2 * bounds, bounds) * left).sum(axis=0)
+    noises = np.sqrt(np.array([count_noise(plan) ** 2 for plan in plans]) @ left)
+    return totals * (totals >= np.maximum(1, EVIDENCE * noises))
+
+
+def plan_of(release: Release) -> Plan:
+    """The job's plan, with the noise of a site that chose a stricter ε. None is believed to have less."""
+    plan = strategy_named(release.metadata.job.strategy).plan(release.metadata.job)
+    if (release.metadata.epsilon or 0) >= 0.999 * (plan.epsilon or 0):
+        return plan
+    stated = {one.name: one.mu_squared for one in release.metadata.events if isinstance(one, Gaussian)}
+    own = tuple((name, min(most, max(1e-9 * most, stated.get(name, most)))) for name, most in plan.statistics)
+    return replace(plan, statistics=own)
+
+
+def _clarity(release: Release) -> float:
+    """The job's noise over the release's."""
+    job = release.metadata.job
+    usual, own = count_noise(strategy_named(job.strategy).plan(job)), count_noise(plan_of(release))
+    return usual / own if own else 1.0
 
 
 def require_some(counts: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -54,7 +75,8 @@ def require_some(counts: NDArray[np.float64]) -> NDArray[np.float64]:
 def usual_strength(work: ServerWork) -> float:
     """The `strength` of the median class, over all sites."""
     job = work.settings.job()
-    sizes = claimed_counts(job, work.releases).sum(axis=0)
+    clarity = np.array([_clarity(release) for release in work.releases])
+    sizes = clarity @ claimed_counts(job, work.releases)
     return strength(max(1.0, float(np.median(sizes))), strategy_named(job.strategy).plan(job))
 
 
@@ -68,24 +90,30 @@ def is_balancing(settings: Settings, totals: NDArray[np.float64]) -> bool:
 
 
 def site_weights(work: ServerWork) -> NDArray[np.float64]:
-    return require_some(_counts(work, None)).sum(axis=1)
+    """A site with more noise weighs as a smaller one would."""
+    counts = claimed_counts(work.settings.job(), work.releases)
+    belief = belief_in(require_some(counts), work.settings.sampling.cap)
+    return counts.sum(axis=1) * belief * [_clarity(release) for release in work.releases]
 
 
 def claimed_counts(
     job: Job, releases: Collection[Release], usable: Callable[[Release], list[int]] | None = None
 ) -> NDArray[np.float64]:
     """Sites×classes, as the sites state them: without the cap, and perhaps all zero."""
-    plan, counts = strategy_named(job.strategy).plan(job), np.zeros((len(releases), len(job.classes)))
+    counts = np.zeros((len(releases), len(job.classes)))
     for row, release in zip(counts, releases, strict=True):
         claimed = release.tensor("counts")
-        labels = usable(release) if usable else present(claimed, plan)
+        labels = usable(release) if usable else present(claimed, plan_of(release))
         row[labels] = claimed.clamp(min=0).numpy()[labels]
     return counts
 
 
 def _counts(work: ServerWork, usable: Callable[[Release], list[int]] | None) -> NDArray[np.float64]:
+    """Within each class, a site with more noise gives up weight to those with less."""
     counts = claimed_counts(work.settings.job(), work.releases, usable)
-    return counts * belief_in(counts, work.settings.sampling.cap)[:, None]
+    counts *= belief_in(counts, work.settings.sampling.cap)[:, None]
+    weighed = counts * np.array([[_clarity(release)] for release in work.releases])
+    return weighed * (counts.sum(axis=0) / weighed.sum(axis=0).clip(1e-30))
 
 
 def belief_in(counts: NDArray[np.float64], cap: float) -> NDArray[np.float64]:

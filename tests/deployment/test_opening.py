@@ -52,6 +52,7 @@ class Client(Holder):
     def answer(self, job=(), own=(), start_over=False):
         self.federation = self.federation or Federation(self.root, "a", JOB | dict(job))
         more = "--release-to", self.root / "release", *words(dict(own)), *["--start-over"] * start_over
+        more += ("--allow-strategy", "ensemble") * ("strategy" in job)
         return self.federation.client("a", *more, cap=100)
 
 
@@ -164,11 +165,11 @@ def test_a_job_for_people_needs_to_know_them(site):
         site.answer({"privacy.unit": "group"})
 
 
-@everywhere
-def test_a_pool_with_a_private_image_is_refused(site):
-    job = {"strategy": "ensemble", "local.pool_epochs": 1}
-    with pytest.raises(FedgenError, match=r"public\.pool has 600 private images"):
-        site.answer(job, {"public.pool": site.images})
+@on(Client, Local)
+def test_a_private_image_in_the_pool_is_left_out_and_the_site_answers(site):
+    write_npz(pool := site.root / "pool.npz", stripes().subset(range(20)))
+    told = site.answer({"strategy": "ensemble", "local.pool_epochs": 1}, {"public.pool": pool})
+    assert "leaving out 20 private images also in public.pool" in told
 
 
 @pytest.fixture(scope="module")

@@ -76,6 +76,7 @@ def test_a_second_job_is_charged_again_and_refused_beyond_the_total(tmp_path):
             "1,660,608 parameters",
         ),
         ({"denoiser": {"steps": 1_000_000}}, (), Code.TOO_LARGE, "--max-steps"),
+        ({"denoiser": {"steps": 50_000, "sample_rate": 1}}, (), Code.TOO_LARGE, "sample rate"),
         ({}, ("--max-steps", 5), Code.TOO_LARGE, "--max-steps is 5"),
         ({"classes": ["top", "bottom"]}, (), Code.BAD_JOB, "not those that the site loaded"),
         ({"max_epsilon": 100}, (), Code.BAD_JOB, "schema"),
@@ -123,11 +124,25 @@ def test_a_failure_keeps_its_text_at_the_site_and_the_site_may_come_back(tmp_pat
     assert len(federation.ledger("a").charges()) == 1
 
 
+def test_one_charge_covers_only_three_failures(tmp_path, monkeypatch):
+    federation = Federation(tmp_path, ["a"], {"denoiser.kind": "none"})
+    words = ("--release-to", tmp_path / "release")
+    with monkeypatch.context() as patch:
+        patch.setattr(Site, "_train", lambda *_: 1 / 0)
+        for _ in range(3):
+            with pytest.raises(ZeroDivisionError):
+                federation.client("a", *words)
+    with pytest.raises(FedgenError, match="covers 3 failures"):
+        federation.client("a", *words, cap=20)
+    assert len(federation.ledger("a").charges()) == 1
+    federation.client("a", *words, "--start-over", cap=20)
+    assert len(federation.ledger("a").charges()) == 2
+
+
 def test_bad_data_is_found_before_the_site_connects(federation, tmp_path):
-    images = stripes()
-    write_npz(tmp_path / "a.npz", type(images)(images.images, images.labels, ("top", "middle", "other")))
+    (tmp_path / "a.npz").write_bytes(b"cut off")
     with Hub(read_server_kit(federation.kits / "server"), tmp_path / "uploads", max_upload=1) as hub:
-        with pytest.raises(FedgenError, match="'other'"):
+        with pytest.raises(FedgenError, match="damaged"):
             federation.client("a")
         assert hub.states()["a"].stage == "absent"
 

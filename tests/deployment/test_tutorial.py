@@ -1,5 +1,6 @@
 """The tutorial's commands, as they are written."""
 
+import json
 import os
 import re
 import signal
@@ -10,12 +11,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from fedgen.privacy.ledger import Ledger
 from tests.data.dicom_files import write_dicom
 from tests.federation.relay import free_port
 from tests.forks import search_path
 from tests.helpers import stripes
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
+SITES = {"north": 10, "south": 10, "west": 10, "east": 3}
 SHORT = "denoiser.steps=2 sampling.count=600 sampling.steps=2 classifier.batch_size=32"
 
 
@@ -35,7 +38,7 @@ def write_site(folder, seed):
 
 
 def test_three_sites_go_from_their_files_to_an_evaluated_classifier(tmp_path):
-    for seed, name in enumerate(("north", "south", "west")):
+    for seed, name in enumerate(SITES):
         write_site(tmp_path / name, 10 * seed)
     script = "".join(re.findall(r"```sh\n(.*?)```", TUTORIAL.read_text(), flags=re.DOTALL))
     script = script.replace("--port 8443", f"{SHORT} --port {free_port()}").replace(
@@ -56,4 +59,10 @@ def test_three_sites_go_from_their_files_to_an_evaluated_classifier(tmp_path):
     assert len(scores) == 3, printed
     assert min(scores) >= 0.8
     assert "ε=10, δ=1e-05 for each person" in printed
+    assert printed.count("Redoing the server's half") == 1
+    result = json.loads((tmp_path / "runs/study/result.json").read_text())
+    assert {one["name"]: round(one["epsilon"]) for one in result["clients"]} == SITES
+    assert [len(Ledger(tmp_path / f"{name}-ledger").charges()) for name in SITES] == [1] * 4
+    final = (tmp_path / "runs/study/classifier.safetensors").read_bytes()
+    assert all((tmp_path / f"{name}.safetensors").read_bytes() == final for name in ("north", "east"))
     assert not any(b"PATIENT" in path.read_bytes() for path in tmp_path.glob("runs/**/*.*") if path.is_file())

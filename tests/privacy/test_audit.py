@@ -14,6 +14,7 @@ from fedgen.privacy.audit.attack import lower_bound
 from fedgen.privacy.clipping import convolutions
 from fedgen.privacy.clipping.per_record import Outer, Whole
 from fedgen.privacy.people import People
+from tests.privacy.test_deployed_path import ignoring_the_sensitivity, only_on_the_diagonal
 
 SHORT = ["privacy.reproducible=true", "denoiser.steps=4", "denoiser.sample_rate=0.25"]
 
@@ -81,6 +82,12 @@ def test_the_audit_finds_a_quarter_of_the_noise_in_the_default_trainings_alone(m
         name for name, part in found["parts"].items() if part["epsilon_lower_bound"] > part["epsilon_claimed"]
     ]
     assert (over, found["status"]) == (["denoiser", "restorer"], 1)
+
+
+@pytest.mark.parametrize("planted", [ignoring_the_sensitivity, only_on_the_diagonal])
+def test_the_audit_finds_noise_of_the_wrong_shape(planted, monkeypatch):
+    monkeypatch.setattr(mechanism, "add_noise", planted)
+    assert privacy("audit", *SHORT, "denoiser.kind=none")["refuted"]
 
 
 def test_the_audit_finds_people_who_are_treated_as_separate_records(monkeypatch):

@@ -80,12 +80,13 @@ def test_a_site_refuses_a_job_that_names_a_file_or_too_large_a_bundle(bundle):
         site.answer("job", job)
 
 
-def test_a_site_refuses_a_bundle_with_values_that_are_not_finite(bundle, tmp_path):
+@pytest.mark.parametrize("value", [torch.nan, 1e20])
+def test_a_site_refuses_a_bundle_with_values_beyond_the_bound(bundle, tmp_path, value):
     opened = read_bundle(bundle / store.FILE)
     networks = opened.networks(torch.device("cpu"))
-    networks.denoiser.unet.conv_in.bias[0] = torch.nan
+    networks.denoiser.unet.conv_in.bias[0] = value
     write_bundle(tmp_path / "broken", opened.manifest, networks, opened.base)
-    with pytest.raises(Refusal, match="not finite"):
+    with pytest.raises(Refusal, match="absurdly large"):
         Site("a", stripes()).cost(
             settings_for(stripes(), {"public.bundle": store.add(tmp_path / "broken")}).job()
         )

@@ -9,10 +9,13 @@ import pytest
 import fedgen
 from fedgen import files
 from fedgen.api.simulate import prepare
+from fedgen.data.readers.npz import write_npz
 from fedgen.federation.collection import SITES_TASK
 from fedgen.federation.site import Site
 from fedgen.progress import Notice, Step
-from tests.helpers import CLASSES, QUICK, SMALL_PRIOR, write_stripes
+from tests.deployment.federation import wait_until
+from tests.forks import Fork, forked
+from tests.helpers import CLASSES, QUICK, SMALL_PRIOR, command, stripes, write_stripes
 
 
 @pytest.fixture
@@ -88,6 +91,40 @@ def test_a_used_folder_is_never_overwritten(config, tmp_path):
     with pytest.raises(fedgen.FedgenError, match="have changed since"):
         fedgen.run(config, out=out)
     assert contents(out) == before
+
+
+@pytest.mark.parametrize("has_test_split", [True, False])
+def test_the_servers_settings_may_change_and_no_site_is_asked_again(
+    config, tmp_path, monkeypatch, has_test_split
+):
+    if not has_test_split:
+        write_npz(config["data.source"], stripes())
+    out, config = tmp_path / "run", config | {"denoiser.kind": "none"}
+    fedgen.run(config, out=out)
+    releases, first = contents(out / "releases"), (out / "classifier.safetensors").read_bytes()
+    monkeypatch.setattr(Site, "_train", None)
+    write_npz(test := tmp_path / "test.npz", stripes((5, 5, 5), seed=7))
+    scored = fedgen.run(config := config | {"data.test": test}, out=out)
+    assert np.sum(scored.metrics["confusion"]) == 15
+    assert (out / "classifier.safetensors").read_bytes() == first
+    assert fedgen.run(config | {"sampling.count": 300}, out=out).samples < scored.samples
+    assert contents(out / "releases") == releases
+
+
+def test_a_loose_delta_draws_a_warning(config):
+    prepare(config | {"privacy.delta": 0.5}, (events := []).append)
+    assert any("privacy.delta=0.5 allows one" in getattr(event, "text", "") for event in events)
+
+
+def test_a_killed_sample_command_leaves_nothing_hidden(config, tmp_path):
+    fedgen.run(config | {"denoiser.kind": "none"}, out=tmp_path / "run")
+    words = ("sample", tmp_path / "run", "--out", tmp_path / "out/pictures", "--count")
+    with Fork(forked("fedgen", *words, 6000)) as process:
+        wait_until(lambda: any(tmp_path.glob("out/*/*")))
+        process.kill()
+    assert [path.name for path in tmp_path.glob("out/*")] == ["pictures.fedgen.partial"]
+    assert command(*words, 3).returncode == 0
+    assert [path.name for path in tmp_path.glob("out/*")] == ["pictures"]
 
 
 def test_a_folder_with_other_files_is_refused(config, tmp_path):

@@ -42,7 +42,7 @@ def convert(
     decoder, end, reported = Decoder(request.settings, least_side=max(512, 4 * max(form.size))), 0, False
     for listing in listings:
         start, end, stored = end, end + len(listing.images), listing.images
-        if isinstance(stored, np.ndarray) and stored.shape[1:] == images.shape[1:]:
+        if isinstance(stored, np.ndarray) and stored.shape[1:] == images.shape[1:] and not request.at_site:
             with suppress(Unreadable):
                 for at in range(0, len(stored), step := math.ceil(_VALUES_PER_BLOCK / stored[0].size)):
                     images[start:end][at : at + step] = decoder.block(stored[at : at + step])
@@ -52,7 +52,8 @@ def convert(
                 request.progress(Step(f"Reading {what}", start + at, len(labels)))
                 reported = True
             try:
-                images[start + at] = fit(decoder.picture(stored[at]), *form)
+                images[start + at] = fit(picture := decoder.picture(stored[at]), *form)
+                request.contrasts.extend([int(np.ptp(picture.getextrema()))] if request.at_site else ())
             except Unreadable as problem:
                 request.reject(listing.name(at), listing.describe(at), problem)
                 labels[start + at] = -1

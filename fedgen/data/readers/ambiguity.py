@@ -52,7 +52,8 @@ def _check_subfolders(folders: str, layout: Layout, request: Request) -> None:
             raise FedgenError(f"Among {folders}, {name!r} holds the others again, like a copy; {choice}.")
     if len(masks := [one for one in layout.classes if re.search("(masks?|ground.?truth)$", one)]) == 1:
         request.note(f"Warning: {folders} are taken as classes; set data.pattern if {masks[0]!r} has masks.")
-    if {"train"} < {split_within(name) for *_, name in inner} - {None}:
+    splits = {split_within(name) for *_, name in inner} - {None}
+    if {"train"} < splits and not (layout.has_splits or request.settings.folder_level):
         depth = min(at for _, at, name in inner if split_within(name))
         rests = ["{site}/{class}/{split}/**"] * (depth == 1) + ["{class}/" + "*/" * depth + "{split}/**"]
         rests = ["{site}/{split}/{class}/**"] * any(at > depth == 0 for _, at, _ in inner) + rests

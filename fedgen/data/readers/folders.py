@@ -38,7 +38,7 @@ def read_images(path: Path, files: Sequence[File], request: Request) -> Source:
         request.note(f"Leaving out {counted(unfit, 'image')} in {path} that data.pattern does not fit.")
     if request.need_labels and not settings.has_field("class"):
         folders = {folders_of(one.name) for one in records}
-        layout = find_layout(folders, settings.classes, settings.folder_level)
+        layout = find_layout(folders, settings.classes, settings.folder_level, request.at_site)
         rows, tables = LabelSource(path, files, layout, request).from_tables(others)
         others = [one for one in others if one.name not in tables]
         tabled = {one.split or "train" for one in rows}

@@ -117,6 +117,7 @@ class LabelSource:
         plain &= not self.layout.has_splits or columns.split_column(table, free) is not None
         undecided = nested and self.plausible and not (plain and self._is_readable(opened))
         undecided |= len(set(labels)) == 1 and not opened.others
+        undecided = undecided and not (self.request.at_site and self._is_readable(opened))
         if opened.marked and not (own or self.stated or undecided):
             return True
         text = f"folders {brief(in_order(self.classes))} in {self.path} are taken as the classes, but"

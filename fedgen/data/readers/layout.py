@@ -84,20 +84,27 @@ def folders_of(name: str) -> Folders:
     return tuple(name.split("/")[:-1])
 
 
-def find_layout(folders: Collection[Folders], classes: Sequence[str] | None, level: int | None) -> Layout:
+def find_layout(
+    folders: Collection[Folders], classes: Sequence[str] | None, level: int | None, at_site: bool = False
+) -> Layout:
     """`folders` hold images, and those at `level` are people's. One in `classes` is no wrapper or split."""
     known = {identity(name) for name in classes or ()}
     wrapper, inside = Folders(), {path: tuple(as_stated(name, known) for name in path) for path in folders}
-    while (top := _wrapper(inside.values(), known)) and (level, max(map(len, inside.values()))) != (1, 2):
+    least = max(level, 2) if level and (level == 1 or at_site) else 0
+    while (top := _wrapper(inside.values(), known)) and max(map(len, inside.values())) != least:
         wrapper, inside = (*wrapper, top), {path: rest[1:] for path, rest in inside.items()}
-    if not _has_splits(inside.values(), known):
+    splits = _splits_among(tops := {rest[0] for rest in inside.values() if rest})
+    # At a site, a class called `valid` or a person called `test` must not cost the other images their place.
+    is_class = at_site and level != 1 and "train" not in splits.values() and tops > splits.keys()
+    if is_class or not _has_splits(inside.values(), known):
         return Layout(wrapper, False, _places("train", inside, level, known))
-    splits = _splits_among(rest[0] for rest in inside.values() if rest)
     below: dict[Split | None, dict[Folders, Folders]] = defaultdict(dict)
     for path, rest in inside.items():
         # Unpacking train.zip into a folder of its name gives train/train.
         twice = len(rest) > 2 and identity(rest[1]) == identity(rest[0])
-        below[splits.get(rest[0]) if rest else None][path] = rest[1 + twice :]
+        split = splits.get(rest[0]) if rest else None
+        is_whole = at_site and (not split or (split == "train" and level and len(rest) < 3))
+        below["train" if is_whole else split][path] = rest if is_whole else rest[1 + twice :]
     places = _places("train", below.pop("train", {}), level, known)
     known |= {identity(place.label) for place in places.values() if place.label}
     for split, paths in below.items():

@@ -68,7 +68,7 @@ def _radius(centred: Records, count: float, longest: float) -> float:
     return longest ** (1 - trust) * moments.typical_norm(centred, count, 3 * longest, _RADIUS_SHARE) ** trust
 
 
-def expected_counts(counts: Tensor, noise: float) -> Tensor:
+def expected_counts(counts: Tensor, noise: float | Tensor) -> Tensor:
     """Sites×classes: noised counts, drawn towards their site's mean as far as they differ only by `noise`."""
     variances, means = torch.var_mean(counts, 1, keepdim=True)
     return (means + (counts - means) * (1 - noise**2 / variances.clamp(min=1e-9)).clamp(min=0)).clamp(min=0)

@@ -65,6 +65,10 @@ class SiteGrid(Grid):
         """Whether a site that sent a code has come back to the job."""
         return False
 
+    def activity(self, node_id: int) -> str:
+        """What a site that is awaited is doing, as far as the grid can tell."""
+        return "awaited"
+
     def is_revoked(self, node_id: int) -> bool:
         return False
 

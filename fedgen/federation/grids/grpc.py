@@ -51,6 +51,9 @@ class GrpcGrid(SiteGrid):
     def is_working(self, node_id: int) -> bool:
         return self._shown.get(self.site_name(node_id)) in ("working", "uploading", "uploaded")
 
+    def activity(self, node_id: int) -> str:
+        return _STAGES.get(self._shown.get(self.site_name(node_id), "absent"), "uploading")
+
     def is_revoked(self, node_id: int) -> bool:
         return self.site_name(node_id) not in self._allowed
 

@@ -6,19 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from fedgen.errors import FedgenError
 from fedgen.federation.kits import certificates
-from fedgen.federation.kits.certificates import PURPOSES, Identity, pem
+from fedgen.federation.kits.certificates import PURPOSES, UNREADABLE, Identity, pem
 from fedgen.federation.kits.manifests import RESTORE, read_bounded
-from fedgen.files import write_bytes
+from fedgen.files import move, write_bytes
 
 AUTHORITY = "ca"
 _LARGEST = 2**16
-_UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion, x509.DuplicateExtension)
 
 
 @dataclass(frozen=True)
@@ -50,19 +49,36 @@ def read_certificate(path: Path) -> x509.Certificate:
         certificate = x509.load_pem_x509_certificate(read_bounded(path, _LARGEST))
         # These parts are parsed only when they are first used.
         _ = certificate.subject, certificate.extensions, certificate.public_key()
-    except (*_UNREADABLE, x509.UnsupportedGeneralNameType) as error:
+    except (*UNREADABLE, x509.UnsupportedGeneralNameType) as error:
         raise FedgenError(f"{path} is not a certificate; {RESTORE}.") from error
     return certificate
 
 
-def read_identity(folder: Path, role: str) -> Identity:
-    certificate_path, key_path = identity_files(folder, role)
-    certificate = read_certificate(certificate_path)
+def next_key_file(folder: Path, role: str) -> Path:
+    """A key that awaits its certificate."""
+    return folder / f"{role}.next.key"
+
+
+def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
     try:
-        key = load_pem_private_key(read_bounded(key_path, _LARGEST), password=None)
-    except _UNREADABLE as error:
-        raise FedgenError(f"{key_path} is not a private key; {RESTORE}.") from error
-    if not isinstance(key, ec.EllipticCurvePrivateKey) or key.public_key() != certificate.public_key():
+        key = load_pem_private_key(read_bounded(path, _LARGEST), password=None)
+    except UNREADABLE as error:
+        raise FedgenError(f"{path} is not a private key; {RESTORE}.") from error
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise FedgenError(f"{path} is not the key of a fedgen certificate; {RESTORE}.")
+    return key
+
+
+def read_identity(folder: Path, role: str) -> Identity:
+    (certificate_path, key_path), renewed = identity_files(folder, role), next_key_file(folder, role)
+    certificate = read_certificate(certificate_path)
+    if renewed.exists() and read_key(renewed).public_key() == certificate.public_key():
+        move(renewed, key_path)
+    if role == "site" and not key_path.exists():
+        raise FedgenError(
+            f"Cannot read {key_path}; put this kit where `fedgen request` made the key, or {RESTORE}."
+        )
+    if (key := read_key(key_path)).public_key() != certificate.public_key():
         raise FedgenError(f"{key_path} is not the key of {certificate_path.name}; {RESTORE}.")
     # Only now, so that a link in a kit cannot change the mode of some other file.
     _keep_private(key_path)
@@ -75,7 +91,7 @@ def read_credentials(folder: Path, role: str) -> Credentials:
     authority, own = read_certificate(authority_path), read_identity(folder, role)
     try:
         own.certificate.verify_directly_issued_by(authority)
-    except (*_UNREADABLE, InvalidSignature) as error:
+    except (*UNREADABLE, InvalidSignature) as error:
         raise FedgenError(
             f"{path} was not issued by the authority in {authority_path}; {RESTORE}."
         ) from error
@@ -95,7 +111,7 @@ def require_in_date(certificate: x509.Certificate, path: Path) -> None:
     if certificates.now() > end:
         raise FedgenError(
             f"{path} expired on {end:%Y-%m-%d}; if this machine's clock is right, "
-            "the coordinator must provision the federation anew."
+            "renew it with `fedgen request` and `fedgen provision --sign`, unless ca.crt has too."
         )
 
 

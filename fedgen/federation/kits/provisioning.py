@@ -1,18 +1,19 @@
 """Founding a federation, and adding and revoking its sites. A running server sees a change at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
 from fedgen.config.base import SiteName
-from fedgen.config.loading import flat, under_revision
+from fedgen.config.loading import flat, load_stored, under_revision
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.addresses import public_host
 from fedgen.federation.kits.allow_list import ALLOW_LIST, AllowList, check_names
-from fedgen.federation.kits.certificates import federation_id, new_authority
+from fedgen.federation.kits.certificates import Identity, federation_id, new_authority
 from fedgen.federation.kits.credentials import AUTHORITY, identity_files, read_identity, write_identity
 from fedgen.federation.kits.facts import job_of
 from fedgen.federation.kits.manifests import (
@@ -24,10 +25,10 @@ from fedgen.federation.kits.manifests import (
     Host,
     Port,
     ServerManifest,
+    SiteManifest,
     read_document,
     write_document,
 )
-from fedgen.federation.kits.reading import read_server_kit
 from fedgen.federation.kits.writing import (
     existing_site,
     locked,
@@ -81,7 +82,8 @@ def provision(
 
 def _order(settings: Settings, hosts: Sequence[str], port: int, sites: Sequence[str]) -> _Order:
     job_of(settings)
-    check_names(sites)
+    if sites:
+        check_names(sites)
     distinct = tuple(dict.fromkeys(map(public_host, hosts)))
     if not 1 <= len(distinct) <= MAX_HOSTS:
         raise FedgenError(f"The server has {len(distinct)} hosts; give 1 to {MAX_HOSTS} names or addresses.")
@@ -137,32 +139,38 @@ def _write_kits(folder: Path, order: _Order) -> None:
         write_server_kit(folder / "server", authority, server, order.settings, allow_list)
 
 
-def add_sites(folder: Path, names: Sequence[str]) -> None:
-    """The new kits take their job from the server's settings as those are now."""
+@contextmanager
+def issuing(folder: Path) -> Iterator[tuple[Identity, ServerManifest, SiteManifest]]:
+    """What it takes to write sites' kits. They take their job from the server's settings as those are now."""
     server, home = _server_folder(folder), folder / "authority"
     if not identity_files(home, AUTHORITY)[1].exists():
         raise FedgenError(
             f"There is no authority's key in {home}; add sites where the kits were provisioned."
         )
     with locked(folder):
-        kit, authority = read_server_kit(server), read_identity(home, AUTHORITY)
-        if federation_id(authority.certificate) != kit.federation:
+        manifest, authority = read_document(server / MANIFEST, ServerManifest), read_identity(home, AUTHORITY)
+        if federation_id(authority.certificate) != manifest.federation:
             raise FedgenError(f"{home} and {server} belong to different federations; restore the right one.")
-        allow_list = kit.allow_list.current()
+        job = job_of(load_stored(server / SETTINGS), f"The settings in {server / SETTINGS}")
+        yield authority, manifest, site_manifest(manifest, job)
+
+
+def add_sites(folder: Path, names: Sequence[str]) -> None:
+    with issuing(folder) as (authority, server, manifest):
+        allow_list = read_document(folder / "server" / ALLOW_LIST, AllowList)
         check_names(names, [*allow_list.allowed, *allow_list.revoked])
         if present := [name for name in names if name in allow_list.allowed]:
             raise FedgenError(
                 f"The federation already has {listing(present)}; to replace a site's kit, revoke it first."
             )
-        manifest = site_manifest(read_document(server / MANIFEST, ServerManifest), kit.settings.job())
-        found = {name: existing_site(folder / "sites" / name, name, kit.federation) for name in names}
+        found = {name: existing_site(folder / "sites" / name, name, server.federation) for name in names}
         added = {
             name: old
             if old and old not in allow_list.revoked.get(name, ())
             else write_site_kit(folder / "sites" / name, name, authority, manifest)
             for name, old in found.items()
         }
-        write_document(server / ALLOW_LIST, allow_list.adding(added))
+        write_document(folder / "server" / ALLOW_LIST, allow_list.adding(added))
 
 
 def revoke_sites(folder: Path, names: Sequence[str]) -> None:

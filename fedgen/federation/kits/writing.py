@@ -11,7 +11,7 @@ from fedgen.config.yaml_text import dump_yaml
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.allow_list import ALLOW_LIST, AllowList
 from fedgen.federation.kits.certificates import Identity, fingerprint, issue_server, issue_site
-from fedgen.federation.kits.credentials import Credentials, write_credentials
+from fedgen.federation.kits.credentials import Credentials, identity_files, write_credentials
 from fedgen.federation.kits.manifests import MANIFEST, SETTINGS, ServerManifest, SiteManifest, write_document
 from fedgen.federation.kits.reading import read_site_kit
 from fedgen.files import remove_partial, write_bytes, writing
@@ -52,7 +52,7 @@ def site_manifest(server: ServerManifest, job: Job) -> SiteManifest:
 
 def existing_site(folder: Path, name: str, federation: str) -> str | None:
     """The fingerprint in a kit that an earlier command wrote for this site. Any other kit is refused."""
-    if not (folder / MANIFEST).exists():
+    if not ((folder / MANIFEST).exists() and identity_files(folder, "site")[1].exists()):
         return None
     kit = read_site_kit(folder)
     if (kit.federation, kit.name) != (federation, name):

@@ -40,6 +40,7 @@ class Channel:
         self.address = join(self._host, self._port)
         self._grpc: grpc.Channel | None = None
         self._used = 0.0
+        self.advice = ""
         self._down_since: float | None = None
         self._pause = _FIRST_PAUSE
 
@@ -117,10 +118,13 @@ class Channel:
             tried = f" for {duration(now - since)}" if not is_new else ""
             raise FedgenError(
                 f"No server answered at {self.address}{tried}; "
-                "check that it runs and that this machine can reach it, then repeat the command."
+                f"check that it runs and that this machine can reach it, then repeat the command."
+                f"{self.advice}"
             )
         if is_new:
-            self._progress(Notice(f"The server at {self.address} does not answer; trying again."))
+            self._progress(
+                Notice(f"The server at {self.address} does not answer; trying again.{self.advice}")
+            )
         # The jitter keeps many sites from returning to a restarted server all at once.
         time.sleep(min(left, self._pause * random.uniform(0.7, 1)))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)

@@ -44,6 +44,10 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self._channel.close()
 
+    def advise(self, sentence: str) -> None:
+        """What to add whenever the server is found to be gone."""
+        self._channel.advice = f" {sentence}".rstrip()
+
     def peek(self) -> Task | Outcome | None:
         """What `poll` would give, without the server counting it as delivered."""
         return self._ask(pb.PollRequest(peek=True))

@@ -121,6 +121,10 @@ class Hub:
         """The site's polls get this outcome, and its uploads are no longer wanted."""
         self._tasks.post(site, outcome)
 
+    def turn_away_others(self) -> None:
+        """From now on, a site that was given nothing hears that collection is over."""
+        self._tasks.turn_away_others()
+
     def take(self, timeout: float | None) -> list[Answer]:
         """New answers, each once, waiting for the first. Raises `WriteError` if one was not stored."""
         return self._tasks.take(timeout)

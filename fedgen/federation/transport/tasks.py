@@ -29,6 +29,7 @@ class TaskTable:
         self._answers: list[Answer] = []
         self._failure: WriteError | None = None
         self._closed = False
+        self._otherwise: Outcome | None = None
 
     def post(self, site: str, next: Task | Outcome) -> None:
         with self._lock:
@@ -39,6 +40,11 @@ class TaskTable:
             keeps_upload = assignment.state.stage == "uploaded" and isinstance(next, Outcome)
             if assignment.state.stage != "absent" and not keeps_upload:
                 assignment.state = SiteState("connected")
+            self._for_sites.notify_all()
+
+    def turn_away_others(self) -> None:
+        with self._lock:
+            self._otherwise = Outcome.CLOSED
             self._for_sites.notify_all()
 
     def take(self, timeout: float | None) -> list[Answer]:
@@ -78,8 +84,9 @@ class TaskTable:
     def next(self, site: str, wait: bool) -> Task | Outcome | None:
         with self._lock:
             assignment = self._assignments[site]
-            self._for_sites.wait_for(lambda: assignment.next or self._closed, POLL_SECONDS if wait else 0)
-            return assignment.next
+            seconds = POLL_SECONDS if wait else 0
+            self._for_sites.wait_for(lambda: assignment.next or self._otherwise or self._closed, seconds)
+            return assignment.next or self._otherwise
 
     def delivered(self, site: str, sent: Task | Outcome) -> None:
         with self._lock:

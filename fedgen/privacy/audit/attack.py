@@ -11,6 +11,7 @@ import torch
 from scipy.special import betaincinv, ndtri
 from torch import Tensor
 
+from fedgen.config.settings import Job
 from fedgen.errors import FedgenError
 from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import Gaussian
@@ -39,9 +40,8 @@ class Audit:
     refuted: bool
 
 
-def audit(
-    plan: Plan, stream: SecretStream, rounds: int, views: int, by_person: bool, progress: Progress
-) -> Audit:
+def audit(plan: Plan, job: Job, stream: SecretStream, progress: Progress) -> Audit:
+    rounds, by_person = job.rounds, job.privacy.by_person
     if plan.epsilon is None:
         raise FedgenError("With privacy.epsilon=inf there is no claim to audit; give a finite ε.")
     if plan.delta > _LARGEST_DELTA:
@@ -52,26 +52,32 @@ def audit(
     # A person is a canary several times over, which would show if each record were bounded by itself.
     planted = there.nonzero().flatten().repeat_interleave(canaries.RECORDS_OF_A_PERSON if by_person else 1)
     budget = Budget(plan, stream, people=planted if by_person else None)
-    scores = {
-        name: (canaries.through_counts if name == "counts" else canaries.through_moments)(
-            name, planted, budget
-        )
+    # A release's views are attacked together and each by itself, or a sound one would hide a faulty one.
+    views = {
+        name: canaries.through_counts(name, planted, budget)
+        if name == "counts"
+        else canaries.through_moments(name, planted, budget)
         for name, _ in plan.statistics
     }
     for training in plan.trainings.values():
-        scores[training.name] = torch.zeros(canaries.CANARIES, dtype=torch.float64)
+        total = torch.zeros(canaries.CANARIES, dtype=torch.float64)
         for round in range(rounds):
 
             def report(done: float, round: int = round, name: str = training.name) -> None:
                 progress(Step(f"Auditing the {name}", round + done, rounds))
 
             charged = Budget(plan, stream, round + 1, budget.people) if round else budget
-            scores[training.name] += canaries.through_training(planted, charged, training, views, report)
+            # A deployed site takes another path for weights that came from the server.
+            untrusted = bool(round or job.public.bundle)
+            total += canaries.through_training(planted, charged, training, job.views, untrusted, report)
+        views[training.name] = total[None]
 
-    risk = (1 - CONFIDENCE) / (len(scores) + 1)
+    scores = {name: one.double().sum(0) for name, one in views.items()}
+    tests = {name: [scores[name], *(one if len(one) > 1 else ())] for name, one in views.items()}
+    risk = (1 - CONFIDENCE) / (sum(map(len, tests.values())) + 1)
     claims = {event.name: composition.epsilon([event], plan.delta) for event in plan.events}
-    bounds = {name: lower_bound(one, there, plan.delta, risk) for name, one in scores.items()}
-    together = torch.stack([one.double() for one in scores.values()]).sum(0)
+    bounds = {name: max(lower_bound(one, there, plan.delta, risk) for one in tests[name]) for name in tests}
+    together = torch.stack(list(scores.values())).sum(0)
     bound = max(lower_bound(together, there, plan.delta, risk), *bounds.values())
     parts = {name: {"epsilon_claimed": claims[name], "epsilon_lower_bound": bounds[name]} for name in claims}
     refuted = bound > plan.epsilon or any(bounds[name] > claims[name] for name in claims)

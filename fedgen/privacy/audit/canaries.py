@@ -18,34 +18,39 @@ from fedgen.privacy.plan import Training
 
 CANARIES = 10_240
 RECORDS_OF_A_PERSON = 4
-_LENGTH = 1000.0
-_CLIP_NORM = 0.5
+_LENGTH = 40_000.0
+# Like real ones, it is well above 1, so that noise which ignored it would be too little.
+_CLIP_NORM = 20.0
 _WIDTH = 64
-# Canaries in each part of a statistic, which has that many columns.
+# Canaries in each part of a statistic, which has two columns for each.
 _PART = 32
 
 
 def through_counts(name: str, planted: Tensor, budget: Budget) -> Tensor:
     """Each of the `planted` canaries is a class of its own."""
     classes = budget.records(name, torch.zeros(len(planted), 0)).split_by(planted, CANARIES, 1.0)
-    return _evidence(torch.tensor([one.count(1.0) for one in classes]), classes[0].noise_multiplier())
+    return _evidence(torch.tensor([one.count(1.0) for one in classes]), classes[0].noise_multiplier())[None]
 
 
 def through_moments(name: str, planted: Tensor, budget: Budget) -> Tensor:
-    """Half of the entry's budget goes to sums, and half to second moments."""
+    """Half of the entry's budget goes to sums, and half to second moments, on their diagonal and off it."""
     copies = 1 if budget.people is None else RECORDS_OF_A_PERSON
     # A person's records lie in different parts, and only the bound on their total holds them back.
     part = planted // _PART * copies + torch.arange(len(planted)) % copies
-    rows, longer = _LENGTH * functional.one_hot(planted % _PART, _PART), _CLIP_NORM * copies
+    rows = _LENGTH * functional.one_hot(planted % _PART, _PART).repeat(1, 2)
+    longer = _CLIP_NORM * copies
     parts = budget.records(name, rows).split_by(part, CANARIES // _PART * copies, 1.0)
 
     def joined(found: list[Tensor]) -> Tensor:
         return torch.stack(found).unflatten(0, (-1, copies)).sum(1).flatten() / math.sqrt(copies)
 
-    sums = joined([one.sum(longer, 0.5, _CLIP_NORM) for one in parts]) / _CLIP_NORM
-    squares = joined([one.second_moment(longer, 0.5, _CLIP_NORM**2).diag() for one in parts]) / _CLIP_NORM**2
+    sums = joined([one.sum(longer, 0.5, _CLIP_NORM).view(2, -1).sum(0) for one in parts]) / _CLIP_NORM
+    moments = [one.second_moment(longer, 0.5, _CLIP_NORM**2) / _CLIP_NORM**2 for one in parts]
+    diagonal = joined([one.diag().view(2, -1).sum(0) for one in moments])
+    beside = joined([2 * one.diag(_PART) for one in moments])
     noise = parts[0].noise_multiplier(0.5)
-    return _evidence(sums, noise) + _evidence(squares, noise)
+    apart = [_evidence(found, math.sqrt(2) * noise) for found in (diagonal, beside)]
+    return torch.stack([_evidence(sums / math.sqrt(2), noise), *apart])
 
 
 class Probe(nn.Module):
@@ -79,7 +84,12 @@ class Probe(nn.Module):
 
 
 def through_training(
-    planted: Tensor, budget: Budget, training: Training, views: int, on_step: Callable[[float], None]
+    planted: Tensor,
+    budget: Budget,
+    training: Training,
+    views: int,
+    untrusted: bool,
+    on_step: Callable[[float], None],
 ) -> Tensor:
     """Every step's noised gradient is read, which is more than a release shows."""
     probe, scores = Probe(), torch.zeros(CANARIES, dtype=torch.float64)
@@ -103,6 +113,7 @@ def through_training(
         clip_norm=_CLIP_NORM,
         noised_count=0,
         views=views,
+        untrusted=8 * _WIDTH if untrusted else None,
         name=training.name,
     )
     for step, _ in enumerate(steps, 1):

@@ -14,7 +14,7 @@ from fedgen.strategies.gallery import Gallery
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """`events` are one site's, the same for all, and empty with privacy off.
+    """`events` are those of the weakest guarantee, and empty with privacy off.
 
     The counts map a site to a number for each class: `noised_counts` for the sites whose release was used,
     and `true_counts`, which is not private, for every site of a simulation. `drawn` counts the samples

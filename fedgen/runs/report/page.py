@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from datetime import date
 from functools import cache
 from importlib.resources import files as package_files
 from inspect import getmembers, isfunction
@@ -22,7 +23,11 @@ _PACKAGE = "fedgen.runs.report"
 
 
 def write_report(path: Path, contents: Contents) -> None:
-    page = _environment().get_template("page.html").render(_facts(contents))
+    write_page(path, "page.html", _facts(contents))
+
+
+def write_page(path: Path, template: str, facts: dict[str, Any]) -> None:
+    page = _environment().get_template(template).render(facts, today=date.today().isoformat())
     files.write_bytes(path, page.encode(errors="replace"))
 
 
@@ -44,6 +49,7 @@ def _facts(contents: Contents) -> dict[str, Any]:
         "metrics": result.metrics,
         "used": [client for client in result.clients if client.status == "ok"],
         "promise": promise,
+        "stricter": result.has_stricter_sites,
         "costs": guarantee.costs(contents.events, promise.delta, accountant) if promise else [],
         "count_noise": guarantee.count_noise(contents.events),
         "partitions": {kind: heatmaps.partition(sites, classes) for kind, sites in counts.items() if sites},

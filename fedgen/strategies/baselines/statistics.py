@@ -21,7 +21,7 @@ from fedgen.privacy.statistics import Records
 from fedgen.release import Release, Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, Strategy, present
 from fedgen.strategies.baselines import discriminant
-from fedgen.strategies.weighting import class_weights, is_balancing
+from fedgen.strategies.weighting import class_weights, is_balancing, plan_of
 
 _SHARES = (("counts", 0.02), ("means", 0.25), ("scatter", 0.73))
 # The ridge, in units of the noise's spectral radius and of the mean eigenvalue.
@@ -109,11 +109,7 @@ def _fit(work: ServerWork, model: nn.Module) -> None:
     """Ridge regression onto one-hot labels, with an intercept."""
 
     def usable(release: Release) -> list[int]:
-        return (
-            present(release.tensor("counts"), _plan(release.metadata.job))
-            if "means" in release.shapes
-            else []
-        )
+        return present(release.tensor("counts"), plan_of(release)) if "means" in release.shapes else []
 
     head: Any = list(model.children())[-1]
     weights, size = torch.from_numpy(class_weights(work, usable)), head.in_features

@@ -26,10 +26,9 @@ from fedgen.errors import ReleaseError
 from fedgen.privacy.checkpoint import prefixed
 from fedgen.privacy.statistics import Records
 from fedgen.release import Shapes
-from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, SiteWork, count_noise, smallest_class
 from fedgen.strategies.feddiff.variant import modelled_counts
-from fedgen.strategies.weighting import belief_in, remainder, require_some
+from fedgen.strategies.weighting import belief_in, plan_of, remainder, require_some
 
 # The mixture of a site's class. One past the last site stands for the remainder.
 Mixtures = Callable[[int, int], Mixture]
@@ -148,7 +147,7 @@ class PriorOnFeatures(Prior):
         )
 
     def shared(self, work: ServerWork) -> SharedPrior:
-        noise = count_noise(strategy_named(self.job.strategy).plan(self.job))
+        noise = torch.tensor([[count_noise(plan_of(release))] for release in work.releases])
         counts = shared.expected_counts(torch.stack([one.tensor("counts") for one in work.releases]), noise)
         belief = torch.from_numpy(belief_in(counts.double().numpy(), work.settings.sampling.cap))
         return SharedPrior([self._statistics(release) for release in work.releases], counts, belief)

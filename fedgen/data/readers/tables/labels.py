@@ -29,7 +29,7 @@ def labelled(
             for at, value in enumerate([] if column is None else _facts(table, column, key)):
                 setattr(records[at], key, value)
         table.declared = table.classes.get(table.headings[chosen[0]])
-        faults = _label(table, chosen, records, settings.classes or table.declared)
+        faults = _label(table, chosen, records, settings.classes or table.declared, request.at_site)
     # An image that is read twice would have half the stated privacy.
     first: dict[object, int] = {}
     for at, one in enumerate(records):
@@ -50,15 +50,15 @@ def labelled(
 
 
 def _label(
-    table: Table, chosen: list[int], records: list[Record], listed: Sequence[str] | None
+    table: Table, chosen: list[int], records: list[Record], listed: Sequence[str] | None, at_site: bool
 ) -> dict[int, str]:
     """Label the `records`, and return the faults of those that have no label or several."""
     labels, names, faults = table.values(column := chosen[0]), table.names(chosen), {}
     if len(chosen) > 1:
         rows = zip(*map(table.values, chosen), strict=True)
         labels = ["|".join(compress(names, (words.FLAGS.get(one.lower()) for one in row))) for row in rows]
-    # With a class list, whether a row is left out depends on no other row.
-    found, spellings = dict.fromkeys(filter(None, labels)), dict[str, str]()
+    # With a class list, and at a site, whether a row is left out depends on no other row.
+    found, spellings = dict.fromkeys(() if at_site else filter(None, labels)), dict[str, str]()
     known = set(map(identity, listed or found))
     doubtful = [one for one in found if not (listed and identity(one) in known)]
     several = {one for one in doubtful if words.is_several(one, known)}
@@ -84,7 +84,6 @@ def _facts(table: Table, column: int, key: str) -> Sequence[str | None]:
     found = [split_named(one) if key == "split" else meanings[one] for one in values]
     for line in (line for line, one in zip(table.lines, found, strict=True) if not one and key != "person"):
         cause = f"the split {line.cell(column)!r}; write train, val or test" if key == "split" else ""
-        raise table.error(
-            line, f"has {cause or 'no site; give one'} in the column {table.describe([column])}"
-        )
+        where = f"in the column {table.describe([column])}"
+        raise table.error(line, f"has {cause or 'no site; give one'} {where}")
     return found

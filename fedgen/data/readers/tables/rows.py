@@ -55,9 +55,8 @@ class LabelTable:
                 names = sorted(file.name for file in files)
                 patterns = (re.sub(r"[^/]*?(\.\w+)?$", r"*\1", literal(name), count=1) for name in names)
                 cause = f"names {line.cell(self.file)!r}, which could be {names[0]} or {names[1]}"
-                raise table.error(
-                    line, f"{cause}; give its path, or set {option('pattern', *patterns)} to choose"
-                )
+                remedy = f"give its path, or set {option('pattern', *patterns)} to choose"
+                raise table.error(line, f"{cause}; {remedy}")
             if table.header and (extra := list(filter(None, line.cells[len(table.header) :]))):
                 remedy = "give each column a heading, and put quotes around cells that hold the separator"
                 raise table.error(line, f"has more cells than the header ({extra[0][:60]!r}); {remedy}")
@@ -65,5 +64,6 @@ class LabelTable:
         are_classes = any(any(map(split_named, set(table.values(column)))) for column in self.marked)
         splits = splits_of_paths(["" if are_classes else one.name for one in files])
         for line, file, split in zip(rows, files, splits, strict=True):
-            records.append(Record(line.cell(self.file).replace("\\", "/"), images_in(file), file, split))
+            name = file.name if request.at_site else line.cell(self.file).replace("\\", "/")
+            records.append(Record(name, images_in(file), file, split))
         return labels.labelled(table, self.file, records, request, known)

@@ -41,8 +41,6 @@ def is_several(label: str, known: Collection[str]) -> bool:
     """Whether a label is a list of labels. `known` has the identities of the single ones."""
     parts, spaced = set(re.split(r"\s*[,;]\s*", identity(label))), set(identity(label).split())
     enough = all if not re.search(r";|,[^\s\d]", label) else any
-    return bool(
-        re.search(r"\S\s*\|\s*\S|^[\[{].*,.*[\]}]$", label)
-        or (len(parts) > 1 and enough(part in known for part in parts))
-        or (len(spaced) > 1 and all(part in known for part in spaced))
-    )
+    is_list = re.search(r"\S\s*\|\s*\S|^[\[{].*,.*[\]}]$", label)
+    are_known = len(parts) > 1 and enough(part in known for part in parts)
+    return bool(is_list) or are_known or (len(spaced) > 1 and all(part in known for part in spaced))

@@ -1,0 +1,32 @@
+"""`fedgen status`: each site's state in a run, while its server runs or after."""
+
+from pathlib import Path
+from typing import Any
+
+from fedgen.runs.folder import is_in_use, read_run
+
+
+def status(path: Path) -> dict[str, Any]:
+    """`stage` is `collecting`, `aggregating` or `finished`. A site's `since` is None if it is not known."""
+    run, sites = read_run(path), []
+    state, running = run.state, is_in_use(run.path)
+    clients = {one.name: one for one in run.read_result().clients} if run.result.exists() else {}
+    known: dict[str, str] = dict.fromkeys(state.answered, "ok") | dict(state.sites or {})
+    for name in sorted(known | state.activity):
+        seen, since = state.activity.get(name, (known.get(name, ""), None))
+        # What a stopped server last saw of a connection no longer holds.
+        is_live = seen in ("connected", "training", "uploading")
+        client = clients.get(name)
+        guarantee = {"epsilon": client and client.epsilon, "delta": client and client.delta}
+        now = "not connected" if is_live and not running else seen
+        sites.append({"name": name, "status": now, "since": since if now == seen else None} | guarantee)
+    awaits = state.sites is None or not state.activity.keys() <= state.sites.keys()
+    return {
+        "format": 1,
+        "path": str(run.path),
+        "running": running,
+        "stage": "collecting" if awaits else "finished" if clients else "aggregating",
+        "round": state.round,
+        "rounds": run.settings.rounds,
+        "sites": sites,
+    }
