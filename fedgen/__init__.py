@@ -8,18 +8,24 @@ from fedgen.errors import FedgenError
 from fedgen.offline import switch_off_outside_calls
 
 if TYPE_CHECKING:
+    from fedgen.api.adapt import adapt
     from fedgen.api.simulate import run
     from fedgen.api.trained import load
     from fedgen.runs.result import Result
 
-__all__ = ["FedgenError", "Result", "load", "run"]
+__all__ = ["FedgenError", "Result", "adapt", "load", "run"]
 
 switch_off_outside_calls()
 # gRPC's core would print every failed handshake, and text that the other end chose.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 # Imported on first use, so that `fedgen --help` does not wait for torch.
-_HOMES = {"load": "fedgen.api.trained", "run": "fedgen.api.simulate", "Result": "fedgen.runs.result"}
+_HOMES = {
+    "adapt": "fedgen.api.adapt",
+    "load": "fedgen.api.trained",
+    "run": "fedgen.api.simulate",
+    "Result": "fedgen.runs.result",
+}
 
 
 def __getattr__(name: str) -> Any:

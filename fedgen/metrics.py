@@ -15,6 +15,7 @@ from fedgen.data.images import ImageSet
 
 _Z = 1.959963984540054
 _MOST_CLASSES_IN_CONFUSION = 1000
+OVERALL = ("accuracy", "balanced_accuracy", "auroc")
 
 # A score and its number of trials; None where the images cannot give the score.
 Estimate = tuple[float, float] | None

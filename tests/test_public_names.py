@@ -9,7 +9,7 @@ from fedgen import plugin
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = {
-    fedgen: {"FedgenError", "Result", "load", "run"},
+    fedgen: {"FedgenError", "Result", "adapt", "load", "run"},
     plugin: {
         *("ImageSet", "Job", "Plan", "ServerWork", "SiteWork"),
         *("Strategy", "Synthesis", "Training", "make_plan"),

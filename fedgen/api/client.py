@@ -15,6 +15,7 @@ import numpy as np
 from flwr.app import Context, RecordDict
 
 from fedgen import files
+from fedgen.api import out_files
 from fedgen.api.server import BUNDLE, CLASSIFIER
 from fedgen.api.site import bill, open_site, read_own_data
 from fedgen.classifier.storage import read_card
@@ -37,6 +38,7 @@ from fedgen.progress import Notice, Progress, Step
 from fedgen.public import store
 from fedgen.public.bundle import BundleError, read_bundle
 from fedgen.public.opening import warn_of_duplicates
+from fedgen.runs.folder import Companions
 from fedgen.strategies.class_sizes import unit_counts, warn_of_small_classes
 
 _NODE = SERVER_NODE_ID + 1
@@ -237,6 +239,23 @@ def fetch_classifier(connection: Connection, path: Path, progress: Progress) -> 
         while not connection.fetch(CLASSIFIER, path, _LARGEST_CLASSIFIER):
             time.sleep(1)
     read_card(path)
+
+
+def fetch_companions(connection: Connection, classifier: Path, progress: Progress) -> list[Path]:
+    """Those that the server has, which for an older one is none. The classifier is of use without them."""
+    fetched, names = [], Companions.of(Path(CLASSIFIER))
+    for kind, name, path in zip(Companions._fields, names, Companions.of(classifier), strict=True):
+        try:
+            out_files.require_free(path, kind)
+        except FedgenError as error:
+            progress(Notice(f"Warning: {error}"))
+            continue
+        try:
+            fetched += [path] * connection.fetch(name.name, path, _LARGEST_CLASSIFIER)
+        except FedgenError as error:
+            progress(Notice(f"Warning: {path} was not fetched; an older server has no such file. {error}"))
+            break
+    return fetched
 
 
 def release_to(member: Member, path: Path) -> None:

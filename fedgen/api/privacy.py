@@ -24,7 +24,8 @@ def spent(path: Path) -> dict[str, Any]:
         raise FedgenError(f"{path} does not exist; give a site's --state folder, or a release file.")
     if path.is_file() and path.name != "ledger.json":
         with suppress(FedgenError):
-            stated = read_card(path).model_dump(include={"private", "epsilon", "delta", "unit"})
+            stated = (card := read_card(path)).model_dump(include={"private", "epsilon", "delta", "unit"})
+            stated["adapted"] = card.is_adapted
             return {"format": 1, "kind": "classifier", "path": str(path), "jobs": [stated]} | stated
         return _summary("release", path, [_of_release(path)])
     ledger = Ledger(path if path.is_dir() else path.parent)

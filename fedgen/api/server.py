@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from fedgen.classifier.networks import NETWORKS
+from fedgen.classifier.storage import load_classifier
 from fedgen.config.data import ImageSpec
 from fedgen.config.loading import changed, differences, given_values, load_settings
 from fedgen.config.settings import Settings
@@ -23,6 +25,7 @@ from fedgen.formatting import listing
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.public.opening import with_bundle
+from fedgen.runs import site_latents
 from fedgen.runs.aggregate import AtServer
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.lifecycle import check_settings, complete_run, require_quorum, try_networks, warn_of_delta
@@ -31,6 +34,8 @@ from fedgen.runs.result import Result
 BUNDLE, CLASSIFIER = store.FILE, "classifier.safetensors"
 # Longer than a site's pause between two attempts to connect.
 _LINGER_SECONDS = 15.0
+# Longer than its pause between two files.
+_QUIET_SECONDS = 2.0
 
 
 def serve(
@@ -71,7 +76,11 @@ def serve(
             collect_releases(GrpcGrid(hub, kit, uploads, progress), run, progress, reopen=late)
             hub.turn_away_others()
             yield
-            hub.offer(CLASSIFIER, run.classifier)
+            if not run.companions.latents.exists() and run.settings.classifier.kind in NETWORKS:
+                site_latents.store(run, *load_classifier(run.classifier))  # an older run has none
+            # The classifier comes last, as sites take it to mean that the rest is there.
+            for path in filter(Path.exists, (*run.companions, run.classifier)):
+                hub.offer(path.name, path)
             if stay:
                 _stay(progress)
             else:
@@ -96,10 +105,8 @@ def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
     """For a run of real sites: the test images, if any, and a classifier that is known to build."""
     check_settings(settings, False)
     warn_of_delta(settings.privacy, progress)
-    if settings.report.leakage:
-        raise FedgenError(
-            "report.leakage reads the sites' images, so only a simulation has it; leave it out."
-        )
+    for key in (key for key in ("leakage", "site_scores") if getattr(settings.report, key)):
+        raise FedgenError(f"report.{key} reads the sites' images, so only a simulation has it; leave it out.")
     _, encoder = with_encoder(settings, progress)
     classifier = settings.classifier.kind if ":" in settings.classifier.kind else None
     try_networks(settings, classifier)
@@ -112,12 +119,13 @@ def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
 
 def _linger(hub: Hub, run: RunFolder) -> None:
     """Give sites that are still waiting the time to hear their outcome, and to fetch the classifier."""
-    until = time.monotonic() + _LINGER_SECONDS
+    start = time.monotonic()
     answered = {name for name in run.state.answered if (run.state.sites or {}).get(name) != "revoked"}
-    while time.monotonic() < until:
+    while time.monotonic() < max(start, hub.last_served) + _LINGER_SECONDS:
         states = hub.states()
         untold = [name for name in answered if name in states and states[name].stage != "told"]
-        if not untold and not hub.wanting(CLASSIFIER):
+        is_wanted = any(hub.wanting(path.name) for path in (run.classifier, *run.companions) if path.exists())
+        if not (untold or is_wanted or time.monotonic() < hub.last_served + _QUIET_SECONDS):
             return
         time.sleep(0.1)
 

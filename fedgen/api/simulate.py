@@ -45,10 +45,12 @@ from fedgen.runs.changes import changed_keys, identity, keys_of_the_job
 from fedgen.runs.folder import RunFolder, is_run, read_run
 from fedgen.runs.lifecycle import check_settings, complete_run, require_quorum, try_networks, warn_of_delta
 from fedgen.runs.result import Result
+from fedgen.runs.site_scores import SimulatedSites
 from fedgen.strategies import strategy_named
 from fedgen.strategies.class_sizes import unit_counts, warn_of_small_classes
 
 _IN_MEMORY = "(in memory)"
+_MOST_SCORED_SITES = 50
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,14 @@ class Simulation:
             self.data.train,
             len(self.data.skipped),
             self.sites.encoder,
+            SimulatedSites(dict(self.shares), self.data.test_sites or {}) if self._scores_sites else None,
+        )
+
+    @property
+    def _scores_sites(self) -> bool:
+        asked = self.settings.report.site_scores
+        return (
+            bool(self.data.sites) and 1 < len(self.shares) <= _MOST_SCORED_SITES if asked is None else asked
         )
 
     def site(self, name: str, progress: Progress, ledger: Ledger | None = None) -> Site:
@@ -217,7 +227,7 @@ def run(
 
 def _scored_as(dealt: Simulation, scored: Simulation) -> Simulation:
     """For a run that has held images out, and is now given test images. Its sites keep their shares."""
-    data = replace(dealt.data, test=scored.data.test, evaluation="test")
+    data = replace(dealt.data, test=scored.data.test, test_sites=scored.data.test_sites, evaluation="test")
     inputs = dealt.inputs | {"test": scored.inputs["test"]}
     return replace(dealt, settings=scored.settings, data=data, inputs=inputs)
 

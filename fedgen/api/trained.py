@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,14 @@ from fedgen.classifier.training import probabilities
 from fedgen.config.data import DataSettings, ImageSpec
 from fedgen.config.loading import changed, given_values
 from fedgen.config.settings import Settings
-from fedgen.data import sources
+from fedgen.data import readers, sources
 from fedgen.data.images import ImageSet
+from fedgen.data.splits import single
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import FedgenError
-from fedgen.progress import Progress
+from fedgen.progress import Notice, Progress, silent
 from fedgen.runs.aggregate import used_releases
-from fedgen.runs.folder import read_run
+from fedgen.runs.folder import is_run, read_run
 from fedgen.runs.result import Result
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
@@ -33,20 +34,29 @@ from fedgen.strategies.base import ServerWork
 _KEPT = {*ImageSpec._fields, "range", "window", "background"}
 
 
-def load(run: str | os.PathLike[str] | Result, *, classifier: Own | None = None) -> nn.Module:
+Trained = str | os.PathLike[str] | Result
+
+
+def _path(run: Trained) -> Path:
+    return files.user_path(run.folder if isinstance(run, Result) else run)
+
+
+def classifier_file(run: Trained) -> Path:
+    if (path := _path(run)).is_file():
+        return path
+    if not (found := read_run(path).classifier).exists():
+        raise FedgenError(f"The run in {path} has no classifier yet; repeat its command to finish it.")
+    return found
+
+
+def load(run: Trained, *, classifier: Own | None = None) -> nn.Module:
     """The trained classifier of a run, given by its folder, its result or its `classifier.safetensors`.
 
     It is on the CPU and in eval mode, and maps float images N×C×H×W in [0, 1] to logits, in the order of its
     attribute `classes`. If the run trained a classifier of your own, pass the same module or function as
     `classifier`.
     """
-    path = files.user_path(run.folder if isinstance(run, Result) else run)
-    if not path.is_file():
-        folder = read_run(path)
-        if not folder.classifier.exists():
-            raise FedgenError(f"The run in {path} has no classifier yet; repeat its command to finish it.")
-        path = folder.classifier
-    model, card = load_classifier(path, classifier)
+    model, card = load_classifier(classifier_file(run), classifier)
     model.classes = card.classes  # type: ignore[assignment]
     return model
 
@@ -62,7 +72,7 @@ def predict(
     run: Path, source: str, overrides: Iterable[str], classifier: Own | None, progress: Progress
 ) -> Predictions:
     keep_freed_memory()
-    settings, model = _for_source(run, source, overrides), load(run, classifier=classifier)
+    settings, model = for_source(run, source, given_values(None, overrides)), load(run, classifier=classifier)
     pictures, _ = sources.read_unlabelled(settings.data, progress)
     found = probabilities(model, pictures.images, choose_device(settings.device), progress)
     return Predictions(pictures.files or (), settings.job().classes, found)
@@ -72,18 +82,42 @@ def evaluate(
     run: Path, source: str, overrides: Iterable[str], classifier: Own | None, progress: Progress
 ) -> dict[str, Any]:
     keep_freed_memory()
-    settings, model = _for_source(run, source, overrides), load(run, classifier=classifier)
+    settings, model = for_source(run, source, given_values(None, overrides)), load(run, classifier=classifier)
     images, skipped = sources.read_for_scoring(settings.data, progress)
     found = probabilities(model, images.images, choose_device(settings.device), progress)
     scores = metrics.score(images, found)
+    if _scores_training_images(run, source):
+        progress(
+            Notice(
+                f"Warning: the run trained on {source}, which has no test split, so these scores include "
+                "its training images and may be too high; score on other images."
+            )
+        )
     return {"format": 1, "skipped": len(skipped)} | scores
 
 
-def _for_source(run: Path, source: str, overrides: Iterable[str]) -> Settings:
-    known = read_card(run) if run.is_file() else read_run(run).settings.data
-    given = given_values(None, overrides)
+def _scores_training_images(run: Path, source: str) -> bool:
+    """Whether `source` is one that the run trained on, with no other split to score."""
+    if not is_run(files.user_path(run)) or readers.is_named(source):
+        return False
+    data = read_run(run).settings.data
+    own = {files.user_path(name).resolve() for name in data.sites or [data.source]}
+    if files.user_path(source).resolve() not in own:
+        return False
+    try:
+        with sources.opened_request(data, silent) as request:
+            return not single(source, request).listings("test", "val")
+    except FedgenError:  # the source has changed, and the run's settings no longer fit it
+        return False
+
+
+def for_source(run: Trained, source: object, changes: Mapping[str, Any] | None) -> Settings:
+    """Those with which the run's classifier reads `source`."""
+    known = read_card(path) if (path := _path(run)).is_file() else read_run(path).settings.data
+    given = given_values(changes)
+    origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "the data given"
     kept = _KEPT - ({"range", "window"} if given.keys() & {"data.range", "data.window"} else set())
-    data = DataSettings(source=source, **known.model_dump(include=kept))
+    data = DataSettings(source=origin, **known.model_dump(include=kept))
     settings = changed(Settings(data=data), given)
     if key := ImageSpec.of(data).first_difference(ImageSpec.of(settings.data)):
         raise FedgenError(f"The run's classifier fixes {key}; leave that setting out.")

@@ -7,7 +7,15 @@ from typing import Any
 
 from fedgen.benchmarks.cells import Bench
 from fedgen.benchmarks.store import Outcome
-from fedgen.benchmarks.summary import FIGURES, QUALITY_FIGURES, Summary, epsilon_spent, figures, variant
+from fedgen.benchmarks.summary import (
+    FIGURES,
+    QUALITY_FIGURES,
+    Summary,
+    epsilon_spent,
+    figures,
+    site_figures,
+    variant,
+)
 from fedgen.config.loading import flat
 from fedgen.formatting import csv_text, setting
 
@@ -15,15 +23,17 @@ Line = dict[str, Any]
 
 
 def results_csv(bench: Bench, summaries: Sequence[Summary]) -> str:
+    names = FIGURES + site_figures(summaries)
     pairs = [(summary.row.case, outcome) for summary in summaries for outcome in summary.outcomes]
-    return _csv([{"case": case} | _cell(bench, outcome) for case, outcome in pairs])
+    return _csv([{"case": case} | _cell(bench, outcome, names) for case, outcome in pairs])
 
 
 def table_csv(bench: Bench, summaries: Sequence[Summary]) -> str:
-    return _csv([_row(bench, summary) for summary in summaries])
+    names = FIGURES + site_figures(summaries)
+    return _csv([_row(bench, summary, names) for summary in summaries])
 
 
-def _cell(bench: Bench, outcome: Outcome) -> Line:
+def _cell(bench: Bench, outcome: Outcome, names: tuple[str, ...]) -> Line:
     cell, result, record, scores = outcome.cell, outcome.result, outcome.record, outcome.quality
     values, settings = figures(outcome), flat(cell.settings)
     line: Line = {
@@ -31,7 +41,7 @@ def _cell(bench: Bench, outcome: Outcome) -> Line:
         "seed": settings.pop("seed"),
         "status": outcome.status,
     }
-    line |= {name: values[name] for name in FIGURES}
+    line |= {name: values[name] for name in names}
     line |= {
         "sites_seconds": result and result.stages.get("sites"),
         "epsilon_spent": result and epsilon_spent(result),
@@ -52,11 +62,11 @@ def _cell(bench: Bench, outcome: Outcome) -> Line:
 _ABOUT_QUALITY = ("encoder", "size", "samples", "classes", "private")
 
 
-def _row(bench: Bench, summary: Summary) -> Line:
+def _row(bench: Bench, summary: Summary, names: tuple[str, ...]) -> Line:
     line: Line = {"case": summary.row.case, "strategy": summary.strategy} | summary.row.point
     line |= {"variant": summary.variant, "n": len(summary.results)}
     line |= {status: summary.count(status) for status in ("failed", "pending")}
-    for name in FIGURES + (QUALITY_FIGURES if bench.quality else ()):
+    for name in names + (QUALITY_FIGURES if bench.quality else ()):
         spread = summary.spread(name)
         line |= {f"{name}_mean": spread and spread.mean, f"{name}_std": spread and spread.deviation}
     quotes = summary.row.quotes

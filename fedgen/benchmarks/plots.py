@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from fedgen.benchmarks.cells import axis_value
@@ -76,23 +77,10 @@ def series(summaries: Sequence[Summary], key: str) -> Series:
 
 def draw(lines: Series, label: str, *, ticks: bool) -> Figure:
     figure = Figure(figsize=(5.2, 3.6))
-    axes = figure.add_subplot(xscale="log", xlabel=label, ylabel="Accuracy (%)")
-    places = _places(axes, sorted({x for points in lines.values() for x, _, _ in points}), ticks)
-    handles = []
-    for index, points in enumerate(lines.values()):
-        colour, marker = _COLOURS[index % len(_COLOURS)], _MARKERS[index % len(_MARKERS)]
-        xs, means, deviations = zip(*sorted(points), strict=True)
-        at, finite = [places[x] for x in xs], sum(map(math.isfinite, xs))
-        axes.errorbar(at, means, deviations, fmt="none", color=colour, capsize=2, elinewidth=0.8)
-        # "off" is not on the scale, so the line to it is dotted.
-        axes.plot(at[:finite], means[:finite], color=colour, linewidth=1.3)
-        axes.plot(at[max(finite - 1, 0) :], means[max(finite - 1, 0) :], ":", color=colour, linewidth=1.3)
-        handles += axes.plot(at, means, marker, color=colour, markersize=5)
+    axes = figure.add_subplot(xlabel=label, ylabel="Accuracy (%)")
+    handles = draw_on(axes, lines, ticks=ticks)
     bottom, top = axes.get_ylim()
     axes.set_ylim(max(bottom, -2), min(top, 102))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", color="#e3e7eb")
-    axes.set_axisbelow(True)
     columns = math.ceil(len(lines) / 20)
     legend = axes.legend(
         handles,
@@ -107,6 +95,26 @@ def draw(lines: Series, label: str, *, ticks: bool) -> Figure:
     for text, name in zip(legend.get_texts(), lines, strict=True):
         text.set_text(shorten(one_line(name), 60))
     return figure
+
+
+def draw_on(axes: Axes, lines: Series, *, ticks: bool) -> list[Line2D]:
+    """Gives each line's marker, for a legend."""
+    axes.set_xscale("log")
+    places = _places(axes, sorted({x for points in lines.values() for x, _, _ in points}), ticks)
+    handles = []
+    for index, points in enumerate(lines.values()):
+        colour, marker = _COLOURS[index % len(_COLOURS)], _MARKERS[index % len(_MARKERS)]
+        xs, means, deviations = zip(*sorted(points), strict=True)
+        at, finite = [places[x] for x in xs], sum(map(math.isfinite, xs))
+        axes.errorbar(at, means, deviations, fmt="none", color=colour, capsize=2, elinewidth=0.8)
+        # "off" is not on the scale, so the line to it is dotted.
+        axes.plot(at[:finite], means[:finite], color=colour, linewidth=1.3)
+        axes.plot(at[max(finite - 1, 0) :], means[max(finite - 1, 0) :], ":", color=colour, linewidth=1.3)
+        handles += axes.plot(at, means, marker, color=colour, markersize=5)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", color="#e3e7eb")
+    axes.set_axisbelow(True)
+    return handles
 
 
 def _places(axes: Axes, xs: Sequence[float], ticks: bool) -> dict[float, float]:

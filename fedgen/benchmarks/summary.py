@@ -1,6 +1,7 @@
 """The figures of each cell, and their mean and spread over a row's seeds."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +18,14 @@ FIGURES = (
     "upload_bytes",
     "noise_multiplier",
 )
+# Means over the sites. `elsewhere` is on each other site's own test images.
+SITE_FIGURES = (
+    "site_alone",
+    "site_federated",
+    "site_adapted",
+    "site_federated_elsewhere",
+    "site_adapted_elsewhere",
+)
 QUALITY_FIGURES = ("frechet", "class_frechet", "coverage")
 
 
@@ -29,7 +38,7 @@ class Spread:
 
 
 def figures(outcome: Outcome) -> dict[str, float | None]:
-    values: dict[str, float | None] = dict.fromkeys(FIGURES + QUALITY_FIGURES)
+    values: dict[str, float | None] = dict.fromkeys(FIGURES + SITE_FIGURES + QUALITY_FIGURES)
     if result := outcome.result:
         uploads = [client.upload_bytes for client in result.clients if client.status == "ok"]
         values |= {
@@ -41,9 +50,26 @@ def figures(outcome: Outcome) -> dict[str, float | None]:
             "upload_bytes": sum(uploads),
             "noise_multiplier": result.noise_multiplier,
         }
+        values |= {f"site_{kind}": mean for kind, mean in result.site_scores.items()} | _elsewhere(result)
     if outcome.quality:
         values |= {name: getattr(outcome.quality, name) for name in QUALITY_FIGURES}
     return values
+
+
+def _elsewhere(result: Result) -> dict[str, float]:
+    scores = {client.name: client.scores for client in result.clients if client.scores}
+    pairs = [
+        (scores[site]["federated"], found["adapted"])
+        for client in result.clients
+        for site, found in (client.comparison.elsewhere if client.comparison else {}).items()
+        if site in scores and "adapted" in found
+    ]
+    return dict(zip(SITE_FIGURES[-2:], map(statistics.fmean, zip(*pairs, strict=True)), strict=False))
+
+
+def site_figures(summaries: Sequence["Summary"]) -> tuple[str, ...]:
+    """Those that some row has."""
+    return tuple(name for name in SITE_FIGURES if any(summary.spread(name) for summary in summaries))
 
 
 def epsilon_spent(result: Result) -> float:

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from fedgen import formatting
 from fedgen.benchmarks.cells import Bench, axis_value
 from fedgen.benchmarks.store import Outcome
-from fedgen.benchmarks.summary import Spread, Summary
+from fedgen.benchmarks.summary import SITE_FIGURES, Spread, Summary, site_figures
 from fedgen.config.loading import flat
 from fedgen.quality.distances import NEIGHBOURS
 
 _BLANK = "–"
 _AXES = {"privacy.epsilon": "ε", "partition.alpha": "α", "partition.clients": "Clients"}
+_SITE_KINDS = ("Alone", "Federated", "Adapted", "Federated elsewhere", "Adapted elsewhere")
+_SITE_HEADERS = {name: f"{kind} (%)" for name, kind in zip(SITE_FIGURES, _SITE_KINDS, strict=True)}
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ def build_table(bench: Bench, summaries: Sequence[Summary]) -> Table:
         columns.append(figure("Balanced accuracy (%)", "balanced_accuracy", _percent))
         columns.append(figure("AUROC", "auroc", lambda spread: _plus_minus(spread, 1, 3)))
     columns += [figure("Accuracy (%)", "accuracy", _percent), column("n", _seeds)]
+    columns += [figure(_SITE_HEADERS[name], name, _percent) for name in site_figures(summaries)]
     if sources:
         columns.append(column("Quoted (%)", quoted))
     columns += [
@@ -131,6 +134,11 @@ def below_table(bench: Bench, summaries: Sequence[Summary], sources: Sequence[st
         yield (
             f"Accuracy is on the {_either(splits)} images: mean ± sample standard deviation over n seeds. "
             "ε spent is the most that any site spent in one run, and upload covers all rounds."
+        )
+    if site_figures(summaries):
+        yield (
+            "Alone, federated and adapted are mean accuracies over the sites, each on its own test images "
+            "or else on all. Elsewhere is on the other sites' own. Alone and adapted are not private."
         )
     if finished:
         yield _timing(finished)

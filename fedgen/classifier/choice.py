@@ -9,7 +9,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import nn
 
-from fedgen.classifier.networks import HEADS, NETWORKS, Ensemble, make_head, make_network
+from fedgen.classifier.networks import HEADS, NETWORKS, Ensemble, make_head, make_kernel_layers, make_network
 from fedgen.codecs.base import Codec, VectorCodec
 from fedgen.codecs.descriptions import Descriptions
 from fedgen.codecs.encoder import EncoderCodec
@@ -17,7 +17,7 @@ from fedgen.codecs.grids import Grid
 from fedgen.config.base import Channels, Classes, Size
 from fedgen.config.codec import CodecMethod
 from fedgen.config.data import ImageSpec
-from fedgen.config.settings import Settings
+from fedgen.config.settings import PriorSettings, Settings
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.weights import Architecture
 from fedgen.errors import FedgenError, summary
@@ -65,7 +65,10 @@ def reads_latents(settings: Settings, codec: Codec | None) -> bool:
 
 
 class Card(BaseModel):
-    """What it takes to rebuild a classifier and feed it, and its guarantee. An ensemble has `members`."""
+    """What it takes to rebuild a classifier and feed it, and its guarantee.
+
+    An ensemble has `members`, and a classifier that a site has adapted has `landmarks`.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -81,6 +84,16 @@ class Card(BaseModel):
     delta: float | None = None
     unit: Literal["record", "group"] | None = None
     front: Front | None = None
+    landmarks: int = Field(default=0, ge=0, le=10_000, exclude_if=lambda count: not count)
+
+    @property
+    def is_adapted(self) -> bool:
+        return self.landmarks > 0
+
+    @property
+    def front_for_sites(self) -> Front:
+        """In whose latents sites adapt it. A network that reads pixels has the default codec stand in."""
+        return self.front or Front(codec=CodecMethod(), coefficients=PriorSettings().dimensions)
 
     @classmethod
     def of(cls, settings: Settings) -> "Card":
@@ -92,6 +105,9 @@ class Card(BaseModel):
 
 def build(card: Card, own: Own | None, encoder: Encoder | None = None) -> nn.Module:
     """An untrained classifier. Only `own` can name code to import: a card comes from a file."""
+    if card.is_adapted:
+        codec = card.front_for_sites.build(card.size, card.channels, encoder)
+        return nn.Sequential(codec, *make_kernel_layers(codec.shape[0], card.landmarks, len(card.classes)))
     if own is not None:
         return _checked(_from_own(own, card), card)
     if card.network not in NETWORKS:
@@ -103,6 +119,14 @@ def build(card: Card, own: Own | None, encoder: Encoder | None = None) -> nn.Mod
         return make_head(card.front.build(card.size, card.channels, encoder), len(card.classes), card.network)
     make = partial(make_network, card.network, card.size, card.channels, len(card.classes), card.batch_norm)
     return Ensemble(make() for _ in range(card.members)) if card.members else make()
+
+
+def codec_for_sites(model: nn.Module, card: Card) -> VectorCodec:
+    """That of the card's `front_for_sites`, with the model's encoder."""
+    first = next(model.children(), None)
+    if card.front and isinstance(first, VectorCodec):
+        return first
+    return card.front_for_sites.build(card.size, card.channels, None)
 
 
 def _from_own(own: Own, card: Card) -> object:

@@ -45,6 +45,23 @@ class Standardise(nn.Module):
         return (latents - self.centre) / self.scale
 
 
+class Similarities(nn.Module):
+    """Standardised latents, and beside them their Gaussian kernel with each of the `landmarks`."""
+
+    landmarks: Tensor
+
+    def __init__(self, landmarks: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("landmarks", landmarks)
+
+    def kernel(self, latents: Tensor) -> Tensor:
+        norms = latents.square().sum(1, keepdim=True) + self.landmarks.square().sum(1)
+        return torch.exp((latents @ self.landmarks.T - norms / 2) / self.landmarks.shape[1])
+
+    def forward(self, latents: Tensor) -> Tensor:
+        return torch.cat([latents, self.kernel(latents)], dim=1)
+
+
 class Residual(nn.Sequential):
     def forward(self, features: Tensor) -> Tensor:
         return features + super().forward(features)
@@ -128,6 +145,12 @@ def make_head(codec: Codec, classes: int, kind: str = "envelopes") -> nn.Sequent
     size = codec.shape[0]
     layers = [nn.Linear(size, classes)] if kind == "linear" else _on_features(size, classes)
     return nn.Sequential(codec, Standardise(size), *layers)
+
+
+def make_kernel_layers(size: int, landmarks: int, classes: int) -> nn.Sequential:
+    """From latents to logits, in a classifier that a site has adapted."""
+    similarities = Similarities(torch.zeros(landmarks, size))
+    return nn.Sequential(Standardise(size), similarities, nn.Linear(size + landmarks, classes))
 
 
 def layers_of(head: nn.Module) -> nn.Sequential:

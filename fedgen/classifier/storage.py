@@ -25,12 +25,14 @@ _IN_MODULE, _IN_FILE = "0.encoder.", "encoder."
 
 
 def save_classifier(path: Path, model: nn.Module, card: Card) -> None:
+    """Only its owner may read an adapted one, which holds latents of real images."""
     state = model.state_dict()
     if (codec := encoder_codec_in(model)) and codec.encoder:
         state = {name: value for name, value in state.items() if not name.startswith(_IN_MODULE)}
         state |= prefixed(_IN_FILE, codec.encoder.weights.tensors)
     weights = {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
-    files.write_bytes(path, safetensors.torch.save(weights, {_KEY: card.model_dump_json()}))
+    content = safetensors.torch.save(weights, {_KEY: card.model_dump_json()})
+    files.write_bytes(path, content, owner_only=card.is_adapted)
 
 
 def read_card(path: Path) -> Card:
@@ -88,5 +90,17 @@ def onnx_bytes(model: nn.Module, card: Card) -> bytes:
     facts = card.model_dump(include={"format", "classes", "private", "epsilon", "delta", "unit"})
     if card.front and card.front.encoder:
         facts["encoder"] = card.front.encoder.name
+    facts |= {"adapted": True} if card.is_adapted else {}
     onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
     return graph.SerializeToString()
+
+
+def onnx_facts(path: Path) -> dict[str, str]:
+    """The metadata of an ONNX file, or none if it is another kind of file."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        return {one.key: one.value for one in onnx.load_from_string(path.read_bytes()).metadata_props}
+    except DecodeError:
+        return {}

@@ -9,7 +9,20 @@ from typing import Annotated
 
 import typer
 
-from fedgen.cli import bench, client, data, pretrain, privacy, provision, request, run, server, trained
+from fedgen.cli import (
+    adapt,
+    bench,
+    client,
+    data,
+    plan,
+    pretrain,
+    privacy,
+    provision,
+    request,
+    run,
+    server,
+    trained,
+)
 from fedgen.cli.arguments import PlainCommand
 from fedgen.cli.output import printable
 from fedgen.errors import OUT_OF_MEMORY, FedgenError, is_out_of_memory
@@ -26,6 +39,8 @@ app.command("run", cls=PlainCommand)(run.command)
 app.command("data", cls=PlainCommand)(data.command)
 app.command("predict", cls=PlainCommand)(trained.predict)
 app.command("evaluate", cls=PlainCommand)(trained.evaluate)
+app.command("adapt", cls=PlainCommand)(adapt.command)
+app.command("plan", cls=PlainCommand)(plan.command)
 app.command("sample", cls=PlainCommand)(trained.sample)
 app.command("provision", cls=PlainCommand)(provision.command)
 app.command("request", cls=PlainCommand)(request.command)

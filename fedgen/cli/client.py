@@ -47,7 +47,9 @@ def command(
     ] = None,
     fetch: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Wait for the classifier and save it. Without --data, only that."),
+        typer.Option(
+            metavar="FILE", help="Wait for the classifier; save it and its companions. --data is optional."
+        ),
     ] = None,
     server: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Dial this address, such as a tunnel's, instead.")
@@ -77,8 +79,7 @@ def command(
     limits = None if only_fetch else Limits(**{key: one for key, one in allowed.items() if one is not None})
 
     with reporting(resumable=True) as progress:
-        from fedgen.api import client
-        from fedgen.cli import out_files
+        from fedgen.api import client, out_files
         from fedgen.federation.kits import read_site_kit
         from fedgen.federation.transport import Connection
 
@@ -120,4 +121,10 @@ def command(
             if fetch and line and not check:
                 client.fetch_classifier(line, fetch, progress)
                 outcome = f"Wrote the classifier to {fetch}"
+                # An older server leaves as soon as the classifier is fetched, so this does not wait for it.
+                with Connection(
+                    site_kit, address=server, patience=_CHECK_PATIENCE, progress=progress
+                ) as brief:
+                    beside = client.fetch_companions(brief, fetch, progress)
+                outcome += f", and beside it {', '.join(path.name for path in beside)}" if beside else ""
     say(outcome)

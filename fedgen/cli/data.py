@@ -1,5 +1,6 @@
 """`fedgen data`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -39,7 +40,7 @@ def command(
     settings = load_settings({"data.source": source}, overrides or ())
     sheet = sheet or _default_sheet(source)
     with reporting() as progress:
-        from fedgen.cli import out_files
+        from fedgen.api import out_files
         from fedgen.data import sources
         from fedgen.data.readers import npz
 
@@ -59,8 +60,9 @@ def command(
     columns = [[*part.counts(), len(part)] for part in found.splits.values()]
     rows = zip((*images.classes, "(all)"), *columns, strict=True)
     table(("Class", *found.splits), ((name, *(f"{count:,}" for count in counts)) for name, *counts in rows))
-    if "train" in found.splits and (sizes := found.splits["train"].images_per_person()) is not None:
-        say(f"People in the training images: {len(sizes):,}; most images of one: {sizes.max(initial=0):,}\n")
+    if "train" in found.splits and (people := found.splits["train"].people) is not None:
+        sizes = Counter(people.tolist()).values()
+        say(f"People in the training images: {len(sizes):,}; most images of one: {max(sizes, default=0):,}\n")
     if found.sites:
         table(("Site", "Images"), ((name, f"{len(share):,}") for name, share in found.sites.items()))
     if found.skipped:
@@ -81,7 +83,7 @@ def _share(settings: Settings, client: int, progress: Progress) -> "Inspection":
             f"--client cannot be {client}; the clients are numbered from 0 to {len(shares) - 1}."
         )
     return sources.Inspection(
-        {"train": data.train.subset(shares[client])}, data.skipped, data.assumed_public, None
+        {"train": data.train.subset(shares[client])}, data.skipped, data.assumed_public, None, None
     )
 
 

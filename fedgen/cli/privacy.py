@@ -164,6 +164,9 @@ def show(
         table(("Charged", "Federation", "Site", "Strategy", "Unit", "State", "ε", "δ"), rows, left=range(6))
     elif found["kind"] == "release":
         _show_release(found["jobs"][0])
+    elif found["adapted"]:
+        say("NOT PRIVATE: a site adapted it to its own images, and it can reveal them.")
+        return
     else:
         say("As its server states it, for the site with the weakest guarantee:")
     if found["private"]:
@@ -182,7 +185,7 @@ def show(
 
 
 def _write_statement(path: Path, found: dict[str, Any]) -> None:
-    from fedgen.cli.out_files import require_free
+    from fedgen.api.out_files import require_free
     from fedgen.runs.report.statement import write_statement
 
     if found["kind"] != "ledger":

@@ -7,7 +7,7 @@ import numpy as np
 from fedgen.api.simulate import Simulation
 from fedgen.cli.output import say, say_assumed, table
 from fedgen.config.settings import PrivacySettings
-from fedgen.formatting import at_most, duration, listing, size, unit_noun
+from fedgen.formatting import at_most, duration, listing, percent, size, unit_noun
 from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import mechanism_of
 from fedgen.privacy.plan import Plan
@@ -65,6 +65,7 @@ def print_result(result: Result) -> None:
     table(("Client", "Status", "ε", "δ", "Upload"), _client_rows(result.clients), left=(0, 1))
     stages = [*result.stages.items(), ("total", result.seconds)]
     table(("Stage", "Time"), ((stage, duration(seconds)) for stage, seconds in stages))
+    _print_site_scores(result)
     if result.accuracy is None:
         say("Accuracy: not measured, as there are no test images")
     else:
@@ -87,6 +88,23 @@ def print_result(result: Result) -> None:
         say(f"Warning: no site modelled {listing(result.unlearned)}, which the classifier cannot recognise.")
     if missing := [client.name for client in result.clients if client.status != "ok"]:
         say(f"The run went on without {len(missing)} of {len(result.clients)} clients: {listing(missing)}.")
+
+
+def _print_site_scores(result: Result) -> None:
+    if not (means := result.site_scores):
+        return
+    kinds = [kind for kind in ("alone", "federated", "adapted") if kind in means]
+    rows = [
+        (one.name, f"{found.images:,} {'own' if found.own_images else 'common'}", found.accuracies)
+        for one in result.clients
+        if (found := one.comparison)
+    ]
+    shown = [*(rows if len(rows) <= _MOST_CLIENTS else []), ("mean", "", means)]
+    say("Each site's accuracy (not private):")
+    table(
+        ("Client", "Test images", *map(str.capitalize, kinds)),
+        ((name, images, *(percent(scores[kind]) for kind in kinds)) for name, images, scores in shown),
+    )
 
 
 def _client_rows(clients: Sequence[Client]) -> list[Sequence[str]]:

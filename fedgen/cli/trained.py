@@ -15,9 +15,7 @@ from fedgen.cli.arguments import AsJson, Overrides, Source
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
 from fedgen.config.settings import PrivacySettings
-from fedgen.errors import FedgenError
 from fedgen.formatting import at_most, unit_noun
-from fedgen.progress import Notice
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
 Trained = Annotated[
@@ -40,8 +38,7 @@ def predict(
 ) -> None:
     """Classify every image in SOURCE. Columns: file, label, and a probability for each class."""
     with reporting() as progress:
-        from fedgen.api import trained
-        from fedgen.cli import out_files
+        from fedgen.api import out_files, trained
 
         if out:
             out_files.require_free(out, "predictions", source)
@@ -64,16 +61,8 @@ def evaluate(
     """Score the classifier on SOURCE: its test split if it has one. The scores are not private."""
     with reporting() as progress:
         from fedgen.api import trained
-        from fedgen.cli.trained import print_scores
 
         scores = trained.evaluate(run, source, overrides or (), classifier, progress)
-        if _scores_training_images(run, source):
-            progress(
-                Notice(
-                    f"Warning: the run trained on {source}, which has no test split, so these scores include "
-                    "its training images and may be too high; score on other images."
-                )
-            )
     if as_json:
         typer.echo(json.dumps(scores))
     else:
@@ -106,8 +95,7 @@ def sample(
     """Draw more synthetic images from a run's releases. It costs no further privacy."""
     as_arrays = out.suffix.lower() == ".npz"
     with reporting() as progress:
-        from fedgen.api import trained
-        from fedgen.cli import out_files
+        from fedgen.api import out_files, trained
         from fedgen.data.readers.npz import write_npz
         from fedgen.diffusion import own
         from fedgen.runs.folder import read_run
@@ -132,24 +120,7 @@ def _guarantee(privacy: PrivacySettings) -> str:
     return f"NOT PRIVATE (the run had {cause}); these images may reveal the real ones"
 
 
-def _scores_training_images(run: Path, source: str) -> bool:
-    """Whether `source` is one that the run trained on, with no other split to score."""
-    from fedgen.data import readers, sources
-    from fedgen.runs.folder import is_run, read_run
-
-    if not is_run(files.user_path(run)) or readers.is_named(source):
-        return False
-    data = read_run(run).settings.data
-    own = {files.user_path(name).resolve() for name in data.sites or [data.source]}
-    if files.user_path(source).resolve() not in own:
-        return False
-    try:
-        return sources.is_unsplit(data.model_copy(update={"source": source}))
-    except FedgenError:  # the source has changed, and the run's settings no longer fit it
-        return False
-
-
-_OVERALL = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}
+OVERALL = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}
 _BY_CLASS = {"sensitivity": "Sensitivity", "specificity": "Specificity", "auroc": "AUROC"}
 
 
@@ -157,16 +128,16 @@ def print_scores(scores: Mapping[str, Any]) -> None:
     say(f"{scores['images']:,} images, with 95% intervals\n")
     sizes = [one["images"] for one in scores["classes"] if one["images"]]
     lead = "balanced_accuracy" if max(sizes) > 2 * min(sizes) else "accuracy"
-    table(("Score", "Value"), ((_OVERALL[key], _value(scores, key)) for key in {lead: ""} | _OVERALL))
+    table(("Score", "Value"), ((OVERALL[key], with_interval(scores, key)) for key in {lead: ""} | OVERALL))
     rows = (
-        (one["name"], f"{one['images']:,}", *(_value(one, key) for key in _BY_CLASS))
+        (one["name"], f"{one['images']:,}", *(with_interval(one, key) for key in _BY_CLASS))
         for one in scores["classes"]
     )
     table(("Class", "Images", *_BY_CLASS.values()), rows)
     say("Not private: these scores come from your images as they are, and no guarantee covers sharing them.")
 
 
-def _value(scores: Mapping[str, Any], key: str) -> str:
+def with_interval(scores: Mapping[str, Any], key: str) -> str:
     if scores[key] is None:
         return "–"
     low, high = scores["intervals"][key]

@@ -203,6 +203,8 @@ class ReportSettings(Section):
     """In a simulation, attack the samples."""
     tensorboard: bool = False
     """Also write TensorBoard files, which needs the `tensorboard` extra."""
+    site_scores: bool | None = Field(default=None, exclude_if=lambda asked: asked is None)
+    """In a simulation, score each site alone, federated and adapted; by default for 2 to 50 natural sites."""
 
 
 class ServerSettings(Section):

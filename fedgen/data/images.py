@@ -51,9 +51,6 @@ class ImageSet:
     def counts(self) -> NDArray[np.int64]:
         return np.bincount(self.labels, minlength=len(self.classes))
 
-    def images_per_person(self) -> NDArray[np.int64] | None:
-        return None if self.people is None else np.unique(self.people, return_counts=True)[1]
-
     def fingerprint(self) -> str:
         """A hash of the pixels, labels, classes and people. It is as private as the images."""
         digest = hashlib.sha256(repr((self.images.shape, self.classes)).encode())

@@ -1,4 +1,4 @@
-"""A natural split: which site each training image belongs to, and a name for it that is safe anywhere."""
+"""A natural split: which site each image belongs to, and a name for it that is safe anywhere."""
 
 import os
 import re
@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 from fedgen.config.data import MAX_SITES
 from fedgen.data.listing import Listing, Request
 from fedgen.data.names import distinct, identity, in_order, natural
+from fedgen.data.partition import group
 from fedgen.errors import FedgenError
 
+Sites = dict[str, NDArray[np.int64]]
 _LONGEST_NAME = 63
 _ARCHIVE = re.compile(r"(?<=.)\.(npz|zip|csv|tsv|txt|xlsx|jsonl|parquet|tgz|tar|tar\.\w+)\Z", re.IGNORECASE)
 
@@ -33,18 +35,22 @@ def names_of_paths(sources: Sequence[str]) -> list[str]:
     return ["-".join(path[-depth:]) for path in parts]
 
 
-def owners(
-    listings: Sequence[Listing], names: Sequence[str], request: Request
-) -> tuple[Sequence[str], NDArray[np.int64]]:
-    """The sites, if any, and each record's position among them. With `names`, each listing is a site."""
+def spelled(listings: Sequence[Listing], names: Sequence[str], request: Request) -> dict[str, str]:
+    """Each site's name in this run, and in its records. `names` are those of sources that are sites."""
     if names or not (listings and request.settings.has_sites and request.for_training):
-        return names, np.repeat(np.arange(len(listings)), [len(one.images) for one in listings])
+        return {name: name for name in names}
     if not all(cells := [(site or "").strip() for site in listings[0].sites or [""]]):
         remedy = "drop data.site_column or {site}, or give one source per site in data.sites"
         raise FedgenError(f"{listings[0].origin} is not a table or a folder that names sites; {remedy}.")
-    found = keyed(spellings := distinct(cells), spellings, request)
-    position = {identity(name): index for index, name in enumerate(found.values())}
-    return list(found), np.array([position[identity(cell)] for cell in cells], np.int64)
+    return keyed(spellings := distinct(cells), spellings, request)
+
+
+def shares(listings: Sequence[Listing], kept: NDArray[np.bool_], sites: dict[str, str]) -> Sites:
+    """Each site's indices into the `kept` records. A test image may belong to none."""
+    position = {identity(name): index for index, name in enumerate(sites.values())}
+    cells = (site or "" for one in listings for site in one.sites or [""] * len(one.images))
+    owner = np.array([position.get(identity(cell), len(sites)) for cell in cells], np.int64)
+    return dict(zip(sites, group(owner[kept], len(sites) + 1), strict=False))
 
 
 def keyed(names: Sequence[str], values: Sequence[Any], request: Request) -> dict[str, Any]:

@@ -6,28 +6,27 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedgen.config.data import DataSettings
 from fedgen.config.settings import PartitionSettings
 from fedgen.data import facts, partition, people, sites
 from fedgen.data.images import ImageSet, Skipped
 from fedgen.data.listing import SPLITS, Request, Split
+from fedgen.data.sites import Sites
 from fedgen.data.splits import Sources, gather, read_split, screen, single
 from fedgen.errors import FedgenError
 from fedgen.formatting import counted
 from fedgen.progress import Progress, silent
 
 Evaluation = Literal["test", "validation", "held_out"]
-Sites = dict[str, NDArray[np.int64]]
 _FOR_SCORING: tuple[Split, ...] = ("test", "val", "train")
 
 
 @dataclass(frozen=True)
 class Data:
-    """`assumed_public` names the facts that were inferred from the user's files, outside any guarantee.
+    """`assumed_public` names facts that were inferred from the user's files, outside any guarantee.
 
-    `evaluation` says where `test` came from. `sites` is a natural split, as indices into `train`.
+    `evaluation` says where `test` came from. A natural split has `sites` and their `test_sites`, as indices.
     """
 
     train: ImageSet
@@ -36,6 +35,7 @@ class Data:
     evaluation: Evaluation
     sites: Sites | None = None
     skipped: tuple[Skipped, ...] = ()
+    test_sites: Sites | None = None
 
     def shares(self, settings: PartitionSettings, seed: int) -> Sites:
         """Each client's indices into `train`: the natural split, or else a partition."""
@@ -54,6 +54,7 @@ class Inspection:
     skipped: tuple[Skipped, ...]
     assumed_public: tuple[str, ...]
     sites: Sites | None
+    test_sites: Sites | None
 
 
 def load(
@@ -85,7 +86,7 @@ def load(
         request.note("There is no test split, so the validation split is used for scoring.")
     evaluation: Evaluation = "test" if scored == "test" else "validation"
     train, held = found.splits.values()
-    return Data(train, held, found.assumed_public, evaluation, found.sites, found.skipped)
+    return Data(train, held, found.assumed_public, evaluation, found.sites, found.skipped, found.test_sites)
 
 
 def inspect(settings: DataSettings, progress: Progress = silent) -> Inspection:
@@ -108,12 +109,6 @@ def read_for_scoring(
         given = single(settings.source, request)
         found = _read(given, [key for key in _FOR_SCORING if given.listings(key)][:1], None, None, request)
     return next(iter(found.splits.values())), found.skipped
-
-
-def is_unsplit(settings: DataSettings) -> bool:
-    """Whether `settings.source` has neither a test nor a validation split. No pixel is read."""
-    with opened_request(settings, silent) as request:
-        return not single(settings.source, request).listings("test", "val")
 
 
 def read_unlabelled(
@@ -155,15 +150,15 @@ def _read(
     labels = {key: screen(listed[key], key, classes, request) for key in listed if listed[key]}
     if request.need_people:
         people.warn_of_overlap(listed, request)
-    names, owner = sites.owners(listed.get("train", []), given.site_names, request)
+    names = sites.spelled(listed.get("train", []), given.site_names, request)
     form = facts.settle_form(main, request, resolution)
     parts = {key: read_split(listed[key], key, labels[key], form, request) for key in labels}
-    shares = partition.group(owner[labels["train"] >= 0], len(names)) if names else []
+    shares = {key: sites.shares(listed[key], labels[key] >= 0, names) for key in labels if names}
     found: dict[str, ImageSet] = {key: replace(images, classes=classes) for key, images in parts.items()}
     if "train" in found:
         people.refuse_people_as_classes(found["train"], request.settings)
     assumed = () if given.public else facts.left_open(request.settings)
-    return Inspection(found, tuple(request.skipped), assumed, dict(zip(names, shares, strict=True)) or None)
+    return Inspection(found, tuple(request.skipped), assumed, shares.get("train"), shares.get(splits[-1]))
 
 
 def _hold_out(found: Inspection, request: Request, seed: int) -> Data:
@@ -183,6 +178,7 @@ def _hold_out(found: Inspection, request: Request, seed: int) -> Data:
     if not settings.validation:
         outcome = f"so {len(held):,} of the {len(images):,} images are held out for scoring"
         request.note(f"There is no test split, {outcome}; data.holdout sets the share.")
-    shares = dict(zip(names, partition.group(owner[kept], len(names)), strict=True)) if names else None
+    own = [dict(zip(names, partition.group(owner[one], len(names)), strict=False)) for one in (kept, held)]
     how: Evaluation = "validation" if settings.validation else "held_out"
-    return Data(images.subset(kept), images.subset(held), found.assumed_public, how, shares, found.skipped)
+    train, test = images.subset(kept), images.subset(held)
+    return Data(train, test, found.assumed_public, how, own[0] or None, found.skipped, own[1] or None)

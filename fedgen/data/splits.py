@@ -63,7 +63,9 @@ def gather(data: object, request: Request) -> Sources:
         source = readers.list_source(own, part := replace(request, skipped=[]), f"the data of site {name}")
         if "train" not in source:
             raise FedgenError(f"The site {name} has no training images; give it some or leave it out.")
-        sources.append({key: replace(one, prefix=f"{name}/{one.prefix}") for key, one in source.items()})
+        for key, one in source.items():
+            source[key] = replace(one, prefix=f"{name}/{one.prefix}", sites=[name] * len(one.images))
+        sources.append(source)
         request.skipped.extend(replace(one, file=f"{name}/{one.file}") for one in part.skipped)
     return Sources("the sites", sources, all(map(readers.is_named, given.values())), list(given))
 

@@ -1,5 +1,7 @@
 """A deployed site's images. They are read without the job's classes, so that no list can make that fail."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
@@ -9,12 +11,12 @@ from numpy.typing import NDArray
 from fedgen.config.data import DataSettings
 from fedgen.data.classes import Labels, from_names, match
 from fedgen.data.images import ImageSet
-from fedgen.data.listing import Form, Request
+from fedgen.data.listing import Form, Listing, Request, Split
 from fedgen.data.names import identity, tidy
 from fedgen.data.readers.layout import Folders, as_stated, folders_of, split_named
 from fedgen.data.readers.tables.cells import SUFFIXES
 from fedgen.data.sources import opened_request
-from fedgen.data.splits import read_split, screen, single
+from fedgen.data.splits import Sources, read_split, screen, single
 from fedgen.formatting import counted, listing
 from fedgen.progress import Progress
 
@@ -22,19 +24,41 @@ FEWEST_IMAGES = 16
 _BLANK_LEVELS = 16  # 12-bit values that are read as 16-bit ones span no more
 
 
-def read_site_images(settings: DataSettings, progress: Progress) -> tuple[ImageSet, str | None]:
-    """The training images that have one of the job's classes, and why the source is too weak, if it is."""
-    if not (settings.classes and settings.size and settings.channels):
-        raise ValueError("a job states its classes, size and channels")
-    unaimed = settings.model_copy(update={"classes": None})
-    with opened_request(unaimed, progress, for_training=True, at_site=True) as request:
-        given = single(settings.source, request)
-        own = (listings := given.required("train"))[0].labels or from_names([], settings.source)
-        labels = screen(listings, "train", own.classes, request)
-        whole = read_split(listings, "train", labels, Form(settings.size, settings.channels), request)
+def read_site_images(
+    settings: DataSettings, progress: Progress, data: object = None
+) -> tuple[ImageSet, str | None]:
+    """The training images that have one of the job's classes, and why the source is too weak, if it is.
+
+    `data` replaces the settings' source.
+    """
+    with _opened(settings, progress, data) as (given, request):
+        images = _read(given.required("train"), "train", settings, request)
     for one in given.listings("test", "val") if settings.folder_level == 1 else ():
         text = f"{counted(len(one.images), 'image')} such as {one.name(0)}, whose folder is named as a split"
         request.note(f"Warning: leaving out {text}; rename it if it is a person's.")
+    return images, _weakness(settings.source, request.contrasts)
+
+
+def read_site_test_images(settings: DataSettings, progress: Progress, data: object = None) -> ImageSet | None:
+    """Likewise its test split, or else its validation split."""
+    with _opened(settings, progress, data) as (given, request):
+        listings = given.listings("test", "val")
+        return _read(listings, "test", settings, request) if listings else None
+
+
+@contextmanager
+def _opened(settings: DataSettings, progress: Progress, data: object) -> Iterator[tuple[Sources, Request]]:
+    unaimed = settings.model_copy(update={"classes": None})
+    with opened_request(unaimed, progress, for_training=True, at_site=True) as request:
+        yield single(settings.source if data is None else data, request), request
+
+
+def _read(listings: list[Listing], split: Split, settings: DataSettings, request: Request) -> ImageSet:
+    if not (settings.classes and settings.size and settings.channels):
+        raise ValueError("a job states its classes, size and channels")
+    own = listings[0].labels or from_names([], settings.source)
+    labels = screen(listings, split, own.classes, request)
+    whole = read_split(listings, split, labels, Form(settings.size, settings.channels), request)
     labels = _listed(whole, replace(own, indices=whole.labels), settings.classes, request)
     if (outside := np.flatnonzero(labels < 0)).size:
         example = f", such as {whole.files[outside[0]]}," if whole.files else ""
@@ -42,8 +66,7 @@ def read_site_images(settings: DataSettings, progress: Progress) -> tuple[ImageS
         request.note(
             f"Warning: {len(outside):,} of the {len(whole):,} images{example} are left out, as {cause}."
         )
-    images = replace(whole, labels=labels, classes=settings.classes).subset(np.flatnonzero(labels >= 0))
-    return images, _weakness(settings.source, request.contrasts)
+    return replace(whole, labels=labels, classes=settings.classes).subset(np.flatnonzero(labels >= 0))
 
 
 def _listed(whole: ImageSet, own: Labels, classes: tuple[str, ...], request: Request) -> NDArray[np.int64]:

@@ -13,12 +13,13 @@ from torch import nn
 
 from fedgen import files, metrics
 from fedgen.classifier import storage
-from fedgen.classifier.choice import Card, Front, Own, build, reads_latents
+from fedgen.classifier.choice import Card, Front, Own, build, codec_for_sites, reads_latents
 from fedgen.classifier.networks import layers_of
 from fedgen.classifier.training import Trainer, probabilities
 from fedgen.codecs.base import Codec, VectorCodec
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
+from fedgen.data.names import in_order
 from fedgen.devices import choose_device, seeded
 from fedgen.encoders.model import Encoder
 from fedgen.errors import FedgenError, ReleaseError
@@ -28,22 +29,23 @@ from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.quality.leakage import leakage
 from fedgen.release import Metadata, Release
-from fedgen.runs import report
+from fedgen.runs import report, site_latents
 from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
-from fedgen.runs.result import Client, Result, Status, UsedEncoder
+from fedgen.runs.result import Client, Comparison, Result, Status, UsedEncoder
+from fedgen.runs.site_scores import SimulatedSites, score_sites
 from fedgen.runs.synthetic import samples_of
 from fedgen.strategies import strategy_named
-from fedgen.strategies.base import ServerWork, Synthesis
+from fedgen.strategies.base import ServerWork, Synthesis, present
 from fedgen.strategies.gallery import read_gallery
-from fedgen.strategies.weighting import claimed_counts, is_uneven, usual_strength
+from fedgen.strategies.weighting import claimed_counts, is_uneven, plan_of, usual_strength
 
 _PACKAGES = ("fedgen", "torch", "flwr", "diffusers", "opacus", "dp-accounting", "numpy")
 
 
 @dataclass(frozen=True)
 class AtServer:
-    """What the server has besides the releases. Only a simulation has `true_counts` and `real`."""
+    """What the server has besides the releases. Only a simulation has `true_counts`, `real` and `sites`."""
 
     test: ImageSet | None = None
     classifier: Own | None = None
@@ -51,6 +53,7 @@ class AtServer:
     real: ImageSet | None = None
     skipped: int = 0
     encoder: Encoder | None = None
+    sites: SimulatedSites | None = None
 
 
 def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
@@ -67,13 +70,21 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     with run.timed("classifier"):
         model, card = _classifier(run, work, synthetic, codec, given)
         _export(run, model, card, progress)
+        latents = site_latents.store(run, model, card)
     scores: dict[str, Any] = {}
+    comparisons: dict[str, Comparison] = {}
     if given.test:
         with run.timed("evaluation"):
             predicted = probabilities(model, given.test.images, work.device, progress)
             scores = metrics.score(given.test, predicted)
+        if given.real and given.sites:
+            with run.timed("site scores"):
+                front = codec_for_sites(model, card)
+                comparisons = score_sites(
+                    given.real, given.test, given.sites, predicted, front, latents, progress
+                )
 
-    result = _result(run, releases, synthetic, scores)
+    result = _result(run, releases, synthetic, scores, comparisons)
     if run.settings.report.leakage and synthetic and given.real:
         found = leakage(synthetic.images, given.real, given.test, run.settings.seed)
         result = result.model_copy(update={"leakage": found.model_dump()})
@@ -88,6 +99,7 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
         real=given.real if run.settings.report.real_images else None,
         skipped=given.skipped,
     )
+    report.write_report(run.companions.report, contents.for_sites())
     report.write_report(run.report, contents)
     if run.settings.report.tensorboard:
         report.write_tensorboard(run.path / "tensorboard", contents)
@@ -115,7 +127,15 @@ def _classifier(
 ) -> tuple[nn.Module, Card]:
     if run.classifier.exists():
         return storage.load_classifier(run.classifier, given.classifier)
-    settings, strategy = run.settings, strategy_named(run.settings.strategy)
+    model, card = train_classifier(work, synthesis, codec, given)
+    storage.save_classifier(run.classifier, model, card)
+    return model, card
+
+
+def train_classifier(
+    work: ServerWork, synthesis: Synthesis | None, codec: Codec | None, given: AtServer
+) -> tuple[nn.Module, Card]:
+    settings, strategy = work.settings, strategy_named(work.settings.strategy)
     card = Card.of(settings).model_copy(update=strategy.card(work) if strategy.card else {})
     if card.epsilon and (weakest := _weakest(work.releases).epsilon or 0) < 0.999 * card.epsilon:
         card = card.model_copy(update={"epsilon": float(at_most(weakest))})
@@ -136,8 +156,7 @@ def _classifier(
             trainer.on_images(model, pictures, synthesis.labels)
         elif strategy.combine:
             strategy.combine(work, layers_of(model) if card.front else model)
-    storage.save_classifier(run.classifier, model.eval(), card)
-    return model, card
+    return model.eval(), card
 
 
 def _export(run: RunFolder, model: nn.Module, card: Card, progress: Progress) -> None:
@@ -154,7 +173,11 @@ def _export(run: RunFolder, model: nn.Module, card: Card, progress: Progress) ->
 
 
 def _result(
-    run: RunFolder, releases: Mapping[str, Release], synthetic: Synthesis | None, scores: dict[str, Any]
+    run: RunFolder,
+    releases: Mapping[str, Release],
+    synthetic: Synthesis | None,
+    scores: dict[str, Any],
+    comparisons: Mapping[str, Comparison],
 ) -> Result:
     job, statuses = run.settings.job(), run.state.sites or {}
     weakest, codec = _weakest(releases.values()), run.settings.codec
@@ -184,8 +207,10 @@ def _result(
         stages=run.state.stages,
         versions={"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
         clients=tuple(
-            _client(name, status, releases.get(name), run.state.sent.get(name, 0))
-            for name, status in statuses.items()
+            _client(
+                name, statuses[name], releases.get(name), run.state.sent.get(name, 0), comparisons.get(name)
+            )
+            for name in in_order(statuses)
         ),
     )
 
@@ -208,12 +233,23 @@ def _has_uneven_classes(job: Job, releases: Mapping[str, Release]) -> bool:
     return bool(totals.any()) and (not totals.all() or is_uneven(totals))
 
 
-def _client(name: str, status: Status, release: Release | None, earlier_bytes: int) -> Client:
+def _client(
+    name: str, status: Status, release: Release | None, earlier_bytes: int, found: Comparison | None
+) -> Client:
+    facts: dict[str, Any] = {
+        "name": name,
+        "status": status,
+        "comparison": found,
+        "scores": found and found.accuracies,
+    }
     if release is None:
-        return Client(name=name, status=status)
+        return Client(**facts)
+    classes = release.metadata.job.classes
+    counted = _with_counts({name: release})
+    modelled = set(present(release.tensor("counts"), plan_of(release)) if counted else range(len(classes)))
     return Client(
-        name=name,
-        status=status,
+        **facts,
+        unmodelled=tuple(one for at, one in enumerate(classes) if at not in modelled),
         epsilon=release.metadata.epsilon,
         delta=release.metadata.delta,
         upload_bytes=earlier_bytes + release.path.stat().st_size,

@@ -19,6 +19,10 @@ def identity(settings: Settings) -> dict[str, Any]:
     return {key: value for key, value in flat(settings).items() if not _is_among(key, where)}
 
 
+def is_simulated(settings: Settings) -> bool:
+    return not settings.data.source.startswith(("(federation", "(release files", "(Flower"))
+
+
 def changed_keys(stored: Settings, given: Settings) -> list[str]:
     """An encoder may move, as `codec.weights` identifies it."""
     return [key for key in differences(stored, given) if not _is_among(key, (*_INCIDENTAL, "codec.model"))]

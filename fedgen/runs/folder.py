@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from filelock import AcquireReturnProxy, FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -18,7 +18,7 @@ from fedgen.config.loading import flat, load_stored, to_yaml
 from fedgen.config.settings import Settings
 from fedgen.data.sources import Evaluation
 from fedgen.errors import FedgenError
-from fedgen.runs.changes import changed_keys, changes_samples, keys_of_the_job
+from fedgen.runs.changes import changed_keys, changes_samples, is_simulated, keys_of_the_job
 from fedgen.runs.result import Result, Status
 
 FORMAT = 1
@@ -53,13 +53,27 @@ class State(BaseModel):
     holds_out: bool = False
 
 
+class Companions(NamedTuple):
+    """What a site gets besides the classifier. The files lie beside the classifier's, under its name."""
+
+    latents: Path
+    onnx: Path
+    report: Path
+
+    @classmethod
+    def of(cls, classifier: Path) -> "Companions":
+        stem = classifier.name.removesuffix(".safetensors")
+        return cls(*(classifier.with_name(stem + end) for end in (".latents.safetensors", ".onnx", ".html")))
+
+
 class RunFolder:
     def __init__(self, path: Path, settings: Settings, state: State) -> None:
         self.path, self.settings, self.state = path, settings, state
         self.synthetic = path / "synthetic.npz"
         self.picture = path / "samples.png"
         self.classifier = path / "classifier.safetensors"
-        self.onnx = path / "classifier.onnx"
+        self.companions = Companions.of(self.classifier)
+        self.onnx = self.companions.onnx
         self.gallery = path / "gallery.npz"
         self.report = path / "report.html"
         self.result = path / "result.json"
@@ -87,12 +101,12 @@ class RunFolder:
 
     def drop_result(self, *, samples: bool) -> None:
         """Delete the scores and the report, and with `samples` all that the server made of the releases."""
-        made = (self.onnx, self.classifier, self.picture, self.synthetic, self.gallery) if samples else ()
+        made = (*self.companions, self.classifier, self.picture, self.synthetic, self.gallery)
         with files.writing(self.path):
-            for path in (self.result, self.report, *made):
+            for path in (self.result, self.report, *made * samples):
                 path.unlink(missing_ok=True)
             shutil.rmtree(self.path / "tensorboard", ignore_errors=True)
-        redone = ("evaluation", *("sampling", "classifier") * samples)
+        redone = ("evaluation", "site scores", *("sampling", "classifier") * samples)
         self.update(stages={name: time for name, time in self.state.stages.items() if name not in redone})
 
     def set_sites(self, sites: dict[str, Status]) -> None:
@@ -181,8 +195,7 @@ def _is_foreign(entry: Path) -> bool:
 
 def _take_changes(run: RunFolder, stored: Settings) -> None:
     """Keep the releases, and drop what the server made of them under other settings."""
-    simulated = not run.settings.data.source.startswith(("(federation", "(release files", "(Flower"))
-    for key in keys_of_the_job(stored, run.settings, simulated):
+    for key in keys_of_the_job(stored, run.settings, is_simulated(run.settings)):
         before, now = (flat(one).get(key, 1 if key == "revision" else None) for one in (stored, run.settings))
         raise FedgenError(
             f"{run.path} holds a run with {key}={before}, not {now}; repeat that run's settings, or give "

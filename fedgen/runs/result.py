@@ -1,6 +1,7 @@
 """What a run found: the content of result.json."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,6 +11,26 @@ from fedgen.data.sources import Evaluation
 FORMAT = 1
 
 Status = Literal["ok", "failed", "rejected", "refused", "missing", "revoked"]
+
+
+class Comparison(BaseModel):
+    """A site's `federated`, `alone` and perhaps `adapted` classifiers, on its own test images or on all.
+
+    `weight` is that of the synthetic samples. `elsewhere` has accuracies on each other site's test images.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    private: Literal[False] = False
+    images: int
+    own_images: bool
+    weight: float | None
+    metrics: dict[str, dict[str, Any]]
+    elsewhere: dict[str, dict[str, float]] = {}
+
+    @property
+    def accuracies(self) -> dict[str, float]:
+        return {kind: found["accuracy"] for kind, found in self.metrics.items()}
 
 
 class Client(BaseModel):
@@ -22,6 +43,9 @@ class Client(BaseModel):
     epsilon: float | None = None
     delta: float | None = None
     upload_bytes: int = 0
+    unmodelled: tuple[str, ...] = ()
+    scores: dict[str, float] | None = None
+    comparison: Comparison | None = None
 
 
 class UsedEncoder(BaseModel):
@@ -62,6 +86,12 @@ class Result(BaseModel):
     versions: dict[str, str]
     clients: tuple[Client, ...]
     folder: Path = Field(default=Path(), exclude=True)
+
+    @property
+    def site_scores(self) -> dict[str, float]:
+        """The mean of the clients' `scores`."""
+        scored = [client.scores for client in self.clients if client.scores]
+        return {kind: fmean(one[kind] for one in scored) for kind in next(iter(scored), {})}
 
     @property
     def has_stricter_sites(self) -> bool:

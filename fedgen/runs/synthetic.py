@@ -68,7 +68,7 @@ def write_synthetic(path: Path, synthesis: Synthesis, codec: Codec | None) -> No
             "latents": latents.values.numpy(),
             "latent_labels": latents.labels,
             "codec": codec.fingerprint,
-        }
+        } | ({} if latents.sites is None else {"latent_sites": latents.sites})
     write_npz(path, synthesis.images, beside=beside)
 
 
@@ -79,6 +79,5 @@ def read_synthetic(path: Path, codec: Codec | None) -> Synthesis:
             return Synthesis(images)
         if stored["codec"] != codec.fingerprint:
             raise FedgenError(f"{path} holds the latents of another codec; delete it, and it is drawn again.")
-        return Synthesis(
-            images, latents=Latents(torch.from_numpy(stored["latents"]), stored["latent_labels"])
-        )
+        values, sites = torch.from_numpy(stored["latents"]), stored.get("latent_sites")
+        return Synthesis(images, latents=Latents(values, stored["latent_labels"], sites=sites))

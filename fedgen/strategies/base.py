@@ -94,11 +94,15 @@ class ServerWork:
 
 @dataclass(frozen=True, eq=False)
 class Latents:
-    """All filtered samples, in the strategy's codec, with their `pictures` if a classifier needs those."""
+    """All filtered samples, in the strategy's codec, with their `pictures` if a classifier needs those.
+
+    `sites` has the position of each one's release. One past the last stands for several together.
+    """
 
     values: Tensor
     labels: NDArray[np.int64]
     pictures: Decoded | None = None
+    sites: NDArray[np.int64] | None = None
 
 
 @dataclass(frozen=True)

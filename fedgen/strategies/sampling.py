@@ -76,7 +76,7 @@ def sample_sites(
             scores = torch.cat([fmf.distances(one, reference, shortfall=shortfall) for one in planes]).numpy()
         # Each site's class is filtered by itself, so that the filter keeps the proportions.
         passed = fmf.keep(scores, settings.fmf.drop if filtered and release else 0)
-        collected.add(latents[torch.from_numpy(passed)], label, render, generator)
+        collected.add(latents[torch.from_numpy(passed)], label, site, render, generator)
         if job.codec.has_pictures and site * len(job.classes) + label in largest:
             shown = gallery.shown(scores, passed)
             images = codec.picture_codec.decode(render(latents[shown], generator))
@@ -99,15 +99,16 @@ class _Collection:
         self.share = min(1.0, fitting / total / (1 - work.settings.fmf.drop))
         self.images = np.empty((min(total, fitting), *codec.size, codec.channels), dtype=np.uint8)
         self.latents = torch.empty(total, *codec.shape, dtype=torch.float16)
-        self.labels = np.empty(total, dtype=np.int64)
+        self.labels, self.sites = np.empty((2, total), dtype=np.int64)
         needs_all = total > fitting and not reads_latents(work.settings, codec)
         self.rendered = self.latents.new_empty(total, *codec.picture_codec.shape) if needs_all else None
         self.pictured, self.kept = 0, 0
         self.has_picture = np.zeros(total, dtype=bool)
 
-    def add(self, latents: Tensor, label: int, render: Render, generator: torch.Generator) -> None:
+    def add(self, latents: Tensor, label: int, site: int, render: Render, generator: torch.Generator) -> None:
         places, pictures = torch.arange(self.kept, self.kept + len(latents)), self.codec.picture_codec
-        self.latents[places], self.labels[places.numpy()] = latents.cpu().half(), label
+        self.latents[places] = latents.cpu().half()
+        self.labels[places.numpy()], self.sites[places.numpy()] = label, site
         self.kept += len(latents)
         wanted = min(len(self.images), round(self.share * self.kept)) - self.pictured
         self.has_picture[places[:wanted].numpy()] = True
@@ -127,7 +128,8 @@ class _Collection:
         labels = self.labels[order]
         pictures = None if self.rendered is None else Decoded(self.codec.picture_codec, self.rendered[order])
         images = ImageSet(self.images[: self.pictured], labels[: self.pictured], self.classes)
-        return Synthesis(images, drawn, shown, Latents(self.latents[order], labels, pictures))
+        latents = Latents(self.latents[order], labels, pictures, self.sites[order])
+        return Synthesis(images, drawn, shown, latents)
 
 
 def _most_pictures(settings: Settings, each: int) -> int:

@@ -18,6 +18,10 @@ from fedgen.strategies.base import EVIDENCE, ServerWork, count_noise, present, s
 _UNEVEN = 2.0
 
 
+class NothingLearned(FedgenError):
+    """No class stands out from the noise."""
+
+
 def class_weights(
     work: ServerWork, usable: Callable[[Release], list[int]] | None = None, required: bool = True
 ) -> NDArray[np.float64]:
@@ -65,7 +69,7 @@ def _clarity(release: Release) -> float:
 
 def require_some(counts: NDArray[np.float64]) -> NDArray[np.float64]:
     if not counts.any():
-        raise FedgenError(
+        raise NothingLearned(
             "No site had enough images of any class to stand out from the noise; "
             "raise privacy.epsilon, or use fewer clients or more images."
         )

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgen.cli import out_files
+from fedgen.api import out_files
 from fedgen.config.settings import Settings
 from fedgen.data.readers.npz import write_npz
 from fedgen.errors import FedgenError

@@ -11,12 +11,12 @@ import pytest
 import yaml
 from safetensors.numpy import load_file
 
+from fedgen.api.out_files import write_class_folders
 from fedgen.api.pretrain import make_bundle
 from fedgen.benchmarks.cells import Cell, load_bench
 from fedgen.benchmarks.outputs import write_outputs
 from fedgen.benchmarks.runner import run_bench
 from fedgen.benchmarks.store import Store
-from fedgen.cli.out_files import write_class_folders
 from fedgen.config.baselines import BUILT_IN
 from fedgen.config.loading import changed, flat, load_settings, under_revision
 from fedgen.formatting import setting
@@ -33,6 +33,7 @@ EPSILON, DATA = "privacy.epsilon", "data.source"
 BASELINES = {"strategy", "fedavg.rounds", "classifier.kind"}
 PUBLIC = {EPSILON, "public.bundle", "public.retrieval", "prior.enabled"}
 PUBLIC |= {"denoiser.kind", "fmf.drop", "sampling.count"}
+PARTITION = {"partition.scheme", "partition.clients", "partition.alpha"}
 ALONE = {DATA, "strategy", EPSILON, "local.epochs"}
 
 # For each suite: its rows, its seeds, how often the sites train for one seed, and the settings that vary.
@@ -47,6 +48,12 @@ DESIGNS = {
     "headline": (6, 3, 6, {DATA, EPSILON}),
     "heterogeneity": (21, 3, 21, BASELINES | {"partition.alpha"}),
     "hospitals": (8, 3, 8, ALONE),
+    "joining": (
+        10,
+        3,
+        10,
+        {DATA, "data.sites", EPSILON, "codec.kind", "codec.model", "sampling.pictures"} | PARTITION,
+    ),
     "network": (6, 3, 6, {EPSILON, "denoiser.kind"}),
     "paper": (1, 3, 1, set()),
     "people": (7, 3, 7, ALONE | {"privacy.unit"}),

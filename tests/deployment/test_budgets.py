@@ -46,10 +46,14 @@ def test_a_late_site_is_turned_away_until_the_server_is_restarted(federation, tm
     server = federation.start("server", kit, "--out", run)
     wait_until(lambda: "Serving" in server.log())
     wait_until(lambda: json.loads(printed("status", run, "--json"))["stage"] == "collecting")
+    (tmp_path / "second.html").write_text("the site's own page")
     printed(*federation.client_words("b", "--epsilon", 3, "--fetch", tmp_path / "second", cap=3))
     printed(*federation.client_words("a", "--fetch", tmp_path / "first"))
     assert server.wait(60) == 0
     assert files.sha256(tmp_path / "first") == files.sha256(run / "classifier.safetensors")
+    for end in (".latents.safetensors", ".onnx", ".html"):
+        assert files.sha256(tmp_path / f"first{end}") == files.sha256(run / f"classifier{end}")
+    assert (tmp_path / "second.html").read_text() == "the site's own page"
     result = json.loads((run / "result.json").read_text())
     stated = [one["epsilon"] for one in (*result["clients"], result)]
     assert stated == pytest.approx([10, 3, 10], rel=0.01)

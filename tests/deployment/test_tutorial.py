@@ -50,7 +50,7 @@ def test_three_sites_go_from_their_files_to_an_evaluated_classifier(tmp_path):
         ["sh", "-ec", script], cwd=tmp_path, env=environment, start_new_session=True, **output
     ) as shell:
         try:
-            printed, _ = shell.communicate(timeout=280)
+            printed, _ = shell.communicate(timeout=600)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
@@ -58,6 +58,10 @@ def test_three_sites_go_from_their_files_to_an_evaluated_classifier(tmp_path):
     scores = [float(found) for found in re.findall(r"Balanced accuracy +([\d.]+)", printed)]
     assert len(scores) == 3, printed
     assert min(scores) >= 0.8
+    for kind in ("alone", "federated", "adapted"):
+        found = [float(one) for one in re.findall(rf"(?m)^ ?{kind} +([\d.]+) \(", printed)]
+        assert len(found) == 4, printed
+        assert min(found) >= 0.8
     assert "ε=10, δ=1e-05 for each person" in printed
     assert printed.count("Redoing the server's half") == 1
     result = json.loads((tmp_path / "runs/study/result.json").read_text())

@@ -1,7 +1,9 @@
 """Files that sites fetch: the server's half, and a site's. A name is only ever a key, never a path."""
 
 import hashlib
+import math
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -34,6 +36,7 @@ class Downloads:
         self._offers: dict[str, _Offer] = {}
         # One name for each site, so that no site can grow it.
         self._last_asked: dict[str, str] = {}
+        self.last_served = -math.inf
 
     def offer(self, name: str, path: Path) -> None:
         require_file_name(name)
@@ -64,11 +67,13 @@ class Downloads:
                 file.seek(request.offset)
                 while data := file.read(min(CHUNK, offer.size - file.tell())):
                     call.check()
+                    self.last_served = time.monotonic()
                     yield pb.Chunk(data=data)
 
     def confirm(self, call: Call, request: pb.FileRequest) -> pb.Empty:
         with self._lock:
             if offer := self._version(request):
+                self.last_served = time.monotonic()
                 offer.fetched.add(call.site)
         return pb.Empty()
 

@@ -140,6 +140,11 @@ class Hub:
         """The sites that have asked for this file, and do not have it yet."""
         return self._downloads.wanting(name)
 
+    @property
+    def last_served(self) -> float:
+        """When, on the monotonic clock, a site last got a part of a file or confirmed one."""
+        return self._downloads.last_served
+
     def states(self) -> dict[str, SiteState]:
         """Of every allowed site, and of any revoked one that had called or been given something."""
         return dict(sorted((dict.fromkeys(self._kit.sites(), SiteState()) | self._tasks.states()).items()))

@@ -1,13 +1,14 @@
 """All that a report is made from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from numpy.typing import NDArray
 
 from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
 from fedgen.privacy.accounting.events import Event
+from fedgen.runs.changes import is_simulated
 from fedgen.runs.result import Result
 from fedgen.strategies.gallery import Gallery
 
@@ -30,6 +31,25 @@ class Contents:
     drawn: int
     real: ImageSet | None
     skipped: int
+    is_for_sites: bool = False
+
+    def for_sites(self) -> "Contents":
+        """What follows from the releases alone: no scores, times, paths or absent sites."""
+        used = (one for one in self.result.clients if one.status == "ok")
+        clients = tuple(one.model_copy(update={"scores": None, "comparison": None}) for one in used)
+        unscored: dict[str, object] = {
+            "accuracy": None,
+            "evaluation": None,
+            "metrics": {},
+            "leakage": None,
+            "stages": {},
+        }
+        result = self.result.model_copy(update=unscored | {"seconds": 0, "clients": clients})
+        return replace(self, result=result, true_counts=None, real=None, skipped=0, is_for_sites=True)
+
+    @property
+    def is_simulation(self) -> bool:
+        return self.true_counts is not None or (self.is_for_sites and is_simulated(self.settings))
 
     @property
     def classes(self) -> tuple[str, ...]:

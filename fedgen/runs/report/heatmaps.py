@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen.data.names import in_order
 from fedgen.runs.report.pictures import data_uri
 
 # From nothing to the largest value. The page's style sheet takes its classes h0, h1, … from these.
@@ -46,8 +47,9 @@ def partition(counts: Mapping[str, NDArray], classes: Sequence[str]) -> Heat:
 
     Each map has its own scale: one shared with the true counts would put a true count in the noised map.
     """
-    values = np.stack(list(counts.values()), axis=1).clip(min=0).round()
-    return _heat(classes, list(counts), values, values / max(values.max(), 1))
+    sites = in_order(counts)
+    values = np.stack([counts[site] for site in sites], axis=1).clip(min=0).round()
+    return _heat(classes, sites, values, values / max(values.max(), 1))
 
 
 def confusion(matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> Heat:

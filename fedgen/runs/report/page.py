@@ -16,10 +16,11 @@ from fedgen.classifier.networks import HEADS
 from fedgen.config.loading import flat, load_settings
 from fedgen.config.settings import Settings
 from fedgen.privacy.accounting.events import mechanism_of
-from fedgen.runs.report import guarantee, heatmaps, pictures, rarity
+from fedgen.runs.report import guarantee, heatmaps, pictures, rarity, sites
 from fedgen.runs.report.contents import Contents
 
 _PACKAGE = "fedgen.runs.report"
+_OF_THE_METHOD = ("sampling.", "fmf.", "classifier.", "dense.", "data.size", "data.channels")
 
 
 def write_report(path: Path, contents: Contents) -> None:
@@ -42,6 +43,7 @@ def _facts(contents: Contents) -> dict[str, Any]:
         flat(load_settings({"strategy": result.strategy})),
         contents.settings.privacy.accountant,
     )
+    job_keys = flat(contents.settings.job()) if contents.is_for_sites else {}
     return {
         "contents": contents,
         "result": result,
@@ -52,7 +54,9 @@ def _facts(contents: Contents) -> dict[str, Any]:
         "stricter": result.has_stricter_sites,
         "costs": guarantee.costs(contents.events, promise.delta, accountant) if promise else [],
         "count_noise": guarantee.count_noise(contents.events),
-        "partitions": {kind: heatmaps.partition(sites, classes) for kind, sites in counts.items() if sites},
+        "partitions": {kind: heatmaps.partition(found, classes) for kind, found in counts.items() if found},
+        "unmodelled": _unmodelled(contents),
+        "sites": sites.sites(result),
         "samples": pictures.samples(gallery, classes, contents.noised_counts) if gallery else None,
         "real": pictures.real_rows(contents.real) if contents.real else [],
         "confusion": confusion,
@@ -61,9 +65,20 @@ def _facts(contents: Contents) -> dict[str, Any]:
         "size_noise": size_noise,
         "rarity": rarity.rarity(scored, size_noise),
         "settings": [
-            (key, value, value != defaults.get(key)) for key, value in flat(contents.settings).items()
+            (key, value, value != defaults.get(key))
+            for key, value in flat(contents.settings).items()
+            if not contents.is_for_sites or key in job_keys or key.startswith(_OF_THE_METHOD)
         ],
     }
+
+
+def _unmodelled(contents: Contents) -> list[tuple[str, list[str]]]:
+    """By site. Where the true counts are known, only the classes of which it has images."""
+    found, position = [], {name: at for at, name in enumerate(contents.classes)}
+    for client in contents.result.clients:
+        true = (contents.true_counts or {}).get(client.name)
+        found.append((client.name, [one for one in client.unmodelled if true is None or true[position[one]]]))
+    return [(site, classes) for site, classes in found if classes]
 
 
 def _network(settings: Settings) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen.data.images import ImageSet, to_picture
+from fedgen.data.names import natural
 from fedgen.strategies.gallery import Gallery
 
 _SIDE = 64
@@ -66,12 +67,12 @@ def samples(gallery: Gallery, classes: Sequence[str], noised_counts: Mapping[str
     pairs = _in_turn(list(members), noised_counts)
     kept = [
         Row(classes[pair[0]], pair[1], tiles(pair, False, _per_row(gallery.images)))
-        for pair in sorted(pairs[:_MOST_ROWS])
+        for pair in sorted(pairs[:_MOST_ROWS], key=_place)
     ]
     with_dropped = [pair for pair in pairs if gallery.dropped[members[pair]].any()]
     filtered = [
         Row(classes[pair[0]], pair[1], *(tiles(pair, side, _PER_FILTERED_SIDE) for side in (False, True)))
-        for pair in sorted(with_dropped[:_MOST_FILTERED_ROWS])
+        for pair in sorted(with_dropped[:_MOST_FILTERED_ROWS], key=_place)
     ]
     return Samples(kept, filtered, len(pairs) - len(kept))
 
@@ -82,6 +83,10 @@ def real_rows(real: ImageSet) -> list[Row]:
         first = np.flatnonzero(real.labels == label)[: _per_row(real.images)]
         rows.append(Row(real.classes[label], None, [Tile(data_uri(real.images[index])) for index in first]))
     return rows
+
+
+def _place(pair: tuple[int, str]) -> tuple[int, tuple[str, str]]:
+    return pair[0], natural(pair[1])
 
 
 def _in_turn(pairs: list[tuple[int, str]], noised_counts: Mapping[str, NDArray]) -> list[tuple[int, str]]:

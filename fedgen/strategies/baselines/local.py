@@ -36,11 +36,12 @@ _IMAGES_FOR_BATCH_NORM = 2048
 
 @dataclass(frozen=True)
 class Recipe:
-    """Defaults for the `local` settings."""
+    """Defaults for the `local` settings. Without privacy, small data gets more epochs, for `fewest_steps`."""
 
     epochs: float
     learning_rate: float
     sample_rate: float = 0.05
+    fewest_steps: int = 0
 
 
 @dataclass(frozen=True)
@@ -176,8 +177,9 @@ class Local:
     def _training(self, job: Job, rate: float | None = None) -> Training:
         """Of one round. The epochs are shared among all rounds, and the rate is fitted to whole steps."""
         recipe = self.recipe(job)
-        steps = max(1, round(recipe.epochs / (rate or recipe.sample_rate) / job.rounds))
-        return Training("classifier", min(1.0, recipe.epochs / (steps * job.rounds)), steps)
+        epochs = job.local.epochs or max(recipe.epochs, recipe.fewest_steps * (rate or 0))
+        steps = max(1, round(epochs / (rate or recipe.sample_rate) / job.rounds))
+        return Training("classifier", min(1.0, epochs / (steps * job.rounds)), steps)
 
 
 def weights(release: Release) -> dict[str, Tensor]:

@@ -37,14 +37,32 @@ def _is_sheet(path: Path) -> bool:
         return picture.info.get("Software") == _SOFTWARE
 
 
-def _is_classifier(path: Path) -> bool:
+def _is_adapted(path: Path) -> bool:
     from fedgen.classifier.storage import read_card  # brings torch, which `fedgen data` does without
 
-    return bool(read_card(path))
+    return read_card(path).is_adapted
+
+
+def _is_onnx(path: Path, adapted: bool) -> bool:
+    from fedgen.classifier.storage import onnx_facts
+
+    facts = onnx_facts(path)
+    return facts.keys() >= {"format", "classes", "private"} and ("adapted" in facts) == adapted
+
+
+def _is_latents(path: Path) -> bool:
+    from fedgen.runs.site_latents import read_facts
+
+    return bool(read_facts(path))
 
 
 _OURS: dict[str, Callable[[Path], bool]] = {
-    "classifier": _is_classifier,
+    "classifier": lambda path: not _is_adapted(path),
+    "adapted": _is_adapted,
+    "onnx": lambda path: _is_onnx(path, False),
+    "adapted onnx": lambda path: _is_onnx(path, True),
+    "latents": _is_latents,
+    "report": lambda path: b"fedgen report for the sites, " in path.read_bytes(),
     "real": lambda path: is_marked(path, "real"),
     "synthetic": lambda path: is_marked(path, "synthetic"),
     "predictions": _is_predictions,
@@ -56,7 +74,15 @@ _OURS: dict[str, Callable[[Path], bool]] = {
 def _belongs_to_a_run(path: Path) -> bool:
     """Written yet or not: a run that carries on takes what it finds under these names for its own."""
     for run in map(read_run, filter(is_run, path.parents)):
-        own = (run.synthetic, run.picture, run.classifier, run.onnx, run.gallery, run.report, run.result)
+        own = (
+            run.synthetic,
+            run.picture,
+            run.classifier,
+            *run.companions,
+            run.gallery,
+            run.report,
+            run.result,
+        )
         if path in (*own, run.path / "bundle.safetensors") or path.is_relative_to(run.release("any").parent):
             return True
     return False

@@ -1,0 +1,142 @@
+"""`fedgen adapt`: a site's own classifier. It reads the site's images without noise, and sends nothing."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from fedgen import files
+from fedgen.api import out_files
+from fedgen.api.trained import Trained, classifier_file, for_source
+from fedgen.classifier import adaptation, storage
+from fedgen.classifier.adaptation import Examples
+from fedgen.classifier.choice import Card, Own, codec_for_sites
+from fedgen.classifier.training import probabilities
+from fedgen.codecs.base import VectorCodec
+from fedgen.codecs.encoder import EncoderCodec
+from fedgen.config.settings import Settings
+from fedgen.data.images import ImageSet
+from fedgen.data.partition import hold_out_by_class
+from fedgen.devices import choose_device, keep_freed_memory
+from fedgen.errors import FedgenError
+from fedgen.federation.site_images import read_site_images, read_site_test_images
+from fedgen.formatting import listing
+from fedgen.progress import Notice, Progress, silent
+from fedgen.runs import site_latents
+from fedgen.runs.folder import Companions, is_run, read_run
+from fedgen.runs.result import Comparison
+from fedgen.runs.site_scores import compare, own_classifiers
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """`comparison` is None if there were too few images to score on. The site has none of the `unseen`."""
+
+    file: Path
+    onnx: Path
+    weight: float
+    unseen: tuple[str, ...]
+    comparison: Comparison | None
+    held_out: bool
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """The accuracies `federated`, `alone` and `adapted`."""
+        return self.comparison.accuracies if self.comparison else {}
+
+
+def adapt(
+    model: Trained,
+    data: Any,
+    out: str | os.PathLike[str],
+    *,
+    site: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    classifier: Own | None = None,
+    progress: Progress = silent,
+) -> Adaptation:
+    """Train a site's own classifier on its `data` and the other sites' samples, and write it to `out`.
+
+    **It is not private.** `model` is a run, or a fetched classifier with its latents beside it. `data` is a
+    path, `(images, labels)` or a data set, which `settings` such as `{"data.group": 2}` say how to read.
+    `site` is the site's name in the run, whose own samples are then left out.
+    """
+    keep_freed_memory()
+    path, out = classifier_file(model), files.user_path(out)
+    onnx = Companions.of(out).onnx
+    if out.suffix.lower() == ".onnx":
+        raise FedgenError(
+            f"{out} would be the ONNX copy; give the classifier a name such as own.safetensors."
+        )
+    for target, kind in ((out, "adapted"), (onnx, "adapted onnx")):
+        out_files.require_free(target, kind)
+        files.require_writable(target)
+    federated, card = storage.load_classifier(path, classifier)
+    reading, codec = for_source(model, data, settings), codec_for_sites(federated, card)
+    synthetic = _latents_beside(path, card, codec).for_site(site)
+    device = choose_device(reading.device)
+    train, test, kept = _read(reading, data, progress)
+
+    real = Examples(_encoded(codec.to(device), train, progress), train.labels, train.people)
+    comparison, adapted = None, None
+    if test:
+        models = own_classifiers(real.subset(kept), synthetic, len(card.classes))
+        latents, adapted = _encoded(codec, test, progress), models["adapted"]
+        predicted = {"federated": probabilities(federated, test.images, device, progress)}
+        predicted |= {kind: one.probabilities(latents) for kind, one in models.items()}
+        comparison = compare(test, predicted, own_images=True, weight=adapted.weight)
+    if adapted is None or len(kept) < len(train):
+        adapted = adaptation.adapt(real, synthetic, len(card.classes))
+
+    own_card = Card(
+        network="adapted",
+        front=card.front_for_sites,
+        landmarks=adapted.landmarks,
+        **card.model_dump(include={"classes", "size", "channels"}),
+    )
+    own = nn.Sequential(codec, *adapted.layers).cpu().eval()
+    storage.save_classifier(out, own, own_card)
+    files.write_bytes(onnx, storage.onnx_bytes(own, own_card), owner_only=True)
+    held, drawn = set(train.labels.tolist()), set(synthetic.labels.tolist())
+    if lost := [name for at, name in enumerate(card.classes) if at not in held | drawn]:
+        progress(Notice(f"Warning: neither this site nor the samples have {listing(lost)}."))
+    unseen = tuple(card.classes[at] for at in sorted(drawn - held))
+    return Adaptation(out, onnx, adapted.weight, unseen, comparison, len(kept) < len(train))
+
+
+def _latents_beside(path: Path, card: Card, codec: VectorCodec) -> site_latents.SiteLatents:
+    beside = Companions.of(path).latents
+    if card.is_adapted:
+        raise FedgenError(f"{path} is adapted already; give the federation's classifier.")
+    if beside.exists():
+        return site_latents.read_latents(beside, card, codec)
+    if is_run(path.parent) and (run := read_run(path.parent)).classifier == path:
+        if found := site_latents.of_run(run, card, codec):
+            return found
+        raise FedgenError(
+            f"{run.path} was made by {run.settings.strategy}, which has no samples to adapt with."
+        )
+    raise FedgenError(
+        f"{beside} is missing; fetch again, or copy the run's classifier.latents.safetensors to that name. "
+        "Only a strategy that makes samples has that file."
+    )
+
+
+def _read(settings: Settings, data: Any, progress: Progress) -> tuple[ImageSet, ImageSet | None, np.ndarray]:
+    """All training images, the images to score on, and the indices of the former that are not held out."""
+    train, _ = read_site_images(settings.data, progress, data)
+    if not len(train):
+        raise FedgenError(f"No image has one of the classes {listing(train.classes)}; check the labels.")
+    if test := read_site_test_images(settings.data, progress, data):
+        return train, test, np.arange(len(train))
+    one_site = np.zeros(len(train), np.int64)
+    kept, held = hold_out_by_class(train.labels, one_site, settings.data.holdout, 0, train.people)
+    return train, train.subset(held), kept
+
+
+def _encoded(codec: VectorCodec, data: ImageSet, progress: Progress) -> Tensor:
+    return codec.encode(data.images, progress) if isinstance(codec, EncoderCodec) else codec.latents_of(data)

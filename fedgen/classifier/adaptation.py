@@ -1,0 +1,202 @@
+"""A site's own classifier, from its real latents and the other sites' synthetic ones.
+
+It is kernel discriminant analysis (Nyström's form): one Gaussian for each class with a shared covariance, in
+the latent and its similarities to some landmarks. That has a closed form, so it is always converged and
+cross-validation is cheap. A class's mean blends real and synthetic samples, so one that the site lacks
+comes wholly from the federation. All classes count as equally likely.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedgen.classifier.networks import Similarities, Standardise, make_kernel_layers
+
+# What a class's synthetic samples weigh together, over the site's mean class size.
+# The samples hold a trace of the site's own images, which flatters them in validation. So the last weight is
+# only for a site that lacks classes.
+_WEIGHTS, _FULL_WEIGHT = (0.0, 0.1, 0.3, 1.0, 3.0), 1.0
+# Added to the covariance's diagonal, where a latent's entries vary by 1. Of equals, the first is taken.
+_RIDGES = (0.01, 0.1, 1.0)
+_FOLDS, _LANDMARKS, _KERNEL_SCALE, _JITTER = 5, 640, 2.0, 1e-3
+# In standard errors of the difference: how far a score may be below the best, and must be above going alone.
+_MARGIN = 0.5
+# In cross-validation all classes count alike, except that those of about so few images count less.
+_FEW_IMAGES = 10
+# A class with under this share of the site's mean class size gets synthetic landmarks, and the full weight.
+_SCARCE = 0.2
+# With light synthetic samples of its own classes, a site learns to tell real from synthetic, and misses real
+# images of the others. So one that lacks nearly all gives up to this share of its score for a larger weight.
+_SLACK = 0.04
+_NEVER = -1e30  # a logit
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Latents N×D with their labels. Equal `people` stay on one side of every split."""
+
+    latents: Tensor
+    labels: NDArray[np.int64]
+    people: NDArray[np.int64] | None = None
+
+    def subset(self, rows: NDArray[np.int64]) -> "Examples":
+        return Examples(
+            self.latents[rows], self.labels[rows], None if self.people is None else self.people[rows]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Adapted:
+    """`layers` map latents to logits. `weight` is that of the synthetic samples in the site's own classes."""
+
+    layers: nn.Sequential
+    weight: float
+    landmarks: int
+
+    @torch.no_grad()
+    def probabilities(self, latents: Tensor) -> NDArray[np.float64]:
+        return self.layers(latents).double().softmax(1).numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class _Moments:
+    """Each class's count (K) and sum (K×F), and the sum of all outer products (F×F)."""
+
+    counts: Tensor
+    sums: Tensor
+    products: Tensor
+
+    @classmethod
+    def of(cls, features: Tensor, labels: Tensor, classes: int) -> "_Moments":
+        sums = features.new_zeros(classes, features.shape[1]).index_add(0, labels, features)
+        return cls(labels.bincount(minlength=classes).float(), sums, features.T @ features)
+
+    def without(self, part: "_Moments") -> "_Moments":
+        return _Moments(self.counts - part.counts, self.sums - part.sums, self.products - part.products)
+
+    def centred(self) -> "_Gaussians":
+        means = self.sums / self.counts.clamp(min=1)[:, None]
+        return _Gaussians(self.counts, means, self.products - means.T @ self.sums)
+
+
+class _Gaussians(NamedTuple):
+    """Each class's count and mean, and the scatter around those."""
+
+    counts: Tensor
+    means: Tensor
+    scatter: Tensor
+
+    def within(self, basis: Tensor) -> "_Gaussians":
+        scatter = _projected(_projected(self.scatter, basis).T, basis)
+        return _Gaussians(self.counts, _projected(self.means, basis), scatter)
+
+
+def _projected(rows: Tensor, matrix: Tensor) -> Tensor:
+    """The latent stays, and the entries that follow it are multiplied by `matrix`."""
+    return torch.cat([rows[:, : -len(matrix)], rows[:, -len(matrix) :] @ matrix], 1)
+
+
+@torch.no_grad()
+def adapt(real: Examples, synthetic: Examples | None, classes: int) -> Adapted:
+    """Without `synthetic` samples it is the site's classifier alone. There must be a `real` one."""
+    synthetic = synthetic or Examples(real.latents[:0], real.labels[:0])
+    counts, random = np.bincount(real.labels, minlength=classes), np.random.default_rng(0)
+    is_scarce = (counts < _SCARCE * counts.mean()) & (np.bincount(synthetic.labels, minlength=classes) > 0)
+    own = random.permutation(len(real.labels))[:_LANDMARKS]
+    borrowed = random.permutation(np.flatnonzero(is_scarce[synthetic.labels]))[
+        : round(_LANDMARKS * is_scarce.mean())
+    ]
+    landmarks = torch.cat([real.latents[own].float(), synthetic.latents[borrowed].float()])
+    layers = make_kernel_layers(landmarks.shape[1], len(landmarks), classes)
+    standardise, similarities, linear = cast(tuple[Standardise, Similarities, nn.Linear], tuple(layers))
+    standardise.fit(landmarks)
+    similarities.landmarks.copy_(standardise(landmarks))
+    # Whitened, the similarities are features whose products approximate the kernel.
+    gram = similarities.kernel(similarities.landmarks).double() + _JITTER * torch.eye(len(landmarks))
+    factor = torch.linalg.cholesky(gram).float()
+    whitening = _KERNEL_SCALE * math.sqrt(landmarks.shape[1]) * factor.inverse().T
+
+    def features(examples: Examples) -> tuple[Tensor, Tensor]:
+        return _projected(layers[:2](examples.latents.float()), whitening), torch.tensor(examples.labels)
+
+    rows, labels = features(real)
+    whole, drawn = _Moments.of(rows, labels, classes), _Moments.of(*features(synthetic), classes).centred()
+    most = math.inf if is_scarce.any() else _FULL_WEIGHT if len(synthetic.labels) else 0
+    candidates = list(product([weight for weight in _WEIGHTS if weight <= most], _RIDGES))
+    folds, logits = _folds(real), torch.zeros(len(candidates), len(rows), classes)
+    for fold in np.unique(folds) if folds.any() else ():
+        # A held-out image must not be a landmark either, as a new image never is.
+        held, kept = folds == fold, np.append(folds[own] != fold, np.ones(len(borrowed), bool))
+        basis = torch.linalg.qr(factor[kept].T).Q
+        rest = whole.without(_Moments.of(rows[held], labels[held], classes)).centred().within(basis)
+        inputs, others = _projected(rows[held], basis), drawn.within(basis)
+        for at, candidate in enumerate(candidates):
+            logits[at, held] = functional.linear(inputs, *_discriminant(rest, others, *candidate))
+    # Validation cannot see the classes that the site lacks, and would only learn to suppress them.
+    logits[:, :, counts == 0] = _NEVER
+    chosen = _choice(logits, labels, [weight for weight, _ in candidates], _SLACK * is_scarce.mean())
+    weights, bias = _discriminant(whole.centred(), drawn, *candidates[chosen])
+    sharpness = _sharpness(logits[chosen], labels)
+    linear.weight.copy_(sharpness * _projected(weights, whitening.T))
+    linear.bias.copy_(sharpness * bias)
+    return Adapted(layers.eval(), candidates[chosen][0], len(landmarks))
+
+
+def _folds(real: Examples) -> NDArray[np.int64]:
+    """People are dealt in turn, class by class."""
+    people = np.arange(len(real.labels)) if real.people is None else real.people
+    _, first, person = np.unique(people, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.default_rng(0).random(len(first)), real.labels[first]))
+    return (order.argsort() % _FOLDS)[person]
+
+
+def _discriminant(
+    real: _Gaussians, synthetic: _Gaussians, weight: float, ridge: float
+) -> tuple[Tensor, Tensor]:
+    """A linear layer's weights and bias."""
+    (counts, means, scatter), (drawn, drawn_means, drawn_scatter) = real, synthetic
+    weights = torch.where(counts < _SCARCE * counts.mean(), max(weight, _FULL_WEIGHT), weight)
+    worth = counts.mean() * weights * (drawn > 0)
+    sizes = counts + worth
+    share = (worth / sizes.clamp(min=1e-9))[:, None]
+    # The gaps between real and synthetic means are spread within a class, so they are not relied on.
+    gaps = (drawn_means - means) * (counts[:, None] * share).sqrt()
+    covariance = torch.addmm(scatter, gaps.T, gaps)
+    covariance.add_(drawn_scatter, alpha=float(worth.sum() / drawn.sum().clamp(min=1)))
+    covariance.div_(sizes.sum()).diagonal().add_(ridge)
+    means = means.lerp(drawn_means, share)
+    centre = sizes @ means / sizes.sum()
+    normals = torch.cholesky_solve((means - centre).T, torch.linalg.cholesky(covariance)).T
+    return normals, torch.where(sizes > 0, -(normals * (means + centre)).sum(1) / 2, _NEVER)
+
+
+def _choice(logits: Tensor, labels: Tensor, weights: list[float], slack: float) -> int:
+    """The largest weight that does as well as the best, and no worse than none. `logits` is C×N×K."""
+    shares = 1 / (labels.bincount()[labels] + _FEW_IMAGES).double()
+    hits = (logits.argmax(2) == labels) * shares
+    scores = hits.sum(1)
+    best, unaided = scores.argmax(), (scores * (torch.tensor(weights) == 0)).argmax()
+    near_best = scores[best] - _MARGIN * (hits - hits[best]).norm(dim=1)
+    above_unaided = scores[unaided] + _MARGIN * (hits - hits[unaided]).norm(dim=1)
+    fit = scores >= torch.maximum(near_best, above_unaided) * (1 - 1e-9 - slack)
+    ranked = [(weights[at], round(float(scores[at]), 9), -at) for at in fit.nonzero().flatten().tolist()]
+    return -max(ranked)[2] if ranked else int(unaided)
+
+
+def _sharpness(logits: Tensor, labels: Tensor) -> float:
+    """The factor, of at most 1, at which the held-out logits give the best probabilities."""
+    known = logits[torch.arange(len(labels)), labels] > _NEVER
+    factors = [0.7**power for power in range(12)]
+    return min(
+        factors,
+        key=lambda factor: float(
+            functional.cross_entropy(factor * logits[known], labels[known], reduction="sum")
+        ),
+    )
