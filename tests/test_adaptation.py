@@ -67,3 +67,8 @@ def test_alone_learns_what_no_linear_classifier_can():
         return Examples(torch.tensor(points).float(), (points.prod(1) > 0).astype(np.int64))
 
     assert recalls(adapt(exclusive_or(300, 0), None, 2), exclusive_or(500, 1)).min() > 0.85
+
+
+def test_identical_images_and_few_samples_give_a_finite_classifier():
+    real = Examples(torch.ones(4, SIZE), np.arange(4))
+    assert np.isfinite(adapt(real, draw(2, 2), CLASSES).probabilities(TEST.latents)).all()

@@ -94,6 +94,7 @@ def test_a_dry_run_shows_partition_and_budget_and_writes_nothing(tmp_path):
         (["device=cuda:99"], "device=auto"),
         (["data.size=64,64"], "64x64"),
         (["strategy=fedif"], "feddiff"),
+        (["strategy=fed diff"], "did you mean 'feddiff'"),
         (["seed=1", "settings.yaml"], "put the settings file first"),
     ],
 )

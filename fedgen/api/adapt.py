@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fedgen import files
 from fedgen.api import out_files
+from fedgen.api.site import OWN_SETTINGS
 from fedgen.api.trained import Trained, classifier_file, for_source
 from fedgen.classifier import adaptation, storage
 from fedgen.classifier.adaptation import Examples
@@ -18,6 +19,7 @@ from fedgen.classifier.choice import Card, Own, codec_for_sites
 from fedgen.classifier.training import probabilities
 from fedgen.codecs.base import VectorCodec
 from fedgen.codecs.encoder import EncoderCodec
+from fedgen.config.loading import given_values
 from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
 from fedgen.data.partition import hold_out_by_class
@@ -30,6 +32,8 @@ from fedgen.runs import site_latents
 from fedgen.runs.folder import Companions, is_run, read_run
 from fedgen.runs.result import Comparison
 from fedgen.runs.site_scores import compare, own_classifiers
+
+_SETTINGS = (*(key for key in OWN_SETTINGS if key.startswith("data.")), "data.test", "data.holdout", "device")
 
 
 @dataclass(frozen=True)
@@ -66,18 +70,21 @@ def adapt(
     `site` is the site's name in the run, whose own samples are then left out.
     """
     keep_freed_memory()
-    path, out = classifier_file(model), files.user_path(out)
+    path = classifier_file(model)
+    if os.fspath(out).endswith(("/", os.sep, ".onnx")) or (out := files.user_path(out)).is_dir():
+        raise FedgenError(f"The classifier cannot be called {out}; give a file, such as own.safetensors.")
     onnx = Companions.of(out).onnx
-    if out.suffix.lower() == ".onnx":
-        raise FedgenError(
-            f"{out} would be the ONNX copy; give the classifier a name such as own.safetensors."
-        )
     for target, kind in ((out, "adapted"), (onnx, "adapted onnx")):
         out_files.require_free(target, kind)
         files.require_writable(target)
     federated, card = storage.load_classifier(path, classifier)
     reading, codec = for_source(model, data, settings), codec_for_sites(federated, card)
-    synthetic = _latents_beside(path, card, codec).for_site(site)
+    _check(reading, given_values(settings), card, progress)
+    latents_beside = _latents_beside(path, card, codec)
+    synthetic = latents_beside.for_site(site)
+    if site is None or (latents_beside.origins < 0).all():
+        cause = "no --site is given" if site is None else "the run does not say whose each sample is"
+        progress(Notice(f"This site's own samples are used too, as {cause}; that flatters the validation."))
     device = choose_device(reading.device)
     train, test, kept = _read(reading, data, progress)
 
@@ -108,18 +115,32 @@ def adapt(
     return Adaptation(out, onnx, adapted.weight, unseen, comparison, len(kept) < len(train))
 
 
+def _check(settings: Settings, given: Mapping[str, Any], card: Card, progress: Progress) -> None:
+    if unused := [key for key in given if key not in _SETTINGS]:
+        raise FedgenError(f"Adapting has no use for {unused[0]}; it takes {', '.join(_SETTINGS)}.")
+    if settings.data.has_sites:
+        raise FedgenError("data.pattern names several sites; give only this site's images, without {site}.")
+    if card.unit == "group" and not settings.data.has_people:
+        progress(
+            Notice(
+                "Warning: the run protects people, but data.group is not set here. If anyone has several "
+                "images, the validation and any held-out scores are too high."
+            )
+        )
+
+
 def _latents_beside(path: Path, card: Card, codec: VectorCodec) -> site_latents.SiteLatents:
     beside = Companions.of(path).latents
     if card.is_adapted:
         raise FedgenError(f"{path} is adapted already; give the federation's classifier.")
-    if beside.exists():
-        return site_latents.read_latents(beside, card, codec)
     if is_run(path.parent) and (run := read_run(path.parent)).classifier == path:
         if found := site_latents.of_run(run, card, codec):
             return found
         raise FedgenError(
             f"{run.path} was made by {run.settings.strategy}, which has no samples to adapt with."
         )
+    if beside.exists():
+        return site_latents.read_latents(beside, card, codec)
     raise FedgenError(
         f"{beside} is missing; fetch again, or copy the run's classifier.latents.safetensors to that name. "
         "Only a strategy that makes samples has that file."
@@ -131,8 +152,12 @@ def _read(settings: Settings, data: Any, progress: Progress) -> tuple[ImageSet, 
     train, _ = read_site_images(settings.data, progress, data)
     if not len(train):
         raise FedgenError(f"No image has one of the classes {listing(train.classes)}; check the labels.")
-    if test := read_site_test_images(settings.data, progress, data):
+    if other := settings.data.test:
+        elsewhere = settings.data.model_copy(update={"source": other})
+        test = read_site_test_images(elsewhere, progress) or read_site_images(elsewhere, progress)[0]
         return train, test, np.arange(len(train))
+    if split := read_site_test_images(settings.data, progress, data):
+        return train, split, np.arange(len(train))
     one_site = np.zeros(len(train), np.int64)
     kept, held = hold_out_by_class(train.labels, one_site, settings.data.holdout, 0, train.people)
     return train, train.subset(held), kept

@@ -4,7 +4,7 @@ import filecmp
 import secrets
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,8 +28,8 @@ from fedgen.federation.client_app import handle
 from fedgen.federation.grids.base import RUN_ID
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_messages
 from fedgen.federation.kits import SiteKit
-from fedgen.federation.policy import Refusal, admit_kind, afford
-from fedgen.federation.site import Site
+from fedgen.federation.policy import Refusal, admit_kind, afford, require_as_strict
+from fedgen.federation.site import FILE_JOB, Site
 from fedgen.federation.transport import Code, Connection, Outcome, Task, UploadTooLarge
 from fedgen.federation.transport.downloads import FileTooLarge
 from fedgen.formatting import counted
@@ -97,7 +97,9 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
         fetch_bundle(member, job, connection, progress)
 
     cost, earlier = site.cost(job), [charge.cost for charge in member.ledger.charges()]
-    if member.ledger.is_paid(site.order(job_id, job), cost, data.fingerprint(), round):
+    if member.ledger.stored(order := site.charged_order(job_id, job), round).exists():
+        require_as_strict(member.ledger.charges(), order, cost)
+    if member.ledger.is_paid(order, cost, site.fingerprint, round):
         progress(Notice("Budget: this job is in the ledger already, and costs nothing more."))
     else:
         afford(limits, earlier, cost)
@@ -241,20 +243,30 @@ def fetch_classifier(connection: Connection, path: Path, progress: Progress) -> 
     read_card(path)
 
 
-def fetch_companions(connection: Connection, classifier: Path, progress: Progress) -> list[Path]:
-    """Those that the server has, which for an older one is none. The classifier is of use without them."""
-    fetched, names = [], Companions.of(Path(CLASSIFIER))
+def free_companions(classifier: Path, progress: Progress) -> dict[str, Path]:
+    """By the server's name for each, where it may be saved."""
+    free, names = {}, Companions.of(Path(CLASSIFIER))
     for kind, name, path in zip(Companions._fields, names, Companions.of(classifier), strict=True):
         try:
             out_files.require_free(path, kind)
+            free[name.name] = path
         except FedgenError as error:
             progress(Notice(f"Warning: {error}"))
-            continue
-        try:
-            fetched += [path] * connection.fetch(name.name, path, _LARGEST_CLASSIFIER)
-        except FedgenError as error:
-            progress(Notice(f"Warning: {path} was not fetched; an older server has no such file. {error}"))
-            break
+    return free
+
+
+def fetch_companions(connection: Connection, places: Mapping[str, Path], progress: Progress) -> list[Path]:
+    """Those that the server has, which for an older one is none. The classifier is of use without them."""
+    fetched = []
+    try:
+        for name, path in places.items():
+            fetched += [path] * connection.fetch(name, path, _LARGEST_CLASSIFIER)
+    except FedgenError as error:
+        progress(Notice(f"Warning: not all of the classifier's companion files were fetched. {error}"))
+    for path in (path for path in places.values() if path not in fetched and path.exists()):
+        progress(
+            Notice(f"Warning: {path} is left from an earlier fetch, and may not fit the new classifier.")
+        )
     return fetched
 
 
@@ -278,8 +290,10 @@ def release_to(member: Member, path: Path) -> None:
 def file_job(member: Member) -> str:
     """The id of the last job with the kit's settings on these very images, or else a new id."""
     site, charges = member.site, member.ledger.charges()
-    fingerprint = site.data.fingerprint()
     for charge in reversed(charges):
-        if (charge.order, charge.fingerprint) == (site.order(charge.order.job, member.kit.job), fingerprint):
+        if (charge.order, charge.fingerprint) == (
+            site.order(charge.order.job, member.kit.job),
+            site.fingerprint,
+        ):
             return charge.order.job
-    return f"file-{len(charges)}"
+    return f"{FILE_JOB}{len(charges)}"

@@ -120,6 +120,7 @@ def _snapshot_path(node: NodeConfig, context: Context) -> Path:
 def _save(path: Path, site: Site) -> None:
     data = site.data
     arrays = {"images": data.images, "labels": data.labels, "classes": data.classes, "device": site.device}
+    arrays |= {"unfiltered": site.fingerprint}
     arrays |= {} if data.people is None else {"people": data.people}
     arrays |= vars(data.features) if data.features else {}
     arrays |= {"pool": site.pool.images, "pool_labels": site.pool.labels} if site.pool else {}
@@ -133,4 +134,4 @@ def _load(path: Path) -> SiteData:
         features = EncoderFeatures(stored["values"], str(stored["encoding"])) if "values" in stored else None
         images = ImageSet(stored["images"], stored["labels"], classes, None, stored.get("people"), features)
         pool = ImageSet(stored["pool"], stored["pool_labels"], classes) if "pool" in stored else None
-        return SiteData(images, pool, str(stored["device"]))
+        return SiteData(images, pool, str(stored["device"]), unfiltered=str(stored.get("unfiltered", "")))

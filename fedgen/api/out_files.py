@@ -17,7 +17,8 @@ from PIL.PngImagePlugin import PngInfo
 from fedgen import files
 from fedgen.contact_sheet import contact_sheet
 from fedgen.data.images import ImageSet, to_picture
-from fedgen.data.readers.npz import is_marked
+from fedgen.data.readers.files import open_zip
+from fedgen.data.readers.npz import MARK
 from fedgen.errors import FedgenError
 from fedgen.formatting import csv_text
 from fedgen.runs.folder import is_run, read_run
@@ -25,6 +26,11 @@ from fedgen.runs.folder import is_run, read_run
 _PROBABILITY = "p_"
 _SOFTWARE = "fedgen"
 _LONGEST_FOLDER_NAME = 200
+
+
+def _is_npz(path: Path, kind: str) -> bool:
+    with open_zip(path) as archive:
+        return archive.comment == (MARK % kind).encode()
 
 
 def _is_predictions(path: Path) -> bool:
@@ -63,8 +69,8 @@ _OURS: dict[str, Callable[[Path], bool]] = {
     "adapted onnx": lambda path: _is_onnx(path, True),
     "latents": _is_latents,
     "report": lambda path: b"fedgen report for the sites, " in path.read_bytes(),
-    "real": lambda path: is_marked(path, "real"),
-    "synthetic": lambda path: is_marked(path, "synthetic"),
+    "real": lambda path: _is_npz(path, "real"),
+    "synthetic": lambda path: _is_npz(path, "synthetic"),
     "predictions": _is_predictions,
     "sheet": _is_sheet,
     "statement": lambda path: b"fedgen privacy statement, " in path.read_bytes(),

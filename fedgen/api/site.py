@@ -24,7 +24,7 @@ from fedgen.progress import Notice, Progress
 from fedgen.public.opening import is_among, own_copy, warn_of_duplicates
 from fedgen.runs.folder import is_run, read_run
 
-_OWN_SETTINGS = (
+OWN_SETTINGS = (
     *("data.file_column", "data.label_column", "data.range", "data.background", "data.unreadable"),
     *("data.pattern", "data.group", "data.window", "public.pool", "public.bundle", "codec.model", "device"),
 )
@@ -34,7 +34,7 @@ _OWN_SETTINGS = (
 class SiteData:
     """Private images that have passed `checked_data`. An `encoder` is yet to be applied to them.
 
-    `weakness` says why a release of them would be useless, if so.
+    `weakness` says why a release of them would be useless, if so. `unfiltered` is as for a `Site`.
     """
 
     images: ImageSet
@@ -42,6 +42,7 @@ class SiteData:
     device: str
     encoder: Encoder | None = None
     weakness: str | None = None
+    unfiltered: str = ""
 
     def encoded(self, progress: Progress | None) -> "SiteData":
         if self.encoder is None:
@@ -65,17 +66,19 @@ def open_site(
     if ledger:
         ledger.verify()
     data = read()
+    fingerprint = data.unfiltered or data.images.fingerprint()
     if data.pool:
         # The pool stays as it is. Its pretraining has no noise, and would show what was taken out.
         data = replace(data, images=data.images.subset(np.flatnonzero(~is_among(data.images, data.pool))))
     last = ledger.last_charge(federation, name) if ledger else None
     if last and not (last.is_finished or start_over):
-        _refuse_paying_twice(last, data.images, limits)
-    is_paid = last and last.fingerprint == data.images.fingerprint()
+        _refuse_paying_twice(last, fingerprint, limits)
+    is_paid = last and last.fingerprint == fingerprint
     if data.weakness and limits and not (limits.allow_weak_data or is_paid):
         raise FedgenError(f"{data.weakness}. Nothing was spent; --allow-weak-data would take part anyway.")
     data = data.encoded(None if dry_run else progress)
-    site = Site(name, data.images, ledger, data.device, limits=limits, federation=federation, pool=data.pool)
+    site = Site(name, data.images, ledger, data.device, limits=limits, federation=federation)
+    site = replace(site, pool=data.pool, unfiltered=fingerprint)
     return replace(site, on_paid=_receipts(ledger, limits, progress)) if ledger and limits else site
 
 
@@ -84,8 +87,8 @@ def read_own_data(job: Job, source: str, overrides: Iterable[str], progress: Pro
     overrides, codec = tuple(overrides), job.codec
     load_settings(given := given_values(None, overrides))
     for key in given:
-        if key not in _OWN_SETTINGS:
-            raise FedgenError(f"A site cannot set {key}; it may set {', '.join(_OWN_SETTINGS)}.")
+        if key not in OWN_SETTINGS:
+            raise FedgenError(f"A site cannot set {key}; it may set {', '.join(OWN_SETTINGS)}.")
     settings = load_settings(given | ImageSpec.of(job).settings() | {"data.source": source})
     choose_device(settings.device)
     require_people(job, settings)
@@ -141,10 +144,10 @@ def _read_pool(source: str | None, job: Job, progress: Progress) -> ImageSet | N
         raise FedgenError(f"public.pool cannot be used. {error}") from error
 
 
-def _refuse_paying_twice(unfinished: Charge, images: ImageSet, limits: Limits | None) -> None:
+def _refuse_paying_twice(unfinished: Charge, fingerprint: str, limits: Limits | None) -> None:
     """Found out later, these could become a refusal, and tell the server that the images have changed."""
     job, anew = f"the unfinished job that was charged at {unfinished.time}", "--start-over to be charged anew"
-    if unfinished.fingerprint != images.fingerprint():
+    if unfinished.fingerprint != fingerprint:
         raise FedgenError(
             f"The images are not those of {job}; give those to finish it at no cost, or {anew}."
         )

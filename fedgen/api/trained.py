@@ -44,6 +44,8 @@ def _path(run: Trained) -> Path:
 def classifier_file(run: Trained) -> Path:
     if (path := _path(run)).is_file():
         return path
+    if path.suffix == ".safetensors":
+        raise FedgenError(f"There is no classifier at {path}; check the path.")
     if not (found := read_run(path).classifier).exists():
         raise FedgenError(f"The run in {path} has no classifier yet; repeat its command to finish it.")
     return found
@@ -86,23 +88,26 @@ def evaluate(
     images, skipped = sources.read_for_scoring(settings.data, progress)
     found = probabilities(model, images.images, choose_device(settings.device), progress)
     scores = metrics.score(images, found)
-    if _scores_training_images(run, source):
+    if _scores_training_images(run, source, settings.data):
         progress(
             Notice(
-                f"Warning: the run trained on {source}, which has no test split, so these scores include "
-                "its training images and may be too high; score on other images."
+                f"Warning: {source} has no test split. If the classifier was trained on it, these scores "
+                "include its training images and may be too high; score on other images."
             )
         )
     return {"format": 1, "skipped": len(skipped)} | scores
 
 
-def _scores_training_images(run: Path, source: str) -> bool:
-    """Whether `source` is one that the run trained on, with no other split to score."""
-    if not is_run(files.user_path(run)) or readers.is_named(source):
+def _scores_training_images(run: Path, source: str, data: DataSettings) -> bool:
+    """Whether `source` may be one that the classifier was trained on, with no other split to score."""
+    if readers.is_named(source):
         return False
-    data = read_run(run).settings.data
-    own = {files.user_path(name).resolve() for name in data.sites or [data.source]}
-    if files.user_path(source).resolve() not in own:
+    if is_run(path := _path(run)):
+        data = read_run(path).settings.data
+        own = {files.user_path(name).resolve() for name in data.sites or [data.source]}
+        if files.user_path(source).resolve() not in own:
+            return False
+    elif not read_card(path).is_adapted:
         return False
     try:
         with sources.opened_request(data, silent) as request:

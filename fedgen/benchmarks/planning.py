@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import ValidationError
 
 from fedgen import metrics
 from fedgen.api.simulate import Simulation, prepare
 from fedgen.classifier.adaptation import Examples, adapt
 from fedgen.classifier.choice import codec_for_sites
 from fedgen.classifier.training import probabilities
-from fedgen.config.loading import changed, given_values, load_settings
+from fedgen.config.loading import changed, load_settings, stated
+from fedgen.config.settings import PartitionSettings, PrivacySettings
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device
 from fedgen.errors import FedgenError
@@ -31,9 +33,8 @@ from fedgen.strategies.base import ServerWork
 from fedgen.strategies.feddiff import synthesise
 from fedgen.strategies.weighting import NothingLearned, is_uneven
 
-# The networks add no accuracy, and nobody looks at the pictures.
+# For a classifier of latents, the networks add no accuracy, and nobody looks at the pictures.
 _QUICK = {
-    "partition.scheme": "even",
     "denoiser.kind": "none",
     "sampling.count": 16_000,
     "sampling.pictures": 1,
@@ -71,15 +72,21 @@ def forecast(
     progress: Progress,
 ) -> Forecast:
     """`epsilons` and `sites` are as the user wrote them."""
-    for key, option in (("privacy.epsilon", "--epsilons"), ("partition.clients", "--sites")):
-        if key in changes:
-            raise FedgenError(f"A plan varies {key}; give its values with {option}.")
-    budgets = sorted({load_settings({"privacy.epsilon": one}).privacy.epsilon for one in epsilons})
-    counts = sorted({load_settings({"partition.clients": one}).partition.clients for one in sites})
+    if dealing := [key for key in changes if key.startswith("partition.") or key == "privacy.epsilon"]:
+        raise FedgenError(f"A plan deals evenly, to --sites at --epsilons; leave out {dealing[0]}.")
+    try:
+        budgets = sorted({PrivacySettings.model_validate({"epsilon": one}).epsilon for one in epsilons})
+        counts = sorted({PartitionSettings.model_validate({"clients": one}).clients for one in sites})
+    except ValidationError as error:
+        raise FedgenError(
+            "Give --epsilons from 0.01 to 500, as in 1,3,10, and whole numbers of --sites, as in 2,4,8."
+        ) from error
     if counts[0] < 2:
         raise FedgenError("A federation has at least two sites; the plan shows going alone anyway.")
     fixed = {"data.source": source, "partition.clients": counts[-1], "privacy.epsilon": budgets[-1]}
-    settings = load_settings(_QUICK | given_values(changes) | fixed)
+    settings = load_settings(dict(changes) | fixed | {"partition.scheme": "even"})
+    if settings.prior.enabled and settings.classifier.kind == "envelopes":
+        settings = load_settings(_QUICK | stated(settings))
     if settings.strategy != "feddiff" or settings.data.has_sites:
         raise FedgenError("A plan deals one source to equal sites of feddiff; leave out strategy and sites.")
     simulation, test = _cut_down(prepare(settings, progress), site_size)

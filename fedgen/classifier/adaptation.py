@@ -30,11 +30,12 @@ _FOLDS, _LANDMARKS, _KERNEL_SCALE, _JITTER = 5, 640, 2.0, 1e-3
 _MARGIN = 0.5
 # In cross-validation all classes count alike, except that those of about so few images count less.
 _FEW_IMAGES = 10
-# A class with under this share of the site's mean class size gets synthetic landmarks, and the full weight.
+# Of the site's mean class size.
 _SCARCE = 0.2
 # With light synthetic samples of its own classes, a site learns to tell real from synthetic, and misses real
 # images of the others. So one that lacks nearly all gives up to this share of its score for a larger weight.
 _SLACK = 0.04
+_ROUNDING = 1e-4
 _NEVER = -1e30  # a logit
 
 
@@ -108,7 +109,9 @@ def adapt(real: Examples, synthetic: Examples | None, classes: int) -> Adapted:
     """Without `synthetic` samples it is the site's classifier alone. There must be a `real` one."""
     synthetic = synthetic or Examples(real.latents[:0], real.labels[:0])
     counts, random = np.bincount(real.labels, minlength=classes), np.random.default_rng(0)
-    is_scarce = (counts < _SCARCE * counts.mean()) & (np.bincount(synthetic.labels, minlength=classes) > 0)
+    is_scarce = _is_scarce(torch.tensor(counts).float()).numpy() & (
+        np.bincount(synthetic.labels, minlength=classes) > 0
+    )
     own = random.permutation(len(real.labels))[:_LANDMARKS]
     borrowed = random.permutation(np.flatnonzero(is_scarce[synthetic.labels]))[
         : round(_LANDMARKS * is_scarce.mean())
@@ -117,6 +120,8 @@ def adapt(real: Examples, synthetic: Examples | None, classes: int) -> Adapted:
     layers = make_kernel_layers(landmarks.shape[1], len(landmarks), classes)
     standardise, similarities, linear = cast(tuple[Standardise, Similarities, nn.Linear], tuple(layers))
     standardise.fit(landmarks)
+    if len(synthetic.labels) > 1:  # the site's own images may all be alike
+        standardise.scale.clamp_(min=0.1 * float(synthetic.latents[:_LANDMARKS].float().std()))
     similarities.landmarks.copy_(standardise(landmarks))
     # Whitened, the similarities are features whose products approximate the kernel.
     gram = similarities.kernel(similarities.landmarks).double() + _JITTER * torch.eye(len(landmarks))
@@ -149,6 +154,11 @@ def adapt(real: Examples, synthetic: Examples | None, classes: int) -> Adapted:
     return Adapted(layers.eval(), candidates[chosen][0], len(landmarks))
 
 
+def _is_scarce(counts: Tensor) -> Tensor:
+    """Too few to validate on. Such a class gets synthetic landmarks, and at least the full weight."""
+    return counts < min(_FEW_IMAGES, _SCARCE * float(counts.mean()))
+
+
 def _folds(real: Examples) -> NDArray[np.int64]:
     """People are dealt in turn, class by class."""
     people = np.arange(len(real.labels)) if real.people is None else real.people
@@ -162,7 +172,7 @@ def _discriminant(
 ) -> tuple[Tensor, Tensor]:
     """A linear layer's weights and bias."""
     (counts, means, scatter), (drawn, drawn_means, drawn_scatter) = real, synthetic
-    weights = torch.where(counts < _SCARCE * counts.mean(), max(weight, _FULL_WEIGHT), weight)
+    weights = torch.where(_is_scarce(counts), max(weight, _FULL_WEIGHT), weight)
     worth = counts.mean() * weights * (drawn > 0)
     sizes = counts + worth
     share = (worth / sizes.clamp(min=1e-9))[:, None]
@@ -170,7 +180,7 @@ def _discriminant(
     gaps = (drawn_means - means) * (counts[:, None] * share).sqrt()
     covariance = torch.addmm(scatter, gaps.T, gaps)
     covariance.add_(drawn_scatter, alpha=float(worth.sum() / drawn.sum().clamp(min=1)))
-    covariance.div_(sizes.sum()).diagonal().add_(ridge)
+    covariance.div_(sizes.sum()).diagonal().mul_(1 + _ROUNDING).add_(ridge)
     means = means.lerp(drawn_means, share)
     centre = sizes @ means / sizes.sum()
     normals = torch.cholesky_solve((means - centre).T, torch.linalg.cholesky(covariance)).T

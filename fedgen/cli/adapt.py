@@ -61,7 +61,7 @@ def command(
             "There is no test split. The saved classifier was then trained on the held-out images too. "
             "If they were in this site's release, they flatter the federated and adapted scores."
         )
-    say(f"Cross-validation gave the synthetic samples {made.weight:g} times the weight of the real images.")
+    say(f"The synthetic samples weigh {made.weight:g} times as much as the real images.")
     if made.unseen:
         say(
             f"It also knows {listing(made.unseen)}, of which this site has no image. Alone, it could never "

@@ -87,7 +87,7 @@ def command(
         if fetch:
             out_files.require_free(fetch, "classifier")
             files.require_writable(fetch)
-        member = None
+        member, companions = None, client.free_companions(fetch, progress) if fetch else {}
         if data is not None and limits:
             folder = state or files.state_folder()
             member = client.join(
@@ -125,6 +125,6 @@ def command(
                 with Connection(
                     site_kit, address=server, patience=_CHECK_PATIENCE, progress=progress
                 ) as brief:
-                    beside = client.fetch_companions(brief, fetch, progress)
+                    beside = client.fetch_companions(brief, companions, progress)
                 outcome += f", and beside it {', '.join(path.name for path in beside)}" if beside else ""
     say(outcome)

@@ -147,10 +147,12 @@ def _change(folder: Path, added: list[str], revoked: list[str]) -> None:
 def _sign(folder: Path, keys: dict[str, Any]) -> None:
     from fedgen.federation.kits import signing
 
+    known = [name for name in keys if (folder / "sites" / name / "site.crt").exists()]
     if signing.sign(folder, keys):
         say(f"Renewed the server's certificate too; restart the server from {folder / 'server'}.")
     for name, key in keys.items():
-        say(f"Signed {name!r}. Check with the site that its key is {signing.key_fingerprint(key)}.")
+        done = f"REPLACED the certificate of {name!r}" if name in known else f"Signed {name!r}"
+        say(f"{done}. Check with the site that its key is {signing.key_fingerprint(key)}.")
         say(f"  Send it ca.crt, site.crt and kit.json from {folder / 'sites' / name}; they are no secret.")
     say(f"A site's earlier certificate is no longer accepted. {_REOPENING}")
     _say_copy_list(folder)

@@ -95,7 +95,7 @@ def inspect(settings: DataSettings, progress: Progress = silent) -> Inspection:
 
 
 def read_for_training(settings: DataSettings, progress: Progress = silent) -> ImageSet:
-    """A site's images: the training split of `settings.source`, with nothing held out."""
+    """The training split of `settings.source`, with nothing held out."""
     with opened_request(settings, progress, for_training=True) as request:
         (given := single(settings.source, request)).required("train")
         return _read(given, ["train"], None, None, request).splits["train"]
@@ -152,9 +152,9 @@ def _read(
         people.warn_of_overlap(listed, request)
     names = sites.spelled(listed.get("train", []), given.site_names, request)
     form = facts.settle_form(main, request, resolution)
-    parts = {key: read_split(listed[key], key, labels[key], form, request) for key in labels}
+    parts = ((key, read_split(listed[key], key, labels[key], form, request)) for key in labels)
+    found: dict[str, ImageSet] = {key: replace(images, classes=classes) for key, images in parts}
     shares = {key: sites.shares(listed[key], labels[key] >= 0, names) for key in labels if names}
-    found: dict[str, ImageSet] = {key: replace(images, classes=classes) for key, images in parts.items()}
     if "train" in found:
         people.refuse_people_as_classes(found["train"], request.settings)
     assumed = () if given.public else facts.left_open(request.settings)

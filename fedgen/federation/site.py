@@ -39,6 +39,8 @@ from fedgen.strategies import strategy_named
 from fedgen.strategies.base import SiteWork
 from fedgen.threads import at_most_threads
 
+FILE_JOB = "file-"
+
 
 def _nothing(*_: object) -> None:
     """Do nothing."""
@@ -51,6 +53,7 @@ class Site:
     `on_step` takes the share of the training that is done. `on_paid` is called when a job is in the
     ledger, before any of it is computed or sent. A simulation can hand its sites a job that it has
     `planned`, so that their processes need not calibrate it again, and the content of its `bundle`.
+    `unfiltered` is the fingerprint of its images from before those in the `pool` were left out.
     """
 
     name: str
@@ -64,6 +67,12 @@ class Site:
     pool: ImageSet | None = None
     planned: tuple[Job, Plan] | None = None
     bundle: bytes = field(default=b"", repr=False)
+    unfiltered: str = ""
+
+    @property
+    def fingerprint(self) -> str:
+        """By which the ledger knows its images. If a pool changed it, a new pool could probe for one."""
+        return self.unfiltered or self.data.fingerprint()
 
     def read_job(self, text: bytes) -> Job:
         try:
@@ -80,7 +89,7 @@ class Site:
     def stored_answer(self, job_id: str, job: Job, round: int = 1, start: bytes = b"") -> Path:
         if self.ledger is None:
             raise PrivacyError("A site without a ledger has nowhere to keep a release.")
-        order, cost = self.order(job_id, job), self.cost(job)
+        order, cost = self.charged_order(job_id, job), self.cost(job)
         tensors = checked_start(job, self.name, round, start)
         if (
             job.rounds > 1
@@ -94,16 +103,32 @@ class Site:
 
         def compute(checkpoint: Checkpoint) -> bytes:
             self.on_paid()
+            if (used := self.data.fingerprint()) != self.fingerprint:
+                checkpoint = checkpoint.for_work(f"{used}/{round}")
             return self._train(job, round, tensors, checkpoint)
 
         approve = partial(afford, self.limits) if self.limits else None
-        stored = self.ledger.release_once(order, cost, self.data.fingerprint(), compute, approve, round)
+        stored = self.ledger.release_once(order, cost, self.fingerprint, compute, approve, round)
         self.on_paid()
         return stored
 
     def order(self, job_id: str, job: Job) -> Order:
         settings = hashlib.sha256(job.model_dump_json().encode()).hexdigest()
         return Order(federation=self.federation, site=self.name, job=job_id, settings=settings)
+
+    def charged_order(self, job_id: str, job: Job) -> Order:
+        """A release that was written to a file for these settings and images also answers a server."""
+        order, charges = self.order(job_id, job), self.ledger.charges() if self.ledger else ()
+        if self.ledger is None or any(one.order == order for one in charges):
+            return order
+        as_files = (
+            one.order
+            for one in reversed(charges)
+            if one.order.job.startswith(FILE_JOB)
+            and (one.order, one.fingerprint) == (self.order(one.order.job, job), self.fingerprint)
+            and self.ledger.stored(one.order).exists()
+        )
+        return next(as_files, order)
 
     def cost(self, job: Job) -> Cost:
         """What a job would cost, unless it is refused for what it is. Neither depends on any record."""

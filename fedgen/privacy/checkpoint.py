@@ -33,6 +33,10 @@ class Checkpoint:
         self._parts = self._read(path) if path else {}
         self._due = time.monotonic() + _SHORTEST_INTERVAL
 
+    def for_work(self, fingerprint: str) -> "Checkpoint":
+        """The same file, for other work."""
+        return Checkpoint(self._path, fingerprint)
+
     def get(self, name: str) -> Part | None:
         return _copied(self._parts[name]) if name in self._parts else None
 

@@ -20,6 +20,7 @@ from fedgen.config.base import SiteName
 from fedgen.data.partition import group
 from fedgen.errors import FedgenError
 from fedgen.formatting import listing
+from fedgen.public import store as bundles
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.synthetic import read_synthetic
 from fedgen.strategies import strategy_named
@@ -62,11 +63,11 @@ class SiteLatents:
 
 
 def of_run(run: RunFolder, card: Card, codec: VectorCodec) -> SiteLatents | None:
-    """Those that it has stored or, for an older run, a choice from its samples. None if it has no samples."""
-    if run.companions.latents.exists():
-        return read_latents(run.companions.latents, card, codec)
+    """A choice from its samples, which is the same each time. None if it has no samples."""
     if not run.synthetic.exists():
         return None
+    if run.settings.public.bundle:
+        bundles.recover(run.settings.public.bundle, run.path)
     synthesis = read_synthetic(run.synthetic, strategy_named(run.settings.strategy).codec(run.settings.job()))
     sites = tuple(name for name, status in (run.state.sites or {}).items() if status == "ok")
     return chosen_from(synthesis, card, codec, sites)
@@ -92,7 +93,7 @@ def chosen_from(synthesis: Synthesis, card: Card, codec: VectorCodec, sites: tup
 def store(run: RunFolder, model: nn.Module, card: Card) -> SiteLatents | None:
     """See that the run has them beside its classifier."""
     found = of_run(run, card, codec_for_sites(model, card)) if run.synthetic.exists() else None
-    if found and not run.companions.latents.exists():
+    if found:
         found.write(run.companions.latents)
     return found
 

@@ -122,6 +122,11 @@ def test_copied_files_do_and_nothing_else_is_overwritten(work, tmp_path):
     refused("will not overwrite", "ours.safetensors")
     refused("ours.onnx exists", "ours")
     refused("no release of 'east'", site="east")
+    refused("no use for privacy.epsilon", settings={"privacy.epsilon": 1})
+    refused("several sites", settings={"data.pattern": "{site}/{class}/*"})
+    refused("cannot be called", ".")
+    elsewhere = fedgen.adapt(model, arrays, tmp_path / "own", settings={"data.test": work / "site2.npz"})
+    assert (elsewhere.held_out, elsewhere.comparison.images) == (False, 90)
     made = fedgen.adapt(model, arrays, tmp_path / "own")
     assert (made.held_out, made.comparison.images, made.unseen) == (True, 8, ("bottom",))
     assert made.scores["adapted"] == 1
@@ -137,6 +142,7 @@ def test_other_fronts_adapt_too(kind, tmp_path):
         SMALL | changes | {"data.source": source, "partition.clients": 1}, out=tmp_path / "run"
     )
     shutil.rmtree(tmp_path / "encoder", ignore_errors=True)
+    assert str(tmp_path) not in (tmp_path / "run/classifier.html").read_text()
     (tmp_path / "run/classifier.latents.safetensors").unlink()  # as in an older run
     made = fedgen.adapt(result, write_stripes(tmp_path / "own.npz", 5, counts=(30, 30, 0)), tmp_path / "own")
     assert made.scores["adapted"] > 0.8 > made.scores["alone"]

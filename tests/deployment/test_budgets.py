@@ -34,6 +34,9 @@ def test_a_late_site_is_turned_away_until_the_server_is_restarted(federation, tm
     run, kit = tmp_path / "run", federation.kits / "server"
     assert "has only 1 site" in printed("server", kit, "server.quorum=2", "--out", run, status=2)
     server = federation.start("server", kit, "--out", run, "--stay")
+    printed(
+        *federation.client_words("a", "--release-to", tmp_path / "by-hand")
+    )  # and then it connects after all
     printed(*federation.client_words("a", "--fetch", tmp_path / "first"))
     assert re.match(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", server.log())
 

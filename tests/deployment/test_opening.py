@@ -172,6 +172,15 @@ def test_a_private_image_in_the_pool_is_left_out_and_the_site_answers(site):
     assert "leaving out 20 private images also in public.pool" in told
 
 
+@on(Client)
+def test_a_changed_pool_does_not_show_whether_it_overlaps(site):
+    """If the ledger knew the images without the pool's, only an overlap would make a new charge."""
+    for images in (stripes(seed=5), stripes()):
+        write_npz(pool := site.root / "pool.npz", images.subset(range(20)))
+        site.answer(own={"public.pool": pool})
+    assert len(site.ledger.charges()) == 1
+
+
 @pytest.fixture(scope="module")
 def overlapping(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle")

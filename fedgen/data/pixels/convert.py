@@ -39,7 +39,8 @@ def convert(
         size = f"{len(labels):,} images of {form.size[0]}×{form.size[1]} pixels"
         raise FedgenError(f"{size} do not fit in memory; lower data.size.") from error
     # At this scale, a JPEG's own cheap reduction is lost in the resizing that follows.
-    decoder, end, reported = Decoder(request.settings, least_side=max(512, 4 * max(form.size))), 0, False
+    decoder, usual = (Decoder(request.settings, side) for side in (max(512, 4 * max(form.size)), 512))
+    end, reported = 0, False
     for listing in listings:
         start, end, stored = end, end + len(listing.images), listing.images
         if isinstance(stored, np.ndarray) and stored.shape[1:] == images.shape[1:] and not request.at_site:
@@ -53,7 +54,9 @@ def convert(
                 reported = True
             try:
                 images[start + at] = fit(picture := decoder.picture(stored[at]), *form)
-                request.contrasts.extend([int(np.ptp(picture.getextrema()))] if request.at_site else ())
+                if request.at_site:  # at one reduction, whatever size the kit asks for
+                    seen = picture if decoder.least_side == 512 else usual.picture(stored[at])
+                    request.contrasts.append(int(np.ptp(seen.getextrema())))
             except Unreadable as problem:
                 request.reject(listing.name(at), listing.describe(at), problem)
                 labels[start + at] = -1

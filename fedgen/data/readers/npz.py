@@ -29,6 +29,7 @@ _KERAS = re.compile(
 
 Kind = Literal["real", "synthetic"]
 Arrays = Mapping[str, Callable[[], NDArray[Any]]]
+MARK = "fedgen: %s images"
 
 
 def write_npz(path: Path, images: ImageSet, kind: Kind | None = None, beside: Mapping[str, Any] = {}) -> None:
@@ -38,15 +39,10 @@ def write_npz(path: Path, images: ImageSet, kind: Kind | None = None, beside: Ma
     arrays |= {} if images.files is None else {"files": np.array(images.files, np.str_)}
     arrays |= {} if images.people is None else {"people": images.people}
     with atomic(path, owner_only=kind == "real") as file, zipfile.ZipFile(file, "w") as archive:
-        archive.comment = f"fedgen: {kind} images".encode() if kind else b""
+        archive.comment = (MARK % kind).encode() if kind else b""
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
-
-
-def is_marked(path: Path, kind: Kind) -> bool:
-    with open_zip(path) as archive:
-        return archive.comment == f"fedgen: {kind} images".encode()
 
 
 def read_npz(path: Path) -> ImageSet:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 from numpy.typing import NDArray
 
@@ -44,6 +45,9 @@ class Contents:
             "leakage": None,
             "stages": {},
         }
+        if encoder := self.result.encoder:
+            encoder = encoder.model_copy(update={"name": PurePath(encoder.name).name})
+            unscored |= {"encoder": encoder, "variant": self.result.variant | {"encoder": encoder.name}}
         result = self.result.model_copy(update=unscored | {"seconds": 0, "clients": clients})
         return replace(self, result=result, true_counts=None, real=None, skipped=0, is_for_sites=True)
 
