@@ -27,7 +27,7 @@ from fedgen.errors import FedgenError
 from fedgen.progress import Progress, Step, silent
 from fedgen.release import open_release
 from fedgen.runs import site_latents
-from fedgen.runs.aggregate import train_classifier
+from fedgen.runs.aggregate import AtServer, train_classifier
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.feddiff import synthesise
@@ -90,7 +90,6 @@ def forecast(
     if settings.strategy != "feddiff" or settings.data.has_sites:
         raise FedgenError("A plan deals one source to equal sites of feddiff; leave out strategy and sites.")
     simulation, test = _cut_down(prepare(settings, progress), site_size)
-    simulation = replace(simulation, sites=simulation.sites.encoded(progress))
     trial, points = _Trial(simulation, test, progress), []
     for epsilon in budgets:
         for point in trial.points(epsilon, counts):
@@ -134,7 +133,9 @@ class _Trial:
     """A site's release does not depend on the others, so the federations of one ε share theirs."""
 
     def __init__(self, simulation: Simulation, test: ImageSet, progress: Progress) -> None:
-        self.simulation, self.test, self.progress = simulation, test, progress
+        self.test, self.progress = test, progress
+        self.at_server = AtServer(classifier=simulation.classifier, encoder=simulation.sites.encoder)
+        self.simulation = replace(simulation, sites=simulation.sites.encoded(progress))
         self.balanced = is_uneven(simulation.sites.images.counts().astype(np.float64))
         self.alone: float | None = None
 
@@ -159,9 +160,7 @@ class _Trial:
     def _scores(self, work: ServerWork) -> tuple[float | None, float | None]:
         simulation, test, strategy = self.simulation, self.test, strategy_named("feddiff")
         synthesis = synthesise(work)
-        model, card = train_classifier(
-            work, synthesis, strategy.codec(work.settings.job()), simulation.at_server()
-        )
+        model, card = train_classifier(work, synthesis, strategy.codec(work.settings.job()), self.at_server)
         federated = self._accuracy(probabilities(model, test.images, work.device, self.progress))
         codec, names = codec_for_sites(model, card), tuple(simulation.shares)[: len(work.releases)]
         synthetic, test_latents = (

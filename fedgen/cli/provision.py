@@ -56,7 +56,7 @@ def command(
 
         keys = signing.read_requests([user_path(path) for path in _items(sign)])
         if host and port is not None:
-            _found(folder, words, _items(host), port, _items(sites))
+            _found(folder, words, _items(host), port, _items(sites) or None)
         elif words or any(value is not None for value in founding.values()):
             raise FedgenError(
                 "A new federation needs --host and --port, and a later --sign takes no settings."
@@ -83,7 +83,9 @@ def _items(values: list[str] | None) -> list[str]:
     return [item.strip() for value in values or () for item in value.split(",") if item.strip()]
 
 
-def _found(folder: Path, words: list[str] | None, hosts: list[str], port: int, sites: list[str]) -> None:
+def _found(
+    folder: Path, words: list[str] | None, hosts: list[str], port: int, sites: list[str] | None
+) -> None:
     from fedgen.federation import kits
     from fedgen.federation.kits.addresses import is_loopback, join
     from fedgen.runs.lifecycle import warn_of_delta
@@ -101,6 +103,7 @@ def _found(folder: Path, words: list[str] | None, hosts: list[str], port: int, s
 
         settings = with_bundle(settings, folder / "server")
     kits.provision(folder, settings, hosts, port, sites)
+    sites = sites or []
     if settings.public.bundle:
         from fedgen.public.store import keep_in
 

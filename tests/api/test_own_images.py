@@ -38,14 +38,18 @@ def work(tmp_path_factory):
     save(folder / "scans", stripes())
     save(folder / "new-scans", stripes((4, 4, 4), size=(27, 20), seed=1), by_class=False)
     save(folder / "local-scans", stripes((20, 0, 10), seed=2))
-    quick = words(QUICK | {"codec.model": write_encoder(folder / "encoder")})
+    encoder = f"codec.model={write_encoder(folder / 'encoder')}"
+    quick = {
+        "run": [*words(QUICK), encoder],
+        "plan": [encoder, "sampling.count=300", "--epsilons", 10, "--sites", 2],
+    }
     block = re.search(r"## Your own images.*?```sh\n(.*?)```", README.read_text(), re.DOTALL)[1]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEDGEN_CACHE", str(folder / "cache"))
         patch.setenv("FEDGEN_STATE", str(folder / "state"))
         for line in block.splitlines():
             arguments = shlex.split(line, comments=True)[1:]
-            ran = command(*arguments, *(quick if arguments[0] == "run" else ()), cwd=folder)
+            ran = command(*arguments, *quick.get(arguments[0], ()), cwd=folder)
             assert ran.returncode == 0, ran.stderr
             (folder / f"{arguments[0]}.txt").write_text(ran.stdout + ran.stderr)
     return folder

@@ -52,7 +52,8 @@ DESIGNS = {
         10,
         3,
         10,
-        {DATA, "data.sites", EPSILON, "codec.kind", "codec.model", "sampling.pictures"} | PARTITION,
+        {DATA, "data.sites", EPSILON, "codec.kind", "codec.model", "codec.features", "codec.pictures"}
+        | PARTITION,
     ),
     "network": (6, 3, 6, {EPSILON, "denoiser.kind"}),
     "paper": (1, 3, 1, set()),

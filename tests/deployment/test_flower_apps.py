@@ -219,7 +219,7 @@ def test_a_run_carries_on_without_a_second_charge_and_another_is_refused(node, t
         ({"out": ""}, "out cannot be ''"),
         ({"settings": "privacy.epsilom=1"}, "did you mean 'privacy.epsilon'"),
         ({"settings": ""}, "leave open public facts"),
-        ({"settings": "data.source=demo server.quorum=3"}, "the run waits for only 2 sites"),
+        ({"settings": "data.source=demo server.quorum=3"}, "the run has only 2 sites"),
     ],
 )
 def test_a_mistake_in_the_run_settings_is_refused_before_any_node_is_awaited(tmp_path, changes, cause):

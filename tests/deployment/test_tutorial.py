@@ -63,7 +63,7 @@ def test_three_sites_go_from_their_files_to_an_evaluated_classifier(tmp_path):
         assert len(found) == 4, printed
         assert min(found) >= 0.8
     assert "ε=10, δ=1e-05 for each person" in printed
-    assert printed.count("Redoing the server's half") == 1
+    assert printed.count("Redoing the server's half") == 2
     result = json.loads((tmp_path / "runs/study/result.json").read_text())
     assert {one["name"]: round(one["epsilon"]) for one in result["clients"]} == SITES
     assert [len(Ledger(tmp_path / f"{name}-ledger").charges()) for name in SITES] == [1] * 4

@@ -88,7 +88,7 @@ class TestOneConnection:
             {path.name: path.read_bytes() for path in run.folder.rglob("*.safetensors")} for run in runs
         )
         assert (runs[0].accuracy, runs[0].clients) == (runs[1].accuracy, runs[1].clients)
-        assert len(here) == 4
+        assert len(here) == 5
         assert here == there
 
     @pytest.mark.parametrize("case", BASELINE_CASES, ids=lambda case: "-".join(map(str, case.values())))

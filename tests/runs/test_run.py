@@ -32,7 +32,13 @@ def test_a_run_learns_and_fills_its_folder(config, tmp_path):
     assert result.accuracy > 0.9
     assert set(contents(result.folder)) == {
         *("config.yaml", "run.json", "result.json", "synthetic.npz", "samples.png", "classifier.safetensors"),
-        *("classifier.onnx", "gallery.npz", "report.html"),
+        *(
+            "classifier.onnx",
+            "classifier.latents.safetensors",
+            "classifier.html",
+            "gallery.npz",
+            "report.html",
+        ),
         *(f"releases/client-{index}.safetensors" for index in range(3)),
     }
     stored = json.loads((result.folder / "result.json").read_text())

@@ -143,11 +143,11 @@ def test_settings_that_cannot_work_are_refused_before_anything_is_spent(config, 
     assert not (tmp_path / "run").exists()
 
 
-def test_a_pool_that_holds_private_images_is_refused(config, tmp_path):
-    with pytest.raises(fedgen.FedgenError, match="has 600 private images"):
-        fedgen.run(
-            config | {"public.pool": config["data.source"], "local.pool_epochs": 1}, out=tmp_path / "run"
-        )
+def test_private_images_in_the_pool_are_left_out_of_the_sites(config, tmp_path):
+    heard, pooled = [], {"public.pool": config["data.source"], "local.pool_epochs": 1}
+    with pytest.raises(fedgen.FedgenError, match="No site had enough images"):
+        fedgen.run(config | pooled, out=tmp_path / "run", progress=heard.append)
+    assert any("leaving out 600 private images" in getattr(event, "text", "") for event in heard)
 
 
 def test_a_site_without_a_pool_refuses_a_job_that_needs_one():

@@ -65,12 +65,17 @@ def is_provisioned(folder: Path) -> bool:
 
 
 def provision(
-    folder: Path, settings: Settings, hosts: Sequence[str], port: int, sites: Sequence[str]
+    folder: Path, settings: Settings, hosts: Sequence[str], port: int, sites: Sequence[str] | None
 ) -> None:
-    """Sites dial the first of `hosts`. A repeat finishes an interrupted call, and else changes nothing."""
+    """Sites dial the first of `hosts`. A repeat finishes an interrupted call, and else changes nothing.
+
+    `sites` is None where all will make their own keys.
+    """
+    if sites is not None:
+        check_names(sites)
     if (folder / _ORDER).exists():
         settings = under_revision(settings, read_document(folder / _ORDER, _Order).settings.revision)
-    order = _order(settings, hosts, port, sites)
+    order = _order(settings, hosts, port, sites or ())
     if _is_done(folder, order):
         return
     with locked(folder):
@@ -82,8 +87,6 @@ def provision(
 
 def _order(settings: Settings, hosts: Sequence[str], port: int, sites: Sequence[str]) -> _Order:
     job_of(settings)
-    if sites:
-        check_names(sites)
     distinct = tuple(dict.fromkeys(map(public_host, hosts)))
     if not 1 <= len(distinct) <= MAX_HOSTS:
         raise FedgenError(f"The server has {len(distinct)} hosts; give 1 to {MAX_HOSTS} names or addresses.")
