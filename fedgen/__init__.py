@@ -9,11 +9,13 @@ from fedgen.offline import switch_off_outside_calls
 
 if TYPE_CHECKING:
     from fedgen.api.adapt import adapt
+    from fedgen.api.sample import sample
     from fedgen.api.simulate import run
-    from fedgen.api.trained import load
+    from fedgen.api.trained import evaluate, load, predict
+    from fedgen.benchmarks.runner import bench
     from fedgen.runs.result import Result
 
-__all__ = ["FedgenError", "Result", "adapt", "load", "run"]
+__all__ = ["FedgenError", "Result", "adapt", "bench", "evaluate", "load", "predict", "run", "sample"]
 
 switch_off_outside_calls()
 # gRPC's core would print every failed handshake, and text that the other end chose.
@@ -22,8 +24,12 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 # Imported on first use, so that `fedgen --help` does not wait for torch.
 _HOMES = {
     "adapt": "fedgen.api.adapt",
+    "bench": "fedgen.benchmarks.runner",
+    "evaluate": "fedgen.api.trained",
     "load": "fedgen.api.trained",
+    "predict": "fedgen.api.trained",
     "run": "fedgen.api.simulate",
+    "sample": "fedgen.api.sample",
     "Result": "fedgen.runs.result",
 }
 

@@ -16,6 +16,7 @@ SWITCHES = {
 # These modules copy their switch while they are imported. Ray reads its two whenever it needs them.
 COPIES = (
     ("flwr.supercore.telemetry", "FLWR_TELEMETRY_ENABLED", "0"),
+    ("flwr_datasets.common.telemetry", "FLWR_TELEMETRY_ENABLED", "0"),
     ("huggingface_hub.constants", "HF_HUB_DISABLE_TELEMETRY", True),
     ("diffusers.utils.hub_utils", "HF_HUB_DISABLE_TELEMETRY", True),
 )

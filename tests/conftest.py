@@ -26,6 +26,7 @@ LONGEST = (
     "federation/test_grid_ray_runtime.py",
     "federation/test_grids.py",
     "deployment/test_tutorial.py",
+    "test_notebook.py",
     "test_cli.py",
     "api/test_adapt.py",
     "deployment/test_budgets.py",

@@ -164,12 +164,11 @@ def resume_a_site():
 
 
 def use(name):
-    from fedgen.api import trained
 
     folder = Path("runs", name)
-    assert len(trained.sample(folder, 5, 0, silent)) == 5
-    assert len(trained.predict(folder, "public.npz", (), None, silent).probabilities)
-    assert "accuracy" in trained.evaluate(folder, "stripes.npz", (), None, silent)
+    assert len(fedgen.sample(folder, 5)) == 5
+    assert len(fedgen.predict(folder, "public.npz").probabilities)
+    assert fedgen.evaluate(folder, "stripes.npz").images == 90
 
 
 CASES = {"mistakes": make_mistakes, "pretrain": pretrain_and_resume}

@@ -9,7 +9,7 @@ from fedgen import plugin
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = {
-    fedgen: {"FedgenError", "Result", "adapt", "load", "run"},
+    fedgen: {"FedgenError", "Result", "adapt", "bench", "evaluate", "load", "predict", "run", "sample"},
     plugin: {
         *("ImageSet", "Job", "Plan", "ServerWork", "SiteWork"),
         *("Strategy", "Synthesis", "Training", "make_plan"),
@@ -22,7 +22,7 @@ def test_the_public_names_and_arguments_are_these():
         assert set(module.__all__) == names
         assert all(hasattr(module, name) for name in names)
     run, load = (list(inspect.signature(one).parameters) for one in (fedgen.run, fedgen.load))
-    assert run == ["config", "out", "data", "test", "classifier", "progress"]
+    assert run == ["config", "out", "data", "test", "classifier", "progress", "strategy", "partition"]
     assert load == ["run", "classifier"]
 
 

@@ -17,14 +17,12 @@ import safetensors.torch
 import torch
 
 import fedgen
-from fedgen.api.trained import sample
 from fedgen.data.readers.npz import read_npz, write_npz
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.manifests import SiteManifest
 from fedgen.federation.site import Site
 from fedgen.privacy.ledger import Ledger as Account
 from fedgen.privacy.ledger import total
-from fedgen.progress import silent
 from fedgen.release import open_release
 from tests.deployment.federation import Federation, invoke
 from tests.helpers import CLASSES, stripes
@@ -57,7 +55,7 @@ def test_a_stored_classifier_gives_the_same_logits(stored, expected, run):
 
 @pytest.mark.parametrize(("run", "count", "grey_levels"), [("run", 2000, 3), ("run-with-bundle", 300, 0.3)])
 def test_a_stored_release_gives_samples_like_those_it_gave(stored, expected, run, count, grey_levels):
-    drawn = sample(stored / run, count, 1, silent, refined=0.5)
+    drawn = fedgen.sample(stored / run, count, seed=1, refined=0.5)
     by_class = (drawn.images[drawn.labels == label] for label in range(len(CLASSES)))
     moments = np.array([(images.mean(0), images.std(0)) for images in by_class])
     assert np.abs(moments - expected[f"{run}.samples"]).mean() < grey_levels

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedgen import files
+from fedgen import files, strategies
 from fedgen.api.server import at_coordinator
 from fedgen.config.data import ImageSpec
 from fedgen.config.loading import Config, changed, differences, flat, given_values, load_settings
 from fedgen.config.public import is_bundle_name
 from fedgen.config.settings import Job, Settings
-from fedgen.diffusion import own
 from fedgen.errors import FedgenError, ReleaseError
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
@@ -28,7 +27,7 @@ def aggregate_files(
 ) -> Result:
     """A folder stands for the releases in it. The sites' settings are those that most releases share."""
     values = given_values(config, overrides)
-    own.allow(values.get("denoiser.kind"))
+    strategies.allow(values.get("strategy"), values.get("denoiser.kind"))
     if (bundle := values.get("public.bundle")) and not is_bundle_name(str(bundle)):
         values["public.bundle"] = store.add(files.user_path(bundle))
     releases, left_out = _usable(_expanded(paths), [*map(files.user_path, paths), out], progress)

@@ -7,12 +7,11 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from fedgen import files
+from fedgen import files, strategies
 from fedgen.config.base import SiteName
 from fedgen.config.limits import Limits
 from fedgen.config.loading import changed, given_values, load_settings
 from fedgen.config.settings import Job, Settings
-from fedgen.diffusion import own
 from fedgen.encoders.opening import owners_model, with_encoder
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.facts import job_of, with_facts
@@ -76,7 +75,7 @@ class RunConfig(_Scalars):
     def deployed(self) -> Settings:
         settings = _with_public_facts(load_settings(self._given()))
         job_of(settings)
-        own.allow(settings.denoiser.kind)
+        strategies.allow(settings.strategy, settings.denoiser.kind)
         return settings
 
     def _given(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from fedgen.privacy.ledger import Charge, Cost, Ledger, total
 from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import Progress
 from fedgen.release import open_release
-from fedgen.strategies import strategy_named
+from fedgen.strategies import allow, strategy_named
 
 
 def spent(path: Path) -> dict[str, Any]:
@@ -73,5 +73,6 @@ def _summary(kind: str, path: Path, jobs: list[tuple[Cost, dict[str, Any]]]) -> 
 
 def audit_settings(settings: Settings, progress: Progress) -> Audit:
     job = any_job(settings)
+    allow(job.strategy, job.denoiser.kind)
     stream = SecretStream.guessable(job.seed, "audit") if job.privacy.reproducible else SecretStream()
     return audit(strategy_named(job.strategy).plan(job), job, stream, progress)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from fedgen import strategies
 from fedgen.classifier.networks import NETWORKS
 from fedgen.classifier.storage import load_classifier
 from fedgen.config.data import ImageSpec
@@ -13,7 +14,6 @@ from fedgen.config.loading import changed, differences, given_values, load_setti
 from fedgen.config.settings import Settings
 from fedgen.data import sources
 from fedgen.data.readers.named import NAMED
-from fedgen.diffusion import own
 from fedgen.encoders.opening import with_encoder
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.grpc import GrpcGrid
@@ -43,7 +43,8 @@ def serve(
 ) -> Result:
     """With `stay`, go on offering the classifier until interrupted."""
     kit, overrides = read_server_kit(folder), tuple(overrides)
-    own.allow(given_values(None, overrides).get("denoiser.kind"))
+    named = given_values(None, overrides)
+    strategies.allow(named.get("strategy"), named.get("denoiser.kind"))
     settings = with_bundle(load_settings(kit.settings, overrides), kit.folder, out)
     job = job_of(settings)
     if key := ImageSpec.of(job).first_difference(ImageSpec.of(kit.settings.data)):

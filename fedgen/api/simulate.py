@@ -16,16 +16,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen import files
+from fedgen import files, strategies
 from fedgen.api.site import SiteData, checked_data, open_site, require_people
 from fedgen.classifier.choice import Own
-from fedgen.config.baselines import TRAINED_AT_SITES
+from fedgen.config.baselines import IN_MEMORY, TRAINED_AT_SITES
 from fedgen.config.data import ImageSpec
-from fedgen.config.loading import Config, changed, flatten, load_settings, under_revision
+from fedgen.config.loading import Config, changed, flatten, given_values, load_settings, under_revision
 from fedgen.config.public import PublicSettings
 from fedgen.config.settings import Settings
 from fedgen.data import sources
-from fedgen.diffusion import own
+from fedgen.data.sites import Sites
 from fedgen.encoders.opening import suggest_encoder, with_encoder
 from fedgen.errors import FedgenError
 from fedgen.federation.client_app import handle
@@ -47,6 +47,7 @@ from fedgen.runs.lifecycle import check_settings, complete_run, require_quorum, 
 from fedgen.runs.result import Result
 from fedgen.runs.site_scores import SimulatedSites
 from fedgen.strategies import strategy_named
+from fedgen.strategies.base import Strategy
 from fedgen.strategies.class_sizes import unit_counts, warn_of_small_classes
 
 _IN_MEMORY = "(in memory)"
@@ -98,7 +99,8 @@ class Simulation:
     def site(self, name: str, progress: Progress, ledger: Ledger | None = None) -> Site:
         data = replace(self.sites, images=self.sites.images.subset(self.shares[name]))
         site = open_site(name, lambda: data, progress, ledger)
-        return replace(site, planned=(self.settings.job(), self.plan))
+        unnamed = strategy_named(IN_MEMORY) if self.settings.strategy == IN_MEMORY else None
+        return replace(site, planned=(self.settings.job(), self.plan), strategy=unnamed)
 
 
 def prepare(
@@ -108,14 +110,15 @@ def prepare(
     data: Any = None,
     test: Any = None,
     classifier: Own | None = None,
+    partition: object = None,
 ) -> Simulation:
     """All that is known before anything is spent. Whatever can be refused is refused here."""
-    _refuse_images_in(config)
+    _refuse_objects_in(config)
     settings = load_settings(config)
+    strategies.allow(settings.strategy, settings.denoiser.kind)
     check_settings(settings, classifier is not None)
     if settings.engine == "ray":
         require_ray("engine=ray", "use engine=local")
-    own.allow(settings.denoiser.kind)
     _require_pool(settings)
     require_people(settings, settings)
     _warn_of_unused_settings(settings, progress)
@@ -123,11 +126,7 @@ def prepare(
     settings, encoder = with_encoder(settings, progress)
     resolution = encoder.resolution if encoder else None
     loaded = sources.load(settings.data, settings.seed, progress, data=data, test=test, resolution=resolution)
-    train, pooled = loaded.train, settings.strategy == "central"
-    shares = (
-        {"central": np.arange(len(train))} if pooled else loaded.shares(settings.partition, settings.seed)
-    )
-
+    train, shares = loaded.train, _shares(loaded, settings, partition, progress)
     require_quorum(settings, len(shares))
 
     facts: dict[str, Any] = ImageSpec.of(train).settings() | {"partition.clients": len(shares)}
@@ -143,11 +142,12 @@ def prepare(
     job, model = settings.job(), try_networks(settings, classifier)
     sites = checked_data(train, job, settings, job.public.bundle, encoder, progress)
     warn_of_duplicates(job.public.bundle, sites.pool, {"scoring": loaded.test}, progress)
+    unstated = shares if settings.partition.is_own else loaded.sites or {}
     inputs = {
         "pool": sites.pool.fingerprint() if sites.pool else None,
         "train": train.fingerprint(),
         "test": loaded.test.fingerprint() if loaded.test else None,
-        "sites": {name: share.tolist() for name, share in (loaded.sites or {}).items()},
+        "sites": {name: share.tolist() for name, share in unstated.items()},
         "classifier": None
         if classifier is None
         else [[n, list(v.shape)] for n, v in model.state_dict().items()],
@@ -157,6 +157,17 @@ def prepare(
         np.stack([unit_counts(train, job, share) for share in shares.values()]), job, progress
     )
     return Simulation(settings, loaded, shares, classifier, inputs, sites)
+
+
+def _shares(loaded: sources.Data, settings: Settings, partition: object, progress: Progress) -> Sites:
+    if settings.strategy == "central":
+        return {"central": np.arange(len(loaded.train))}
+    if loaded.sites and settings.partition.is_own:
+        raise FedgenError("The data has sites of its own, and a partition is given too; keep one.")
+    shares = loaded.shares(settings.partition, settings.seed, partition)
+    if left := len(loaded.train) - sum(map(len, shares.values())):
+        progress(Notice(f"The partition gives {left:,} of the {len(loaded.train):,} images to no client."))
+    return shares
 
 
 def _require_pool(settings: Settings) -> None:
@@ -185,8 +196,12 @@ def _warn_of_unused_settings(settings: Settings, progress: Progress) -> None:
         progress(Notice(f"Warning: strategy={settings.strategy} ignores the views under '{section}'."))
 
 
-def _refuse_images_in(config: Config) -> None:
+def _refuse_objects_in(config: Config) -> None:
     for key, value in flatten(config) if isinstance(config, Mapping) else ():
+        if isinstance(value, Strategy) or callable(value) or hasattr(value, "load_partition"):
+            raise FedgenError(
+                f"{key} takes text; pass objects as fedgen.run(strategy=..., partition=..., classifier=...)."
+            )
         if (
             key in ("data", "data.source", "data.test")
             and not isinstance(value, str)
@@ -203,6 +218,8 @@ def run(
     test: Any = None,
     classifier: Own | None = None,
     progress: Progress = silent,
+    strategy: Strategy | None = None,
+    partition: Any = None,
 ) -> Result:
     """Simulate a federation, and return its result. Mistakes raise `FedgenError`.
 
@@ -213,16 +230,25 @@ def run(
     `data` and `test` replace the settings' sources with `(images, labels)` or a torch `Dataset`; `data`
     may also map each site's name to one. `classifier` is a module, of which a copy is trained, or a function
     of (size, channels, classes) that builds one. `progress` is called with steps and notices.
+
+    `strategy` is a `fedgen.plugin.Strategy`; without `out`, each call with one is a new run. `partition` is
+    a function of (labels, clients, rng) that gives each record's client, or a partitioner of Flower Datasets.
     """
     start = time.monotonic()
-    simulation = prepare(config, progress, data=data, test=test, classifier=classifier)
-    path = _default_folder(simulation) if out is None else files.user_path(out)
-    if is_run(path) and simulation.data.evaluation == "test":
-        state = read_run(path).state
-        if state.holds_out or state.evaluation == "held_out":
-            unscored = changed(load_settings(config), {"data.test": None})
-            simulation = _scored_as(prepare(unscored, data=data, classifier=classifier), simulation)
-    return simulate(simulation, path, partial(_grid, progress), progress, time.monotonic() - start)
+    if isinstance(strategy, str) or isinstance(partition, str):
+        raise FedgenError("strategy= and partition= take objects; give names in the settings.")
+    for key, given in (("strategy", strategy), ("partition.scheme", partition)):
+        config = config if given is None else given_values(config) | {key: IN_MEMORY}
+    prepared = partial(prepare, data=data, classifier=classifier, partition=partition)
+    with strategies.in_memory(strategy):
+        simulation = prepared(config, progress, test=test)
+        path = _default_folder(simulation) if out is None else files.user_path(out)
+        if is_run(path) and simulation.data.evaluation == "test":
+            state = read_run(path).state
+            if state.holds_out or state.evaluation == "held_out":
+                unscored = changed(load_settings(config), {"data.test": None})
+                simulation = _scored_as(prepared(unscored), simulation)
+        return simulate(simulation, path, partial(_grid, progress), progress, time.monotonic() - start)
 
 
 def _scored_as(dealt: Simulation, scored: Simulation) -> Simulation:
@@ -258,10 +284,14 @@ def simulate(
 def _default_folder(simulation: Simulation) -> Path:
     """Named after the settings, and numbered where those have met other images before."""
 
+    def is_the_same(earlier: RunFolder) -> bool:
+        # Nothing tells whether a Strategy is the one that it was.
+        return simulation.settings.strategy != IN_MEMORY and _has_same_inputs(earlier, simulation)
+
     def folder(settings: Settings) -> Path:
-        name = f"{settings.strategy}-{_digest(identity(settings))[:8]}"
+        name = f"{settings.strategy.replace(':', '_')}-{_digest(identity(settings))[:8]}"
         paths = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
-        return next(one for one in paths if not is_run(one) or _has_same_inputs(read_run(one), simulation))
+        return next(one for one in paths if not is_run(one) or is_the_same(read_run(one)))
 
     earlier = folder(under_revision(simulation.settings, 1))
     return earlier if is_run(earlier) else folder(simulation.settings)

@@ -1,9 +1,8 @@
-"""Using a finished run: its classifier on new images, and its releases for more samples."""
+"""Using a finished run's classifier on new images."""
 
-import math
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +18,13 @@ from fedgen.config.data import DataSettings, ImageSpec
 from fedgen.config.loading import changed, given_values
 from fedgen.config.settings import Settings
 from fedgen.data import readers, sources
-from fedgen.data.images import ImageSet
+from fedgen.data.readers import memory
 from fedgen.data.splits import single
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress, silent
-from fedgen.runs.aggregate import used_releases
 from fedgen.runs.folder import is_run, read_run
 from fedgen.runs.result import Result
-from fedgen.strategies import strategy_named
-from fedgen.strategies.base import ServerWork
 
 # What decides a classifier's input is kept from its run. What describes the run's own files is not.
 _KEPT = {*ImageSpec._fields, "range", "window", "background"}
@@ -37,12 +33,12 @@ _KEPT = {*ImageSpec._fields, "range", "window", "background"}
 Trained = str | os.PathLike[str] | Result
 
 
-def _path(run: Trained) -> Path:
+def path_of(run: Trained) -> Path:
     return files.user_path(run.folder if isinstance(run, Result) else run)
 
 
 def classifier_file(run: Trained) -> Path:
-    if (path := _path(run)).is_file():
+    if (path := path_of(run)).is_file():
         return path
     if path.suffix == ".safetensors":
         raise FedgenError(f"There is no classifier at {path}; check the path.")
@@ -63,46 +59,91 @@ def load(run: Trained, *, classifier: Own | None = None) -> nn.Module:
     return model
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Predictions:
-    files: tuple[str, ...]
+    """`probabilities` is N×classes. Images that were given in memory have no `files`."""
+
+    files: tuple[str, ...] = field(repr=False)
     classes: tuple[str, ...]
     probabilities: NDArray[np.floating]
 
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        """Each image's likeliest class, as an index into `classes`."""
+        return self.probabilities.argmax(1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """The fields of `fedgen evaluate --json`. A score that the images cannot give is None."""
+
+    format: int = field(default=1, repr=False)
+    skipped: int = field(repr=False)
+    images: int
+    private: bool
+    confidence: float = field(repr=False)
+    accuracy: float
+    balanced_accuracy: float
+    auroc: float | None
+    intervals: dict[str, list[float] | None] = field(repr=False)
+    classes: list[dict[str, Any]] = field(repr=False)
+    confusion: list[list[int]] | None = field(repr=False)
+
 
 def predict(
-    run: Path, source: str, overrides: Iterable[str], classifier: Own | None, progress: Progress
+    run: Trained,
+    source: Any,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    classifier: Own | None = None,
+    progress: Progress = silent,
 ) -> Predictions:
+    """Classify every image in `source`: a path, an array or a list of images, or a data set.
+
+    `run` and `classifier` are as for `load`, and `settings` such as `{"data.window": "40,400"}` say how to
+    read the images.
+    """
     keep_freed_memory()
-    settings, model = for_source(run, source, given_values(None, overrides)), load(run, classifier=classifier)
-    pictures, _ = sources.read_unlabelled(settings.data, progress)
-    found = probabilities(model, pictures.images, choose_device(settings.device), progress)
-    return Predictions(pictures.files or (), settings.job().classes, found)
+    reading, model = for_source(run, source, settings), load(run, classifier=classifier)
+    if memory.are_images(source):
+        source = source, np.zeros(len(source), np.int64)
+    pictures, _ = sources.read_unlabelled(reading.data, progress, data=source)
+    found = probabilities(model, pictures.images, choose_device(reading.device), progress)
+    return Predictions(pictures.files or (), reading.job().classes, found)
 
 
 def evaluate(
-    run: Path, source: str, overrides: Iterable[str], classifier: Own | None, progress: Progress
-) -> dict[str, Any]:
+    run: Trained,
+    source: Any,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    classifier: Own | None = None,
+    progress: Progress = silent,
+) -> Scores:
+    """Score the classifier on `source`, or on its test split if it has one. **The scores are not private.**
+
+    `source` is a path, `(images, labels)` or a data set. The other arguments are as for `predict`.
+    """
     keep_freed_memory()
-    settings, model = for_source(run, source, given_values(None, overrides)), load(run, classifier=classifier)
-    images, skipped = sources.read_for_scoring(settings.data, progress)
-    found = probabilities(model, images.images, choose_device(settings.device), progress)
+    reading, model = for_source(run, source, settings), load(run, classifier=classifier)
+    images, skipped = sources.read_for_scoring(reading.data, progress, data=source)
+    found = probabilities(model, images.images, choose_device(reading.device), progress)
     scores = metrics.score(images, found)
-    if _scores_training_images(run, source, settings.data):
+    if isinstance(source, str | os.PathLike) and _scores_training_images(run, str(source), reading.data):
         progress(
             Notice(
                 f"Warning: {source} has no test split. If the classifier was trained on it, these scores "
                 "include its training images and may be too high; score on other images."
             )
         )
-    return {"format": 1, "skipped": len(skipped)} | scores
+    return Scores(skipped=len(skipped), **scores)
 
 
-def _scores_training_images(run: Path, source: str, data: DataSettings) -> bool:
+def _scores_training_images(run: Trained, source: str, data: DataSettings) -> bool:
     """Whether `source` may be one that the classifier was trained on, with no other split to score."""
     if readers.is_named(source):
         return False
-    if is_run(path := _path(run)):
+    if is_run(path := path_of(run)):
         data = read_run(path).settings.data
         own = {files.user_path(name).resolve() for name in data.sites or [data.source]}
         if files.user_path(source).resolve() not in own:
@@ -118,7 +159,7 @@ def _scores_training_images(run: Path, source: str, data: DataSettings) -> bool:
 
 def for_source(run: Trained, source: object, changes: Mapping[str, Any] | None) -> Settings:
     """Those with which the run's classifier reads `source`."""
-    known = read_card(path) if (path := _path(run)).is_file() else read_run(path).settings.data
+    known = read_card(path) if (path := path_of(run)).is_file() else read_run(path).settings.data
     given = given_values(changes)
     origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "the data given"
     kept = _KEPT - ({"range", "window"} if given.keys() & {"data.range", "data.window"} else set())
@@ -127,30 +168,3 @@ def for_source(run: Trained, source: object, changes: Mapping[str, Any] | None) 
     if key := ImageSpec.of(data).first_difference(ImageSpec.of(settings.data)):
         raise FedgenError(f"The run's classifier fixes {key}; leave that setting out.")
     return settings
-
-
-def sample(run: Path, count: int, seed: int, progress: Progress, refined: float | None = None) -> ImageSet:
-    """Exactly `count` new images, drawn and filtered as the run's own were."""
-    keep_freed_memory()
-    folder = read_run(run)
-    if (synthesise := strategy_named(folder.settings.strategy).synthesise) is None:
-        raise FedgenError(f"{run} was made by {folder.settings.strategy}, which has no generator to sample.")
-    if not folder.settings.codec.has_pictures:
-        raise FedgenError(
-            f"{run} was made with codec.pictures=0, so its samples have no pictures to draw; "
-            f"their latents are in {folder.synthetic}."
-        )
-    releases = list(used_releases(folder).values())
-    settings = changed(folder.settings, {"seed": seed, "device": "auto"})
-    if refined is not None:
-        settings = changed(settings, {"sampling.refined": refined})
-    wanted = count / (1 - settings.fmf.drop)
-    while True:
-        # Filtering rounds within each site's class, so a draw can fall a little short.
-        wanted = math.ceil(1.01 * wanted) + 10
-        drawing = changed(settings, {"sampling.count": wanted, "sampling.pictures": wanted})
-        work = ServerWork(drawing, releases, choose_device(settings.device), progress)
-        images = synthesise(work).images
-        if len(images) >= count:
-            return images.subset(np.random.default_rng(seed).permutation(len(images))[:count])
-        wanted *= count / len(images)

@@ -3,15 +3,16 @@
 import hashlib
 import itertools
 import json
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fedgen import files
-from fedgen.benchmarks.suite import Quality, Quote, Suite, read_suite, require_case
+from fedgen import strategies
+from fedgen.benchmarks.suite import Layout, Quality, Quote, Source, Suite, name_of, read_suite, require_case
+from fedgen.config.base import listed
+from fedgen.config.baselines import TRAINED_AT_SITES
 from fedgen.config.loading import any_job, changed, flat, given_values, load_settings, under_revision
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError
@@ -36,14 +37,28 @@ def axis_value(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Cell:
-    """One run. `label` is for people; only the settings decide where it is kept."""
+    """One run. `label` is for people; only the settings decide where it is kept.
+
+    The first release did not put the `defaults` in its cells' hashes.
+    """
 
     label: str
     settings: Settings
+    hashes_defaults: bool = True
 
     @cached_property
     def job(self) -> Job:
         return any_job(self.settings)
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """What a baseline fills in for the settings under `local` that are left open."""
+        is_baseline = self.job.strategy in TRAINED_AT_SITES
+        return strategies.strategy_named(self.job.strategy).defaults(self.job) if is_baseline else {}
+
+    @cached_property
+    def _identity(self) -> dict[str, Any]:
+        return identity(self.settings) | (self.defaults if self.hashes_defaults else {})
 
     @cached_property
     def training(self) -> str:
@@ -54,18 +69,19 @@ class Cell:
             for part in (job, self.settings.data, self.settings.partition, self.settings.public)
         ]
         parts += [self.settings.codec.model_dump()] if job.codec.is_encoder else []
+        parts += [self.defaults] if self.defaults and self.hashes_defaults else []
         strategy = "".join(letter if letter.isalnum() else "_" for letter in job.strategy)
-        return f"{strategy}-{digest(parts if self.job.rounds == 1 else identity(self.settings))}"
+        return f"{strategy}-{digest(parts if self.job.rounds == 1 else self._identity)}"
 
     @cached_property
     def name(self) -> str:
-        return f"{self.training}-{digest(identity(self.settings))}"
+        return f"{self.training}-{digest(self._identity)}"
 
     def as_stored(self, folder: Path | None) -> "Cell":
-        """The cell that the same words gave under the first revision, if the bench in `folder` has run it."""
+        """The cell that the same words gave in the first release, if the bench in `folder` has run it."""
         if folder is None or self.settings.codec.is_encoder:
             return self
-        earlier = Cell(self.label, under_revision(self.settings, 1))
+        earlier = Cell(self.label, under_revision(self.settings, 1), hashes_defaults=False)
         return earlier if is_run(folder / CELLS / earlier.name) else self
 
 
@@ -87,8 +103,8 @@ class Bench:
     title: str
     rows: tuple[Row, ...]
     quality: Quality | None
-    overrides: tuple[str, ...]
     local: bool
+    layout: Layout
 
     def cells(self, only: Sequence[str] = ()) -> list[Cell]:
         """Each distinct cell once, seed by seed, so that a stopped bench has whole tables."""
@@ -100,16 +116,18 @@ class Bench:
 
 
 def load_bench(
-    path: str | os.PathLike[str],
+    source: Source,
     overrides: Iterable[str] = (),
     *,
+    changes: Mapping[str, Any] | None = None,
     seeds: Sequence[int | str] | None = None,
     only: Sequence[str] = (),
     folder: Path | None = None,
+    across: str | None = None,
+    columns: str | Sequence[str] = (),
 ) -> Bench:
     """Read a suite, and check every cell's settings and the case names in `only`. `folder` is the bench's."""
-    suite, overrides = read_suite(path), tuple(overrides)
-    words = given_values(None, overrides)
+    suite, words = read_suite(source), given_values(changes, overrides)
     for case in only:
         require_case(suite, case, "--only")
     if "seed" in words and seeds:
@@ -123,7 +141,11 @@ def load_bench(
         if not words and not any(quote in row.quotes for row in rows):
             raise FedgenError(f"The quoted figure {quote.accuracy:g} fits no row; correct its case or where.")
     local = str((suite.base | words).get("engine")).lower() == "local"
-    return Bench(files.user_path(path).stem, suite.title, rows, suite.quality, overrides, local)
+    if (across := across or suite.table.across) and across not in suite.grid:
+        axes = f"use {' or '.join(suite.grid)}" if suite.grid else "leave it out, as there is no grid"
+        raise FedgenError(f"A table cannot go across {across}, which is no axis of the grid; {axes}.")
+    layout = Layout(across=across, columns=tuple(listed(columns or suite.table.columns)))
+    return Bench(name_of(source), suite.title, rows, suite.quality, local, layout)
 
 
 def _rows(suite: Suite, words: dict[str, Any], seeds: Sequence[int], folder: Path | None) -> Iterator[Row]:

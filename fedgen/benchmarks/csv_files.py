@@ -22,20 +22,21 @@ from fedgen.formatting import csv_text, setting
 Line = dict[str, Any]
 
 
-def results_csv(bench: Bench, summaries: Sequence[Summary]) -> str:
+def cell_lines(bench: Bench, summaries: Sequence[Summary]) -> list[Line]:
     names = FIGURES + site_figures(summaries)
     pairs = [(summary.row.case, outcome) for summary in summaries for outcome in summary.outcomes]
-    return _csv([{"case": case} | _cell(bench, outcome, names) for case, outcome in pairs])
+    return [{"case": case} | _cell(bench, outcome, names) for case, outcome in pairs]
 
 
-def table_csv(bench: Bench, summaries: Sequence[Summary]) -> str:
+def row_lines(bench: Bench, summaries: Sequence[Summary]) -> list[Line]:
     names = FIGURES + site_figures(summaries)
-    return _csv([_row(bench, summary, names) for summary in summaries])
+    return [_row(bench, summary, names) for summary in summaries]
 
 
 def _cell(bench: Bench, outcome: Outcome, names: tuple[str, ...]) -> Line:
     cell, result, record, scores = outcome.cell, outcome.result, outcome.record, outcome.quality
     values, settings = figures(outcome), flat(cell.settings)
+    settings |= {key: value for key, value in cell.defaults.items() if key in settings}
     line: Line = {
         "strategy": settings.pop("strategy"),
         "seed": settings.pop("seed"),
@@ -79,7 +80,7 @@ def _row(bench: Bench, summary: Summary, names: tuple[str, ...]) -> Line:
     }
 
 
-def _csv(lines: Sequence[Line]) -> str:
+def as_csv(lines: Sequence[Line]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns := list({name: None for line in lines for name in line}))

@@ -25,17 +25,26 @@ def one_line(text: str) -> str:
 
 def markdown(table: Table) -> str:
     def line(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(map(_in_markdown, cells))} |"
+        return f"| {' | '.join(cells)} |"
 
     rule = f"|{'|'.join('---' if column.left else '--:' for column in table.columns)}|"
-    lines = [f"# {_in_markdown(table.title)}", "", line(column.header for column in table.columns), rule]
-    lines += [*map(line, table.rows), "", *(f"- {_in_markdown(note)}" for note in table.notes)]
+    lines = [
+        f"# {_in_markdown(table.title)}",
+        "",
+        line(_in_markdown(one.header) for one in table.columns),
+        rule,
+    ]
+    lines += [
+        *map(line, table.marked(_in_markdown, "**%s**")),
+        "",
+        *(f"- {_in_markdown(note)}" for note in table.notes),
+    ]
     return "\n".join(lines) + "\n"
 
 
 def latex(table: Table) -> str:
     def line(cells: Iterable[str]) -> str:
-        return " & ".join(map(_in_latex, cells)) + r" \\"
+        return " & ".join(cells) + r" \\"
 
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}",
@@ -45,9 +54,9 @@ def latex(table: Table) -> str:
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join('l' if column.left else 'r' for column in table.columns)}}}",
         r"\toprule",
-        line(column.header for column in table.columns),
+        line(_in_latex(column.header) for column in table.columns),
         r"\midrule",
-        *map(line, table.rows),
+        *map(line, table.marked(_in_latex, r"\textbf{%s}")),
         r"\bottomrule",
         r"\end{tabular}}",
         r"\par\smallskip\raggedright\footnotesize",

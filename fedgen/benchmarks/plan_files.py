@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from fedgen import files
 from fedgen.benchmarks.planning import Forecast
-from fedgen.benchmarks.plots import AXES, Series, draw_on
+from fedgen.benchmarks.plots import AXES, Line, Series, draw_on
 from fedgen.errors import FedgenError
 
 _HEADER = "epsilon,sites,images_per_site,score,alone,federated,adapted,private\n"
@@ -49,9 +49,10 @@ def _plot(found: Forecast) -> Figure:
     figure.suptitle(f"Sites of {found.site_size:,} images each (one simulation; not private)")
     panels = figure.subplots(1, 2, sharey=True)
     for axes, kind in zip(panels, ("federated", "adapted"), strict=True):
-        lines: Series = {f"{point.sites} sites": [] for point in found.points if point.federated is not None}
+        lines: Series = {}
         for point in (point for point in found.points if point.federated is not None):
-            lines[f"{point.sites} sites"].append((point.epsilon, 100 * getattr(point, kind), 0))
+            line = lines.setdefault(f"{point.sites} sites", Line(len(lines)))
+            line.points.append((point.epsilon, 100 * getattr(point, kind), 0))
         axes.axhline(100 * found.alone, color="#566472", linestyle="--", linewidth=1.2)
         axes.set(title=f"The {kind} classifier", xlabel=AXES["epsilon"][1])
         handles = draw_on(axes, lines, ticks=True)

@@ -1,10 +1,11 @@
 """Accuracy against ε, α, the number of clients and the bytes sent."""
 
 import io
+import itertools
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import matplotlib
@@ -26,13 +27,29 @@ AXES = {
     "clients": ("partition.clients", "Number of clients"),
     "upload": ("", "Bytes sent per site"),
 }
-# Okabe and Ito's colours, which stay apart for colour-blind readers. Markers tell the rest apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+# Okabe and Ito's colours and a grey, which colour-blind readers can tell apart. Markers tell the rest apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c")
 _MARKERS = "osD^vPX*<>"
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "svg.hashsalt": "fedgen", "pdf.fonttype": 42}
+_DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
+# Each has the colour and marker at its position, in every suite.
+_METHODS = ("feddiff", "fedavg", "fedavg in rounds", "dense", "fedcvae", "ensemble", "central", "statistics")
 
-# Each line's points: x, mean accuracy and its standard deviation, both in percent.
-Series = dict[str, list[tuple[float, float, float]]]
+# x, mean accuracy and its standard deviation, both in percent.
+Point = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Line:
+    """`look` is the position of its colour and marker. `quoted` are published points."""
+
+    look: int
+    dashes: int = 0
+    points: list[Point] = field(default_factory=list)
+    quoted: list[tuple[float, float]] = field(default_factory=list)
+
+
+Series = dict[str, Line]
 
 
 @dataclass(frozen=True)
@@ -46,71 +63,101 @@ class Plot:
 def plots(summaries: Sequence[Summary]) -> Iterator[Plot]:
     for name, (key, label) in AXES.items():
         varies = not key or len({flat(summary.row.cells[0].settings)[key] for summary in summaries}) > 1
-        if varies and (lines := series(summaries, key)):
+        if varies and (panels := series(summaries, key)):
             with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph .* missing")
-                figure = draw(lines, label, ticks=bool(key))
+                figure = draw(panels, label, ticks=bool(key))
                 svg, pdf = _saved(figure, "svg", "Date"), _saved(figure, "pdf", "CreationDate")
             yield Plot(name, f"Accuracy against {label[0].lower()}{label[1:]}", svg, pdf)
 
 
-def series(summaries: Sequence[Summary], key: str) -> Series:
-    """A line for each case and each point on the other axes. With no `key`, x is the upload."""
-    lines: Series = {}
+def series(summaries: Sequence[Summary], key: str) -> dict[str, Series]:
+    """A panel for each data set of the grid, with a line for each case and each point on the other axes.
+
+    With no `key`, x is the upload.
+    """
+    panels: dict[str, Series] = {}
+    looks, variations = _looks(summaries), dict[str, int]()
     for summary in summaries:
-        row, accuracy, upload = (
-            summary.row,
-            summary.spread("accuracy"),
-            summary.spread("upload_bytes_per_site"),
-        )
-        if accuracy and upload:
-            others = [
-                axis_value(value) if axis == "strategy" else f"{axis_name(axis)}={axis_value(value)}"
+        row, method = summary.row, _method(summary)
+        if (accuracy := summary.spread("accuracy")) and (upload := summary.spread("upload_bytes_per_site")):
+            others = ", ".join(
+                f"{axis_name(axis)}={axis_value(value)}"
                 for axis, value in row.point.items()
-                if axis != key
-            ]
-            name = ", ".join(filter(None, [row.case, *others])) or summary.strategy
+                if axis not in (key, "strategy", "data.source")
+            )
+            variation = variations.setdefault(others, len(variations))
+            style = (looks[method], variation) if len(looks) > 1 else (looks[method] + variation, 0)
+            lines = panels.setdefault(row.point.get("data.source", ""), {})
+            line = lines.setdefault(", ".join(filter(None, [method, others])), Line(*style))
             x = flat(row.cells[0].settings)[key] if key else upload.mean
-            lines.setdefault(name, []).append((x, 100 * accuracy.mean, 100 * (accuracy.deviation or 0)))
-    return lines
+            line.points.append((x, 100 * accuracy.mean, 100 * (accuracy.deviation or 0)))
+            line.quoted.extend((x, quote.accuracy) for quote in row.quotes if key)
+    return panels
 
 
-def draw(lines: Series, label: str, *, ticks: bool) -> Figure:
-    figure = Figure(figsize=(5.2, 3.6))
-    axes = figure.add_subplot(xlabel=label, ylabel="Accuracy (%)")
-    handles = draw_on(axes, lines, ticks=ticks)
-    bottom, top = axes.get_ylim()
-    axes.set_ylim(max(bottom, -2), min(top, 102))
-    columns = math.ceil(len(lines) / 20)
-    legend = axes.legend(
-        handles,
-        ["-"] * len(lines),
+def _method(summary: Summary) -> str:
+    is_named = summary.row.case and "strategy" not in summary.row.point
+    return summary.row.case if is_named else ", ".join(filter(None, [summary.row.case, summary.strategy]))
+
+
+def _looks(summaries: Sequence[Summary]) -> dict[str, int]:
+    """The first case of each built-in method has that method's. The rest take those that are left."""
+    firsts: dict[str, str] = {}
+    for one in summaries:
+        firsts.setdefault(one.strategy + " in rounds" * (one.row.cells[0].settings.rounds > 1), _method(one))
+    fixed = {firsts[kind]: look for look, kind in enumerate(_METHODS) if kind in firsts}
+    free = (look for look in itertools.count() if look not in fixed.values())
+    return {
+        name: fixed[name] if name in fixed else next(free) for name in dict.fromkeys(map(_method, summaries))
+    }
+
+
+def draw(panels: dict[str, Series], label: str, *, ticks: bool) -> Figure:
+    figure, handles = Figure(figsize=(1 + 4.2 * len(panels), 3.6)), {}
+    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (title, lines) in zip(row, panels.items(), strict=True):
+        axes.set(xlabel=label, title=shorten(one_line(title), 40))
+        handles |= dict(zip(lines, draw_on(axes, lines, ticks=ticks), strict=True))
+    if any(line.quoted for lines in panels.values() for line in lines.values()):
+        handles["hollow: quoted"] = Line2D([], [], ls="", marker="o", color="#566472", fillstyle="none")
+    bottom, top = row[0].get_ylim()
+    row[0].set(ylabel="Accuracy (%)", ylim=(max(bottom, -2), min(top, 102)))
+    legend = row[-1].legend(
+        handles.values(),
+        ["-"] * len(handles),
         loc="upper left",
         bbox_to_anchor=(1, 1),
         frameon=False,
         fontsize=8,
-        ncols=columns,
+        handlelength=3,
+        ncols=math.ceil(len(handles) / 20),
     )
     # Set afterwards, as a legend leaves out labels that start with an underscore.
-    for text, name in zip(legend.get_texts(), lines, strict=True):
+    for text, name in zip(legend.get_texts(), handles, strict=True):
         text.set_text(shorten(one_line(name), 60))
     return figure
 
 
 def draw_on(axes: Axes, lines: Series, *, ticks: bool) -> list[Line2D]:
-    """Gives each line's marker, for a legend."""
+    """Gives each line's handle, for a legend."""
     axes.set_xscale("log")
-    places = _places(axes, sorted({x for points in lines.values() for x, _, _ in points}), ticks)
+    places = _places(axes, sorted({x for line in lines.values() for x, _, _ in line.points}), ticks)
     handles = []
-    for index, points in enumerate(lines.values()):
-        colour, marker = _COLOURS[index % len(_COLOURS)], _MARKERS[index % len(_MARKERS)]
-        xs, means, deviations = zip(*sorted(points), strict=True)
+    for line in lines.values():
+        colour, marker = _COLOURS[line.look % len(_COLOURS)], _MARKERS[line.look % len(_MARKERS)]
+        dashes: Any = _DASHES[line.dashes % len(_DASHES)]
+        xs, means, deviations = zip(*sorted(line.points), strict=True)
         at, finite = [places[x] for x in xs], sum(map(math.isfinite, xs))
-        axes.errorbar(at, means, deviations, fmt="none", color=colour, capsize=2, elinewidth=0.8)
+        axes.errorbar(
+            at, means, deviations, fmt=marker, color=colour, capsize=2, elinewidth=0.8, markersize=5
+        )
         # "off" is not on the scale, so the line to it is dotted.
-        axes.plot(at[:finite], means[:finite], color=colour, linewidth=1.3)
+        axes.plot(at[:finite], means[:finite], color=colour, linewidth=1.3, linestyle=dashes)
         axes.plot(at[max(finite - 1, 0) :], means[max(finite - 1, 0) :], ":", color=colour, linewidth=1.3)
-        handles += axes.plot(at, means, marker, color=colour, markersize=5)
+        for x, accuracy in line.quoted:
+            axes.plot(places[x], accuracy, marker, color=colour, markersize=7, fillstyle="none")
+        handles.append(Line2D([], [], color=colour, marker=marker, markersize=5, lw=1.3, ls=dashes))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e3e7eb")
     axes.set_axisbelow(True)

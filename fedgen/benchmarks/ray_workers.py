@@ -54,7 +54,7 @@ def run_on_ray(
                     waiting.remove(cell)
                     share = shares[_request(cell)]
                     sized = task.options(num_cpus=share.cpus, num_gpus=share.gpus)
-                    running[sized.remote(cell, store, quality, limit, Path.cwd())] = cell
+                    running[sized.remote(cell, store, quality, limit, Path.cwd(), Path.home())] = cell
                     continue
                 for done in ray.wait(list(running), timeout=_WAIT_SECONDS)[0]:
                     if isinstance(cause := outcome_of(done), Failure):
@@ -72,11 +72,13 @@ def _request(cell: Cell) -> tuple[RaySettings, str]:
 
 
 def _compute(
-    cell: Cell, store: Store, quality: Quality | None, workers: int, directory: Path
+    cell: Cell, store: Store, quality: Quality | None, workers: int, directory: Path, home: Path
 ) -> str | WriteError | None:
     cell = replace(cell, settings=changed(cell.settings, {"device": worker_device(cell.settings.device)}))
     torch.set_num_threads(max(1, math.floor(cell.settings.ray.cpus)))
-    os.chdir(directory)  # Settings may hold relative paths.
+    # Paths may be relative or start with ~, and a private Ray has a home folder of its own.
+    os.chdir(directory)
+    os.environ["HOME"] = str(home)
     try:
         return attempt(cell, store, quality, workers)
     except WriteError as error:

@@ -2,17 +2,51 @@
 
 import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from fedgen import files
-from fedgen.benchmarks.cells import Bench, Cell
-from fedgen.benchmarks.outputs import write_outputs
+from fedgen.benchmarks.cells import Bench, Cell, load_bench
+from fedgen.benchmarks.outputs import BenchResult, write_outputs
 from fedgen.benchmarks.run_cell import attempt, quality_encoder
 from fedgen.benchmarks.store import Outcome, Store
+from fedgen.benchmarks.suite import Source
+from fedgen.config.base import listed
 from fedgen.federation.grids import has_ray, require_ray
 from fedgen.formatting import counted, duration, percent
 from fedgen.progress import Notice, Progress, Step, silent
+
+
+def bench(
+    suite: Source,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    out: str | os.PathLike[str] = "runs/bench",
+    seeds: Sequence[int] | None = None,
+    only: Sequence[str] = (),
+    workers: int | None = None,
+    across: str | None = None,
+    columns: Sequence[str] = (),
+    progress: Progress = silent,
+) -> BenchResult:
+    """Run a suite, which is a YAML file or a mapping, and write its tables and plots to `out`.
+
+    `settings` override every case, and the other arguments are the options of `fedgen bench`. The same call
+    carries on. A cell that fails is not raised: it has a `status` and a `cause`, and the table says so.
+    """
+    store, only = Store(files.user_path(out)), [only] if isinstance(only, str) else only
+    loaded = load_bench(
+        suite,
+        changes=settings,
+        seeds=listed(seeds),
+        only=only,
+        folder=store.path,
+        across=across,
+        columns=columns,
+    )
+    run_bench(loaded, out, only=only, workers=workers, progress=progress)
+    return write_outputs(loaded, store)[1]
 
 
 def run_bench(

@@ -19,6 +19,7 @@ def _dotted(tree: Any) -> Any:
     return given_values(tree) if tree is None or isinstance(tree, Mapping) else tree
 
 
+Source = str | os.PathLike[str] | Mapping[str, Any]
 Values = Annotated[dict[str, Any], BeforeValidator(_dotted)]
 Text = Annotated[str, Field(min_length=1, max_length=500)]
 
@@ -40,6 +41,13 @@ class Quote(Section):
     source: Text
 
 
+class Layout(Section):
+    """`across` is the axis of the grid that the paper's table has in its columns. `columns` are figures."""
+
+    across: Text | None = None
+    columns: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
+
+
 class Suite(Section):
     title: Text
     base: Values = Field(default_factory=dict)
@@ -48,6 +56,7 @@ class Suite(Section):
     seeds: Annotated[tuple[int, ...], BeforeValidator(listed)] = Field(default=(0,), min_length=1)
     quality: Quality | None = None
     quoted: tuple[Quote, ...] = ()
+    table: Layout = Layout()
 
     @field_validator("quality", mode="before")
     @classmethod
@@ -58,20 +67,25 @@ class Suite(Section):
     @classmethod
     def _axes_are_lists(cls, grid: dict[str, Any]) -> dict[str, Any]:
         for key, values in grid.items():
-            if not (isinstance(values, list) and values):
+            if not (isinstance(values, list | tuple) and values):
                 raise ValueError(f"should give {key} a list of values, such as [1, 10]")
         return grid
 
 
-def read_suite(path: str | os.PathLike[str]) -> Suite:
-    path = files.user_path(path)
-    if not path.is_file():
+def name_of(source: Source) -> str:
+    return "suite" if isinstance(source, Mapping) else files.user_path(source).stem
+
+
+def read_suite(source: Source) -> Suite:
+    path = "The suite" if isinstance(source, Mapping) else files.user_path(source)
+    if isinstance(path, Path) and not path.is_file():
         raise FedgenError(f"There is no suite file at {path}; give a YAML file, before any KEY=VALUE.")
-    tree = read_yaml(path)
+    tree = read_yaml(path) if isinstance(path, Path) else source
     if not isinstance(tree, Mapping):
         raise FedgenError(f"{path} holds no suite; write lines such as 'grid: {{privacy.epsilon: [1, 10]}}'.")
     try:
-        suite = Suite.model_validate({"title": path.stem} | {k: v for k, v in tree.items() if v is not None})
+        parts = {key: value for key, value in tree.items() if value is not None}
+        suite = Suite.model_validate({"title": name_of(source)} | parts)
     except ValidationError as error:
         raise FedgenError(_explain(path, error)) from None
     if any("seed" in values for values in (suite.base, suite.grid, *suite.cases.values())):
@@ -89,13 +103,13 @@ def require_case(suite: Suite, name: str, who: str) -> None:
         raise FedgenError(f"{who} names the unknown case {name!r}; {remedy}")
 
 
-def _explain(path: Path, error: ValidationError) -> str:
+def _explain(path: Path | str, error: ValidationError) -> str:
     # A misspelt key is also reported as a missing one, which says less.
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     *parents, last = first["loc"]
     place = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
     if first["type"] == "extra_forbidden":
-        parts: dict[str | int, type[Section]] = {"quality": Quality, "quoted": Quote}
+        parts: dict[str | int, type[Section]] = {"quality": Quality, "quoted": Quote, "table": Layout}
         known = (parts[parents[0]] if parents else Suite).model_fields
         remedy = f"use {', '.join(known)}" + ("" if parents else ", and put settings under base")
         return f"{path} has the unknown key '{place}'; {remedy}."

@@ -1,15 +1,14 @@
-"""The table that people read, and the notes below it, as plain text. `markup` writes each format."""
+"""The tables that people read, as plain text. `markup` writes each format."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from fedgen import formatting
 from fedgen.benchmarks.cells import Bench, axis_value
-from fedgen.benchmarks.store import Outcome
-from fedgen.benchmarks.summary import SITE_FIGURES, Spread, Summary, site_figures
-from fedgen.config.loading import flat
-from fedgen.quality.distances import NEIGHBOURS
+from fedgen.benchmarks.notes import below_table, quoted_sources
+from fedgen.benchmarks.summary import QUALITY_FIGURES, SITE_FIGURES, Spread, Summary, site_figures
+from fedgen.errors import FedgenError
 
 _BLANK = "–"
 _AXES = {"privacy.epsilon": "ε", "partition.alpha": "α", "partition.clients": "Clients"}
@@ -22,6 +21,13 @@ class Column:
     header: str
     cells: tuple[str, ...]
     left: bool = False
+    bold: frozenset[int] = frozenset()
+
+    def at(self, rows: Sequence[int | None]) -> "Column":
+        cells = tuple(_BLANK if row is None else self.cells[row] for row in rows)
+        return replace(
+            self, cells=cells, bold=frozenset(at for at, row in enumerate(rows) if row in self.bold)
+        )
 
 
 @dataclass(frozen=True)
@@ -34,56 +40,123 @@ class Table:
     def rows(self) -> list[tuple[str, ...]]:
         return list(zip(*(column.cells for column in self.columns), strict=True))
 
+    def marked(self, plain: Callable[[str], str], bold: str) -> list[list[str]]:
+        """The rows, with each text through `plain`, and put for the %s of `bold` where it is the best."""
+        return [
+            [(bold if at in column.bold else "%s") % plain(column.cells[at]) for column in self.columns]
+            for at in range(len(self.columns[0].cells))
+        ]
+
 
 def axis_name(key: str) -> str:
     return _AXES.get(key, key)
 
 
 def build_table(bench: Bench, summaries: Sequence[Summary]) -> Table:
+    """A line for each row of the suite."""
+    figures = _figures(bench, summaries)
+    chosen = bench.layout.columns or _usual(bench, summaries, list(figures))
+    columns = [*_labels(bench, summaries).values(), *(figures[name] for name in chosen)]
+    return Table(bench.title, tuple(columns), tuple(below_table(bench, summaries)))
+
+
+def paper_table(bench: Bench, summaries: Sequence[Summary]) -> Table | None:
+    """The methods down, and the values of one setting across. None if the suite varies none."""
+    axes = [key for key in bench.rows[0].point if key != "strategy" or key == bench.layout.across]
+    if not axes:
+        return None
+    across = bench.layout.across if bench.layout.across in axes else axes[-1]
+    labels, figures = _labels(bench, summaries), _figures(bench, summaries)
+    values = labels.pop(across).cells
+    lines: dict[tuple[str, ...], dict[str, int]] = {}
+    for at, value in enumerate(values):
+        lines.setdefault(tuple(column.cells[at] for column in labels.values()), {})[value] = at
+    columns = [column.at([min(line.values()) for line in lines.values()]) for column in labels.values()]
+    lead, *others = bench.layout.columns or (
+        "balanced_accuracy" if _uneven(summaries) else "accuracy",
+        "quoted",
+    )
+    for value in dict.fromkeys(values):
+        rows, heading = [line.get(value) for line in lines.values()], f"{axis_name(across)}={value}"
+        columns.append(replace(figures[lead].at(rows), header=heading))
+        beside = (figures[name].at(rows) for name in others)
+        columns += [column for column in beside if set(column.cells) != {_BLANK}]
+    title = f"{bench.title}: {figures[lead].header}"
+    return Table(title, tuple(columns), tuple(below_table(bench, summaries)))
+
+
+def _labels(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Column]:
+    first, columns = bench.rows[0], {}
+    if first.case:
+        columns["case"] = Column("Case", tuple(row.case for row in bench.rows), left=True)
+    if "strategy" in first.point or not first.case:
+        columns["strategy"] = Column("Strategy", tuple(one.strategy for one in summaries), left=True)
+    return columns | {
+        key: Column(axis_name(key), tuple(axis_value(row.point[key]) for row in bench.rows))
+        for key in first.point
+        if key != "strategy"
+    }
+
+
+def _figures(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Column]:
+    """Every column that can be chosen, by its name."""
+
     def column(header: str, text: Callable[[Summary], str], left: bool = False) -> Column:
         return Column(header, tuple(text(summary) or _BLANK for summary in summaries), left)
 
-    def figure(header: str, name: str, text: Callable[[Spread], str]) -> Column:
-        return column(header, lambda summary: text(spread) if (spread := summary.spread(name)) else "")
-
-    sources = list(dict.fromkeys(quote.source for row in bench.rows for quote in row.quotes))
+    def figure(header: str, name: str, text: Callable[[Spread], str], better: int = 0) -> Column:
+        found = column(header, lambda summary: text(spread) if (spread := summary.spread(name)) else "")
+        return replace(found, bold=_best(summaries, found, better)) if better else found
 
     def quoted(summary: Summary) -> str:
         quotes = summary.row.quotes
         return ", ".join(f"{quote.accuracy} [{sources.index(quote.source) + 1}]" for quote in quotes)
 
-    first = bench.rows[0]
-    columns = [column("Case", lambda summary: summary.row.case, left=True)] if first.case else []
-    if "strategy" in first.point or not first.case:
-        columns.append(column("Strategy", lambda summary: summary.strategy, left=True))
-    columns += [
-        Column(axis_name(key), tuple(axis_value(row.point[key]) for row in bench.rows))
-        for key in first.point
-        if key != "strategy"
-    ]
-    if any(result.uneven for summary in summaries for result in summary.results):
-        columns.append(figure("Balanced accuracy (%)", "balanced_accuracy", _percent))
-        columns.append(figure("AUROC", "auroc", lambda spread: _plus_minus(spread, 1, 3)))
-    columns += [figure("Accuracy (%)", "accuracy", _percent), column("n", _seeds)]
-    columns += [figure(_SITE_HEADERS[name], name, _percent) for name in site_figures(summaries)]
-    if sources:
-        columns.append(column("Quoted (%)", quoted))
-    columns += [
-        column("ε spent", _spent),
-        figure("DP-SGD noise", "noise_multiplier", lambda spread: f"{spread.mean:#.3g}"),
-        figure("Time", "seconds", lambda spread: formatting.duration(spread.mean)),
-        figure(
+    sources = quoted_sources(bench)
+    figures = {
+        "balanced_accuracy": figure("Balanced accuracy (%)", "balanced_accuracy", _percent, 1),
+        "auroc": figure("AUROC", "auroc", lambda spread: _plus_minus(spread, 1, 3), 1),
+        "accuracy": figure("Accuracy (%)", "accuracy", _percent, 1),
+        "n": column("n", _seeds),
+        **{name: figure(header, name, _percent) for name, header in _SITE_HEADERS.items()},
+        "quoted": column("Quoted (%)", quoted),
+        "epsilon_spent": column("ε spent", _spent),
+        "noise": figure("DP-SGD noise", "noise_multiplier", lambda spread: f"{spread.mean:#.3g}"),
+        "time": figure("Time", "seconds", lambda spread: formatting.duration(spread.mean)),
+        "upload": figure(
             "Upload per site", "upload_bytes_per_site", lambda spread: formatting.size(round(spread.mean))
         ),
-    ]
-    if bench.quality:
-        columns += [
-            figure("Fréchet ‡", "frechet", _distance),
-            figure("Class Fréchet ‡", "class_frechet", _distance),
-            figure("Coverage (%) ‡", "coverage", _percent),
-        ]
-    columns.append(column("Variant", lambda summary: summary.variant, left=True))
-    return Table(bench.title, tuple(columns), tuple(below_table(bench, summaries, sources)))
+        "frechet": figure("Fréchet ‡", "frechet", _distance, -1),
+        "class_frechet": figure("Class Fréchet ‡", "class_frechet", _distance, -1),
+        "coverage": figure("Coverage (%) ‡", "coverage", _percent, 1),
+        "variant": column("Variant", lambda summary: summary.variant, left=True),
+    }
+    for name in (name for name in bench.layout.columns if name not in figures):
+        raise FedgenError(f"There is no column {name!r}; choose from {', '.join(figures)}.")
+    return figures
+
+
+def _usual(bench: Bench, summaries: Sequence[Summary], names: Sequence[str]) -> list[str]:
+    shown = dict.fromkeys(("balanced_accuracy", "auroc"), _uneven(summaries))
+    shown |= {name: name in site_figures(summaries) for name in SITE_FIGURES}
+    shown |= dict.fromkeys(QUALITY_FIGURES, bool(bench.quality)) | {"quoted": bool(quoted_sources(bench))}
+    return [name for name in names if shown.get(name, True)]
+
+
+def _uneven(summaries: Sequence[Summary]) -> bool:
+    return any(result.uneven for summary in summaries for result in summary.results)
+
+
+def _best(summaries: Sequence[Summary], column: Column, sign: int) -> frozenset[int]:
+    """The rows whose mean, as shown, is the best of two or more with the same data, partition and budget."""
+    tasks: dict[object, dict[int, float]] = {}
+    for at, (summary, text) in enumerate(zip(summaries, column.cells, strict=True)):
+        if text != _BLANK:
+            one = summary.row.cells[0].settings
+            task = one.data, one.partition, one.privacy.epsilon, one.privacy.delta, one.privacy.unit
+            tasks.setdefault(task, {})[at] = sign * float(text.partition(" ")[0])
+    rivals = [means for means in tasks.values() if len(means) > 1]
+    return frozenset(at for means in rivals for at, mean in means.items() if mean == max(means.values()))
 
 
 def _percent(spread: Spread) -> str:
@@ -114,72 +187,3 @@ def _spent(summary: Summary) -> str:
     return (
         "off" if math.isinf(summary.epsilon) else formatting.at_most(summary.epsilon) + "†" * summary.seeded
     )
-
-
-_SETUP = ("data.source", "partition.clients", "partition.alpha", "privacy.epsilon", "privacy.delta")
-_SCORED_ON = {"test": "test", "validation": "validation", "held_out": "held-out"}
-_MOST_FAILURES = 10
-
-
-def below_table(bench: Bench, summaries: Sequence[Summary], sources: Sequence[str]) -> Iterator[str]:
-    outcomes = list({o.cell.name: o for summary in summaries for o in summary.outcomes}.values())
-    finished = [outcome for outcome in outcomes if outcome.result]
-    settings = [flat(row.cells[0].settings) for row in bench.rows]
-    shared = [key for key in _SETUP if len({values[key] for values in settings}) == 1]
-    seeds = axis_value([cell.settings.seed for cell in bench.rows[0].cells])
-    yield f"{', '.join([*(f'{key}={axis_value(settings[0][key])}' for key in shared), f'seeds {seeds}'])}."
-    if bench.overrides:
-        yield f"Changed from the suite file: {' '.join(bench.overrides)}."
-    if splits := [_SCORED_ON[o.result.evaluation] for o in finished if o.result and o.result.evaluation]:
-        yield (
-            f"Accuracy is on the {_either(splits)} images: mean ± sample standard deviation over n seeds. "
-            "ε spent is the most that any site spent in one run, and upload covers all rounds."
-        )
-    if site_figures(summaries):
-        yield (
-            "Alone, federated and adapted are mean accuracies over the sites, each on its own test images "
-            "or else on all. Elsewhere is on the other sites' own. Alone and adapted are not private."
-        )
-    if finished:
-        yield _timing(finished)
-    if encoders := [o.result.encoder.name for o in finished if o.result and o.result.encoder]:
-        yield f"What the pretrained encoder ({_either(encoders)}) was trained on counts as public data."
-    if any(summary.seeded for summary in summaries):
-        yield "† The noise was seeded (privacy.reproducible), so these runs are not private."
-    if scores := [outcome.quality for outcome in outcomes if outcome.quality]:
-        yield (
-            f"‡ Not private, as these read real images. Features of {scores[0].encoder} at "
-            f"{_either(s.size for s in scores)} pixels, for {_either(s.samples for s in scores)} synthetic "
-            "images and as many real ones. Class Fréchet is the mean over "
-            f"{_either(s.classes for s in scores)} classes; coverage has k={NEIGHBOURS}. "
-            "Compare only at equal sizes, and not with FID."
-        )
-    if sources:
-        cited = " ".join(f"[{number}] {source.rstrip('.')}." for number, source in enumerate(sources, 1))
-        yield f"Quoted figures were published by others and not measured here: {cited}"
-    if any(summary.lost_sites for summary in summaries):
-        yield "A lost site failed or was rejected, and its run went on without it."
-    failed = [outcome for outcome in outcomes if outcome.status == "failed"]
-    for outcome in failed[:_MOST_FAILURES]:
-        yield f"Failed ({outcome.cell.label}): {outcome.record.cause}"
-    if len(failed) > _MOST_FAILURES:
-        yield f"{bench.name}-results.csv has the causes of all {len(failed)} failures."
-
-
-def _timing(finished: Sequence[Outcome]) -> str:
-    text = "Time is the mean wall time of a whole run, with its sites trained one after another"
-    if records := [outcome.record for outcome in finished if outcome.record.workers]:
-        text += (
-            f"; cells at once: {_either(r.workers for r in records)}; threads per cell: "
-            f"{_either(r.threads for r in records)}; {_either(r.hardware for r in records)}"
-        )
-    text += "."
-    if any(record.borrowed_from for record in records):
-        text += " A run that reused another's releases is charged that run's time at the sites."
-    if resumed := sum(record.resumed for record in records):
-        text += f" Runs that were resumed ({resumed}) may lack the time of the stage that was cut short."
-    return text
-
-
-def _either(values: Iterable[object]) -> str:
-    return " or ".join(sorted(set(map(str, values)), key=lambda text: (len(text), text)))

@@ -132,8 +132,9 @@ def codec_for_sites(model: nn.Module, card: Card) -> VectorCodec:
 def _from_own(own: Own, card: Card) -> object:
     if isinstance(own, nn.Module):
         return copy.deepcopy(own)
+    function = imported(own, "classifier") if isinstance(own, str) else own
     try:
-        return (imported(own) if isinstance(own, str) else own)(card.size, card.channels, len(card.classes))
+        return function(card.size, card.channels, len(card.classes))
     except Exception as error:
         raise FedgenError(
             f"The classifier {getattr(own, '__name__', own)} could not be built ({summary(error)}); give a "

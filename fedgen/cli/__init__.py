@@ -14,6 +14,7 @@ from fedgen.cli import (
     bench,
     client,
     data,
+    flower,
     plan,
     pretrain,
     privacy,
@@ -48,6 +49,7 @@ app.command("server", cls=PlainCommand)(server.server)
 app.command("client", cls=PlainCommand)(client.command)
 app.command("status", cls=PlainCommand)(server.status)
 app.command("aggregate", cls=PlainCommand)(server.aggregate)
+app.command("flower", cls=PlainCommand)(flower.command)
 app.command("pretrain", cls=PlainCommand)(pretrain.command)
 app.command("bench", cls=PlainCommand)(bench.command)
 app.add_typer(privacy.app, name="privacy")

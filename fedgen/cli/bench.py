@@ -32,6 +32,12 @@ def command(
         int | None,
         typer.Option(min=1, metavar="N", help="Cells at once; 1 uses no Ray. By default, all that fit."),
     ] = None,
+    across: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The grid's axis for the paper table's columns.")
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="accuracy,time", help="Show only these figures in the tables.")
+    ] = None,
     no_quality: Annotated[bool, typer.Option("--no-quality", help="Leave out sample quality.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cells; write nothing.")] = False,
     tables_only: Annotated[
@@ -56,6 +62,8 @@ def command(
             seeds=None if seeds is None else seeds.split(","),
             only=cases,
             folder=store.path,
+            across=across,
+            columns=columns or (),
         )
         if no_quality:
             bench = replace(bench, quality=None)
@@ -91,7 +99,7 @@ def _list_cells(bench: "Bench", store: "Store", cases: list[str]) -> None:
 def _show_table(bench: "Bench", store: "Store") -> None:
     from fedgen.benchmarks.outputs import write_outputs
 
-    table = write_outputs(bench, store)
+    table, _ = write_outputs(bench, store)
     left = [index for index, column in enumerate(table.columns) if column.left]
     output.table([column.header for column in table.columns], table.rows, left)
     for note in table.notes:

@@ -7,7 +7,7 @@ import numpy as np
 from fedgen.api.simulate import Simulation
 from fedgen.cli.output import say, say_assumed, table
 from fedgen.config.settings import PrivacySettings
-from fedgen.formatting import at_most, duration, listing, percent, size, unit_noun
+from fedgen.formatting import at_most, duration, listing, percent, size
 from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import mechanism_of
 from fedgen.privacy.plan import Plan
@@ -75,10 +75,8 @@ def print_result(result: Result) -> None:
             say(f"Balanced accuracy: {balanced} on {images} (plain: {plain}; scores are not private)")
         else:
             say(f"Accuracy: {plain} on {images} (balanced: {balanced}; scores are not private)")
-    variant = ", ".join(f"{part} {kind}" for part, kind in result.variant.items())
-    samples = f", {result.samples:,} synthetic samples" if result.samples else ""
-    say(f"Method:   {result.strategy}{f' ({variant})' if variant else ''}{samples}")
-    say(f"Privacy:  {_guarantee(result)}")
+    say(f"Method:   {result.method}")
+    say(f"Privacy:  {result.guarantee}")
     if encoder := result.encoder:
         say(f"Encoder:  {encoder.name} at {encoder.resolution} pixels; its training data counts as public")
     say(f"Folder:   {result.folder}")
@@ -121,14 +119,3 @@ def _client_rows(clients: Sequence[Client]) -> list[Sequence[str]]:
     weakest = max(done, key=lambda client: client.epsilon or 0)
     together = row(f"{len(done):,} clients, uploads summed", weakest, sum(c.upload_bytes for c in done))
     return [together, *(row(client.name, client, 0) for client in clients if client.status != "ok")]
-
-
-def _guarantee(result: Result) -> str:
-    spent = [client for client in result.clients if client.epsilon is not None]
-    if not spent:
-        return "NOT PRIVATE (privacy.epsilon=inf)"
-    if not result.private:
-        return "NOT PRIVATE (privacy.reproducible=true seeds the noise)"
-    epsilon, unit = at_most(max(client.epsilon or 0 for client in spent)), unit_noun(result.unit)
-    weakest = " (the weakest; some sites chose a stricter ε)" if result.has_stricter_sites else ""
-    return f"ε={epsilon}, δ={spent[0].delta:g} for each {unit}, over all that its site released{weakest}"

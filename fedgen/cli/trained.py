@@ -2,7 +2,6 @@
 
 import json
 import math
-import secrets
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +13,9 @@ from fedgen import files
 from fedgen.cli.arguments import AsJson, Overrides, Source
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
+from fedgen.config.loading import given_values
 from fedgen.config.settings import PrivacySettings
+from fedgen.errors import FedgenError
 from fedgen.formatting import at_most, unit_noun
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
@@ -40,9 +41,10 @@ def predict(
     with reporting() as progress:
         from fedgen.api import out_files, trained
 
+        reading = given_values(None, overrides or ())
         if out:
             out_files.require_free(out, "predictions", source)
-        found = trained.predict(run, source, overrides or (), classifier, progress)
+        found = trained.predict(run, source, settings=reading, classifier=classifier, progress=progress)
         table = out_files.predictions_csv(found.files, found.classes, found.probabilities)
     if out:
         files.write_bytes(out, table)
@@ -62,7 +64,10 @@ def evaluate(
     with reporting() as progress:
         from fedgen.api import trained
 
-        scores = trained.evaluate(run, source, overrides or (), classifier, progress)
+        reading = given_values(None, overrides or ())
+        scores = vars(
+            trained.evaluate(run, source, settings=reading, classifier=classifier, progress=progress)
+        )
     if as_json:
         typer.echo(json.dumps(scores))
     else:
@@ -91,25 +96,35 @@ def sample(
     denoiser: Annotated[
         str | None, typer.Option(metavar="MODULE:FUNCTION", help="The run's own denoiser, if it had one.")
     ] = None,
+    strategy: Annotated[
+        str | None, typer.Option(metavar="MODULE:NAME", help="The run's own strategy, if it had one.")
+    ] = None,
 ) -> None:
     """Draw more synthetic images from a run's releases. It costs no further privacy."""
     as_arrays = out.suffix.lower() == ".npz"
     with reporting() as progress:
-        from fedgen.api import out_files, trained
+        from fedgen.api import out_files
+        from fedgen.api.sample import sample as draw
+        from fedgen.data.images import ImageSet
         from fedgen.data.readers.npz import write_npz
-        from fedgen.diffusion import own
         from fedgen.runs.folder import read_run
 
-        own.allow(denoiser)
         out_files.require_free(out, "synthetic" if as_arrays else "folder")
-        privacy = read_run(run).settings.privacy
-        images = trained.sample(run, count, secrets.randbits(32) if seed is None else seed, progress, refined)
+        if not (folder := read_run(run)).settings.codec.has_pictures:
+            raise FedgenError(
+                f"{run} was made with codec.pictures=0, so its samples have no pictures to draw; "
+                f"their latents are in {folder.synthetic}."
+            )
+        found = draw(
+            run, count, seed=seed, refined=refined, strategy=strategy, denoiser=denoiser, progress=progress
+        )
+        images = ImageSet(found.images, found.labels, found.classes)
         if as_arrays:
             write_npz(out, images, "synthetic")
         else:
             out_files.write_class_folders(out, images)
     typer.echo(f"Wrote {len(images):,} synthetic images to {out}")
-    typer.echo(f"Privacy: {_guarantee(privacy)}")
+    typer.echo(f"Privacy: {_guarantee(folder.settings.privacy)}")
 
 
 def _guarantee(privacy: PrivacySettings) -> str:

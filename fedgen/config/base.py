@@ -1,8 +1,10 @@
 """The types that settings are made of."""
 
+import math
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
 MAX_CLASSES = 10_000
 MAX_SIDE = 4096
@@ -23,6 +25,25 @@ def listed(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
+def _typed(value: Any) -> Any:
+    """Files and the command line give text, which may spell a number or a truth value."""
+    if not isinstance(value, str):
+        return value
+    for kind in (int, float):
+        with suppress(ValueError, OverflowError):
+            if math.isfinite(number := kind(value)):
+                return number
+    return {"true": True, "false": False}.get(value.strip().lower(), value)
+
+
+Scalar = Annotated[
+    StrictBool
+    | Annotated[int, Field(gt=-(2**63), lt=2**63)]
+    | float
+    | Annotated[str, Field(strict=True, max_length=500)]
+    | None,
+    BeforeValidator(_typed),
+]
 Side = Annotated[int, Field(ge=4, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_pair)]
 Channels = Annotated[Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))]

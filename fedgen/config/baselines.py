@@ -15,11 +15,13 @@ WITHOUT_NETWORK = ("feddiff", "fedcvae", "statistics")
 TRAINED_AT_SITES = ("fedavg", "ensemble", "dense", "central")
 # Those that can work on a pretrained encoder's features.
 ON_FEATURES = ("feddiff", "statistics", "fedavg", "central")
+# In the settings, it stands for an object that was passed in Python.
+IN_MEMORY = "own"
 
 
 def plug_in(name: str) -> EntryPoint | None:
-    """The entry point of an installed strategy, or None for a built-in one."""
-    if name in BUILT_IN:
+    """The entry point of an installed strategy, or None for a built-in one or MODULE:NAME."""
+    if name in BUILT_IN or ":" in name:
         return None
     installed = entry_points(group="fedgen.strategies")
     if name not in installed.names:

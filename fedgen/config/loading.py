@@ -200,6 +200,12 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
         reason = "should be sha256: and 64 hexadecimal digits"
     if key == "classifier.kind":
         reason = "should be envelopes, cnn, resnet, mlp, linear or MODULE:FUNCTION"
+    if key == "strategy":
+        reason = "should be a name or MODULE:NAME"
+    if key == "partition.scheme":
+        reason = "should be by_client, by_class, even, classes or MODULE:FUNCTION"
+    if key.startswith("options.") and "[key]" not in first["loc"]:
+        reason = "should be one finite number, true, false or text of up to 500 characters"
     if key == "denoiser.kind":
         reason = "should be mlp, conv, unet, none or MODULE:FUNCTION"
     if "should" in reason:

@@ -1,12 +1,13 @@
 """Every setting, with its bounds, default and meaning. `make docs` writes docs/settings.md from them."""
 
 import math
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
-from fedgen.config.base import Augmentations, Channels, Classes, Section, Size, Width, listed
+from fedgen.config.base import Augmentations, Channels, Classes, Scalar, Section, Size, Width, listed
 from fedgen.config.baselines import (
+    IN_MEMORY,
     ON_FEATURES,
     TRAINED_AT_SITES,
     WITHOUT_NETWORK,
@@ -25,10 +26,14 @@ Accountant = Literal["pld", "rdp"]
 Name = Annotated[
     str, BeforeValidator(lambda name: str(name).lower()), Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")
 ]
-DenoiserKind = Annotated[
-    str,
-    BeforeValidator(lambda kind: kind.lower() if isinstance(kind, str) and ":" not in kind else kind),
-    Field(pattern=r"^(mlp|conv|unet|none|[\w.]+:\w+)$", max_length=200),
+# The case of a word is free, but not that of MODULE:NAME.
+_WordOrCode = Annotated[
+    str, BeforeValidator(lambda kind: kind.lower() if isinstance(kind, str) and ":" not in kind else kind)
+]
+DenoiserKind = Annotated[_WordOrCode, Field(pattern=r"^(mlp|conv|unet|none|[\w.]+:\w+)$", max_length=200)]
+StrategyName = Annotated[_WordOrCode, Field(pattern=r"^([a-z][a-z0-9_-]{0,39}|[\w.]+:\w+)$", max_length=100)]
+Scheme = Annotated[
+    _WordOrCode, Field(pattern=r"^(by_client|by_class|even|classes|own|[\w.]+:\w+)$", max_length=200)
 ]
 
 
@@ -39,8 +44,24 @@ class PartitionSettings(Section):
     """The number of simulated sites."""
     alpha: float = Field(default=0.01, ge=1e-6, le=1e6)
     """The Dirichlet concentration of the label skew. Smaller is more non-IID."""
-    scheme: Literal["by_client", "by_class", "even"] = "by_client"
-    """Which side draws the Dirichlet shares, or an IID split."""
+    scheme: Scheme = "by_client"
+    """Dirichlet shares `by_client` or `by_class`, `even` (IID), `classes` or `MODULE:FUNCTION`."""
+    classes: int | None = Field(default=None, ge=1, le=10_000, exclude_if=lambda count: count is None)
+    """With the scheme `classes`, how many each client holds: 2."""
+
+    @property
+    def is_dirichlet(self) -> bool:
+        return self.scheme in ("by_client", "by_class")
+
+    @property
+    def is_own(self) -> bool:
+        return ":" in self.scheme or self.scheme == IN_MEMORY
+
+    @model_validator(mode="after")
+    def _fits_its_scheme(self) -> Self:
+        if self.classes and self.scheme != "classes":
+            raise ValueError("partition.classes needs partition.scheme=classes")
+        return self
 
 
 class PrivacySettings(Section):
@@ -232,8 +253,8 @@ class RaySettings(Section):
 class Method(Section):
     """The settings that decide what a site computes."""
 
-    strategy: Name = "feddiff"
-    """`feddiff`, a baseline or a plug-in."""
+    strategy: StrategyName = "feddiff"
+    """`feddiff`, a baseline, an installed plug-in or `MODULE:NAME`."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """For the partition, initial weights and the server's draws; never for the privacy noise."""
     effort: float = Field(default=1, ge=0.05, le=50)
@@ -246,13 +267,21 @@ class Method(Section):
     fedavg: FedAvgSettings = FedAvgSettings()
     fedcvae: FedCvaeSettings = FedCvaeSettings()
     public: PublicMethod = PublicMethod()
-    options: dict[Name, float] = Field(default={}, max_length=64)
-    """A plug-in's own settings. They are numbers, so that no job can name a file or code."""
+    options: dict[Name, Scalar] = Field(default={}, max_length=64)
+    """A plug-in's own settings: numbers, `true`, `false`, `null` or text."""
     revision: int = Field(default=2, ge=1, le=2)
     """Of FedDiff's method and defaults. What was stored under one revision stays under it."""
 
     def __hash__(self) -> int:
         return hash((self.strategy, self.seed, self.privacy))
+
+    @field_validator("options")
+    @classmethod
+    def _numbers_keep_their_hash(cls, options: dict[str, Any], given: ValidationInfo) -> dict[str, Any]:
+        """Ledgers have charged the jobs of installed plug-ins with 1 written as 1.0."""
+        if ":" in (strategy := given.data.get("strategy", "")) or strategy == IN_MEMORY:
+            return options
+        return {name: float(value) if type(value) is int else value for name, value in options.items()}
 
     @property
     def rounds(self) -> int:

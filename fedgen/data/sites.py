@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from fedgen.config.data import MAX_SITES
 from fedgen.data.listing import Listing, Request
 from fedgen.data.names import distinct, identity, in_order, natural
-from fedgen.data.partition import group
 from fedgen.errors import FedgenError
+from fedgen.partitioners import group
 
 Sites = dict[str, NDArray[np.int64]]
 _LONGEST_NAME = 63

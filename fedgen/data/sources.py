@@ -16,6 +16,7 @@ from fedgen.data.sites import Sites
 from fedgen.data.splits import Sources, gather, read_split, screen, single
 from fedgen.errors import FedgenError
 from fedgen.formatting import counted
+from fedgen.partitioners import group
 from fedgen.progress import Progress, silent
 
 Evaluation = Literal["test", "validation", "held_out"]
@@ -37,12 +38,12 @@ class Data:
     skipped: tuple[Skipped, ...] = ()
     test_sites: Sites | None = None
 
-    def shares(self, settings: PartitionSettings, seed: int) -> Sites:
+    def shares(self, settings: PartitionSettings, seed: int, own: object = None) -> Sites:
         """Each client's indices into `train`: the natural split, or else a partition."""
         if self.sites:
             return self.sites
         train = self.train
-        parts = partition.partition(train.labels, len(train.classes), settings, seed, train.people)
+        parts = partition.partition(train.labels, len(train.classes), settings, seed, train.people, own)
         return {f"client-{at:0{len(str(len(parts) - 1))}}": part for at, part in enumerate(parts)}
 
 
@@ -102,21 +103,21 @@ def read_for_training(settings: DataSettings, progress: Progress = silent) -> Im
 
 
 def read_for_scoring(
-    settings: DataSettings, progress: Progress = silent
+    settings: DataSettings, progress: Progress = silent, data: object = None
 ) -> tuple[ImageSet, tuple[Skipped, ...]]:
-    """The test split of `settings.source`, or else its validation split, or else all of it."""
+    """The test split of `data` or `settings.source`, or else its validation split, or else all of it."""
     with opened_request(settings, progress) as request:
-        given = single(settings.source, request)
+        given = single(settings.source if data is None else data, request)
         found = _read(given, [key for key in _FOR_SCORING if given.listings(key)][:1], None, None, request)
     return next(iter(found.splits.values())), found.skipped
 
 
 def read_unlabelled(
-    settings: DataSettings, progress: Progress = silent, splits: Sequence[Split] = SPLITS
+    settings: DataSettings, progress: Progress = silent, splits: Sequence[Split] = SPLITS, data: object = None
 ) -> tuple[ImageSet, tuple[Skipped, ...]]:
     """Every image of these `splits`, whatever its label. The set has no classes."""
     with opened_request(settings, progress, need_labels=False) as request:
-        (given := single(settings.source, request)).required(*splits)
+        (given := single(settings.source if data is None else data, request)).required(*splits)
         listings = [one for split in splits for one in given.listings(split)]
         labels = np.zeros(sum(len(one.images) for one in listings), np.int64)
         images = read_split(listings, None, labels, facts.settle_form(listings, request), request)
@@ -178,7 +179,7 @@ def _hold_out(found: Inspection, request: Request, seed: int) -> Data:
     if not settings.validation:
         outcome = f"so {len(held):,} of the {len(images):,} images are held out for scoring"
         request.note(f"There is no test split, {outcome}; data.holdout sets the share.")
-    own = [dict(zip(names, partition.group(owner[one], len(names)), strict=False)) for one in (kept, held)]
+    own = [dict(zip(names, group(owner[one], len(names)), strict=False)) for one in (kept, held)]
     how: Evaluation = "validation" if settings.validation else "held_out"
     train, test = images.subset(kept), images.subset(held)
     return Data(train, test, found.assumed_public, how, own[0] or None, found.skipped, own[1] or None)

@@ -22,13 +22,7 @@ _allowed: dict[str, Callable[..., object]] = {}
 def allow(kind: object) -> None:
     """Import the function that `kind` names, if it names one."""
     if isinstance(kind, str) and ":" in kind:
-        try:
-            _allowed[kind] = imported(kind)
-        except Exception as error:  # the user's module can raise anything
-            raise FedgenError(
-                f"The denoiser {kind} could not be imported ({summary(error)}); "
-                "install its module, or work in the folder that holds it."
-            ) from error
+        _allowed[kind] = imported(kind, "denoiser")
 
 
 def build(kind: str, shape: tuple[int, ...], classes: int) -> nn.Module:

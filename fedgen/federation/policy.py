@@ -17,7 +17,7 @@ from fedgen.privacy.plan import Plan
 from fedgen.public import store
 from fedgen.public.bundle import Bundle, BundleError, misfit
 from fedgen.release import LARGEST_VALUE
-from fedgen.strategies import strategy_named
+from fedgen.strategies import allow, strategy_named
 
 # Lets ten jobs of δ=1e-5 fit 1e-4, which they miss by rounding.
 _ROUNDING = 1 + 1e-12
@@ -38,6 +38,7 @@ def admit_kind(limits: Limits, job: Job) -> None:
         remedy = f"--allow-strategy {job.strategy} would accept that"
         raise Refusal(Code.STRATEGY, f"its strategy is {job.strategy}; {remedy}")
     try:
+        allow(job.strategy)
         strategy_named(job.strategy)
     except FedgenError:
         raise Refusal(

@@ -16,7 +16,6 @@ from fedgen.config.limits import Limits
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, keep_freed_memory
-from fedgen.diffusion import own
 from fedgen.errors import PrivacyError
 from fedgen.federation.policy import (
     Refusal,
@@ -35,8 +34,8 @@ from fedgen.privacy.ledger import Cost, Ledger, Order
 from fedgen.privacy.plan import Plan
 from fedgen.privacy.randomness import SecretStream
 from fedgen.public import store
-from fedgen.strategies import strategy_named
-from fedgen.strategies.base import SiteWork
+from fedgen.strategies import allow, strategy_named
+from fedgen.strategies.base import SiteWork, Strategy
 from fedgen.threads import at_most_threads
 
 FILE_JOB = "file-"
@@ -52,8 +51,9 @@ class Site:
 
     `on_step` takes the share of the training that is done. `on_paid` is called when a job is in the
     ledger, before any of it is computed or sent. A simulation can hand its sites a job that it has
-    `planned`, so that their processes need not calibrate it again, and the content of its `bundle`.
-    `unfiltered` is the fingerprint of its images from before those in the `pool` were left out.
+    `planned`, so that their processes need not calibrate it again, the content of its `bundle`, and a
+    `strategy` that has no name. `unfiltered` is the fingerprint of its images from before those in the
+    `pool` were left out.
     """
 
     name: str
@@ -68,6 +68,7 @@ class Site:
     planned: tuple[Job, Plan] | None = None
     bundle: bytes = field(default=b"", repr=False)
     unfiltered: str = ""
+    strategy: Strategy | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -140,8 +141,8 @@ class Site:
             raise Refusal(Code.BAD_JOB, f"it needs {job.codec.encoding}, which is not what the site loaded")
         if self.limits:
             admit_kind(self.limits, job)
-        # A site's owner has named this denoiser by now, and a simulation's user named it in the settings.
-        own.allow(job.denoiser.kind)
+        # A site's owner has named this code by now, and a simulation's user named it in the settings.
+        allow(job.strategy, job.denoiser.kind)
         if job.public.bundle and self.bundle:
             store.add_content(job.public.bundle, self.bundle)
         bundle = require_bundle(job)
@@ -186,7 +187,7 @@ class Site:
         return strategy_named(job.strategy).plan(self.as_answered(job))
 
     def _train(self, job: Job, round: int, start: dict[str, Tensor], checkpoint: Checkpoint) -> bytes:
-        strategy, repeatable = strategy_named(job.strategy), job.privacy.reproducible
+        strategy, repeatable = self.strategy or strategy_named(job.strategy), job.privacy.reproducible
         plan = self._plan(job)
         if repeatable:
             # A checkpoint holds no stream, so a job that must repeat itself starts again instead.

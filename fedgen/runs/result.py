@@ -1,5 +1,6 @@
 """What a run found: the content of result.json."""
 
+from html import escape
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
@@ -7,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from fedgen.data.sources import Evaluation
+from fedgen.formatting import at_most, duration, percent, unit_noun
 
 FORMAT = 1
 
@@ -97,3 +99,45 @@ class Result(BaseModel):
     def has_stricter_sites(self) -> bool:
         spent = [client.epsilon for client in self.clients if client.epsilon is not None]
         return bool(spent) and min(spent) < 0.999 * max(spent)
+
+    @property
+    def guarantee(self) -> str:
+        spent = [client for client in self.clients if client.epsilon is not None]
+        if not spent:
+            return "NOT PRIVATE (privacy.epsilon=inf)"
+        if not self.private:
+            return "NOT PRIVATE (privacy.reproducible=true seeds the noise)"
+        epsilon, unit = at_most(max(client.epsilon or 0 for client in spent)), unit_noun(self.unit)
+        weakest = " (the weakest; some sites chose a stricter ε)" if self.has_stricter_sites else ""
+        return f"ε={epsilon}, δ={spent[0].delta:g} for each {unit}, over all that its site released{weakest}"
+
+    @property
+    def method(self) -> str:
+        variant = ", ".join(f"{part} {kind}" for part, kind in self.variant.items())
+        samples = f", {self.samples:,} synthetic samples" if self.samples else ""
+        return f"{self.strategy}{f' ({variant})' if variant else ''}{samples}"
+
+    def _summary(self) -> dict[str, str]:
+        lines = {"Accuracy": "not measured"}
+        if self.accuracy is not None:
+            images, balanced = str(self.evaluation).replace("_", "-"), self.metrics["balanced_accuracy"]
+            lines["Accuracy"] = f"{percent(self.accuracy)} on {images} images (balanced: {percent(balanced)})"
+        if means := self.site_scores:
+            lines["Mean site"] = ", ".join(f"{percent(mean)} {kind}" for kind, mean in means.items())
+        used = sum(client.status == "ok" for client in self.clients)
+        return lines | {
+            "Privacy": self.guarantee,
+            "Method": self.method,
+            "Clients": f"{used:,} of {len(self.clients):,}",
+            "Time": duration(self.seconds),
+            "Folder": str(self.folder),
+        }
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name + ':':<11}{text}" for name, text in self._summary().items())
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        rows = (f"<tr><th>{name}</th><td>{escape(text)}</td></tr>" for name, text in self._summary().items())
+        return f"<table>{''.join(rows)}</table>"

@@ -17,9 +17,9 @@ from fedgen.classifier.adaptation import Examples
 from fedgen.classifier.choice import Card, codec_for_sites
 from fedgen.codecs.base import VectorCodec
 from fedgen.config.base import SiteName
-from fedgen.data.partition import group
 from fedgen.errors import FedgenError
 from fedgen.formatting import listing
+from fedgen.partitioners import group
 from fedgen.public import store as bundles
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.synthetic import read_synthetic

@@ -169,6 +169,8 @@ class Strategy:
     merge: Callable[[ServerWork], Mapping[str, Tensor]] | None = None
     # That of the latents that `synthesise` gives, or that the layers which `combine` fills read.
     codec: Callable[[Job], Codec | None] = lambda _: None
+    # By dotted key, the values that it fills in for settings that are left open.
+    defaults: Callable[[Job], dict[str, Any]] = lambda _: {}
 
     def __post_init__(self) -> None:
         if (self.synthesise is None) == (self.combine is None):

@@ -153,7 +153,7 @@ def copy_of_run(work, target, changes):
     ],
 )
 def test_sampling_states_the_guarantee_of_the_run(work, tmp_path, capsys, monkeypatch, changes, said):
-    monkeypatch.setattr("fedgen.api.trained.sample", lambda *_: stripes())
+    monkeypatch.setattr("fedgen.api.sample.sample", lambda *_, **__: stripes())
     run = copy_of_run(work, tmp_path / "run", {"privacy.reproducible": False} | changes)
     trained.sample(run, 5, tmp_path / "few.npz")
     assert said in capsys.readouterr().out

@@ -1,19 +1,24 @@
 """Tables and plots from stored results whose figures are known."""
 
 import math
+from dataclasses import replace
 
 import pytest
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
+import fedgen
 from fedgen import files
 from fedgen.benchmarks import plots
 from fedgen.benchmarks.cells import load_bench
+from fedgen.benchmarks.notes import below_table
 from fedgen.benchmarks.store import Store
 from fedgen.benchmarks.summary import summarise
 from fedgen.cli import app
 from fedgen.runs.folder import open_run
 from fedgen.runs.result import Client, Result
+from fedgen.strategies.baselines import fedavg
+from fedgen.strategies.baselines.local import Recipe
 from tests.benchmarks.helpers import read_csv, write_suite
 
 ODD = r"=<b>x</b> | *y* [z](w) $\frac{$ 5% & _"
@@ -81,16 +86,95 @@ def test_users_text_stays_text(out):
         assert f"<h1>{shown}</h1>" in page
         assert f">{shown}</td>" in page
     in_latex = r"=$<$b$>$x$<$/b$>$ $|$ {*}y{*} {[}z{]}(w) \$\textbackslash{}frac\{\$ 5\% \& \_"
-    assert (out / "suite-table.tex").read_text().count(in_latex) == 2
+    assert (out / "suite-table.tex").read_text().count(in_latex) == 3  # the title, the case and its note
     assert read_csv(out / "suite-table.csv")[3]["case"] == f"'{ODD}"
 
 
 def test_only_what_varies_is_plotted_and_off_lies_beyond_every_budget(out):
     assert sorted(path.name for path in out.glob("*.pdf")) == ["suite-epsilon.pdf", "suite-upload.pdf"]
     assert (out / "suite.html").read_text().count('src="data:image/svg+xml') == 2
-    lines = plots.series(summarise(load_bench(out / "suite.yaml"), Store(out)), "privacy.epsilon")
-    assert lines["Ours"] == [(1, 50, 0), pytest.approx((10, 70, 10)), (math.inf, 90, 0)]
-    (axes,) = plots.draw({"_first": lines["Ours"]}, "ε", ticks=True).axes
+    lines = plots.series(summarise(load_bench(out / "suite.yaml"), Store(out)), "privacy.epsilon")[""]
+    assert lines["Ours"].quoted == [(10, 73.4)]
+    assert lines["Ours"].points == [(1, 50, 0), pytest.approx((10, 70, 10)), (math.inf, 90, 0)]
+    (axes,) = plots.draw({"": {"_first": lines["Ours"]}}, "ε", ticks=True).axes
     assert [label.get_text() for label in axes.get_xticklabels()] == ["1", "10", "off"]
     assert 10 < axes.get_xticks()[-1] < axes.get_xlim()[1]
-    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["_first"]
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["_first", "hollow: quoted"]
+
+
+def test_the_paper_table_has_methods_by_one_setting_with_the_best_in_bold(out):
+    lines = (out / "suite-paper.md").read_text().splitlines()
+    assert lines[2] == "| Case | ε=1 | ε=10 | Quoted (%) | ε=off |"
+    assert lines[4] == "| Ours | **50.0 ± 0.0** | 70.0 ± 10.0 | 73.4 [1] | 90.0 |"
+    assert lines[5].endswith("| 30.0 ± 14.1 | – | – | – |")
+    assert "- Still to run: 3 of 12 cells." in lines
+    assert r"Ours & \textbf{50.0 $\pm$ 0.0} &" in (out / "suite-paper.tex").read_text()
+
+
+def test_columns_and_the_axis_can_be_chosen(tmp_path):
+    grid = {"partition.alpha": [0.1, 1], "privacy.epsilon": [1, 10]}
+    path = write_suite(tmp_path, grid=grid, table={"across": "partition.alpha", "columns": "accuracy,time"})
+    for row in load_bench(path).rows:
+        finish(Store(tmp_path), row.cells[0], 0.5)
+
+    def headers(*options):
+        ended = CliRunner().invoke(
+            app, ["bench", str(path), "--out", str(tmp_path), "--tables-only", *options]
+        )
+        assert ended.exit_code == 0, ended.exception
+        return [(tmp_path / f"suite-{name}.md").read_text().splitlines()[2] for name in ("paper", "table")]
+
+    assert headers() == [
+        "| Strategy | ε | α=0.1 | Time | α=1 | Time |",
+        "| Strategy | α | ε | Accuracy (%) | Time |",
+    ]
+    assert headers("--across", "privacy.epsilon", "--columns", "upload")[0] == "| Strategy | α | ε=1 | ε=10 |"
+    for options, cause in (({"columns": ["speed"]}, "no column 'speed'"), ({"across": "seed"}, "no axis")):
+        with pytest.raises(fedgen.FedgenError, match=cause):
+            fedgen.bench(path, out=tmp_path / "new", **options)
+    assert not (tmp_path / "new").exists()
+
+
+def test_notes_state_what_differs_from_the_defaults_and_nothing_that_does_not_apply(tmp_path):
+    def notes(**suite):
+        bench = load_bench(suite)
+        return list(below_table(bench, summarise(bench, Store(tmp_path))))[:-1]
+
+    cases = {"A": {}, "B": {"strategy": "fedavg", "local.epochs": 7}}
+    base = {"data.sites": ["a.zip", "b.zip"], "data.size": 16, "effort": 2}
+    common, own = notes(base=base, cases=cases, grid={"privacy.epsilon": [1, 2]})
+    assert common.startswith(
+        "privacy.delta=1e-05, effort=2, data.sites=[a.zip, b.zip], data.size=[16, 16], seeds"
+    )
+    assert own == "B: strategy=fedavg, local.epochs=7."
+    (even,) = notes(base={"partition.scheme": "even"})
+    assert even.startswith(
+        "data.source=demo, partition.scheme=even, partition.clients=10, privacy.epsilon=10,"
+    )
+
+
+def test_a_method_has_one_look_whatever_else_is_drawn(tmp_path):
+    def looks(**cases):
+        bench = load_bench(
+            {"cases": cases, "grid": {"partition.alpha": [0.1, 1], "privacy.epsilon": [1, 10]}}
+        )
+        store = Store(tmp_path / str(len(cases)))
+        for cell in bench.cells():
+            finish(store, cell, 0.5)
+        found = [plots.series(summarise(bench, store), key)[""] for key in ("partition.alpha", "")]
+        return {(name.partition(",")[0], line.look) for lines in found for name, line in lines.items()}
+
+    few = looks(Vae={"strategy": "fedcvae"}, Ours={})
+    many = looks(Avg={"strategy": "fedavg"}, Ours={}, Ablated={"fmf.drop": 0}, Vae={"strategy": "fedcvae"})
+    assert few < many
+    assert len(many) == len({look for _, look in many}) == 4
+
+
+def test_a_baselines_cell_changes_with_the_defaults_that_it_fills_in(monkeypatch):
+    def names():
+        (cell,) = load_bench({"base": {"strategy": "fedavg"}}).cells()
+        return {cell.name, cell.training}
+
+    before = names()
+    monkeypatch.setattr(fedavg, "_ONCE", replace(fedavg._ONCE, private=Recipe(9, 2.0)))
+    assert not before & names()

@@ -98,12 +98,21 @@ def test_quality_is_added_to_a_finished_cell_without_running_it_again(tmp_path, 
     assert "‡ Not private" in (tmp_path / "out/suite-table.md").read_text()
 
 
+def test_python_runs_a_mapping_and_gives_its_rows(tmp_path, base):
+    suite = {"base": base, "cases": {"Good": {}, "Bad": {"data.source": "absent.npz"}}}
+    found = fedgen.bench(suite, {"sampling.count": 90}, out=tmp_path / "out", seeds=[4], workers=1)
+    assert [(row["case"], row["n"], row["failed"]) for row in found.rows] == [("Good", 1, 0), ("Bad", 0, 1)]
+    assert [found.cells[0][key] for key in ("seed", "sampling.count")] == [4, 90]
+    assert str(found) == (found.folder / "suite-table.md").read_text()
+    assert "absent.npz does not exist" in found._repr_html_()
+
+
 def test_on_ray_a_dead_worker_fails_one_cell_and_a_borrower_waits_for_its_lender(tmp_path, base):
     (tmp_path / "fatal.py").write_text("import os\ndef build(*_):\n    os._exit(1)\n")
     cases = {"Lends": {}, "Borrows": {"fmf.drop": 0.3}, "Dies": {"classifier.kind": "fatal:build"}}
     cases["Dies"]["partition.alpha"] = 1
-    write_suite(tmp_path, base=base | {"data.source": "stripes.npz", "ray.cpus": 0.5}, cases=cases)
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    write_suite(tmp_path, base=base | {"data.source": "~/stripes.npz", "ray.cpus": 0.5}, cases=cases)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "HOME": str(tmp_path)}
     ended = command("bench", "suite.yaml", "--out", "out", "--workers", 2, cwd=tmp_path, env=environment)
 
     assert ended.returncode == 1, ended.stderr

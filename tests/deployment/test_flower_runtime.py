@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 import socket
-import tempfile
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -38,15 +38,12 @@ class Terminals:
     def __init__(self, folder, stack):
         self._folder, self._stack, self._serials = folder, stack, itertools.count()
         self._ports = dict(zip(("8000", "9094", "9095", "9096"), map(str, free_ports(4)), strict=True))
-        # Ray's sockets need a short path.
-        short = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True))
         # A SuperNode notes beside its settings that it has been used, so it gets a copy.
         config = shutil.copy(ROOT / "server/federation.yaml", folder)
         self._changes = self._ports | {
             "server/federation.yaml": config,
             "$PWD/runs/flower": str(folder),
             "runs/flower": str(folder),
-            "/tmp/ray-": f"{short}/",
             "privacy.epsilon=10": " ".join(words(SMALL)),
         }
         self.start(*blocks("Once")).finish()
@@ -82,13 +79,23 @@ def result_of(run, log):
     return json.loads((run / "result.json").read_text())
 
 
-def test_the_simulator_gives_each_node_its_share(terminals, tmp_path):
-    superlink, submit = blocks("The simulator")
-    terminals.start_superlink(superlink)
+def test_the_simulator_gives_each_node_its_share_and_leaves_nothing_running(tmp_path):
+    (script,) = blocks("The simulator")
+    write_stripes(tmp_path / "data.npz")
     # Fewer images than the demo's, and one Ray worker to import fedgen for all three nodes.
-    small = f"by_class data.test=null data.source={write_stripes(tmp_path / 'data.npz')}"
-    submit = submit.replace("by_class", small).replace("num-cpus=1", "num-cpus=2")
-    result = result_of(tmp_path / "simulated", terminals.start(submit).finish())
+    small = " ".join([*words(SMALL), "'data.source=~/data.npz'", "ray.cpus=2"])
+    script = script.replace("privacy.epsilon=10", small).replace("runs/flower/", "")
+    environment = active_environment() | {"HOME": str(tmp_path)}
+    with running(["bash", "-ec", script], tmp_path / "log", cwd=tmp_path, env=environment) as tree:
+        seen = set()
+        tree.wait_until(lambda: seen.update(tree.members()) or "Report:   " in tree.output())
+        assert tree.process.wait() == 0
+        assert len(seen) > 5
+        deadline = time.monotonic() + 30
+        while tree.members() and time.monotonic() < deadline:
+            time.sleep(0.2)
+        assert not tree.members()
+    result = result_of(tmp_path / "simulated", tree.output())
 
     assert result["private"]
     assert result["accuracy"] > 0.8
@@ -100,13 +107,9 @@ def test_the_simulator_gives_each_node_its_share(terminals, tmp_path):
         noised = open_release(tmp_path / f"simulated/releases/{name}.safetensors").tensor("counts")
         assert noised.numpy() == pytest.approx(data.train.subset(share).counts(), abs=40)
 
-    (bundle,) = (tmp_path / "home/apps").iterdir()
-    sent = {str(path.relative_to(bundle)) for path in bundle.rglob("*.py")}
-    assert sent == {f"{side}/{module}.py" for side in ("clients", "server") for module in ("__init__", "app")}
-
 
 def test_two_supernodes_finish_and_a_third_refuses_with_a_code_alone(terminals, tmp_path):
-    export, superlink, north, south, submit = blocks("SuperNodes")
+    export, superlink, north, south, submit = blocks("The run")
     strict = south.replace("south", "strict").replace("9095", "9096").replace("epsilon=10", "epsilon=1")
     exporting = terminals.start(export)
     link = terminals.start_superlink(superlink)
@@ -122,3 +125,7 @@ def test_two_supernodes_finish_and_a_third_refuses_with_a_code_alone(terminals, 
     assert "strict refused the job, as it would pass the site's privacy budget" in log
     assert "more than --max-epsilon 1" in refusing.output()
     assert "--max-epsilon" not in log + link.output()
+
+    (bundle,) = (tmp_path / "home/apps").iterdir()
+    sent = {str(path.relative_to(bundle)) for path in bundle.rglob("*.py")}
+    assert sent == {f"{side}/{module}.py" for side in ("clients", "server") for module in ("__init__", "app")}

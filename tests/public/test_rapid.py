@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedgen
-from fedgen.api import trained
 from fedgen.api.pretrain import make_bundle
 from fedgen.api.simulate import prepare
 from fedgen.config.limits import Limits
@@ -229,7 +228,7 @@ def test_a_run_keeps_its_bundle(config, bundle, tmp_path):
     )
     for folder in (tmp_path / "bundle", cache_folder()):
         shutil.rmtree(folder)
-    samples = trained.sample(result.folder, 30, 1, silent)
+    samples = fedgen.sample(result, 30, seed=1)
     assert samples.images.shape == (30, *read_npz(result.folder / "synthetic.npz").images.shape[1:])
 
 

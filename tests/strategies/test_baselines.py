@@ -14,7 +14,6 @@ from fedgen.config.baselines import BUILT_IN
 from fedgen.config.loading import load_settings
 from fedgen.devices import seeded
 from fedgen.privacy import mechanism
-from fedgen.progress import silent
 from fedgen.strategies import strategy_named
 from fedgen.strategies.baselines.dense import inversion
 from fedgen.strategies.baselines.ensemble import LOCAL
@@ -51,7 +50,7 @@ def test_every_strategy_learns_and_leaves_a_usable_run(config, tmp_path, case, e
     assert json.loads(session.get_modelmeta().custom_metadata_map["private"]) is False
     if not result.samples:
         with pytest.raises(fedgen.FedgenError, match="no generator to sample"):
-            trained.sample(result.folder, 1, 0, silent)
+            fedgen.sample(result, 1)
 
 
 @pytest.mark.parametrize("name", ["fedavg", "ensemble", "fedcvae", "statistics"])

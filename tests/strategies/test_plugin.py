@@ -1,13 +1,25 @@
 import json
+import math
 import os
+import runpy
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
+import safetensors.torch
 
 import fedgen
-from fedgen.config.loading import load_settings
-from tests.helpers import QUICK, command, words, write_stripes
+from fedgen.config.limits import Limits
+from fedgen.config.loading import any_job, load_settings, to_yaml
+from fedgen.config.settings import Job
+from fedgen.federation.policy import Refusal
+from fedgen.federation.site import Site
+from fedgen.formatting import setting
+from fedgen.privacy.ledger import Ledger
+from tests.helpers import QUICK, command, settings_for, stripes, words, write_stripes
 
 
 def test_the_worked_example_installs_and_runs(tmp_path):
@@ -37,6 +49,90 @@ def test_an_unknown_strategy_is_refused_with_the_nearest_name():
         fedgen.run({"strategy": "fedavrg"})
 
 
-def test_options_are_numbers():
-    with pytest.raises(fedgen.FedgenError, match=r"options\.path cannot be"):
-        load_settings({"options.path": "/etc/passwd"})
+OPTIONS = {"count": 3, "rate": 1.0, "small": 1e-7, "mode": "fast", "on": True, "off": False, "none": None}
+
+
+def typed(options):
+    return {name: (value, type(value)) for name, value in options.items()}
+
+
+def test_options_keep_their_types_through_words_files_and_jobs(tmp_path):
+    given = ["strategy=Mine:NEW", *(f"options.{name}={setting(value)}" for name, value in OPTIONS.items())]
+    (tmp_path / "config.yaml").write_text(to_yaml(settings := load_settings(None, given)))
+    sent = Job.model_validate_json(any_job(settings).model_dump_json())
+    for holder in (settings, load_settings(tmp_path / "config.yaml"), sent):
+        assert (holder.strategy, typed(holder.options)) == ("Mine:NEW", typed(OPTIONS))
+
+
+def test_an_installed_plug_ins_whole_numbers_are_hashed_as_they_were_released():
+    job = any_job(load_settings({"strategy": "class-means", "options": {"a": 1, "b": "2", "c": "text"}}))
+    assert '"options":{"a":1.0,"b":2.0,"c":"text"}' in job.model_dump_json()
+
+
+@pytest.mark.parametrize("value", [[1, 2], math.inf, "x" * 501])
+def test_an_option_is_one_scalar(value):
+    with pytest.raises(fedgen.FedgenError, match=r"(?s)options\.a cannot be.*one finite number"):
+        load_settings({"options.a": value})
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    shutil.copy("strategies/class-means/class_means.py", tmp_path / "mine.py")
+    monkeypatch.chdir(tmp_path)
+    return QUICK | {"data.source": str(write_stripes(tmp_path / "data.npz"))}
+
+
+def test_a_module_in_the_working_folder_is_imported_only_by_who_names_it(config):
+    done = command("run", *words(config), "strategy=mine:STRATEGY", "--out", "run")
+    assert "Method:   mine:STRATEGY" in done.stdout, done.stderr
+    assert fedgen.evaluate("run", "data.npz").accuracy > 0.9
+    Path("mine.py").write_text(Path("mine.py").read_text() + "open('imported', 'w').close()")
+    for arguments in (
+        ("sample", "run", "--count", 5, "--out", "new.npz"),
+        ("aggregate", "run", "--out", "new"),
+    ):
+        refused = command(*arguments)
+        assert (refused.returncode, "imported only if you name it" in refused.stderr) == (2, True)
+    assert not Path("imported").exists()
+    assert (
+        command("sample", "run", "--count", 5, "--out", "new.npz", "--strategy", "mine:STRATEGY").returncode
+        == 0
+    )
+    assert command("aggregate", "run", "strategy=mine:STRATEGY", "--out", "again").returncode == 0
+
+
+def test_a_site_imports_a_strategy_only_if_its_owner_allows_it(config, tmp_path):
+    Path("marked.py").write_text(Path("mine.py").read_text() + "open('imported', 'w').close()")
+    job = settings_for(data := stripes(), {"strategy": "marked:STRATEGY"}).job()
+
+    def answer(**allowed):
+        site = Site("a", data, Ledger(tmp_path / "state"), limits=Limits(max_epsilon=10, **allowed))
+        return site.answer("job", job)
+
+    with pytest.raises(Refusal, match="--allow-strategy marked:STRATEGY"):
+        answer()
+    assert not Path("imported").exists()
+    assert safetensors.torch.load(answer(allow_strategy="marked:STRATEGY")).keys() == {"counts", "sums"}
+
+
+@pytest.mark.parametrize("engine", ["local", "ray"])
+def test_an_object_runs_and_is_never_taken_for_an_earlier_one(config, engine):
+    parts = runpy.run_path("mine.py")
+    first = fedgen.run(config | {"engine": engine}, strategy=(strategy := parts["STRATEGY"]))
+    assert (first.strategy, first.private, first.accuracy > 0.9) == ("own", True, True)
+    assert len(fedgen.sample(first, 7, strategy=strategy).images) == 7
+    with pytest.raises(fedgen.FedgenError, match="pass it again"):
+        fedgen.sample(first, 7)
+    second = fedgen.run(config, strategy=replace(strategy, variant=lambda job: {"form": "new"}))
+    assert (second.variant, second.folder != first.folder) == ({"form": "new"}, True)
+
+
+def test_what_is_no_strategy_is_refused(config):
+    for given, keywords, cause in (
+        ({"strategy": "mine:plan"}, {}, "mine:plan is a function; it must be"),
+        ({"strategy": "absent:STRATEGY"}, {}, "could not be imported"),
+        ({}, {"strategy": print}, "it must be a fedgen.plugin.Strategy"),
+        ({"strategy": runpy.run_path("mine.py")["STRATEGY"]}, {}, r"fedgen.run\(strategy="),
+    ):
+        with pytest.raises(fedgen.FedgenError, match=cause):
+            fedgen.run(config | given, **keywords)

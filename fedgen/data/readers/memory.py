@@ -27,6 +27,12 @@ def has_splits(given: Any) -> bool:
     return by_split and (hasattr(given, "num_rows") or all(split_named(str(key)) for key in given))
 
 
+def are_images(given: Any) -> bool:
+    """Whether it is an array or a list of images, without labels."""
+    is_list = isinstance(given, list | tuple) and not any(isinstance(one, Mapping | tuple) for one in given)
+    return hasattr(given, "dtype") or (is_list and bool(given) and all(map(_is_image, given)))
+
+
 def read(given: Any, origin: str, request: Request, split: Split | None = None) -> Source:
     given = given.to_dict("records") if hasattr(given, "iterrows") else given
     if has_splits(given):

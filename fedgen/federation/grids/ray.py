@@ -1,8 +1,11 @@
 """The grid that runs each message as a Ray task."""
 
+import copyreg
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from importlib import import_module
+from pickle import PicklingError
 from typing import Any, Self
 
 import ray
@@ -23,6 +26,9 @@ WAIT_SECONDS = 1
 # A submitted task holds a copy of its site's images: submit enough to keep the workers busy, and no more.
 TASKS_PER_SLOT = 2
 SMALLEST_SHARE = 0.0001
+
+# For a function in a notebook that uses `torch` and `job.classes`, cloudpickle takes torch.classes along.
+copyreg.pickle(type(torch.classes), lambda _: (import_module, ("torch.classes",)))
 
 
 class RayGrid(SimulatedGrid):
@@ -96,7 +102,13 @@ class RayGrid(SimulatedGrid):
                 break
             if delivery.node_id not in busy:
                 busy.add(delivery.node_id)
-                call = cloudpickle.dumps(self._call(delivery))
+                try:
+                    call = cloudpickle.dumps(self._call(delivery))
+                except (TypeError, PicklingError) as error:
+                    raise FedgenError(
+                        f"The strategy cannot be sent to Ray's workers ({summary(error)}); "
+                        "put it in a module and name it as strategy=MODULE:NAME."
+                    ) from error
                 self._running[self._task.remote(call, threads)] = delivery
 
 

@@ -34,7 +34,7 @@ def running_ray(address: str | None) -> Iterator[None]:
         stack.enter_context(_quiet())
         stack.enter_context(_keeping_sigterm())
         if address is None:
-            folder = stack.enter_context(_private_folder())
+            folder = stack.enter_context(private_folder())
             stack.callback(_shut_down)
             _start(folder)
         else:
@@ -110,7 +110,7 @@ def _shut_down() -> None:
 
 
 @contextmanager
-def _private_folder() -> Iterator[Path]:
+def private_folder() -> Iterator[Path]:
     """Ray's home, logs, sockets and spilled objects, readable by this user only."""
     parent = tempfile.gettempdir()
     if len(parent) > MAX_TEMP_PATH and os.name == "posix":

@@ -76,5 +76,6 @@ STRATEGY = Strategy(
     combine=_finish,
     card=lambda work: {"network": work.settings.job().network},
     codec=feature_codec,
+    defaults=lambda job: _local(job).defaults(job),
     variant=lambda job: {"rounds": str(job.rounds)},
 )

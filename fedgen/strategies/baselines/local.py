@@ -62,7 +62,11 @@ class Local:
     batch_norm: bool = False
 
     def strategy(self, **server: Any) -> Strategy:
-        return Strategy(plan=self.plan, site=self.site, shapes=self.shapes, workload=self.workload, **server)
+        halves = {"plan": self.plan, "site": self.site, "shapes": self.shapes, "workload": self.workload}
+        return Strategy(**(halves | server), defaults=self.defaults)
+
+    def defaults(self, job: Job) -> dict[str, Any]:
+        return {f"local.{name}": value for name, value in vars(self.recipe(job)).items() if value}
 
     def recipe(self, job: Job) -> Recipe:
         private = self.on_features if self.on_features and job.network == "envelopes" else self.private
