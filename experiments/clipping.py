@@ -23,7 +23,9 @@ from torch import Tensor, nn
 
 from fedgen.classifier.networks import make_network
 from fedgen.devices import choose_device, keep_freed_memory
-from fedgen.diffusion.networks import ConvNet
+from fedgen.diffusion.denoisers import MixtureDenoiser
+from fedgen.diffusion.networks import ConvNet, Mlp
+from fedgen.diffusion.prior.mixture import Mixture
 from fedgen.privacy import sgd
 from fedgen.privacy.budget import Budget
 from fedgen.privacy.plan import Plan, Training
@@ -57,15 +59,33 @@ class Classifier(nn.Module):
         return self.network(inputs)
 
 
+class DefaultDenoiser(nn.Module):
+    """As a site with two classes trains it: each one's mixture in closed form, plus the residual network."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = Mlp(48, (64,), 10)
+        self.mixture = Mixture(torch.ones(12) / 12, torch.randn(12, 48), torch.randn(12, 48, 48) / 7)
+        self.denoiser: list[MixtureDenoiser] = []
+
+    def forward(self, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:
+        if not self.denoiser:  # in a list, as Opacus refuses a module with buffers
+            mixture = self.mixture.to(inputs.device)
+            self.denoiser.append(MixtureDenoiser({0: mixture, 1: mixture}, self.network))
+        return self.denoiser[0].denoise(inputs, 0.3 + level, labels % 2)
+
+
 @dataclass(frozen=True)
 class Case:
     build: Callable[[], nn.Module]
-    shape: tuple[int, int, int]
+    shape: tuple[int, ...]
     batch: int
     views: int = 1
 
 
 CASES = {
+    "default-denoiser": Case(DefaultDenoiser, (48,), 600),
+    "its-network-alone": Case(lambda: Mlp(48, (64,), 10), (48,), 600),
     "latent-unet": Case(lambda: UNet(4, (32, 64)), (4, 8, 8), 128),
     "latent-unet-8-views": Case(lambda: UNet(4, (32, 64)), (4, 8, 8), 128, 8),
     "pixel-unet": Case(lambda: UNet(1, (32, 64, 64)), (1, 28, 28), 64),
@@ -148,7 +168,7 @@ def measure(case: Case, seconds: float, device: torch.device) -> dict[str, float
         given = (values[batch].flatten(0, 1).to(device) for values in (inputs, levels, labels))
         return (network(*given) - 1).square().reshape(len(batch), -1).mean(1)
 
-    sizes = {min(rows, 128), 32} if device.type == "cpu" else {rows}
+    sizes = {min(rows, 128), 32 if len(case.shape) > 1 else rows} if device.type == "cpu" else {rows}
     ways = [("fedgen", fedgen(copy.deepcopy(model), losses, case))]
     ways += [("plain", plain(copy.deepcopy(model), losses, case, size)) for size in sizes]
     ways += [("hooks", opacus_hooks(copy.deepcopy(model), losses, case, size)) for size in sizes]
@@ -180,7 +200,7 @@ def main() -> None:
         found = measure(CASES[name], given.seconds, choose_device(given.device))
         weights = sum(parameter.numel() for parameter in CASES[name].build().parameters())
         ways = ("plain", "hooks", "ghost", "fedgen")
-        cells = [f"{1000 * found[way]:.0f}" if way in found else "" for way in ways]
+        cells = [f"{1000 * found[way]:.1f}" if way in found else "" for way in ways]
         best = min(found["hooks"], found.get("ghost", found["hooks"]))
         ratios = f"{best / found['fedgen']:.2f}", f"{found['fedgen'] / found['plain']:.2f}"
         print(",".join([name, str(weights), *cells, *ratios]), flush=True)

@@ -11,3 +11,4 @@ dense:
   statistics_weight: 1
   boundary_weight: 1
   temperature: 20
+  warm_start: false

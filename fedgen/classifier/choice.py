@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 from torch import nn
 
 from fedgen.classifier.networks import HEADS, NETWORKS, Ensemble, make_head, make_kernel_layers, make_network
@@ -67,7 +67,7 @@ def reads_latents(settings: Settings, codec: Codec | None) -> bool:
 class Card(BaseModel):
     """What it takes to rebuild a classifier and feed it, and its guarantee.
 
-    An ensemble has `members`, and a classifier that a site has adapted has `landmarks`.
+    An ensemble has `members` and their `shares`, and a classifier that a site has adapted has `landmarks`.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -78,6 +78,7 @@ class Card(BaseModel):
     size: Size
     channels: Channels
     members: int = Field(default=0, ge=0, le=10_000)
+    shares: tuple[PositiveFloat, ...] = Field(default=(), max_length=10_000, exclude_if=lambda one: not one)
     batch_norm: bool = False
     private: bool = False
     epsilon: float | None = None
@@ -100,7 +101,7 @@ class Card(BaseModel):
         job, privacy = settings.job(), settings.privacy
         guarantee = privacy.model_dump(include={"epsilon", "delta", "unit"}) if privacy.private else {}
         facts = ImageSpec.of(job)._asdict()
-        return cls(network=settings.classifier.kind, private=privacy.private, **facts, **guarantee)
+        return cls(network=settings.classifier_kind, private=privacy.private, **facts, **guarantee)
 
 
 def build(card: Card, own: Own | None, encoder: Encoder | None = None) -> nn.Module:
@@ -118,7 +119,7 @@ def build(card: Card, own: Own | None, encoder: Encoder | None = None) -> nn.Mod
     if card.front:
         return make_head(card.front.build(card.size, card.channels, encoder), len(card.classes), card.network)
     make = partial(make_network, card.network, card.size, card.channels, len(card.classes), card.batch_norm)
-    return Ensemble(make() for _ in range(card.members)) if card.members else make()
+    return Ensemble((make() for _ in range(card.members)), card.shares) if card.members else make()
 
 
 def codec_for_sites(model: nn.Module, card: Card) -> VectorCodec:

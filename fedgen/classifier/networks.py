@@ -4,7 +4,7 @@ BatchNorm is only for sites that train without privacy: synthetic images would g
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -68,8 +68,17 @@ class Residual(nn.Sequential):
 
 
 class Ensemble(nn.ModuleList):
+    """The mean of the members' probabilities, weighted by `shares`. Without those, the mean of logits."""
+
+    def __init__(self, members: Iterable[nn.Module], shares: Sequence[float] = ()) -> None:
+        super().__init__(members)
+        self.shares = shares
+
     def forward(self, images: Tensor) -> Tensor:
-        return torch.stack([member(images) for member in self]).mean(0)
+        logits = torch.stack([member(images) for member in self], 2)
+        if not self.shares:
+            return logits.mean(2)
+        return (logits.log_softmax(1) + logits.new_tensor(self.shares).log()).logsumexp(2)
 
 
 def _halve(inputs: int, outputs: int) -> list[nn.Module]:

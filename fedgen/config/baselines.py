@@ -15,6 +15,8 @@ WITHOUT_NETWORK = ("feddiff", "fedcvae", "statistics")
 TRAINED_AT_SITES = ("fedavg", "ensemble", "dense", "central")
 # Those that can work on a pretrained encoder's features.
 ON_FEATURES = ("feddiff", "statistics", "fedavg", "central")
+# The others have not changed since the first revision, and keep its defaults.
+REVISED = ("feddiff", "ensemble", "dense")
 # In the settings, it stands for an object that was passed in Python.
 IN_MEMORY = "own"
 
@@ -99,20 +101,22 @@ class FedCvaeSettings(Section):
 
 class DenseSettings(Section):
     rounds: int = Field(default=60, ge=1, le=100_000)
-    """Each fits a new generator."""
-    steps: int = Field(default=8, ge=1, le=10_000)
+    """In each, the generator gets new noise, and then the student learns."""
+    steps: int = Field(default=4, ge=1, le=10_000)
     """Of the generator, in each round."""
     batch_size: int = Field(default=32, ge=2, le=65_536)
-    """Images in each round."""
+    """Images in each step."""
     width: int = Field(default=16, ge=1, le=1024)
     """Of the generator's last layer."""
-    learning_rate: float = Field(default=0.02, gt=0, le=1)
+    learning_rate: float = Field(default=0.01, gt=0, le=1)
     """The generator's."""
     statistics_weight: float = Field(default=0.5, ge=0)
     """Of the BatchNorm loss."""
     boundary_weight: float = Field(default=0.5, ge=0)
     """Of the disagreement loss."""
-    student_rate: float = Field(default=0.002, gt=0, le=1)
+    student_rate: float = Field(default=0.001, gt=0, le=1)
     """The student's learning rate."""
+    warm_start: bool = Field(default=True, exclude_if=lambda warm: warm)
+    """Start the student from the largest site's teacher, if it is the same network; not in revision 1."""
     temperature: float = Field(default=20, gt=0)
     """Of the distillation."""

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from fedgen.config.baselines import plug_in
+from fedgen.config.baselines import REVISED, plug_in
 from fedgen.config.data import ImageSpec
 from fedgen.config.public import PREFIX
 from fedgen.config.settings import Job, Settings
@@ -60,6 +60,9 @@ _FIRST_DEFAULTS = {
     "denoiser.kind": "conv",
     "denoiser.steps": 100,
     "sampling.retrieved": 0.7,
+    "dense.steps": 8,
+    "dense.learning_rate": 0.02,
+    "dense.student_rate": 0.002,
 }
 _TUNING = {"public.tune", "public.rank", "public.steer"}
 
@@ -74,7 +77,7 @@ def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Setti
     values = given_values(config, overrides)
     # The denoiser's default turns on other settings, so those are first read with one that fits them all.
     others = _validated({"denoiser.kind": "conv"} | values)
-    if others.revision == 1 or others.strategy != "feddiff":
+    if others.revision == 1 or others.strategy not in REVISED:
         return _validated(_FIRST_DEFAULTS | values)
     tunes = others.public.bundle and (values.keys() & _TUNING or not others.public.retrieval)
     if tunes or not others.prior.enabled:

@@ -270,7 +270,7 @@ class Method(Section):
     options: dict[Name, Scalar] = Field(default={}, max_length=64)
     """A plug-in's own settings: numbers, `true`, `false`, `null` or text."""
     revision: int = Field(default=2, ge=1, le=2)
-    """Of FedDiff's method and defaults. What was stored under one revision stays under it."""
+    """Of the methods and their defaults. What was stored under one revision stays under it."""
 
     def __hash__(self) -> int:
         return hash((self.strategy, self.seed, self.privacy))
@@ -386,6 +386,12 @@ class Settings(Method):
     ray: RaySettings = RaySettings()
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:[1-9]?\d)?)$")
     """`auto` is CUDA where there is one; or `cpu`, `cuda`, `cuda:1`."""
+
+    @property
+    def classifier_kind(self) -> str:
+        """Of the server's classifier. DENSE's images teach the default one next to nothing."""
+        is_student = self.strategy == "dense" and self.revision > 1
+        return "cnn" if is_student and self.classifier.kind == "envelopes" else self.classifier.kind
 
     def job(self) -> Job:
         """The sites' part of these settings. The data's classes, size and channels must be filled in."""

@@ -33,6 +33,9 @@ class People:
     def tables(self, chosen: Tensor | None = None) -> Iterator[Tensor]:
         """The records of the `chosen` people, or of all: a table (B×n) for each number n of records."""
         chosen = torch.arange(len(self)) if chosen is None else chosen
+        if len(self) == len(self.order):  # everyone has one record
+            yield from [self.order[chosen, None]] if len(chosen) else ()
+            return
         for size in self.sizes[chosen].unique().tolist():
             yield self.order[self.starts[chosen[self.sizes[chosen] == size], None] + torch.arange(size)]
 

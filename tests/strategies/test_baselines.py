@@ -1,5 +1,6 @@
 import json
 import math
+from itertools import islice
 
 import numpy as np
 import onnxruntime
@@ -7,13 +8,14 @@ import pytest
 import torch
 
 import fedgen
-from fedgen.api import trained
 from fedgen.classifier.networks import Ensemble
 from fedgen.codecs.base import as_input
 from fedgen.config.baselines import BUILT_IN
 from fedgen.config.loading import load_settings
 from fedgen.devices import seeded
 from fedgen.privacy import mechanism
+from fedgen.runs.aggregate import used_releases
+from fedgen.runs.folder import read_run
 from fedgen.strategies import strategy_named
 from fedgen.strategies.baselines.dense import inversion
 from fedgen.strategies.baselines.ensemble import LOCAL
@@ -94,7 +96,8 @@ def test_denses_statistics_loss_pulls_images_towards_the_teachers_batch_norm(tmp
     def inverted(weight):
         dense = settings.dense.model_copy(update={"statistics_weight": weight, "steps": 30})
         with seeded(0):
-            return inversion.invert(ensemble, ensemble, settings.job(), dense, CPU)
+            *_, (images, _) = islice(inversion.invert(ensemble, ensemble, settings.job(), dense, CPU), 30)
+        return images
 
     real, noise = as_input(stripes().images, CPU), torch.rand(64, 1, 9, 8)
     assert gap(real) < gap(noise) / 3
@@ -110,16 +113,44 @@ def test_private_teachers_have_no_batch_norm_and_the_boundary_loss_rewards_disag
     assert strategy_named("dense").variant(settings.job()) == {"teachers": "without BatchNorm"}
 
 
-def test_the_ensemble_is_the_mean_of_the_logits_of_the_sites_that_trained(tmp_path):
-    sets = {"a": stripes(seed=1), "b": stripes(seed=2), "c": stripes((1, 0, 0))}
+def test_the_ensemble_weighs_the_probabilities_of_the_sites_that_trained_by_their_size(tmp_path):
+    sets = {
+        "a": stripes((100, 100, 100), seed=1),
+        "b": stripes((300, 300, 300), seed=2),
+        "c": stripes((1, 0, 0)),
+    }
     result = fedgen.run(
         BASELINES | {"strategy": "ensemble", "privacy.epsilon": 2, "privacy.reproducible": True},
         data={name: (one.images, one.labels) for name, one in sets.items()},
         out=tmp_path / "run",
     )
-    images = torch.rand(4, 1, 9, 8)
-    members = [LOCAL.load(trained.used_releases(trained.read_run(result.folder))[name]) for name in "ab"]
-    assert torch.allclose(fedgen.load(result)(images), (members[0](images) + members[1](images)) / 2)
+    images, releases = torch.rand(4, 1, 9, 8), used_releases(read_run(result.folder))
+    small, large = (LOCAL.load(releases[name])(images).softmax(1) for name in "ab")
+    share = 1 / (1 + releases["b"].tensor("counts").sum() / releases["a"].tensor("counts").sum())
+    assert share == pytest.approx(0.25, abs=0.05)
+    assert torch.allclose(fedgen.load(result)(images).exp(), large.lerp(small, share), atol=1e-5)
+
+
+def test_a_site_with_one_class_keeps_its_logits_small_but_not_in_a_released_job(tmp_path):
+    def largest(revision):
+        changes = {
+            "strategy": "dense",
+            "revision": revision,
+            "local.epochs": 10,
+            "privacy.reproducible": True,
+        }
+        release = make_release(tmp_path / str(revision), stripes((600, 0, 0)), BASELINES | changes)
+        return LOCAL.load(release)(as_input(stripes().images, CPU)).abs().max()
+
+    assert largest(2) < 5 < largest(1)
+
+
+@pytest.mark.parametrize("kind", ["envelopes", "resnet"])
+def test_denses_student_starts_as_its_teacher_without_the_batch_norm(config, tmp_path, kind):
+    config |= {"strategy": "dense", "classifier.kind": kind, "privacy.epsilon": "inf", "partition.clients": 1}
+    result = fedgen.run(config | {"dense.rounds": 1, "dense.student_rate": 1e-9}, out=tmp_path / "run")
+    (release,), images = used_releases(read_run(result.folder)).values(), torch.rand(4, 1, 9, 8)
+    assert torch.allclose(fedgen.load(result)(images), LOCAL.load(release)(images), atol=1e-3)
 
 
 def test_random_dropping_drops_as_many_as_fmf_and_others(config, tmp_path):

@@ -1,4 +1,4 @@
-"""Per-record gradients of a convolution's weight, in the cheapest of three ways.
+"""Per-record gradients of a convolution's weight, in the cheapest of several ways.
 
 A record's K views count as further positions.
 """
@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.grad import conv2d_weight
 
 from fedgen.privacy.clipping.per_record import Piece, Whole, gram_norms, masked, per_row
@@ -16,8 +17,8 @@ from fedgen.privacy.clipping.per_record import Piece, Whole, gram_norms, masked,
 _VALUES_AT_ONCE = 2**18
 # Writing a gradient out and reading it back takes as long as this many multiplications for each weight.
 _WRITING = 12
-# With more positions than this for each channel, the library's grouped convolution beats the strips.
-_POSITIONS_PER_CHANNEL = 8
+# An image's few channels are too short a run to copy strips along.
+_FEW_CHANNELS = 4
 
 
 def is_plain(layer: nn.Conv2d) -> bool:
@@ -52,23 +53,21 @@ class _Convolution:
         return gram_norms(grams, grads @ grads.mT)
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
-        layer, grads = self.layer, masked(self.grads, factors) * per_row(factors, self.grads)
-        inputs = masked(self.inputs, factors)
+        layer, (grads, inputs) = self.layer, masked(factors, self.grads, self.inputs)
+        grads = grads * per_row(factors, grads)
         return conv2d_weight(inputs, layer.weight.shape, grads, layer.stride, layer.padding, layer.dilation)
 
     def whole(self) -> Tensor:
         return self.written_out().whole()
 
     def written_out(self) -> Whole:
-        layer, positions = self.layer, self.grads[:, 0].numel() // self.records
+        layer = self.layer
         if layer.kernel_size == layer.stride == (1, 1) and layer.padding == (0, 0):
             rows = self._by_position(self.grads).mT @ self._by_position(self.inputs)
             return Whole.of(rows[..., None, None])
-        blocked = layer.in_channels % 8 == layer.out_channels % 8 == 0
-        long = positions > _POSITIONS_PER_CHANNEL * layer.in_channels
-        if self.inputs.is_cuda or layer.stride[0] > 1 or layer.in_channels == 1 or (blocked and long):
+        if self.inputs.is_cuda or layer.stride != (1, 1):
             return self._by_groups()
-        return self._by_strips()
+        return self._by_patches() if layer.in_channels <= _FEW_CHANNELS else self._by_strips()
 
     def _by_position(self, values: Tensor) -> Tensor:
         """B×P×channels."""
@@ -84,6 +83,18 @@ class _Convolution:
         shape = (records * layer.out_channels, *layer.weight.shape[1:])
         rows = conv2d_weight(inputs, shape, grads, layer.stride, layer.padding, layer.dilation, records)
         return Whole.of(rows.unflatten(0, (records, -1)))
+
+    def _by_patches(self) -> Whole:
+        layer, (down, across) = self.layer, map(int, self.layer.padding)
+        padded = functional.pad(self.inputs, (across, across, down, down)).unflatten(0, (self.records, -1))
+        record, view, channel, row, column = padded.stride()
+        # B×channels×kernel×K×positions, for a stride of 1
+        patches = padded.as_strided(
+            (self.records, *layer.weight.shape[1:], padded.shape[1], *self.grads.shape[2:]),
+            (record, channel, layer.dilation[0] * row, layer.dilation[1] * column, view, row, column),
+        )
+        rows = patches.reshape(self.records, layer.weight[0].numel(), -1) @ self._by_position(self.grads)
+        return Whole.of(rows.mT.unflatten(2, layer.weight.shape[1:]))
 
     def _by_strips(self) -> Whole:
         """Only one row of each patch is copied. The kernel's other rows see the same strips further down."""
@@ -101,13 +112,13 @@ class _Convolution:
         )
         strips = padded.as_strided(
             (*padded.shape[:3], long, wide, channels),
-            (*padded.stride()[:3], layer.stride[1] * channels, layer.dilation[1] * channels, 1),
+            (*padded.stride()[:3], channels, layer.dilation[1] * channels, 1),
         )
         rows = inputs.new_empty(tall, self.records, outputs, wide * channels)
         parts = zip(inputs.split(at_once), grads.split(at_once), rows.split(at_once, 1), strict=True)
         for pixels, slopes, found in parts:
             padded[: len(pixels), down : down + height, :, across : across + width] = pixels
-            copied, flat = _copied(strips[: len(pixels)]), slopes.flatten(1, 3).mT
+            copied, flat = strips[: len(pixels)].flatten(4).flatten(1, 3), slopes.flatten(1, 3).mT
             for row in range(tall):
                 first = row * layer.dilation[0] * views * long
                 torch.bmm(flat, copied[:, first : first + high * views * long], out=found[row])
@@ -115,13 +126,6 @@ class _Convolution:
             rows.flatten(2),
             lambda flat: flat.unflatten(-1, (outputs, wide, channels)).movedim(0, -1).movedim(-3, -1),
         )
-
-
-def _copied(strips: Tensor) -> Tensor:
-    """b×positions×strip. With too few channels to run along, the copy runs along the image's rows."""
-    if strips.shape[-1] >= 8:
-        return strips.flatten(4).flatten(1, 3)
-    return strips.permute(0, 4, 5, 1, 2, 3).flatten(3).flatten(1, 2).mT
 
 
 @lru_cache(maxsize=64)

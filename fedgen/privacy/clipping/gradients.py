@@ -95,7 +95,7 @@ def _clipped(pieces: dict[Tensor, Piece], clip_norm: float, counted: Tensor) -> 
     joined = [Whole.of(torch.cat(rows, dim=1))] if small else []
     squares = torch.stack([piece.squared_norms().double() for piece in (*large.values(), *joined)])
     factors = mechanism.clip_factors(squares.sum(0).sqrt(), clip_norm)
-    factors = factors * counted.to(factors)
+    factors = (factors * counted.to(factors)).to(next(iter(pieces)).dtype)
     blocks = joined[0].weighted_sum(factors).split([p.numel() for p in small]) if small else ()
     sums = {parameter: block.view(parameter.shape) for parameter, block in zip(small, blocks, strict=True)}
     return sums | {parameter: piece.weighted_sum(factors) for parameter, piece in large.items()}

@@ -24,7 +24,7 @@ def _linear(layer: nn.Linear, inputs: Tensor, grads: Tensor, records: int) -> Pi
     )
     by_gram = prefers_gram(outer.inputs.shape[1], layer.weight.numel())
     yield "weight", lambda: outer if by_gram else Whole.of(outer.whole())
-    yield "bias", lambda: Whole.of(outer.grads.sum(1))
+    yield "bias", lambda: Whole.of(outer.grads.sum(1) if outer.grads.shape[1] > 1 else outer.grads[:, 0])
 
 
 def _convolution(layer: nn.Conv2d, inputs: Tensor, grads: Tensor, records: int) -> Pieces:

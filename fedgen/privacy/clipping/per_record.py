@@ -25,16 +25,16 @@ class Piece(Protocol):
         """B × the parameter's shape."""
 
 
-def masked(values: Tensor, factors: Tensor) -> Tensor:
-    """`values` (B×..., or K rows for each record) with zeros for the records whose factor is 0."""
+def masked(factors: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+    """The `tensors` (B×..., or K rows for each record) with zeros for the records whose factor is 0."""
     if bool(factors.all()):
-        return values
-    return values.masked_fill(per_row(factors, values) == 0, 0)
+        return tensors
+    return tuple(values.masked_fill(per_row(factors, values) == 0, 0) for values in tensors)
 
 
 def per_row(factors: Tensor, values: Tensor) -> Tensor:
-    rows = factors.to(values.dtype).repeat_interleave(len(values) // len(factors))
-    return rows.view(-1, *[1] * (values.ndim - 1))
+    rows = factors if len(values) == len(factors) else factors.repeat_interleave(len(values) // len(factors))
+    return rows.to(values.dtype).view(-1, *[1] * (values.ndim - 1))
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,13 @@ class Outer:
 
     def squared_norms(self) -> Tensor:
         if self.inputs.shape[1] == 1:
-            return gram_norms(*(values.square().sum(2, keepdim=True) for values in (self.inputs, self.grads)))
+            norms = [torch.linalg.vector_norm(values, dim=(1, 2)) for values in (self.inputs, self.grads)]
+            return torch.stack(norms).double().square_().add_(_UNDERFLOW).prod(0)
         return gram_norms(self.inputs @ self.inputs.mT, self.grads @ self.grads.mT)
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
-        grads = masked(self.grads, factors) * per_row(factors, self.grads)
-        return grads.flatten(0, 1).T @ masked(self.inputs, factors).flatten(0, 1)
+        grads, inputs = masked(factors, self.grads, self.inputs)
+        return (grads * per_row(factors, grads)).flatten(0, 1).T @ inputs.flatten(0, 1)
 
     def whole(self) -> Tensor:
         return self.grads.mT @ self.inputs

@@ -82,7 +82,7 @@ def _unmodelled(contents: Contents) -> list[tuple[str, list[str]]]:
 
 
 def _network(settings: Settings) -> str:
-    kind = "linear" if settings.strategy == "statistics" else settings.classifier.kind
+    kind = "linear" if settings.strategy == "statistics" else settings.classifier_kind
     if settings.codec.is_encoder and kind in HEADS:
         return f"{settings.job().network or kind.replace('envelopes', 'mlp')} head on a frozen encoder"
     return kind

@@ -42,6 +42,7 @@ class Recipe:
     learning_rate: float
     sample_rate: float = 0.05
     fewest_steps: int = 0
+    label_smoothing: float = 0
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Local:
             self.on_encoder if self.on_encoder and job.codec.is_encoder else (private, self.plain)
         )
         default = plain if math.isinf(job.privacy.epsilon) else private
+        default = replace(default, label_smoothing=0) if job.revision == 1 else default
         return replace(default, **job.local.model_dump(include=set(vars(default)), exclude_none=True))
 
     def has_batch_norm(self, job: Job) -> bool:
@@ -146,11 +148,10 @@ class Local:
                     latents[batch].to(work.device),
                     torch.tensor(data.labels[batch.numpy()]).to(work.device),
                 )
-            return (
-                functional.cross_entropy(network(images), labels, reduction="none")
-                .view(len(batch), -1)
-                .mean(1)
+            found = functional.cross_entropy(
+                network(images), labels, reduction="none", label_smoothing=recipe.label_smoothing
             )
+            return found.view(len(batch), -1).mean(1)
 
         if count:
             span = (work.round - 1) / job.rounds, work.round / job.rounds

@@ -1,42 +1,57 @@
 """DENSE (Zhang et al., NeurIPS 2022): the sites' classifiers, as an ensemble, teach the server's.
 
-No data is at hand, so each round a fresh generator makes a batch that the teachers recognise (`inversion`).
-The batch joins a pool, and the student takes one pass over the pool (`distil`).
+No data is at hand, so a generator makes images that the teachers recognise (`inversion`). They join a pool,
+from which the student learns the teachers' logits (`distil`). Unlike the paper's, the student starts from a
+teacher: the few images that a CPU can make would not teach it the early layers.
 """
 
 import math
+from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
-from fedgen.classifier.networks import Ensemble
 from fedgen.config.settings import Job
 from fedgen.progress import Step
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.baselines.dense.inversion import divergence, invert
-from fedgen.strategies.baselines.ensemble import LOCAL, members
+from fedgen.strategies.baselines.ensemble import LOCAL, ensemble_of
+
+_USES_OF_AN_IMAGE = 6
 
 
 def distil(work: ServerWork, student: nn.Module) -> None:
     """The last student is kept: there is no data to choose another by."""
     settings, job, device = work.settings.dense, work.settings.job(), work.device
-    teachers = Ensemble(map(LOCAL.load, members(work))).to(device).requires_grad_(False)
+    teachers = ensemble_of(work).to(device).requires_grad_(False)
+    if settings.warm_start and job.revision > 1 and work.settings.classifier_kind == job.network:
+        student.load_state_dict(_without_batch_norm(teachers[0]).state_dict())
     optimizer = torch.optim.Adam(student.to(device).parameters(), fused=True)
-    pool: list[Tensor] = []
-    answers: list[Tensor] = []
+    batches = invert(teachers, student, job, settings, device)
+    pool: list[tuple[Tensor, Tensor]] = []
     for done in range(settings.rounds):
-        pool.append(invert(teachers, student.eval(), job, settings, device))
-        answers.append(teachers(pool[-1]).nan_to_num(0, 0, 0) / settings.temperature)
+        student.eval()
+        pool += islice(batches, settings.steps)
         rate = settings.student_rate * (1 + math.cos(math.pi * done / settings.rounds)) / 2
         optimizer.param_groups[0]["lr"] = rate
-        images, taught = torch.cat(pool), torch.cat(answers)
+        images, taught = map(torch.cat, zip(*pool, strict=True))
         student.train()
-        for batch in torch.randperm(len(images)).split(settings.batch_size):
+        for batch in torch.randint(len(images), (_USES_OF_AN_IMAGE * settings.steps, settings.batch_size)):
             optimizer.zero_grad()
-            answered = student(images[batch]) / settings.temperature
-            (divergence(taught[batch], answered).mean() * settings.temperature**2).backward()
+            softened = (logits / settings.temperature for logits in (taught[batch], student(images[batch])))
+            (divergence(*softened).mean() * settings.temperature**2).backward()
             optimizer.step()
         work.progress(Step("Distilling", done + 1, settings.rounds))
+
+
+def _without_batch_norm(teacher: nn.Module) -> nn.Module:
+    """The same function, in the student's layers."""
+    layers: list[Any] = []
+    for layer in teacher.children():
+        layers.append(fuse_conv_bn_eval(layers.pop(), layer) if isinstance(layer, nn.BatchNorm2d) else layer)
+    return nn.Sequential(*layers)
 
 
 def _variant(job: Job) -> dict[str, str]:

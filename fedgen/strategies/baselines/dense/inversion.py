@@ -1,6 +1,7 @@
 """Images from the teachers alone, by DENSE's three losses."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from fedgen.config.settings import Job
 
 _NOISE = 100
 _LONGEST_SIDE = 32
+_SHIFT = 2
 
 
 def new_generator(job: Job, width: int) -> nn.Module:
@@ -38,8 +40,9 @@ def new_generator(job: Job, width: int) -> nn.Module:
 
 @dataclass(frozen=True)
 class Losses:
-    """`statistics` is zero for teachers without BatchNorm, which privacy forbids."""
+    """`statistics` is zero for teachers without BatchNorm, which privacy forbids. `taught` are logits."""
 
+    taught: Tensor
     recognition: Tensor
     statistics: Tensor
     boundary: Tensor
@@ -68,6 +71,7 @@ def losses(teachers: Ensemble, student: nn.Module, images: Tensor, labels: Tenso
     answered = student(images)
     disagree = taught.argmax(1) != answered.argmax(1)
     return Losses(
+        taught=taught.detach(),
         recognition=functional.cross_entropy(taught, labels),
         statistics=torch.stack(gaps).sum() / len(teachers),
         boundary=-(divergence(taught, answered) * disagree).mean(),
@@ -83,20 +87,33 @@ def divergence(taught: Tensor, answered: Tensor) -> Tensor:
 
 def invert(
     teachers: Ensemble, student: nn.Module, job: Job, settings: DenseSettings, device: torch.device
-) -> Tensor:
-    """The best batch that a new generator and its noise reach in `settings.steps`."""
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Without end, the images of each of the generator's steps, and the teachers' logits for them.
+
+    After so many `settings.steps` it gets new noise and labels.
+    """
     generator = new_generator(job, settings.width).to(device)
-    noise = torch.randn(settings.batch_size, _NOISE).to(device).requires_grad_()
-    labels = torch.randint(len(job.classes), (settings.batch_size,)).to(device)
+    noise = torch.zeros(settings.batch_size, _NOISE, device=device, requires_grad=True)
     parameters = [*generator.parameters(), noise]
     optimizer = torch.optim.Adam(parameters, settings.learning_rate, betas=(0.5, 0.999), fused=True)
-    best, lowest = torch.zeros(settings.batch_size, job.channels, *job.size, device=device), math.inf
-    for _ in range(settings.steps):
-        images = generator(noise).contiguous()
-        loss = losses(teachers, student, images, labels).total(settings)
-        if loss.item() < lowest:
-            best, lowest = images.detach(), loss.item()
-        optimizer.zero_grad()
-        loss.backward(inputs=parameters)
-        optimizer.step()
-    return best
+    while True:
+        noise.detach().copy_(torch.randn(noise.shape))
+        optimizer.state.pop(noise, None)
+        labels = torch.randint(len(job.classes), (settings.batch_size,)).to(device)
+        for _ in range(settings.steps):
+            images = _moved(generator(noise))
+            found = losses(teachers, student, images, labels)
+            optimizer.zero_grad()
+            found.total(settings).backward(inputs=parameters)
+            # One crafted teacher must not spoil the generator for good.
+            if all(one.grad is not None and one.grad.isfinite().all() for one in parameters):
+                optimizer.step()
+            yield images.detach(), found.taught.nan_to_num(0, 0, 0)
+
+
+def _moved(images: Tensor) -> Tensor:
+    """Shifted and flipped, so that the generator cannot rely on single pixels."""
+    (down, across), (height, width) = torch.randint(2 * _SHIFT + 1, (2,)).tolist(), images.shape[2:]
+    images = functional.pad(images, (_SHIFT,) * 4)[..., down : down + height, across : across + width]
+    flipped = torch.rand(len(images), 1, 1, 1).to(images.device) < 0.5
+    return images.flip(3).where(flipped, images).contiguous()
