@@ -44,7 +44,7 @@ class UNet(nn.Module):
             layers_per_block=1,
             norm_num_groups=8,
             num_class_embeds=10,
-        )
+        ).to(memory_format=torch.channels_last)
 
     def forward(self, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:
         return self.unet(inputs, 1000 * level, class_labels=labels).sample
@@ -159,7 +159,7 @@ def _noise(case: Case) -> dict[str, object]:
 
 
 def measure(case: Case, seconds: float, device: torch.device) -> dict[str, float]:
-    """The median time of a step in each way, which for some is the better of two sizes of part."""
+    """The median time of a step in each way, which for some is the best of two sizes of part and layouts."""
     model, rows = case.build().to(device), case.batch * case.views
     inputs = torch.randn(case.batch, case.views, *case.shape, device=device)
     levels, labels = torch.rand(inputs.shape[:2], device=device), torch.randint(10, inputs.shape[:2])
@@ -171,9 +171,11 @@ def measure(case: Case, seconds: float, device: torch.device) -> dict[str, float
     sizes = {min(rows, 128), 32 if len(case.shape) > 1 else rows} if device.type == "cpu" else {rows}
     ways = [("fedgen", fedgen(copy.deepcopy(model), losses, case))]
     ways += [("plain", plain(copy.deepcopy(model), losses, case, size)) for size in sizes]
-    ways += [("hooks", opacus_hooks(copy.deepcopy(model), losses, case, size)) for size in sizes]
-    if case.views == 1:  # its norms cannot take in several rows
-        ways.append(("ghost", opacus_ghost(copy.deepcopy(model), losses, case)))
+    for layout in (torch.channels_last, torch.contiguous_format)[: len(case.shape)]:
+        copies = [copy.deepcopy(model).to(memory_format=layout) for _ in range(3)]
+        ways += [("hooks", opacus_hooks(copies.pop(), losses, case, size)) for size in sizes]
+        if case.views == 1:  # its norms cannot take in several rows
+            ways.append(("ghost", opacus_ghost(copies.pop(), losses, case)))
 
     times: list[list[float]] = [[] for _ in ways]
     while len(times[0]) < 4 or sum(map(sum, times)) < seconds:

@@ -71,8 +71,9 @@ def adapt(
     """
     keep_freed_memory()
     path = classifier_file(model)
-    if os.fspath(out).endswith(("/", os.sep, ".onnx")) or (out := files.user_path(out)).is_dir():
+    if os.fspath(out).endswith(("/", os.sep, ".onnx")) or files.user_path(out).is_dir():
         raise FedgenError(f"The classifier cannot be called {out}; give a file, such as own.safetensors.")
+    out = files.user_path(out)
     onnx = Companions.of(out).onnx
     for target, kind in ((out, "adapted"), (onnx, "adapted onnx")):
         out_files.require_free(target, kind)

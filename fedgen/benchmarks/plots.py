@@ -114,7 +114,7 @@ def _looks(summaries: Sequence[Summary]) -> dict[str, int]:
 
 
 def draw(panels: dict[str, Series], label: str, *, ticks: bool) -> Figure:
-    figure, handles = Figure(figsize=(1 + 4.2 * len(panels), 3.6)), {}
+    figure, handles = Figure(figsize=(1 + 4.2 * len(panels), 3.6)), dict[str, Line2D]()
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (title, lines) in zip(row, panels.items(), strict=True):
         axes.set(xlabel=label, title=shorten(one_line(title), 40))

@@ -78,6 +78,7 @@ class UNet(nn.Module):
             num_class_embeds=classes,
         )
         _start_at_zero(self.unet.conv_out)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:
         return through_unet(self.unet, self.stride, inputs, level * TIMESTEPS, labels)

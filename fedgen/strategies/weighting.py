@@ -16,7 +16,7 @@ from fedgen.strategies import strategy_named
 from fedgen.strategies.base import EVIDENCE, ServerWork, count_noise, present, smallest_class, strength
 
 _UNEVEN = 2.0
-# In place of `EVIDENCE`, for a class that would otherwise be lost whole. One that no site has passes in 0.6%.
+# In place of `EVIDENCE`, for a class that would be lost beside others. An absent one passes in 0.6%.
 _EVIDENCE_IF_UNMODELLED = 2.5
 
 
@@ -49,7 +49,8 @@ def remainder(work: ServerWork, modelled: NDArray[np.float64]) -> NDArray[np.flo
     bounds = np.array([[smallest_class(plan)] for plan in plans])
     totals = (claimed.clip(-2 * bounds, bounds) * left).sum(axis=0)
     noises = np.sqrt(np.array([count_noise(plan) ** 2 for plan in plans]) @ left)
-    evidence = np.where(left.all(axis=0), _EVIDENCE_IF_UNMODELLED, EVIDENCE)
+    is_learning = modelled.any() or (totals >= np.maximum(1, EVIDENCE * noises)).any()
+    evidence = np.where(left.all(axis=0) & is_learning, _EVIDENCE_IF_UNMODELLED, EVIDENCE)
     return totals * (totals >= np.maximum(1, evidence * noises))
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import shlex
 import shutil
 import socket
 import time
@@ -15,7 +16,7 @@ from fedgen.data import sources
 from fedgen.privacy.ledger import Ledger
 from fedgen.release import open_release
 from tests.deployment.process_trees import ROOT, active_environment, free_ports, linux_only, running
-from tests.helpers import QUICK, words, write_stripes
+from tests.helpers import FEDGEN, QUICK, words, write_stripes
 
 pytestmark = linux_only
 
@@ -85,12 +86,14 @@ def test_the_simulator_gives_each_node_its_share_and_leaves_nothing_running(tmp_
     # Fewer images than the demo's, and one Ray worker to import fedgen for all three nodes.
     small = " ".join([*words(SMALL), "'data.source=~/data.npz'", "ray.cpus=2"])
     script = script.replace("privacy.epsilon=10", small).replace("runs/flower/", "")
+    # In an interpreter of its own, as the usual fork would not be among this tree's processes.
+    script = shlex.join(FEDGEN) + script.removeprefix("fedgen")
     environment = active_environment() | {"HOME": str(tmp_path)}
     with running(["bash", "-ec", script], tmp_path / "log", cwd=tmp_path, env=environment) as tree:
-        seen = set()
-        tree.wait_until(lambda: seen.update(tree.members()) or "Report:   " in tree.output())
-        assert tree.process.wait() == 0
-        assert len(seen) > 5
+        tree.wait_until(lambda: len(tree.members()) > 5)
+        while tree.process.poll() is None and tree.members():  # which also notes each new session
+            time.sleep(0.2)
+        assert tree.process.wait() == 0, tree.output()
         deadline = time.monotonic() + 30
         while tree.members() and time.monotonic() < deadline:
             time.sleep(0.2)

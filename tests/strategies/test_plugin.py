@@ -77,16 +77,16 @@ def test_an_option_is_one_scalar(value):
 
 @pytest.fixture
 def config(tmp_path, monkeypatch):
-    shutil.copy("strategies/class-means/class_means.py", tmp_path / "mine.py")
+    shutil.copy("strategies/class-means/class_means.py", tmp_path / "speckles.py")
     monkeypatch.chdir(tmp_path)
     return QUICK | {"data.source": str(write_stripes(tmp_path / "data.npz"))}
 
 
 def test_a_module_in_the_working_folder_is_imported_only_by_who_names_it(config):
-    done = command("run", *words(config), "strategy=mine:STRATEGY", "--out", "run")
-    assert "Method:   mine:STRATEGY" in done.stdout, done.stderr
+    done = command("run", *words(config), "strategy=speckles:STRATEGY", "--out", "run")
+    assert "Method:   speckles:STRATEGY" in done.stdout, done.stderr
     assert fedgen.evaluate("run", "data.npz").accuracy > 0.9
-    Path("mine.py").write_text(Path("mine.py").read_text() + "open('imported', 'w').close()")
+    Path("speckles.py").write_text(Path("speckles.py").read_text() + "open('imported', 'w').close()")
     for arguments in (
         ("sample", "run", "--count", 5, "--out", "new.npz"),
         ("aggregate", "run", "--out", "new"),
@@ -95,14 +95,16 @@ def test_a_module_in_the_working_folder_is_imported_only_by_who_names_it(config)
         assert (refused.returncode, "imported only if you name it" in refused.stderr) == (2, True)
     assert not Path("imported").exists()
     assert (
-        command("sample", "run", "--count", 5, "--out", "new.npz", "--strategy", "mine:STRATEGY").returncode
+        command(
+            "sample", "run", "--count", 5, "--out", "new.npz", "--strategy", "speckles:STRATEGY"
+        ).returncode
         == 0
     )
-    assert command("aggregate", "run", "strategy=mine:STRATEGY", "--out", "again").returncode == 0
+    assert command("aggregate", "run", "strategy=speckles:STRATEGY", "--out", "again").returncode == 0
 
 
 def test_a_site_imports_a_strategy_only_if_its_owner_allows_it(config, tmp_path):
-    Path("marked.py").write_text(Path("mine.py").read_text() + "open('imported', 'w').close()")
+    Path("marked.py").write_text(Path("speckles.py").read_text() + "open('imported', 'w').close()")
     job = settings_for(data := stripes(), {"strategy": "marked:STRATEGY"}).job()
 
     def answer(**allowed):
@@ -117,7 +119,7 @@ def test_a_site_imports_a_strategy_only_if_its_owner_allows_it(config, tmp_path)
 
 @pytest.mark.parametrize("engine", ["local", "ray"])
 def test_an_object_runs_and_is_never_taken_for_an_earlier_one(config, engine):
-    parts = runpy.run_path("mine.py")
+    parts = runpy.run_path("speckles.py")
     first = fedgen.run(config | {"engine": engine}, strategy=(strategy := parts["STRATEGY"]))
     assert (first.strategy, first.private, first.accuracy > 0.9) == ("own", True, True)
     assert len(fedgen.sample(first, 7, strategy=strategy).images) == 7
@@ -129,10 +131,10 @@ def test_an_object_runs_and_is_never_taken_for_an_earlier_one(config, engine):
 
 def test_what_is_no_strategy_is_refused(config):
     for given, keywords, cause in (
-        ({"strategy": "mine:plan"}, {}, "mine:plan is a function; it must be"),
+        ({"strategy": "speckles:plan"}, {}, "speckles:plan is a function; it must be"),
         ({"strategy": "absent:STRATEGY"}, {}, "could not be imported"),
         ({}, {"strategy": print}, "it must be a fedgen.plugin.Strategy"),
-        ({"strategy": runpy.run_path("mine.py")["STRATEGY"]}, {}, r"fedgen.run\(strategy="),
+        ({"strategy": runpy.run_path("speckles.py")["STRATEGY"]}, {}, r"fedgen.run\(strategy="),
     ):
         with pytest.raises(fedgen.FedgenError, match=cause):
             fedgen.run(config | given, **keywords)

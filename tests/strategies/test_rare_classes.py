@@ -1,13 +1,19 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 
 import fedgen
 from fedgen.api.simulate import prepare
 from fedgen.data.readers.npz import read_npz
 from fedgen.progress import Notice
 from fedgen.release import open_release
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import count_noise
+from fedgen.strategies.weighting import claimed_counts, remainder
 from tests.deployment.federation import invoke
-from tests.helpers import BASELINES, QUICK, stripes, words, write_stripes
+from tests.helpers import BASELINES, QUICK, settings_for, stripes, words, write_stripes
 
 SHORT = BASELINES | {
     "denoiser.kind": "none",
@@ -91,3 +97,18 @@ def test_a_class_that_is_too_small_at_every_site_counts_where_the_sites_together
     assert not any("magnitudes.2" in open_release(path).shapes for path in tmp_path.glob("run/releases/*"))
     assert not result.unlearned
     assert result.accuracy > 0.95
+
+
+@pytest.mark.parametrize(
+    ("first", "kept"), [(1.5, [False, False, False]), (3.5, [True, True, False]), (40, [False, True, False])]
+)
+def test_beside_a_class_that_is_learned_a_fainter_one_is_kept(first, kept):
+    """Counts are in units of their noise, at each of four sites. Their sum has twice that noise."""
+    job = settings_for(stripes(), {"privacy.epsilon": 1}).job()
+    plan = strategy_named("feddiff").plan(job)
+    counts = count_noise(plan) * torch.tensor([first, 1.5, 1])
+    release = SimpleNamespace(
+        tensor=lambda _: counts, metadata=SimpleNamespace(job=job, epsilon=plan.epsilon)
+    )
+    work = SimpleNamespace(releases=[release] * 4)
+    assert (remainder(work, claimed_counts(job, work.releases)) > 0).tolist() == kept

@@ -28,7 +28,7 @@ TASKS_PER_SLOT = 2
 SMALLEST_SHARE = 0.0001
 
 # For a function in a notebook that uses `torch` and `job.classes`, cloudpickle takes torch.classes along.
-copyreg.pickle(type(torch.classes), lambda _: (import_module, ("torch.classes",)))
+copyreg.pickle(type(torch.classes), lambda _: (import_module, ("torch.classes",)))  # type: ignore[arg-type,return-value]
 
 
 class RayGrid(SimulatedGrid):

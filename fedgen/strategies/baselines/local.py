@@ -63,8 +63,8 @@ class Local:
     batch_norm: bool = False
 
     def strategy(self, **server: Any) -> Strategy:
-        halves = {"plan": self.plan, "site": self.site, "shapes": self.shapes, "workload": self.workload}
-        return Strategy(**(halves | server), defaults=self.defaults)
+        found = Strategy(plan=self.plan, site=self.site, shapes=self.shapes, workload=self.workload, **server)
+        return replace(found, defaults=self.defaults)
 
     def defaults(self, job: Job) -> dict[str, Any]:
         return {f"local.{name}": value for name, value in vars(self.recipe(job)).items() if value}
