@@ -78,6 +78,8 @@ def _settings(bench: Bench) -> Iterator[str]:
         return {key: value for key, value in alike.items() if key not in rows[0].point}
 
     common, seeds = shared(bench.rows), axis_value([cell.settings.seed for cell in bench.rows[0].cells])
+    if federated := [row for row in bench.rows if row.cells[0].settings.strategy != "central"]:
+        common |= {key: value for key, value in shared(federated).items() if key.startswith("partition.")}
     yield f"{', '.join([*words(common), f'seeds {seeds}'])}. Settings that no note names have their defaults."
     for case in dict.fromkeys(row.case for row in bench.rows if row.case):
         own = shared([row for row in bench.rows if row.case == case])

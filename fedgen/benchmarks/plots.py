@@ -145,7 +145,8 @@ def draw_on(axes: Axes, lines: Series, *, ticks: bool) -> list[Line2D]:
     places = _places(axes, sorted({x for line in lines.values() for x, _, _ in line.points}), ticks)
     handles = []
     for line in lines.values():
-        colour, marker = _COLOURS[line.look % len(_COLOURS)], _MARKERS[line.look % len(_MARKERS)]
+        colour = _COLOURS[line.look % len(_COLOURS)]
+        marker = _MARKERS[(line.look + line.dashes) % len(_MARKERS)]
         dashes: Any = _DASHES[line.dashes % len(_DASHES)]
         xs, means, deviations = zip(*sorted(line.points), strict=True)
         at, finite = [places[x] for x in xs], sum(map(math.isfinite, xs))

@@ -11,7 +11,12 @@ from fedgen.benchmarks.summary import QUALITY_FIGURES, SITE_FIGURES, Spread, Sum
 from fedgen.errors import FedgenError
 
 _BLANK = "–"
-_AXES = {"privacy.epsilon": "ε", "partition.alpha": "α", "partition.clients": "Clients"}
+_AXES = {
+    "privacy.epsilon": "ε",
+    "partition.alpha": "α",
+    "partition.clients": "Clients",
+    "data.source": "Data",
+}
 _SITE_KINDS = ("Alone", "Federated", "Adapted", "Federated elsewhere", "Adapted elsewhere")
 _SITE_HEADERS = {name: f"{kind} (%)" for name, kind in zip(SITE_FIGURES, _SITE_KINDS, strict=True)}
 
@@ -69,8 +74,10 @@ def paper_table(bench: Bench, summaries: Sequence[Summary]) -> Table | None:
     labels, figures = _labels(bench, summaries), _figures(bench, summaries)
     values = labels.pop(across).cells
     lines: dict[tuple[str, ...], dict[str, int]] = {}
-    for at, value in enumerate(values):
-        lines.setdefault(tuple(column.cells[at] for column in labels.values()), {})[value] = at
+    # The methods that compete stand together.
+    tasks = [[one.cells[at] for one in labels.values() if not one.left] for at in range(len(values))]
+    for at in sorted(range(len(values)), key=lambda at: tasks.index(tasks[at])):
+        lines.setdefault(tuple(column.cells[at] for column in labels.values()), {})[values[at]] = at
     columns = [column.at([min(line.values()) for line in lines.values()]) for column in labels.values()]
     lead, *others = bench.layout.columns or (
         "balanced_accuracy" if _uneven(summaries) else "accuracy",
