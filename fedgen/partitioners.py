@@ -118,7 +118,7 @@ def _by_partitioner(
         parts = [partitioner.load_partition(at)[:]["record"] for at in range(partitioner.num_partitions)]
     except Exception as error:
         raise FedgenError(
-            f"The partitioner failed ({summary(error)}); give one that has no data set yet, "
+            f"The partitioner failed ({summary(error)}); give an instance with no data set, "
             'and partition_by="label" if it takes a column.'
         ) from error
     if "clients" in settings.model_fields_set and settings.clients != len(parts):

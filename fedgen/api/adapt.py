@@ -134,7 +134,7 @@ def _latents_beside(path: Path, card: Card, codec: VectorCodec) -> site_latents.
     beside = Companions.of(path).latents
     if card.is_adapted:
         raise FedgenError(f"{path} is adapted already; give the federation's classifier.")
-    if is_run(path.parent) and (run := read_run(path.parent)).classifier == path:
+    if not beside.exists() and is_run(path.parent) and (run := read_run(path.parent)).classifier == path:
         if found := site_latents.of_run(run, card, codec):
             return found
         raise FedgenError(

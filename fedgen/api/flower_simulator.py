@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fedgen import files
-from fedgen.api.simulate import prepare
+from fedgen.api.simulate import prepare, refuse_other_images
 from fedgen.config.loading import load_settings, stated, under_revision
 from fedgen.config.settings import Settings
 from fedgen.config.yaml_text import dump_yaml
@@ -53,6 +53,8 @@ def run_in_flower(settings: Settings, out: Path, progress: Progress) -> Result:
     settings = load_settings({key: _without_home(value) for key, value in stated(settings).items()})
     simulation, out = prepare(settings, progress), files.user_path(out)
     sites = len(simulation.shares)
+    if is_run(out):
+        refuse_other_images(read_run(out), simulation)
     with private_folder() as home:
         config, app, port = home / "settings.yaml", home / "app", _free_port()
         texts = {

@@ -276,7 +276,7 @@ def simulate(
         shutil.rmtree(_private(folder) / "sites", ignore_errors=True)
 
     if is_run(path):
-        _refuse_other_images(read_run(path), simulation)
+        refuse_other_images(read_run(path), simulation)
     given, facts = simulation.at_server(), simulation.first_state()
     return complete_run(path, simulation.settings, releases, given, progress, **facts)
 
@@ -327,7 +327,7 @@ def _has_same_inputs(folder: RunFolder, simulation: Simulation) -> bool:
     return _recorded(folder, simulation)["inputs"] == _fingerprints(simulation)["inputs"]
 
 
-def _refuse_other_images(folder: RunFolder, simulation: Simulation) -> None:
+def refuse_other_images(folder: RunFolder, simulation: Simulation) -> None:
     """Changed settings have a message of their own. An older record has only the fingerprint of all."""
     settings = under_revision(simulation.settings, folder.settings.revision)
     if _has_same_inputs(folder, simulation) or keys_of_the_job(folder.settings, settings, True):

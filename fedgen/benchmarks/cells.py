@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -130,10 +131,12 @@ def load_bench(
     suite, words = read_suite(source), given_values(changes, overrides)
     for case in only:
         require_case(suite, case, "--only")
-    if "seed" in words and seeds:
+    if "seed" in words and seeds is not None:
         raise FedgenError("Both seed= and --seeds are given; keep one.")
-    wanted = [words.pop("seed")] if "seed" in words else seeds or suite.seeds
+    wanted = [words.pop("seed")] if "seed" in words else suite.seeds if seeds is None else seeds
     numbers = [load_settings({"seed": seed}).seed for seed in wanted]
+    if not numbers:
+        raise FedgenError("There are no seeds; list at least one.")
     if len(set(numbers)) < len(numbers):
         raise FedgenError(f"The seeds {axis_value(numbers)} hold one twice; list each once.")
     rows = tuple(_rows(suite, words, numbers, folder))
@@ -148,6 +151,11 @@ def load_bench(
     return Bench(name_of(source), suite.title, rows, suite.quality, local, layout)
 
 
+def _value(settings: Settings, key: str) -> Any:
+    """Also of a setting that a dump leaves out."""
+    return flat(settings).get(key) if key.startswith("options.") else attrgetter(key)(settings)
+
+
 def _rows(suite: Suite, words: dict[str, Any], seeds: Sequence[int], folder: Path | None) -> Iterator[Row]:
     axes = [key for key in suite.grid if key not in words]
     for case, own in (suite.cases or {"": {}}).items():
@@ -158,7 +166,7 @@ def _rows(suite: Suite, words: dict[str, Any], seeds: Sequence[int], folder: Pat
                 settings = load_settings(suite.base | dict(zip(free, values, strict=True)) | own | words)
             except FedgenError as error:
                 raise FedgenError(f"Case {case!r}: {error}" if case else str(error)) from None
-            point = {key: flat(settings).get(key) for key in axes}
+            point = {key: _value(settings, key) for key in axes}
             parts = [case] * bool(case) + [f"{key}={axis_value(value)}" for key, value in point.items()]
             if point in points:
                 raise FedgenError(f"The grid gives {', '.join(parts)} twice; list each value once.")

@@ -37,6 +37,8 @@ def _cell(bench: Bench, outcome: Outcome, names: tuple[str, ...]) -> Line:
     cell, result, record, scores = outcome.cell, outcome.result, outcome.record, outcome.quality
     values, settings = figures(outcome), flat(cell.settings)
     settings |= {key: value for key, value in cell.defaults.items() if key in settings}
+    if not cell.settings.partition.clients_are_known:
+        settings["partition.clients"] = result and len(result.clients)
     line: Line = {
         "strategy": settings.pop("strategy"),
         "seed": settings.pop("seed"),

@@ -94,7 +94,7 @@ def _stated(settings: Settings) -> dict[str, Any]:
     applies = {
         "data.source": not data.sites,
         "partition.scheme": is_dealt,
-        "partition.clients": is_dealt,
+        "partition.clients": is_dealt and settings.partition.clients_are_known,
         "partition.alpha": is_dealt and settings.partition.is_dirichlet,
         "privacy.epsilon": True,
         "privacy.delta": True,

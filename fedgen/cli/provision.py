@@ -123,8 +123,12 @@ def _found(
         say(f"  codec.weights  {job.codec.weights}")
     say(f"\nKeep {folder / 'authority'} to yourself; it is needed only to add sites.")
     say(f"Put {kit.folder} on the server, and run there:")
-    say(f"  fedgen server {shlex.quote(str(kit.folder))} --out RUN")
+    own = {"strategy": job.strategy, "denoiser.kind": job.denoiser.kind}
+    named = [f"{key}={value}" for key, value in own.items() if ":" in value]
+    say(f"  fedgen server {shlex.join([str(kit.folder), *named])} --out RUN")
     _say_hand_out(folder, sites)
+    if job.strategy != "feddiff":
+        say(f"Each adds --allow-strategy {job.strategy}.")
     if job.codec.is_encoder:
         say(f"Each adds codec.model=..., to name its own copy of the encoder {settings.codec.model}.")
     if job.privacy.unit == "group":

@@ -28,7 +28,7 @@ def listed(value: Any) -> Any:
 def _typed(value: Any) -> Any:
     """Files and the command line give text, which may spell a number or a truth value."""
     if not isinstance(value, str):
-        return value
+        return value.item() if getattr(value, "shape", None) == () else value
     for kind in (int, float):
         with suppress(ValueError, OverflowError):
             if math.isfinite(number := kind(value)):

@@ -208,7 +208,7 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
     if key == "partition.scheme":
         reason = "should be by_client, by_class, even, classes or MODULE:FUNCTION"
     if key.startswith("options.") and "[key]" not in first["loc"]:
-        reason = "should be one finite number, true, false or text of up to 500 characters"
+        reason = "should be one finite number or, for a strategy of your own, true, false or a short text"
     if key == "denoiser.kind":
         reason = "should be mlp, conv, unet, none or MODULE:FUNCTION"
     if "should" in reason:

@@ -3,7 +3,16 @@
 import math
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from fedgen.config.base import Augmentations, Channels, Classes, Scalar, Section, Size, Width, listed
 from fedgen.config.baselines import (
@@ -35,6 +44,7 @@ StrategyName = Annotated[_WordOrCode, Field(pattern=r"^([a-z][a-z0-9_-]{0,39}|[\
 Scheme = Annotated[
     _WordOrCode, Field(pattern=r"^(by_client|by_class|even|classes|own|[\w.]+:\w+)$", max_length=200)
 ]
+_NUMBERS = TypeAdapter(dict[Any, FiniteFloat])
 
 
 class PartitionSettings(Section):
@@ -56,6 +66,11 @@ class PartitionSettings(Section):
     @property
     def is_own(self) -> bool:
         return ":" in self.scheme or self.scheme == IN_MEMORY
+
+    @property
+    def clients_are_known(self) -> bool:
+        """A partitioner brings its own number."""
+        return not self.is_own or "clients" in self.model_fields_set
 
     @model_validator(mode="after")
     def _fits_its_scheme(self) -> Self:
@@ -268,20 +283,19 @@ class Method(Section):
     fedcvae: FedCvaeSettings = FedCvaeSettings()
     public: PublicMethod = PublicMethod()
     options: dict[Name, Scalar] = Field(default={}, max_length=64)
-    """A plug-in's own settings: numbers, `true`, `false`, `null` or text."""
+    """A plug-in's own settings: numbers, or any scalars for a strategy that is `MODULE:NAME` or an object."""
     revision: int = Field(default=2, ge=1, le=2)
     """Of the methods and their defaults. What was stored under one revision stays under it."""
 
     def __hash__(self) -> int:
         return hash((self.strategy, self.seed, self.privacy))
 
-    @field_validator("options")
+    @field_validator("options", mode="before")
     @classmethod
-    def _numbers_keep_their_hash(cls, options: dict[str, Any], given: ValidationInfo) -> dict[str, Any]:
-        """Ledgers have charged the jobs of installed plug-ins with 1 written as 1.0."""
-        if ":" in (strategy := given.data.get("strategy", "")) or strategy == IN_MEMORY:
-            return options
-        return {name: float(value) if type(value) is int else value for name, value in options.items()}
+    def _numbers_unless_own(cls, options: Any, given: ValidationInfo) -> Any:
+        """Installed plug-ins rely on getting floats, and ledgers have charged their jobs with 1 as 1.0."""
+        is_own = ":" in (strategy := given.data.get("strategy", "")) or strategy == IN_MEMORY
+        return options if is_own else _NUMBERS.validate_python(options)
 
     @property
     def rounds(self) -> int:

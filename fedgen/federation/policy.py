@@ -40,10 +40,9 @@ def admit_kind(limits: Limits, job: Job) -> None:
     try:
         allow(job.strategy)
         strategy_named(job.strategy)
-    except FedgenError:
-        raise Refusal(
-            Code.STRATEGY, f"its strategy, {job.strategy}, is not installed here or does not load"
-        ) from None
+    except FedgenError as error:
+        cause = f"its strategy is not installed here or does not load: {str(error).rstrip('.')}"
+        raise Refusal(Code.STRATEGY, cause) from None
     if job.denoiser.is_own and job.denoiser.kind != limits.allow_denoiser:
         remedy = f"if you trust that code, --allow-denoiser {job.denoiser.kind} would import it"
         raise Refusal(Code.STRATEGY, f"it names a denoiser of its author's; {remedy}")

@@ -10,11 +10,14 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from fedgen import FedgenError
 from fedgen.plugin import ImageSet, Job, Plan, ServerWork, SiteWork, Strategy, Synthesis, make_plan
 
 
 def plan(job: Job) -> Plan:
     """Shares of the budget, by name. Each name can be charged once."""
+    if not isinstance(job.options.get("speckle", 0.2), int | float):
+        raise FedgenError("options.speckle must be a number, such as 0.2.")
     return make_plan(job.privacy, (("counts", 0.05), ("sums", 0.95)))
 
 

@@ -147,6 +147,7 @@ def test_notes_state_what_differs_from_the_defaults_and_nothing_that_does_not_ap
         "privacy.delta=1e-05, effort=2, data.sites=[a.zip, b.zip], data.size=[16, 16], seeds"
     )
     assert own == "B: strategy=fedavg, local.epochs=7."
+    assert "partition.clients" not in notes(base={"partition.scheme": "mine:PARTITIONER"})[0]
     (even,) = notes(base={"partition.scheme": "even"})
     assert even.startswith(
         "data.source=demo, partition.scheme=even, partition.clients=10, privacy.epsilon=10,"

@@ -65,14 +65,16 @@ def test_options_keep_their_types_through_words_files_and_jobs(tmp_path):
 
 
 def test_an_installed_plug_ins_whole_numbers_are_hashed_as_they_were_released():
-    job = any_job(load_settings({"strategy": "class-means", "options": {"a": 1, "b": "2", "c": "text"}}))
-    assert '"options":{"a":1.0,"b":2.0,"c":"text"}' in job.model_dump_json()
+    job = any_job(load_settings({"strategy": "class-means", "options": {"a": 1, "b": "2", "c": True}}))
+    assert '"options":{"a":1.0,"b":2.0,"c":1.0}' in job.model_dump_json()
+    with pytest.raises(fedgen.FedgenError, match=r"options\.path cannot be"):
+        load_settings({"strategy": "class-means", "options.path": "/etc/passwd"})
 
 
 @pytest.mark.parametrize("value", [[1, 2], math.inf, "x" * 501])
 def test_an_option_is_one_scalar(value):
     with pytest.raises(fedgen.FedgenError, match=r"(?s)options\.a cannot be.*one finite number"):
-        load_settings({"options.a": value})
+        load_settings({"strategy": "mine:NEW", "options.a": value})
 
 
 @pytest.fixture
@@ -93,6 +95,7 @@ def test_a_module_in_the_working_folder_is_imported_only_by_who_names_it(config)
     ):
         refused = command(*arguments)
         assert (refused.returncode, "imported only if you name it" in refused.stderr) == (2, True)
+    assert command("adapt", "run", "--data", "data.npz", "--out", "own.safetensors").returncode == 0
     assert not Path("imported").exists()
     assert (
         command(

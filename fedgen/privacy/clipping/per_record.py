@@ -81,8 +81,9 @@ class Outer:
 
     def squared_norms(self) -> Tensor:
         if self.inputs.shape[1] == 1:
-            norms = [torch.linalg.vector_norm(values, dim=(1, 2)) for values in (self.inputs, self.grads)]
-            return torch.stack(norms).double().square_().add_(_UNDERFLOW).prod(0)
+            # `vector_norm` would lose the small entries of a long row.
+            squares = [values.square().sum((1, 2)) for values in (self.inputs, self.grads)]
+            return torch.stack(squares).double().add_(_UNDERFLOW).prod(0)
         return gram_norms(self.inputs @ self.inputs.mT, self.grads @ self.grads.mT)
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
