@@ -106,7 +106,7 @@ def predict(
     keep_freed_memory()
     reading, model = for_source(run, source, settings), load(run, classifier=classifier)
     if memory.are_images(source):
-        if len(shape := getattr(source, "shape", ())) == 3 and shape[-1] in (1, 3):
+        if getattr(source, "ndim", 0) == 3 and source.shape[-1] in (1, 3):
             raise FedgenError("The array looks like one image; give a list or an array of images.")
         source = source, np.zeros(len(source), np.int64)
     pictures, _ = sources.read_unlabelled(reading.data, progress, data=source)

@@ -42,6 +42,11 @@ def test_predict_takes_images_without_labels_in_any_usual_form(result, count):
         assert (found.classes, found.labels.tolist()) == (CLASSES, wanted.argmax(1).tolist())
 
 
+def test_one_image_is_not_taken_for_many(result):
+    with pytest.raises(fedgen.FedgenError, match="looks like one image"):
+        fedgen.predict(result, stripes().images[0])
+
+
 def test_samples_pair_pictures_labels_and_latents_and_repeat_by_seed(result):
     first, again, fresh = (fedgen.sample(result, 50, seed=seed) for seed in (3, 3, None))
     assert (first.images.shape, first.classes, len(first.latents)) == ((50, 9, 8, 1), CLASSES, 50)
