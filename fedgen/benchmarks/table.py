@@ -65,7 +65,7 @@ def build_table(bench: Bench, summaries: Sequence[Summary]) -> Table:
     return Table(bench.title, tuple(columns), tuple(below_table(bench, summaries)))
 
 
-def paper_table(bench: Bench, summaries: Sequence[Summary]) -> Table | None:
+def paper_table(bench: Bench, summaries: Sequence[Summary], notes: tuple[str, ...]) -> Table | None:
     """The methods down, and the values of one setting across. None if the suite varies none."""
     axes = [key for key in bench.rows[0].point if key != "strategy" or key == bench.layout.across]
     if not axes:
@@ -89,7 +89,7 @@ def paper_table(bench: Bench, summaries: Sequence[Summary]) -> Table | None:
         beside = (figures[name].at(rows) for name in others)
         columns += [column for column in beside if set(column.cells) != {_BLANK}]
     title = f"{bench.title}: {figures[lead].header}"
-    return Table(title, tuple(columns), tuple(below_table(bench, summaries)))
+    return Table(title, tuple(columns), notes)
 
 
 def _labels(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Column]:

@@ -10,6 +10,7 @@ import numpy as np
 from torch import nn
 
 from fedgen.classifier.networks import Ensemble
+from fedgen.release import Release
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.baselines.local import Local, Recipe
 from fedgen.strategies.weighting import site_weights
@@ -17,17 +18,23 @@ from fedgen.strategies.weighting import site_weights
 LOCAL = Local(private=Recipe(2, 0.008, label_smoothing=0.2), plain=Recipe(3, 0.002), batch_norm=True)
 
 
-def ensemble_of(work: ServerWork) -> Ensemble:
-    """Of the sites that had something to train on, the largest first."""
+def _members(work: ServerWork) -> tuple[list[Release], tuple[float, ...]]:
+    """The sites that had something to train on, the largest first, and their shares."""
     sizes = site_weights(work)
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     shares = (sizes[order] / sizes.sum()).tolist() if work.settings.revision > 1 else ()
-    return Ensemble((LOCAL.load(work.releases[site]) for site in order), shares)
+    return [work.releases[site] for site in order], tuple(shares)
+
+
+def ensemble_of(work: ServerWork) -> Ensemble:
+    releases, shares = _members(work)
+    return Ensemble(map(LOCAL.load, releases), shares)
 
 
 def _card(work: ServerWork) -> dict[str, Any]:
-    ensemble, batch_norm = ensemble_of(work), LOCAL.has_batch_norm(work.settings.job())
-    return {"members": len(ensemble), "shares": tuple(ensemble.shares), "batch_norm": batch_norm}
+    releases, shares = _members(work)
+    batch_norm = LOCAL.has_batch_norm(work.settings.job())
+    return {"members": len(releases), "shares": shares, "batch_norm": batch_norm}
 
 
 def _gather(work: ServerWork, model: nn.Module) -> None:
