@@ -29,7 +29,9 @@ def assign(
     rng, clients = np.random.default_rng([seed, _ORDER]), settings.clients
     if settings.is_own:
         if own is None and settings.scheme == IN_MEMORY:
-            raise FedgenError("partition.scheme=own stands for an object; pass it as fedgen.run(partition=).")
+            raise FedgenError(
+                "partition.scheme=_own stands for an object; pass it as fedgen.run(partition=)."
+            )
         own = imported(settings.scheme, "partition") if own is None else own
         if hasattr(own, "load_partition"):
             return _by_partitioner(own, labels, settings)

@@ -22,7 +22,7 @@ LABELS = np.arange(120) % 3
 
 
 def dealt(own, people=None, **settings):
-    return partition(LABELS, 3, PartitionSettings(scheme="own", **settings), 0, people, own)
+    return partition(LABELS, 3, PartitionSettings(scheme="_own", **settings), 0, people, own)
 
 
 @given(st.integers(1, 12), st.integers(2, 9), st.integers(1, 9), st.integers(0, 99))

@@ -17,8 +17,8 @@ TRAINED_AT_SITES = ("fedavg", "ensemble", "dense", "central")
 ON_FEATURES = ("feddiff", "statistics", "fedavg", "central")
 # The others have not changed since the first revision, and keep its defaults.
 REVISED = ("feddiff", "ensemble", "dense")
-# In the settings, it stands for an object that was passed in Python.
-IN_MEMORY = "own"
+# In the settings, it stands for an object that was passed in Python. No installed plug-in can have this name.
+IN_MEMORY = "_own"
 
 
 def plug_in(name: str) -> EntryPoint | None:

@@ -193,8 +193,8 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
     key = ".".join(map(str, first["loc"][:2]))
     if key not in values:
         return f"{reason}."
-    if key == "strategy":
-        plug_in(str(values[key])[:80])
+    if key == "strategy" and isinstance(values[key], str):
+        plug_in(values[key][:80])
     if key == "data.size" and re.fullmatch(r"\d+ *[,*; ] *\d+", str(values[key])):
         reason = f"should be written as {'x'.join(re.findall('[0-9]+', values[key]))}"
     if key == "device":

@@ -40,9 +40,11 @@ _WordOrCode = Annotated[
     str, BeforeValidator(lambda kind: kind.lower() if isinstance(kind, str) and ":" not in kind else kind)
 ]
 DenoiserKind = Annotated[_WordOrCode, Field(pattern=r"^(mlp|conv|unet|none|[\w.]+:\w+)$", max_length=200)]
-StrategyName = Annotated[_WordOrCode, Field(pattern=r"^([a-z][a-z0-9_-]{0,39}|[\w.]+:\w+)$", max_length=100)]
+StrategyName = Annotated[
+    _WordOrCode, Field(pattern=r"^([a-z][a-z0-9_-]{0,39}|_own|[\w.]+:\w+)$", max_length=100)
+]
 Scheme = Annotated[
-    _WordOrCode, Field(pattern=r"^(by_client|by_class|even|classes|own|[\w.]+:\w+)$", max_length=200)
+    _WordOrCode, Field(pattern=r"^(by_client|by_class|even|classes|_own|[\w.]+:\w+)$", max_length=200)
 ]
 _NUMBERS = TypeAdapter(dict[Any, FiniteFloat])
 

@@ -40,7 +40,7 @@ def allow(strategy: object = None, denoiser: object = None) -> None:
 
 @contextmanager
 def in_memory(strategy: Strategy | None) -> Iterator[None]:
-    """Within the block, it is the strategy that settings call `own`."""
+    """Within the block, it is the strategy that settings call `_own`."""
     if strategy is None:
         yield
         return

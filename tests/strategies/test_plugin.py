@@ -64,8 +64,9 @@ def test_options_keep_their_types_through_words_files_and_jobs(tmp_path):
         assert (holder.strategy, typed(holder.options)) == ("Mine:NEW", typed(OPTIONS))
 
 
-def test_an_installed_plug_ins_whole_numbers_are_hashed_as_they_were_released():
-    job = any_job(load_settings({"strategy": "class-means", "options": {"a": 1, "b": "2", "c": True}}))
+@pytest.mark.parametrize("name", ["class-means", "own"])
+def test_an_installed_plug_ins_whole_numbers_are_hashed_as_they_were_released(name):
+    job = any_job(load_settings({"strategy": name, "options": {"a": 1, "b": "2", "c": True}}))
     assert '"options":{"a":1.0,"b":2.0,"c":1.0}' in job.model_dump_json()
     with pytest.raises(fedgen.FedgenError, match=r"options\.path cannot be"):
         load_settings({"strategy": "class-means", "options.path": "/etc/passwd"})
@@ -124,7 +125,7 @@ def test_a_site_imports_a_strategy_only_if_its_owner_allows_it(config, tmp_path)
 def test_an_object_runs_and_is_never_taken_for_an_earlier_one(config, engine):
     parts = runpy.run_path("speckles.py")
     first = fedgen.run(config | {"engine": engine}, strategy=(strategy := parts["STRATEGY"]))
-    assert (first.strategy, first.private, first.accuracy > 0.9) == ("own", True, True)
+    assert (first.strategy, first.private, first.accuracy > 0.9) == ("_own", True, True)
     assert len(fedgen.sample(first, 7, strategy=strategy).images) == 7
     with pytest.raises(fedgen.FedgenError, match="pass it again"):
         fedgen.sample(first, 7)
