@@ -86,7 +86,9 @@ def paper_table(bench: Bench, summaries: Sequence[Summary], notes: tuple[str, ..
     for value in dict.fromkeys(values):
         rows, heading = [line.get(value) for line in lines.values()], f"{axis_name(across)}={value}"
         columns.append(replace(figures[lead].at(rows), header=heading))
-        beside = (figures[name].at(rows) for name in others)
+        beside = (
+            replace(figures[one].at(rows), header=f"{figures[one].header}, {heading}") for one in others
+        )
         columns += [column for column in beside if set(column.cells) != {_BLANK}]
     title = f"{bench.title}: {figures[lead].header}"
     return Table(title, tuple(columns), notes)

@@ -104,7 +104,7 @@ def test_only_what_varies_is_plotted_and_off_lies_beyond_every_budget(out):
 
 def test_the_paper_table_has_methods_by_one_setting_with_the_best_in_bold(out):
     lines = (out / "suite-paper.md").read_text().splitlines()
-    assert lines[2] == "| Case | ε=1 | ε=10 | Quoted (%) | ε=off |"
+    assert lines[2] == "| Case | ε=1 | ε=10 | Quoted (%), ε=10 | ε=off |"
     assert lines[4] == "| Ours | **50.0 ± 0.0** | 70.0 ± 10.0 | 73.4 [1] | 90.0 |"
     assert lines[5].endswith("| 30.0 ± 14.1 | – | – | – |")
     assert "- Still to run: 3 of 12 cells." in lines
@@ -125,7 +125,7 @@ def test_columns_and_the_axis_can_be_chosen(tmp_path):
         return [(tmp_path / f"suite-{name}.md").read_text().splitlines()[2] for name in ("paper", "table")]
 
     assert headers() == [
-        "| Strategy | ε | α=0.1 | Time | α=1 | Time |",
+        "| Strategy | ε | α=0.1 | Time, α=0.1 | α=1 | Time, α=1 |",
         "| Strategy | α | ε | Accuracy (%) | Time |",
     ]
     assert headers("--across", "privacy.epsilon", "--columns", "upload")[0] == "| Strategy | α | ε=1 | ε=10 |"
