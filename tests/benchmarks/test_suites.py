@@ -63,7 +63,7 @@ DESIGNS = {
     "public-similar": (11, 1, 10, PUBLIC | {"public.steer", "sampling.neighbours"}),
     "quick": (8, 1, 8, BASELINES),
     "soundness": (5, 1, 4, {"strategy", "fedavg.rounds", "partition.alpha"}),
-    "splits": (5, 3, 5, {"partition.alpha", "partition.clients"}),
+    "splits": (2, 3, 2, {"partition.alpha", "partition.clients"}),
     "strategies": (8, 3, 8, {"strategy", "fedavg.rounds"}),
     "training": (
         *(19, 3, 19),
