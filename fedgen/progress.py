@@ -1,7 +1,11 @@
 """How the library tells its caller what is going on. It never prints."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+from fedgen.errors import FedgenError
 
 
 @dataclass(frozen=True)
@@ -25,3 +29,21 @@ Progress = Callable[[Step | Notice], None]
 
 def silent(event: Step | Notice) -> None:
     """Report nothing."""
+
+
+@contextmanager
+def noted_in_errors(progress: Progress) -> Iterator[Progress]:
+    """The last notices often hold an error's cause, so its traceback shows them to a caller who saw none."""
+    last: deque[str] = deque(maxlen=3)
+
+    def report(event: Step | Notice) -> None:
+        if isinstance(event, Notice):
+            last.append(event.text)
+        progress(event)
+
+    try:
+        yield report
+    except FedgenError as error:
+        for text in last:
+            error.add_note(text)
+        raise

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,7 @@ class Adaptation:
     onnx: Path
     weight: float
     unseen: tuple[str, ...]
-    comparison: Comparison | None
+    comparison: Comparison | None = field(repr=False)
     held_out: bool
 
     @property

@@ -58,6 +58,10 @@ def _of_release(path: Path) -> tuple[Cost, dict[str, Any]]:
 
 
 def _summary(kind: str, path: Path, jobs: list[tuple[Cost, dict[str, Any]]]) -> dict[str, Any]:
+    # A stored job can claim privacy and have no ε, if its strategy made a faulty plan.
+    jobs = [
+        (one.model_copy(update={"private": False}) if one.epsilon is None else one, at) for one, at in jobs
+    ]
     costs = [cost for cost, _ in jobs]
     epsilon, delta = total(costs) if all(cost.epsilon is not None for cost in costs) else (None, None)
     return {

@@ -37,7 +37,7 @@ from fedgen.federation.server_app import collect_releases
 from fedgen.federation.site import Site
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Plan
-from fedgen.progress import Notice, Progress, Step, silent
+from fedgen.progress import Notice, Progress, Step, noted_in_errors, silent
 from fedgen.public import store
 from fedgen.public.opening import warn_of_duplicates, with_bundle
 from fedgen.runs.aggregate import AtServer
@@ -192,6 +192,8 @@ def _warn_of_unused_settings(settings: Settings, progress: Progress) -> None:
     }
     if not settings.public.bundle and settings.public != PublicSettings(pool=settings.public.pool):
         progress(Notice("Warning: the settings under 'public' need a public.bundle, and are ignored."))
+    if not settings.partition.is_dirichlet and settings.partition.alpha != Settings().partition.alpha:
+        progress(Notice(f"Warning: partition.scheme={settings.partition.scheme} ignores partition.alpha."))
     for section in (name for name, is_set in unused.items() if is_set):
         progress(Notice(f"Warning: strategy={settings.strategy} ignores the views under '{section}'."))
 
@@ -248,7 +250,8 @@ def run(
             if state.holds_out or state.evaluation == "held_out":
                 unscored = changed(load_settings(config), {"data.test": None})
                 simulation = _scored_as(prepared(unscored), simulation)
-        return simulate(simulation, path, partial(_grid, progress), progress, time.monotonic() - start)
+        with noted_in_errors(progress) as progress:
+            return simulate(simulation, path, partial(_grid, progress), progress, time.monotonic() - start)
 
 
 def _scored_as(dealt: Simulation, scored: Simulation) -> Simulation:
@@ -336,8 +339,8 @@ def refuse_other_images(folder: RunFolder, simulation: Simulation) -> None:
     is_explained = dealt is None and folder.state.sites and changed_keys(folder.settings, settings)
     if dealt != _fingerprints(simulation)["dealt"] and not is_explained:
         raise FedgenError(
-            f"The training images have changed since {folder.path} was started; give --out a new folder, "
-            "which is a new job that every site would pay for again."
+            f"The training images, or their partition, have changed since {folder.path} was started; "
+            "give --out a new folder, which is a new job that every site would pay for again."
         )
 
 

@@ -34,6 +34,8 @@ Trained = str | os.PathLike[str] | Result
 
 
 def path_of(run: Trained) -> Path:
+    if not isinstance(run, str | os.PathLike | Result):
+        raise FedgenError(f"The run is given as a {type(run).__name__}; give its folder or its Result first.")
     return files.user_path(run.folder if isinstance(run, Result) else run)
 
 
@@ -80,7 +82,7 @@ class Scores:
     format: int = field(default=1, repr=False)
     skipped: int = field(repr=False)
     images: int
-    private: bool
+    private: bool = field(repr=False)
     confidence: float = field(repr=False)
     accuracy: float
     balanced_accuracy: float

@@ -107,6 +107,17 @@ class Bench:
     local: bool
     layout: Layout
 
+    @cached_property
+    def source_names(self) -> dict[str, str]:
+        """Each `data.source` of the grid without its folder and suffix, if that tells them apart."""
+        sources = [row.point["data.source"] for row in self.rows if "data.source" in row.point]
+        names = {source: Path(source).stem or source for source in sources}
+        return names if len(set(names.values())) == len(names) else dict(zip(names, names, strict=True))
+
+    def shown(self, row: Row, key: str) -> str:
+        """The row's value on one axis of the grid."""
+        return self.source_names[row.point[key]] if key == "data.source" else axis_value(row.point[key])
+
     def cells(self, only: Sequence[str] = ()) -> list[Cell]:
         """Each distinct cell once, seed by seed, so that a stopped bench has whole tables."""
         rows = [row.cells for row in self.rows if not only or row.case in only]

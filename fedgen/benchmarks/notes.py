@@ -6,6 +6,7 @@ from typing import Any
 from fedgen.benchmarks.cells import Bench, Row, axis_value
 from fedgen.benchmarks.store import Outcome
 from fedgen.benchmarks.summary import Summary, site_figures
+from fedgen.config.baselines import caveat
 from fedgen.config.loading import flat, load_settings
 from fedgen.config.settings import Settings
 from fedgen.formatting import counted, setting
@@ -39,6 +40,8 @@ def below_table(bench: Bench, summaries: Sequence[Summary]) -> Iterator[str]:
         yield _timing(finished)
     if encoders := [o.result.encoder.name for o in finished if o.result and o.result.encoder]:
         yield f"What the pretrained encoder ({_either(encoders)}) was trained on counts as public data."
+    if note := caveat(summary.strategy for summary in summaries):
+        yield note
     if any(summary.seeded for summary in summaries):
         yield "† The noise was seeded (privacy.reproducible), so these runs are not private."
     if scores := [outcome.quality for outcome in outcomes if outcome.quality]:
@@ -81,6 +84,9 @@ def _settings(bench: Bench) -> Iterator[str]:
     if federated := [row for row in bench.rows if row.cells[0].settings.strategy != "central"]:
         common |= {key: value for key, value in shared(federated).items() if key.startswith("partition.")}
     yield f"{', '.join([*words(common), f'seeds {seeds}'])}. Settings that no note names have their defaults."
+    for source, name in bench.source_names.items():
+        if name != source:
+            yield f"{name}: data.source={source}."
     for case in dict.fromkeys(row.case for row in bench.rows if row.case):
         own = shared([row for row in bench.rows if row.case == case])
         if differing := words({key: value for key, value in own.items() if key not in common}):

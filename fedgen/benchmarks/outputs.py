@@ -34,7 +34,7 @@ class BenchResult:
 def write_outputs(bench: Bench, store: Store) -> tuple[Table, BenchResult]:
     """The files' names start with the suite's, so that several suites can share a folder."""
     summaries = summarise(bench, store)
-    table, drawn = build_table(bench, summaries), list(plots(summaries))
+    table, drawn = build_table(bench, summaries), list(plots(bench, summaries))
     paper = paper_table(bench, summaries, table.notes)
     found = BenchResult(store.path, row_lines(bench, summaries), cell_lines(bench, summaries), paper or table)
     texts = {"-results.csv": as_csv(found.cells), "-table.csv": as_csv(found.rows)}

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from fedgen.benchmarks.cells import axis_value
+from fedgen.benchmarks.cells import Bench, axis_value
 from fedgen.benchmarks.markup import one_line
 from fedgen.benchmarks.summary import Summary
 from fedgen.benchmarks.table import axis_name
@@ -60,13 +60,14 @@ class Plot:
     pdf: bytes
 
 
-def plots(summaries: Sequence[Summary]) -> Iterator[Plot]:
+def plots(bench: Bench, summaries: Sequence[Summary]) -> Iterator[Plot]:
     for name, (key, label) in AXES.items():
         varies = not key or len({flat(summary.row.cells[0].settings)[key] for summary in summaries}) > 1
         if varies and (panels := series(summaries, key)):
             with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph .* missing")
-                figure = draw(panels, label, ticks=bool(key))
+                titled = {bench.source_names.get(source, source): one for source, one in panels.items()}
+                figure = draw(titled, label, ticks=bool(key))
                 svg, pdf = _saved(figure, "svg", "Date"), _saved(figure, "pdf", "CreationDate")
             yield Plot(name, f"Accuracy against {label[0].lower()}{label[1:]}", svg, pdf)
 

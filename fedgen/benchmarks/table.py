@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from fedgen import formatting
-from fedgen.benchmarks.cells import Bench, axis_value
+from fedgen.benchmarks.cells import Bench
 from fedgen.benchmarks.notes import below_table, quoted_sources
 from fedgen.benchmarks.summary import QUALITY_FIGURES, SITE_FIGURES, Spread, Summary, site_figures
 from fedgen.errors import FedgenError
@@ -101,7 +101,7 @@ def _labels(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Column]:
     if "strategy" in first.point or not first.case:
         columns["strategy"] = Column("Strategy", tuple(one.strategy for one in summaries), left=True)
     return columns | {
-        key: Column(axis_name(key), tuple(axis_value(row.point[key]) for row in bench.rows))
+        key: Column(axis_name(key), tuple(bench.shown(row, key) for row in bench.rows))
         for key in first.point
         if key != "strategy"
     }

@@ -74,8 +74,11 @@ def command(
             from fedgen.benchmarks.runner import run_bench
 
             run_bench(bench, out, only=cases, workers=workers, progress=progress)
-        elif not (store.path / "records").is_dir():
-            raise FedgenError(f"No bench has run in {out}; give its folder, or leave out --tables-only.")
+        elif all(store.outcome(cell, None).status == "pending" for cell in bench.cells()):
+            raise FedgenError(
+                f"No bench has run in {out} with these settings; "
+                "give its folder and the same KEY=VALUE words, or leave out --tables-only."
+            )
     _show_table(bench, store)
     if failed := sum(store.outcome(cell, bench.quality).status == "failed" for cell in bench.cells(cases)):
         typer.echo(f"{counted(failed, 'cell')} failed; a rerun tries again.", err=True)

@@ -10,6 +10,7 @@ from fedgen import files
 from fedgen.cli.arguments import AsJson, PlainCommand, Words, settings_from
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
+from fedgen.config.baselines import caveat
 from fedgen.config.settings import Accountant
 from fedgen.errors import FedgenError
 from fedgen.formatting import at_most, unit_noun
@@ -180,6 +181,8 @@ def show(
             )
         else:
             say(f"In all: {total} for each {unit_noun(min(units, default='record'))}")
+        if note := caveat(job["strategy"] for job in found["jobs"] if "strategy" in job):
+            say(note)
     else:
         say("NOT PRIVATE: a job had privacy off or seeded noise, and its images have no guarantee.")
 

@@ -97,6 +97,10 @@ def _found(
         with reporting() as progress:
             settings, _ = with_encoder(settings, progress)
     settings = kits.with_facts(settings)
+    if ":" in settings.strategy:
+        from fedgen import strategies
+
+        strategies.allow(settings.strategy)
     warn_of_delta(settings.privacy, lambda notice: say(getattr(notice, "text", "")))
     if settings.public.bundle:
         from fedgen.public.opening import with_bundle

@@ -1,6 +1,7 @@
 """The strategies' names, and the settings of those that FedDiff is compared with."""
 
 import difflib
+from collections.abc import Iterable
 from importlib.metadata import EntryPoint, entry_points
 from typing import Self
 
@@ -35,6 +36,13 @@ def plug_in(name: str) -> EntryPoint | None:
             f"Unknown strategy '{name}';{near} install its package, or use one of {', '.join(known)}."
         )
     return installed[name]
+
+
+def caveat(strategies: Iterable[str]) -> str:
+    """What must be said beside the guarantee of these strategies. It is empty for the built-in ones."""
+    if others := sorted(set(strategies) - set(BUILT_IN)):
+        return f"The guarantee rests on the code of {', '.join(others)}, which fedgen cannot check."
+    return ""
 
 
 class LocalSettings(Section):

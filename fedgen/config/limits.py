@@ -52,7 +52,9 @@ class Limits(BaseModel):
         default=False, description="Take part with very few images, or nearly blank ones."
     )
     allow_strategy: Names = Field(
-        default=[], title="NAME", description="Accept this strategy besides feddiff."
+        default=[],
+        title="NAME",
+        description="Accept this strategy besides feddiff. MODULE:NAME is imported, and sees your images.",
     )
     allow_denoiser: str | None = Field(
         default=None,

@@ -51,7 +51,7 @@ def collect(grid: SiteGrid, run: RunFolder, progress: Progress) -> dict[str, Sta
     run.note_activity(statuses)
     usable = sum(status == "ok" for status in statuses.values())
     if not usable:
-        raise FedgenError("No site sent a usable release; put right the cause above and repeat the command.")
+        raise FedgenError("No site sent a usable release; put right the cause and repeat the command.")
     if usable < limits.quorum:
         raise FedgenError(
             f"The run has {counted(usable, 'usable release')}, and server.quorum is {limits.quorum}; "

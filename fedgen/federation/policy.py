@@ -35,7 +35,8 @@ class Refusal(FedgenError):
 def admit_kind(limits: Limits, job: Job) -> None:
     """Refuse a job for what it is. This comes before anything is fetched or planned for it."""
     if job.strategy not in ("feddiff", *limits.allow_strategy):
-        remedy = f"--allow-strategy {job.strategy} would accept that"
+        effect = "import that code and give it your images" if ":" in job.strategy else "accept that"
+        remedy = f"--allow-strategy {job.strategy} would {effect}"
         raise Refusal(Code.STRATEGY, f"its strategy is {job.strategy}; {remedy}")
     try:
         allow(job.strategy)

@@ -1,7 +1,7 @@
 """One frozen plan fixes a job's sampling, noise and accounting together, from settings alone."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -14,6 +14,8 @@ from fedgen.privacy.accounting.events import BalancedSgd, Event, Gaussian, Poiss
 _MARGIN = 1 - 1e-9
 # By default, sampling is balanced if whole epochs change the rate by no more than this.
 _RATE_TOLERANCE = 0.2
+# Two machines' accountants may differ in the last digits.
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,15 @@ class Plan:
         return {one.name: one for one in (self.training, *self.further) if one}
 
 
-@lru_cache(maxsize=64)
+def is_within(epsilon: float | None, delta: float, privacy: PrivacySettings) -> bool:
+    """Whether a plan's guarantee, or the one that a release states, is as strong as the settings ask."""
+    spent = math.inf if epsilon is None else epsilon
+    return 0 <= spent <= privacy.epsilon * (1 + _ROUNDING) and delta == privacy.delta
+
+
 def make_plan(
     privacy: PrivacySettings,
-    shares: tuple[tuple[str, float], ...],
+    shares: Mapping[str, float] | Iterable[tuple[str, float]],
     training: Training | None = None,
     rounds: int = 1,
     further: tuple[tuple[Training, float], ...] = (),
@@ -97,6 +104,18 @@ def make_plan(
     the shares are scaled to use all of it. `training` is one round's; the events cover all `rounds`.
     Each `further` training comes with a share of its own, and is not split into submodels.
     """
+    pairs = shares.items() if isinstance(shares, Mapping) else shares
+    return _calibrated_plan(privacy, tuple(pairs), training, rounds, further)
+
+
+@lru_cache(maxsize=64)
+def _calibrated_plan(
+    privacy: PrivacySettings,
+    shares: tuple[tuple[str, float], ...],
+    training: Training | None,
+    rounds: int,
+    further: tuple[tuple[Training, float], ...],
+) -> Plan:
     if len(dict(shares)) < len(shares) or not all(share > 0 for _, share in shares):
         raise PrivacyError("Each entry of a plan needs a name of its own and a positive share.")
     used = sum(share for _, share in (*shares, *further))

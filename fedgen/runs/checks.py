@@ -1,18 +1,15 @@
 """A release is untrusted until it has passed these checks."""
 
-import math
 from pathlib import Path
 
 from fedgen.config.settings import Job
 from fedgen.errors import ReleaseError
+from fedgen.privacy.plan import is_within
 from fedgen.progress import Notice, Progress
 from fedgen.release import Release, open_release
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.result import Status
 from fedgen.strategies import strategy_named
-
-# Two machines' accountants may differ in the last digits.
-_ROUNDING = 1e-6
 
 
 def checked_release(path: Path, site: str, job: Job, round: int | None = None) -> Release:
@@ -26,9 +23,7 @@ def checked_release(path: Path, site: str, job: Job, round: int | None = None) -
             raise ReleaseError(f"it was made with other settings for '{field}'")
     if claimed.round != (round or job.rounds):
         raise ReleaseError(f"it is of round {claimed.round}, not {round or job.rounds}")
-    epsilon = math.inf if claimed.epsilon is None else claimed.epsilon
-    within = 0 <= epsilon <= job.privacy.epsilon * (1 + _ROUNDING) and claimed.delta == job.privacy.delta
-    if not within or claimed.private != job.privacy.private:
+    if not is_within(claimed.epsilon, claimed.delta, job.privacy) or claimed.private != job.privacy.private:
         raise ReleaseError("the guarantee that it states is not the job's")
     release.require(strategy_named(job.strategy).shapes(job, release.shapes))
     return release

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedgen.config.baselines import caveat
 from fedgen.data.sources import Evaluation
 from fedgen.formatting import at_most, duration, percent, unit_noun
 
@@ -109,7 +110,8 @@ class Result(BaseModel):
             return "NOT PRIVATE (privacy.reproducible=true seeds the noise)"
         epsilon, unit = at_most(max(client.epsilon or 0 for client in spent)), unit_noun(self.unit)
         weakest = " (the weakest; some sites chose a stricter ε)" if self.has_stricter_sites else ""
-        return f"ε={epsilon}, δ={spent[0].delta:g} for each {unit}, over all that its site released{weakest}"
+        stated = f"ε={epsilon}, δ={spent[0].delta:g} for each {unit}, over all that its site released"
+        return ". ".join(filter(None, [stated + weakest, caveat([self.strategy])]))
 
     @property
     def method(self) -> str:

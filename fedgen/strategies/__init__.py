@@ -13,6 +13,7 @@ from fedgen.config.baselines import IN_MEMORY, plug_in
 from fedgen.diffusion import own
 from fedgen.errors import FedgenError, summary
 from fedgen.strategies.base import Strategy
+from fedgen.strategies.foreign import checked
 from fedgen.user_code import imported
 
 _allowed: dict[str, Strategy] = {}
@@ -35,7 +36,7 @@ def allow(strategy: object = None, denoiser: object = None) -> None:
     """Import those of the two that are MODULE:NAME."""
     own.allow(denoiser)
     if isinstance(strategy, str) and ":" in strategy:
-        _allowed[strategy] = _checked(imported(strategy, "strategy"), f"The strategy {strategy}")
+        _allowed[strategy] = checked(imported(strategy, "strategy"), f"The strategy {strategy}")
 
 
 @contextmanager
@@ -44,7 +45,7 @@ def in_memory(strategy: Strategy | None) -> Iterator[None]:
     if strategy is None:
         yield
         return
-    _allowed[IN_MEMORY] = _checked(strategy, "The strategy given")
+    _allowed[IN_MEMORY] = checked(strategy, "The strategy given")
     try:
         yield
     finally:
@@ -62,10 +63,4 @@ def _installed(name: str) -> Strategy:
             f"The strategy '{name}' cannot be loaded from {entry.value} ({summary(error)}); "
             "repair or reinstall its package."
         ) from error
-    return _checked(found, f"The strategy '{name}' at {entry.value}")
-
-
-def _checked(found: object, subject: str) -> Strategy:
-    if not isinstance(found, Strategy):
-        raise FedgenError(f"{subject} is a {type(found).__name__}; it must be a fedgen.plugin.Strategy.")
-    return found
+    return checked(found, f"The strategy '{name}' at {entry.value}")

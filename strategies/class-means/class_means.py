@@ -18,7 +18,7 @@ def plan(job: Job) -> Plan:
     """Shares of the budget, by name. Each name can be charged once."""
     if not isinstance(job.options.get("speckle", 0.2), int | float):
         raise FedgenError("options.speckle must be a number, such as 0.2.")
-    return make_plan(job.privacy, (("counts", 0.05), ("sums", 0.95)))
+    return make_plan(job.privacy, {"counts": 0.05, "sums": 0.95})
 
 
 def site(work: SiteWork) -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ from fedgen import files
 from fedgen.benchmarks import plots
 from fedgen.benchmarks.cells import load_bench
 from fedgen.benchmarks.notes import below_table
+from fedgen.benchmarks.outputs import write_outputs
 from fedgen.benchmarks.store import Store
 from fedgen.benchmarks.summary import summarise
 from fedgen.cli import app
@@ -109,6 +110,30 @@ def test_the_paper_table_has_methods_by_one_setting_with_the_best_in_bold(out):
     assert lines[5].endswith("| 30.0 ± 14.1 | – | – | – |")
     assert "- Still to run: 3 of 12 cells." in lines
     assert r"Ours & \textbf{50.0 $\pm$ 0.0} &" in (out / "suite-paper.tex").read_text()
+
+
+def test_tables_are_not_emptied_for_words_that_never_ran(out):
+    before = (out / "suite-table.md").read_text()
+    words = ["bench", str(out / "suite.yaml"), "partition.clients=7", "--out", str(out), "--tables-only"]
+    assert "the same KEY=VALUE" in str(CliRunner().invoke(app, words).exception)
+    assert (out / "suite-table.md").read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("sources", "names"),
+    [
+        (["a/cells.zip", "b/scans"], ["cells", "scans"]),
+        (["a/all.npz", "b/all.npz"], ["a/all.npz", "b/all.npz"]),
+    ],
+)
+def test_data_goes_by_its_short_name_where_that_is_unambiguous(tmp_path, sources, names):
+    bench = load_bench(write_suite(tmp_path, grid={"data.source": sources}))
+    for row in bench.rows:
+        finish(Store(tmp_path), row.cells[0], 0.5)
+    table, _ = write_outputs(bench, Store(tmp_path))
+    assert [row[1] for row in table.rows] == names
+    assert f"<!-- {names[0]} -->" in (tmp_path / "suite-upload.svg").read_text()
+    assert sources[0] in (tmp_path / "suite-table.md").read_text()
 
 
 def test_columns_and_the_axis_can_be_chosen(tmp_path):

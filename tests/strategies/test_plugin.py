@@ -5,13 +5,17 @@ import runpy
 import shutil
 import subprocess
 import sys
+import traceback
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import safetensors.torch
+from typer.testing import CliRunner
 
 import fedgen
+from fedgen import release
+from fedgen.cli import app
 from fedgen.config.limits import Limits
 from fedgen.config.loading import any_job, load_settings, to_yaml
 from fedgen.config.settings import Job
@@ -19,6 +23,7 @@ from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
 from fedgen.formatting import setting
 from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.plan import make_plan
 from tests.helpers import QUICK, command, settings_for, stripes, words, write_stripes
 
 
@@ -88,6 +93,9 @@ def config(tmp_path, monkeypatch):
 def test_a_module_in_the_working_folder_is_imported_only_by_who_names_it(config):
     done = command("run", *words(config), "strategy=speckles:STRATEGY", "--out", "run")
     assert "Method:   speckles:STRATEGY" in done.stdout, done.stderr
+    caveat = "rests on the code of speckles:STRATEGY, which fedgen cannot check"
+    assert caveat in " ".join(done.stdout.split())
+    assert Path("run/report.html").read_text().count(caveat) == 2  # the guarantee and the methods section
     assert fedgen.evaluate("run", "data.npz").accuracy > 0.9
     Path("speckles.py").write_text(Path("speckles.py").read_text() + "open('imported', 'w').close()")
     for arguments in (
@@ -115,10 +123,51 @@ def test_a_site_imports_a_strategy_only_if_its_owner_allows_it(config, tmp_path)
         site = Site("a", data, Ledger(tmp_path / "state"), limits=Limits(max_epsilon=10, **allowed))
         return site.answer("job", job)
 
-    with pytest.raises(Refusal, match="--allow-strategy marked:STRATEGY"):
+    with pytest.raises(Refusal, match="--allow-strategy marked:STRATEGY would import that code"):
         answer()
     assert not Path("imported").exists()
     assert safetensors.torch.load(answer(allow_strategy="marked:STRATEGY")).keys() == {"counts", "sums"}
+    shown = CliRunner().invoke(app, ["privacy", "show", "state", "--html", "statement.html"])
+    for text in (shown.stdout, Path("statement.html").read_text()):
+        assert "rests on the code of marked:STRATEGY" in text
+
+
+@pytest.mark.parametrize(
+    ("planned", "stricter"), [("epsilon=float('inf')", None), ("delta=0.01", None), ("epsilon=10", 1)]
+)
+def test_a_site_neither_pays_for_nor_sends_what_a_plan_overspends(config, tmp_path, planned, stricter):
+    module = f"overspends_{planned[0]}_{stricter}"
+    faulty = f"make_plan(job.privacy.model_copy(update=dict({planned})),"
+    Path(f"{module}.py").write_text(Path("speckles.py").read_text().replace("make_plan(job.privacy,", faulty))
+    job = settings_for(data := stripes(), {"strategy": f"{module}:STRATEGY"}).job()
+    limits = Limits(max_epsilon=10, epsilon=stricter, allow_strategy=job.strategy)
+    with pytest.raises(fedgen.FedgenError, match="plans for another guarantee"):
+        Site("a", data, ledger := Ledger(tmp_path / "state"), limits=limits).answer("job", job)
+    assert not ledger.charges()
+
+
+def test_a_release_that_claims_privacy_without_noise_is_shown_as_not_private(tmp_path):
+    job = settings_for(stripes(), {"strategy": "mine:NEW"}).job()
+    plan = make_plan(job.privacy.model_copy(update={"epsilon": math.inf}), [("counts", 1)])
+    (path := tmp_path / "release.safetensors").write_bytes(release.pack("a", job, plan, {}))
+    assert "NOT PRIVATE" in CliRunner().invoke(app, ["privacy", "show", str(path)]).stdout
+
+
+@pytest.mark.parametrize("part", ["plan", "site", "shapes", "synthesise"])
+def test_a_part_that_returns_nothing_is_named_in_the_traceback(config, part):
+    strategy = replace(runpy.run_path("speckles.py")["STRATEGY"], **{part: lambda *_: None})
+    with pytest.raises(fedgen.FedgenError) as raised:
+        fedgen.run(config, strategy=strategy)
+    assert f"NoneType from `{part}`" in "".join(traceback.format_exception_only(raised.value))
+
+
+def test_no_kits_are_made_for_a_strategy_that_does_not_import(config):
+    founding = ["--host", "localhost", "--port", "8443", "--sites", "a"]
+    ended = CliRunner().invoke(
+        app, ["provision", "kits", "data.source=demo", "strategy=absent:IT", *founding]
+    )
+    assert "could not be imported" in str(ended.exception)
+    assert not Path("kits").exists()
 
 
 @pytest.mark.parametrize("engine", ["local", "ray"])

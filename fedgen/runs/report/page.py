@@ -13,6 +13,7 @@ import jinja2
 
 from fedgen import files, formatting
 from fedgen.classifier.networks import HEADS
+from fedgen.config.baselines import caveat
 from fedgen.config.loading import flat, load_settings
 from fedgen.config.settings import Settings
 from fedgen.privacy.accounting.events import mechanism_of
@@ -99,7 +100,7 @@ def templates(package: str) -> jinja2.Environment:
 @cache
 def _environment() -> jinja2.Environment:
     environment = templates(_PACKAGE)
-    environment.filters.update(getmembers(formatting, isfunction), mechanism_of=mechanism_of)
+    environment.filters.update(getmembers(formatting, isfunction), mechanism_of=mechanism_of, caveat=caveat)
     style = package_files(_PACKAGE).joinpath("style.css").read_text(encoding="utf-8")
     style += "".join(f".h{index} {{ background: {shade}; }}\n" for index, shade in enumerate(heatmaps.SHADES))
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()

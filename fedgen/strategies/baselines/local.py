@@ -100,7 +100,7 @@ class Local:
             raise FedgenError("classifier.kind=linear has no hidden layer to split; choose another network.")
         shares = {"counts": _COUNTS} | ({"prior": job.local.pool_share} if job.local.pool_share else {})
         shares |= {"mean": _MEAN} if self.alone and job.codec.is_encoder else {}
-        return make_plan(job.privacy, tuple(shares.items()), self._training(job), job.rounds)
+        return make_plan(job.privacy, shares, self._training(job), job.rounds)
 
     def shapes(self, job: Job, claimed: Shapes) -> Shapes:
         with torch.device("meta"):
