@@ -10,6 +10,8 @@ import typer
 from fedgen.cli.arguments import Words, settings_from
 from fedgen.cli.output import say
 from fedgen.cli.progress import reporting
+from fedgen.config.loading import load_stored
+from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 from fedgen.files import user_path
 from fedgen.formatting import counted, listing
@@ -130,19 +132,12 @@ def _found(
     own = {"strategy": job.strategy, "denoiser.kind": job.denoiser.kind}
     named = [f"{key}={value}" for key, value in own.items() if ":" in value]
     say(f"  fedgen server {shlex.join([str(kit.folder), *named])} --out RUN")
-    _say_hand_out(folder, sites)
-    if job.strategy != "feddiff":
-        say(f"Each adds --allow-strategy {job.strategy}.")
-    if job.codec.is_encoder:
-        say(f"Each adds codec.model=..., to name its own copy of the encoder {settings.codec.model}.")
-    if job.privacy.unit == "group":
-        say("Each adds data.group=..., to say whose each image is.")
-    if settings.data.window or settings.data.range:
-        say("The kits do not hold data.window or data.range; tell the sites to add yours.")
+    _say_hand_out(folder, sites, settings)
 
 
 def _change(folder: Path, added: list[str], revoked: list[str]) -> None:
     from fedgen.federation import kits
+    from fedgen.federation.kits.manifests import SETTINGS
 
     if revoked:
         kits.revoke_sites(folder, revoked)
@@ -150,7 +145,7 @@ def _change(folder: Path, added: list[str], revoked: list[str]) -> None:
     else:
         kits.add_sites(folder, added)
         say(f"Added {listing(added)}.")
-        _say_hand_out(folder, added)
+        _say_hand_out(folder, added, load_stored(folder / "server" / SETTINGS))
         say(_REOPENING)
     _say_copy_list(folder)
 
@@ -178,10 +173,18 @@ def _say_copy_list(folder: Path) -> None:
     )
 
 
-def _say_hand_out(folder: Path, sites: Sequence[str]) -> None:
+def _say_hand_out(folder: Path, sites: Sequence[str], settings: Settings) -> None:
     if sites:
         say("Send each site its own folder, privately, as it holds a key. The site then runs:")
     for name in sites[:_SITES_SHOWN]:
         say(f"  fedgen client {shlex.quote(str(folder / 'sites' / name))} --data SOURCE --max-epsilon E")
     if len(sites) > _SITES_SHOWN:
         say(f"  and likewise {len(sites) - _SITES_SHOWN:,} more")
+    if settings.strategy != "feddiff":
+        say(f"Each adds --allow-strategy {settings.strategy}.")
+    if settings.codec.is_encoder:
+        say(f"Each adds codec.model=..., to name its own copy of the encoder {settings.codec.model}.")
+    if settings.privacy.unit == "group":
+        say("Each adds data.group=..., to say whose each image is.")
+    if settings.data.window or settings.data.range:
+        say("The kits do not hold data.window or data.range; tell the sites to add yours.")

@@ -165,6 +165,13 @@ def test_facts_follow_only_from_a_public_data_set_that_was_named():
         assert kits.with_facts(load_settings(given)).data.classes is None
 
 
+def test_a_later_site_is_told_what_the_first_were(tmp_path):
+    first = ["data.source=demo", "strategy=statistics", "--host", "localhost", "--port", 8443, "--sites", "a"]
+    for words in (first, ["--add", "b"]):
+        done = command("provision", "kits", *words, cwd=tmp_path)
+        assert "Each adds --allow-strategy statistics." in done.stdout
+
+
 def test_the_command(tmp_path):
     where = ["--host", "localhost,::1", "--host", "10.0.0.1", "--port", 8443, "--sites", "a,b"]
     for words, status, text in (
