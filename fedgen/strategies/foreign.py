@@ -20,7 +20,8 @@ def checked(found: object, subject: str) -> Strategy:
     parts: dict[str, Any] = {
         name: partial(_call, part, name, subject) for name in _RETURNS if (part := getattr(found, name))
     }
-    return replace(found, **parts | {"plan": partial(_plan, parts["plan"], subject)})
+    parts["plan"] = partial(_plan, parts["plan"], subject)
+    return replace(found, **parts)
 
 
 def _call(part: Callable[..., object], name: str, subject: str, *arguments: object) -> object:

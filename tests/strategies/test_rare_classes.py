@@ -88,8 +88,9 @@ def test_a_dry_run_warns_of_classes_that_are_too_small_or_spread_too_thinly():
 def test_a_class_that_is_too_small_at_every_site_counts_where_the_sites_together_have_enough(tmp_path):
     sites = {f"clinic-{seed}": stripes((300, 300, 35), seed=seed) for seed in range(20)}
     test = stripes((50, 50, 50), seed=99)
+    private = {"privacy.epsilon": 1, "privacy.reproducible": True}
     result = fedgen.run(
-        QUICK | {"denoiser.kind": "none", "privacy.epsilon": 1, "privacy.reproducible": True},
+        QUICK | private | {"denoiser.kind": "none", "report.site_scores": False},
         data={name: (data.images, data.labels) for name, data in sites.items()},
         test=(test.images, test.labels),
         out=tmp_path / "run",
