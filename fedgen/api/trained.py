@@ -82,6 +82,7 @@ class Scores:
     format: int = field(default=1, repr=False)
     skipped: int = field(repr=False)
     images: int
+    people: int | None = None
     private: bool = field(repr=False)
     confidence: float = field(repr=False)
     accuracy: float

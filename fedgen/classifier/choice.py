@@ -68,6 +68,7 @@ class Card(BaseModel):
     """What it takes to rebuild a classifier and feed it, and its guarantee.
 
     An ensemble has `members` and their `shares`, and a classifier that a site has adapted has `landmarks`.
+    `unlearned` names the classes that it saw no example of.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -83,9 +84,10 @@ class Card(BaseModel):
     private: bool = False
     epsilon: float | None = None
     delta: float | None = None
-    unit: Literal["record", "group"] | None = None
+    unit: Literal["auto", "record", "group"] | None = None
     front: Front | None = None
     landmarks: int = Field(default=0, ge=0, le=10_000, exclude_if=lambda count: not count)
+    unlearned: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
 
     @property
     def is_adapted(self) -> bool:
