@@ -72,7 +72,19 @@ def listing(names: Sequence[str], most: int = 10) -> str:
 
 
 def unit_noun(unit: str) -> str:
-    return "person" if unit == "group" else unit
+    return {"group": "person", "auto": "person or image"}.get(unit, unit)
+
+
+def unit_plural(unit: str) -> str:
+    """What a site's counts are of."""
+    return {"group": "people", "auto": "people or images"}.get(unit, "images")
+
+
+def protected(unit: str) -> str:
+    """Whom a guarantee is for. Under `auto`, only a site knows whether its data names anyone."""
+    if unit == "auto":
+        return "each person that a site's data names, and otherwise each image file"
+    return f"each {unit_noun(unit)}"
 
 
 def setting(value: object) -> str:
