@@ -1,11 +1,14 @@
 """Scores of a classifier on labelled images, with 95% intervals. They read the images without noise.
 
 Every interval is Wilson's. For a score that is no plain proportion, it uses the number of trials that
-would give a proportion the same variance.
+would give a proportion the same variance. One person's images tend to be right or wrong together, so
+where people are named, the trials are divided by Kish's design effect.
 """
 
 import math
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,79 +18,157 @@ from fedgen.data.images import ImageSet
 
 _Z = 1.959963984540054
 _MOST_CLASSES_IN_CONFUSION = 1000
+# Classes are uneven if one is over so many times the size of another.
+_UNEVEN = 2
 OVERALL = ("accuracy", "balanced_accuracy", "auroc")
 
+Measure = Literal["accuracy", "balanced_accuracy"]
 # A score and its number of trials; None where the images cannot give the score.
 Estimate = tuple[float, float] | None
+Values = NDArray[np.float64]
+
+
+def headline(*class_sizes: Iterable[float], uneven: bool = False) -> Measure:
+    """The measure to lead and to compare with, on sets of these `class_sizes` and any known to be `uneven`.
+
+    On uneven classes, plain accuracy rewards a classifier for ignoring the rare ones.
+    """
+    held = ([size for size in sizes if size] for sizes in class_sizes)
+    uneven = uneven or any(max(sizes) > _UNEVEN * min(sizes) for sizes in held if sizes)
+    return "balanced_accuracy" if uneven else "accuracy"
+
+
+def class_sizes(scores: Mapping[str, Any]) -> list[int]:
+    return [one["images"] for one in scores.get("classes", ())]
+
+
+def barely_recognised(scores: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The classes that are missed more often than found, and not clearly found more often than by a guess.
+
+    The worst is first.
+    """
+    classes = scores.get("classes", ())
+    missed = (one for one in classes if one["images"] and one["sensitivity"] < 1 / 2)
+    weak = (one for one in missed if one["intervals"]["sensitivity"][0] <= 1 / len(classes))
+    return sorted(weak, key=lambda one: one["sensitivity"])
 
 
 def score(data: ImageSet, probabilities: NDArray[np.floating]) -> dict[str, Any]:
     """`probabilities` is N×classes. Means over classes leave out those that `data` lacks."""
-    predicted, counts, total = probabilities.argmax(1), data.counts(), len(data)
-    hits = np.bincount(data.labels[predicted == data.labels], minlength=len(counts))
-    false_alarms = np.bincount(predicted, minlength=len(counts)) - hits
-    present = counts > 0
-    aurocs, mean_auroc = _aurocs(data, probabilities)
-    overall = {
-        "accuracy": _proportion(hits.sum(), total),
-        "balanced_accuracy": (
-            (hits[present] / counts[present]).mean(),
-            present.sum() ** 2 / (1 / counts[present]).sum(),
-        ),
-        "auroc": mean_auroc,
-    }
-    classes = [
-        {"name": name, "images": int(count)}
-        | _with_intervals(
-            sensitivity=_proportion(hit, count),
-            specificity=_proportion(total - count - alarms, total - count),
-            auroc=auroc,
+    predicted = probabilities.argmax(1)
+    counts = data.counts()
+    right = predicted == data.labels
+    people = _People.of(data)
+    aurocs, mean_auroc = _aurocs(data, probabilities, people)
+    overall = _with_intervals(
+        accuracy=_proportion(right, np.ones(len(data), bool), people),
+        balanced_accuracy=_balanced(right, data, people),
+        auroc=mean_auroc,
+    )
+    classes = []
+    for label, name in enumerate(data.classes):
+        inside = data.labels == label
+        found = _with_intervals(
+            sensitivity=_proportion(right, inside, people),
+            specificity=_proportion(predicted != label, ~inside, people),
+            auroc=aurocs[label],
         )
-        for name, count, hit, alarms, auroc in zip(
-            data.classes, counts, hits, false_alarms, aurocs, strict=True
-        )
-    ]
+        classes.append({"name": name, "images": int(counts[label]), "people": people.among(inside)} | found)
     confusion = None
     if len(counts) <= _MOST_CLASSES_IN_CONFUSION:
         cells = np.bincount(data.labels * len(counts) + predicted, minlength=len(counts) ** 2)
         confusion = cells.reshape(len(counts), -1).tolist()
-    heading = {"images": total, "private": False, "confidence": 0.95}
-    return heading | _with_intervals(**overall) | {"classes": classes, "confusion": confusion}
+    heading = {"images": len(data), "people": people.among(slice(None)), "private": False, "confidence": 0.95}
+    return heading | overall | {"classes": classes, "confusion": confusion}
 
 
-def _proportion(successes: float, trials: float) -> Estimate:
-    return (successes / trials, trials) if trials else None
+@dataclass(frozen=True, eq=False)
+class _People:
+    """`owners` (N) numbers each image's person from 0. It is None if nobody is named."""
+
+    owners: NDArray[np.intp] | None
+
+    @classmethod
+    def of(cls, data: ImageSet) -> "_People":
+        return cls(None if data.people is None else np.unique(data.people, return_inverse=True)[1])
+
+    def among(self, images: NDArray[np.bool_] | slice) -> int | None:
+        return None if self.owners is None else int(np.count_nonzero(np.bincount(self.owners[images])))
+
+    def design_effect(self, weights: Values, influence: Values) -> float:
+        """A score's variance over people, as a multiple of that over images; at least 1.
+
+        Each image has a weight in the score, and an `influence`: that weight times its residual. A few
+        people, or a score near 1, can hide the rare person whose images all fail. So both variances also
+        get what Wilson's interval adds to a sample: z² more people, half of them wholly wrong.
+        """
+        if self.owners is None:
+            return 1.0
+        shares = np.bincount(self.owners, weights)
+        added = _Z**2 / 4 * np.square(shares).sum() / shares.sum() ** 2
+        together = np.square(np.bincount(self.owners, influence)).sum() + added * np.square(shares).sum()
+        apart = np.square(influence).sum() + added * np.square(weights).sum()
+        return max(1.0, float(together / apart))
 
 
-def _aurocs(data: ImageSet, probabilities: NDArray[np.floating]) -> tuple[list[Estimate], Estimate]:
+def _proportion(successes: NDArray[np.bool_], counted: NDArray[np.bool_], people: _People) -> Estimate:
+    if not (trials := np.count_nonzero(counted)):
+        return None
+    share = np.count_nonzero(successes & counted) / trials
+    if people.owners is None:
+        return share, trials
+    weights = counted / trials
+    return share, trials / people.design_effect(weights, weights * (successes - share))
+
+
+def _balanced(right: NDArray[np.bool_], data: ImageSet, people: _People) -> Estimate:
+    """Residuals are from the mean of all classes, as a class with one person would leave none of its own."""
+    counts = data.counts()
+    share = (np.bincount(data.labels, right, len(counts))[counts > 0] / counts[counts > 0]).mean()
+    weights = 1 / (np.count_nonzero(counts) * counts[data.labels])
+    return share, 1 / np.square(weights).sum() / people.design_effect(weights, weights * (right - share))
+
+
+def _aurocs(
+    data: ImageSet, probabilities: NDArray[np.floating], people: _People
+) -> tuple[list[Estimate], Estimate]:
     """Each class against the rest, and their mean, with DeLong's variance."""
     estimates: list[Estimate] = []
-    influences, smaller_sides = np.zeros(len(data)), []
+    all_weights = np.zeros(len(data))
+    all_influence = np.zeros(len(data))
+    smaller_sides = []
     for label, count in enumerate(data.counts()):
         others = len(data) - count
         if not (count and others):
             estimates.append(None)
             continue
-        scores, inside = probabilities[:, label], data.labels == label
+        scores = probabilities[:, label]
+        inside = data.labels == label
         ranks = rankdata(scores)
-        wins = (ranks[inside] - rankdata(scores[inside])) / others
-        losses = 1 - (ranks[~inside] - rankdata(scores[~inside])) / count
-        area, influence = wins.mean(), np.empty(len(data))
-        influence[inside], influence[~inside] = (wins - area) / count, (losses - area) / others
-        estimates.append(_equivalent(area, influence, min(count, others)))
-        influences += influence
+        wins = np.empty(len(data))
+        wins[inside] = (ranks[inside] - rankdata(scores[inside])) / others
+        wins[~inside] = 1 - (ranks[~inside] - rankdata(scores[~inside])) / count
+        area = wins[inside].mean()
+        weights = np.where(inside, 1 / count, 1 / others)
+        influence = weights * (wins - area)
+        trials = _equivalent_trials(area, influence, min(count, others))
+        estimates.append((area, trials / people.design_effect(weights, influence)))
+        all_weights += weights
+        all_influence += influence
         smaller_sides.append(min(count, others))
     areas = [estimate[0] for estimate in estimates if estimate]
     if not areas:
         return estimates, None
+    mean = float(np.mean(areas))
     fewest = len(areas) / sum(1 / side for side in smaller_sides) * max(1, len(areas) / 2)
-    return estimates, _equivalent(float(np.mean(areas)), influences / len(areas), fewest)
+    trials = _equivalent_trials(mean, all_influence / len(areas), fewest)
+    return estimates, (mean, trials / people.design_effect(all_weights, all_influence))
 
 
-def _equivalent(area: float, influence: NDArray[np.float64], images: float) -> Estimate:
+def _equivalent_trials(area: float, influence: Values, images: float) -> float:
     """DeLong's variance vanishes near a perfect score, so few `images` also bound the trials."""
-    variance = float((influence**2).sum())
-    return area, min(area * (1 - area) / variance, 2 * images) if variance > 0 else images
+    variance = float(np.square(influence).sum())
+    return min(area * (1 - area) / variance, 2 * images) if variance > 0 else images
 
 
 def _with_intervals(**estimates: Estimate) -> dict[str, Any]:
