@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from fedgen import files
 from fedgen.api import out_files
 from fedgen.api.site import OWN_SETTINGS
-from fedgen.api.trained import Trained, classifier_file, for_source
+from fedgen.api.trained import Trained, card_of, classifier_file, for_source, run_of
 from fedgen.classifier import adaptation, storage
 from fedgen.classifier.adaptation import Examples
-from fedgen.classifier.choice import Card, Own, codec_for_sites
+from fedgen.classifier.choice import Card, Own, Reading, codec_for_sites
 from fedgen.classifier.training import probabilities
 from fedgen.codecs.base import VectorCodec
 from fedgen.codecs.encoder import EncoderCodec
@@ -29,7 +29,7 @@ from fedgen.federation.site_images import read_site_images, read_site_test_image
 from fedgen.formatting import listing
 from fedgen.progress import Notice, Progress, silent
 from fedgen.runs import site_latents
-from fedgen.runs.folder import Companions, is_run, read_run
+from fedgen.runs.folder import Companions
 from fedgen.runs.result import Comparison
 from fedgen.runs.site_scores import compare, own_classifiers
 
@@ -79,15 +79,23 @@ def adapt(
         out_files.require_free(target, kind)
         files.require_writable(target)
     federated, card = storage.load_classifier(path, classifier)
-    reading, codec = for_source(model, data, settings), codec_for_sites(federated, card)
-    _check(reading, given_values(settings), card, progress)
-    latents_beside = _latents_beside(path, card, codec)
+    reading = for_source(card_of(model), data, settings, progress)
+    codec = codec_for_sites(federated, card)
+    _check(reading, given_values(settings))
+    latents_beside = _latents_beside(model, card, codec)
     synthetic = latents_beside.for_site(site)
     if site is None or (latents_beside.origins < 0).all():
         cause = "no --site is given" if site is None else "the run does not say whose each sample is"
         progress(Notice(f"This site's own samples are used too, as {cause}; that flatters the validation."))
     device = choose_device(reading.device)
     train, test, kept = _read(reading, data, progress)
+    if card.unit == "group" and train.people is None:
+        progress(
+            Notice(
+                "Warning: the run protects people, but these images name nobody. If anyone has several, "
+                "the validation and any held-out scores are too high; set data.group."
+            )
+        )
 
     real = Examples(_encoded(codec.to(device), train, progress), train.labels, train.people)
     comparison, adapted = None, None
@@ -100,8 +108,12 @@ def adapt(
     if adapted is None or len(kept) < len(train):
         adapted = adaptation.adapt(real, synthetic, len(card.classes))
 
+    held = set(train.labels.tolist())
+    drawn = set(synthetic.labels.tolist())
     own_card = Card(
         network="adapted",
+        reading=Reading.of(reading.data),
+        unlearned=tuple(name for at, name in enumerate(card.classes) if at not in held | drawn),
         front=card.front_for_sites,
         landmarks=adapted.landmarks,
         **card.model_dump(include={"classes", "size", "channels"}),
@@ -109,32 +121,25 @@ def adapt(
     own = nn.Sequential(codec, *adapted.layers).cpu().eval()
     storage.save_classifier(out, own, own_card)
     files.write_bytes(onnx, storage.onnx_bytes(own, own_card), owner_only=True)
-    held, drawn = set(train.labels.tolist()), set(synthetic.labels.tolist())
-    if lost := [name for at, name in enumerate(card.classes) if at not in held | drawn]:
+    if lost := own_card.unlearned:
         progress(Notice(f"Warning: neither this site nor the samples have {listing(lost)}."))
     unseen = tuple(card.classes[at] for at in sorted(drawn - held))
     return Adaptation(out, onnx, adapted.weight, unseen, comparison, len(kept) < len(train))
 
 
-def _check(settings: Settings, given: Mapping[str, Any], card: Card, progress: Progress) -> None:
+def _check(settings: Settings, given: Mapping[str, Any]) -> None:
     if unused := [key for key in given if key not in _SETTINGS]:
         raise FedgenError(f"Adapting has no use for {unused[0]}; it takes {', '.join(_SETTINGS)}.")
     if settings.data.has_sites:
         raise FedgenError("data.pattern names several sites; give only this site's images, without {site}.")
-    if card.unit == "group" and not settings.data.has_people:
-        progress(
-            Notice(
-                "Warning: the run protects people, but data.group is not set here. If anyone has several "
-                "images, the validation and any held-out scores are too high."
-            )
-        )
 
 
-def _latents_beside(path: Path, card: Card, codec: VectorCodec) -> site_latents.SiteLatents:
+def _latents_beside(model: Trained, card: Card, codec: VectorCodec) -> site_latents.SiteLatents:
+    path = classifier_file(model)
     beside = Companions.of(path).latents
     if card.is_adapted:
         raise FedgenError(f"{path} is adapted already; give the federation's classifier.")
-    if not beside.exists() and is_run(path.parent) and (run := read_run(path.parent)).classifier == path:
+    if not beside.exists() and (run := run_of(model)):
         if found := site_latents.of_run(run, card, codec):
             return found
         raise FedgenError(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fedgen import files, metrics
-from fedgen.classifier.choice import Own
+from fedgen.classifier.choice import Card, Own, Reading
 from fedgen.classifier.storage import load_classifier, read_card
 from fedgen.classifier.training import probabilities
 from fedgen.config.data import DataSettings, ImageSpec
@@ -22,13 +23,10 @@ from fedgen.data.readers import memory
 from fedgen.data.splits import single
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import FedgenError
+from fedgen.formatting import listing
 from fedgen.progress import Notice, Progress, silent
-from fedgen.runs.folder import is_run, read_run
+from fedgen.runs.folder import CLASSIFIER, RunFolder, read_run
 from fedgen.runs.result import Result
-
-# What decides a classifier's input is kept from its run. What describes the run's own files is not.
-_KEPT = {*ImageSpec._fields, "range", "window", "background"}
-
 
 Trained = str | os.PathLike[str] | Result
 
@@ -39,14 +37,33 @@ def path_of(run: Trained) -> Path:
     return files.user_path(run.folder if isinstance(run, Result) else run)
 
 
-def classifier_file(run: Trained) -> Path:
+def run_of(run: Trained) -> RunFolder | None:
+    """Also where its classifier's file is named. None for a lone classifier."""
     if (path := path_of(run)).is_file():
-        return path
+        path = path.resolve() if path.is_symlink() else path
+        with suppress(FedgenError):  # the file is of use without its run
+            return read_run(path.parent) if path.name == CLASSIFIER else None
+        return None
     if path.suffix == ".safetensors":
         raise FedgenError(f"There is no classifier at {path}; check the path.")
-    if not (found := read_run(path).classifier).exists():
-        raise FedgenError(f"The run in {path} has no classifier yet; repeat its command to finish it.")
-    return found
+    return read_run(path)
+
+
+def classifier_file(run: Trained) -> Path:
+    if (folder := run_of(run)) is None:
+        return path_of(run)
+    if not folder.classifier.exists():
+        raise FedgenError(f"The run in {folder.path} has no classifier yet; repeat its command to finish it.")
+    return folder.classifier
+
+
+def card_of(run: Trained) -> Card:
+    """What the first releases left out of a card is taken from its run, if it lies in one."""
+    card = read_card(classifier_file(run))
+    if card.reading or (folder := run_of(run)) is None:
+        return card
+    unlearned = folder.read_result().unlearned if folder.result.exists() else ()
+    return card.model_copy(update={"reading": Reading.of(folder.settings.data), "unlearned": unlearned})
 
 
 def load(run: Trained, *, classifier: Own | None = None) -> nn.Module:
@@ -104,10 +121,9 @@ def predict(
     """Classify every image in `source`: a path, an array or a list of images, or a data set.
 
     `run` and `classifier` are as for `load`, and `settings` such as `{"data.window": "40,400"}` say how to
-    read the images.
+    read the images. By default, pixels are read as the classifier's own were.
     """
-    keep_freed_memory()
-    reading, model = for_source(run, source, settings), load(run, classifier=classifier)
+    reading, model = _opened(run, source, settings, classifier, progress)
     if memory.are_images(source):
         if getattr(source, "ndim", 0) == 3 and source.shape[-1] in (1, 3):
             raise FedgenError("The array looks like one image; give a list or an array of images.")
@@ -129,8 +145,7 @@ def evaluate(
 
     `source` is a path, `(images, labels)` or a data set. The other arguments are as for `predict`.
     """
-    keep_freed_memory()
-    reading, model = for_source(run, source, settings), load(run, classifier=classifier)
+    reading, model = _opened(run, source, settings, classifier, progress)
     images, skipped = sources.read_for_scoring(reading.data, progress, data=source)
     found = probabilities(model, images.images, choose_device(reading.device), progress)
     scores = metrics.score(images, found)
@@ -144,16 +159,28 @@ def evaluate(
     return Scores(skipped=len(skipped), **scores)
 
 
+def _opened(
+    run: Trained, source: object, changes: Mapping[str, Any] | None, own: Own | None, progress: Progress
+) -> tuple[Settings, nn.Module]:
+    keep_freed_memory()
+    card = card_of(run)
+    settings = for_source(card, source, changes, progress)
+    if card.unlearned:
+        lost = listing(card.unlearned)
+        progress(Notice(f"Warning: the classifier saw no example of {lost}, and will miss such images."))
+    return settings, load(run, classifier=own)
+
+
 def _scores_training_images(run: Trained, source: str, data: DataSettings) -> bool:
     """Whether `source` may be one that the classifier was trained on, with no other split to score."""
     if readers.is_named(source):
         return False
-    if is_run(path := path_of(run)):
-        data = read_run(path).settings.data
+    if folder := run_of(run):
+        data = folder.settings.data
         own = {files.user_path(name).resolve() for name in data.sites or [data.source]}
         if files.user_path(source).resolve() not in own:
             return False
-    elif not read_card(path).is_adapted:
+    elif not card_of(run).is_adapted:
         return False
     try:
         with sources.opened_request(data, silent) as request:
@@ -162,13 +189,20 @@ def _scores_training_images(run: Trained, source: str, data: DataSettings) -> bo
         return False
 
 
-def for_source(run: Trained, source: object, changes: Mapping[str, Any] | None) -> Settings:
-    """Those with which the run's classifier reads `source`."""
-    known = read_card(path) if (path := path_of(run)).is_file() else read_run(path).settings.data
+def for_source(card: Card, source: object, changes: Mapping[str, Any] | None, progress: Progress) -> Settings:
+    """Those with which a classifier reads `source`. A stated range or window replaces both of its own."""
     given = given_values(changes)
+    if not (card.reading or given.keys() & {f"data.{name}" for name in Reading.model_fields}):
+        progress(
+            Notice(
+                "This classifier is from an earlier fedgen, and does not say how its pixels were read; "
+                "give data.range, data.window or data.background again if it was trained with one."
+            )
+        )
+    replaced = {"range", "window"} if given.keys() & {"data.range", "data.window"} else None
+    kept = card.reading.model_dump(exclude=replaced) if card.reading else {}
     origin = os.fspath(source) if isinstance(source, str | os.PathLike) else "the data given"
-    kept = _KEPT - ({"range", "window"} if given.keys() & {"data.range", "data.window"} else set())
-    data = DataSettings(source=origin, **known.model_dump(include=kept))
+    data = DataSettings(source=origin, **ImageSpec.of(card)._asdict(), **kept)
     settings = changed(Settings(data=data), given)
     if key := ImageSpec.of(data).first_difference(ImageSpec.of(settings.data)):
         raise FedgenError(f"The run's classifier fixes {key}; leave that setting out.")

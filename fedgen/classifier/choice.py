@@ -3,10 +3,10 @@
 import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Literal, Self
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 from torch import nn
 
 from fedgen.classifier.networks import HEADS, NETWORKS, Ensemble, make_head, make_kernel_layers, make_network
@@ -16,10 +16,10 @@ from fedgen.codecs.encoder import EncoderCodec
 from fedgen.codecs.grids import Grid
 from fedgen.config.base import Channels, Classes, Size
 from fedgen.config.codec import CodecMethod
-from fedgen.config.data import ImageSpec
+from fedgen.config.data import DataSettings, ImageSpec
 from fedgen.config.settings import PriorSettings, Settings
 from fedgen.encoders.model import Encoder
-from fedgen.encoders.weights import Architecture
+from fedgen.encoders.weights import Architecture, shared_name
 from fedgen.errors import FedgenError, summary
 from fedgen.user_code import imported
 
@@ -32,6 +32,30 @@ class Pretrained(BaseModel):
 
     name: str
     architecture: Architecture
+
+    @model_validator(mode="after")
+    def _names_no_folder(self) -> Self:
+        self.name = shared_name(self.name, self.architecture)
+        return self
+
+
+class Reading(BaseModel):
+    """The `data` settings that turn an image's stored values into pixels."""
+
+    model_config = ConfigDict(frozen=True)
+
+    range: tuple[float, float] | None
+    window: tuple[float, float] | None
+    background: str
+
+    @classmethod
+    def of(cls, data: DataSettings) -> Self:
+        return cls(range=data.range, window=data.window, background=data.background)
+
+    @model_validator(mode="after")
+    def _are_settings(self) -> Self:
+        DataSettings(**self.model_dump())
+        return self
 
 
 class Front(BaseModel):
@@ -68,7 +92,7 @@ class Card(BaseModel):
     """What it takes to rebuild a classifier and feed it, and its guarantee.
 
     An ensemble has `members` and their `shares`, and a classifier that a site has adapted has `landmarks`.
-    `unlearned` names the classes that it saw no example of.
+    `unlearned` names the classes that it saw no example of. The first releases stored no `reading`.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -78,6 +102,7 @@ class Card(BaseModel):
     classes: Classes
     size: Size
     channels: Channels
+    reading: Reading | None = None
     members: int = Field(default=0, ge=0, le=10_000)
     shares: tuple[PositiveFloat, ...] = Field(default=(), max_length=10_000, exclude_if=lambda one: not one)
     batch_norm: bool = False
@@ -102,7 +127,7 @@ class Card(BaseModel):
     def of(cls, settings: Settings) -> "Card":
         job, privacy = settings.job(), settings.privacy
         guarantee = privacy.model_dump(include={"epsilon", "delta", "unit"}) if privacy.private else {}
-        facts = ImageSpec.of(job)._asdict()
+        facts = ImageSpec.of(job)._asdict() | {"reading": Reading.of(settings.data)}
         return cls(network=settings.classifier_kind, private=privacy.private, **facts, **guarantee)
 
 

@@ -4,22 +4,28 @@ import io
 import json
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import safetensors
 import safetensors.torch
 import torch
 from pydantic import ValidationError
-from torch import nn
+from torch import Tensor, nn
 
 from fedgen import files
-from fedgen.classifier.choice import Card, Own, build
+from fedgen.classifier.choice import Card, Own, Reading, build
 from fedgen.classifier.networks import encoder_codec_in
+from fedgen.config.data import DataSettings
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.weights import Weights
 from fedgen.errors import FedgenError
 from fedgen.privacy.checkpoint import prefixed, unprefixed
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 _KEY = "fedgen"
+_IN_ONNX = {"format", "classes", "reading", "private", "epsilon", "delta", "unit"}
 # Where a head's encoder lies in its module. In the file, its tensors are as they were published.
 _IN_MODULE, _IN_FILE = "0.encoder.", "encoder."
 
@@ -31,8 +37,29 @@ def save_classifier(path: Path, model: nn.Module, card: Card) -> None:
         state = {name: value for name, value in state.items() if not name.startswith(_IN_MODULE)}
         state |= prefixed(_IN_FILE, codec.encoder.weights.tensors)
     weights = {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
+    _write(path, weights, card)
+
+
+def _write(path: Path, weights: dict[str, Tensor], card: Card) -> None:
     content = safetensors.torch.save(weights, {_KEY: card.model_dump_json()})
     files.write_bytes(path, content, owner_only=card.is_adapted)
+
+
+def set_reading(path: Path, data: DataSettings) -> None:
+    """Make a stored classifier read pixels wholly as `data` does, also where that has the defaults."""
+    card = read_card(path).model_copy(update={"reading": Reading.of(data)})
+    _write(path, safetensors.torch.load(path.read_bytes()), card)
+
+
+def set_onnx_reading(path: Path, data: DataSettings) -> None:
+    """Likewise for the metadata of its ONNX file."""
+    import onnx
+
+    if (graph := _read_onnx(path)) is None:
+        raise FedgenError(f"{path} is damaged or no ONNX file; delete it, and repeat the command.")
+    facts = {one.key: one.value for one in graph.metadata_props}
+    onnx.helper.set_model_props(graph, facts | {"reading": json.dumps(Reading.of(data).model_dump())})
+    files.write_bytes(path, graph.SerializeToString(), owner_only="adapted" in facts)
 
 
 def read_card(path: Path) -> Card:
@@ -70,7 +97,7 @@ def load_classifier(path: Path, own: Own | None = None) -> tuple[nn.Module, Card
 
 
 def onnx_bytes(model: nn.Module, card: Card) -> bytes:
-    """A graph from `images` to `logits`, for any batch size, with the classes and guarantee as metadata."""
+    """A graph from `images` to `logits`, for any batch size, with the card's main facts as metadata."""
     import onnx
 
     traced = io.BytesIO()
@@ -87,7 +114,7 @@ def onnx_bytes(model: nn.Module, card: Card) -> bytes:
             dynamo=False,
         )
     graph = onnx.load_from_string(traced.getvalue())
-    facts = card.model_dump(include={"format", "classes", "private", "epsilon", "delta", "unit"})
+    facts = card.model_dump(include=_IN_ONNX) | {"unlearned": card.unlearned}
     if card.front and card.front.encoder:
         facts["encoder"] = card.front.encoder.name
     facts |= {"adapted": True} if card.is_adapted else {}
@@ -97,10 +124,15 @@ def onnx_bytes(model: nn.Module, card: Card) -> bytes:
 
 def onnx_facts(path: Path) -> dict[str, str]:
     """The metadata of an ONNX file, or none if it is another kind of file."""
+    graph = _read_onnx(path)
+    return {} if graph is None else {one.key: one.value for one in graph.metadata_props}
+
+
+def _read_onnx(path: Path) -> "ModelProto | None":
     import onnx
     from google.protobuf.message import DecodeError
 
     try:
-        return {one.key: one.value for one in onnx.load_from_string(path.read_bytes()).metadata_props}
+        return onnx.load_from_string(path.read_bytes())
     except DecodeError:
-        return {}
+        return None

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +23,7 @@ from fedgen.progress import Notice, Progress, silent
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 _CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+_ON_THE_HUB = re.compile(r"\w[\w.-]*/[\w.-]+(@.+)?")
 
 PerChannel = Annotated[
     tuple[float, ...],
@@ -59,6 +62,13 @@ class Weights:
             digest.update(json.dumps([name, str(tensor.dtype), list(tensor.shape)]).encode())
             digest.update(tensor.flatten().view(torch.uint8).numpy().data)
         return f"sha256:{digest.hexdigest()}"
+
+
+def shared_name(name: str, architecture: Architecture) -> str:
+    """What files that are meant for others call a model. A folder's name tells of its owner's machine."""
+    if _ON_THE_HUB.fullmatch(name) and not os.path.isdir(name):  # noqa: PTH112 (pathlib's raises if too long)
+        return name
+    return f"a local {architecture.config.get('model_type')} model"
 
 
 def read_weights(name: str, progress: Progress = silent) -> Weights:

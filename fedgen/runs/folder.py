@@ -22,6 +22,7 @@ from fedgen.runs.changes import changed_keys, changes_samples, is_simulated, key
 from fedgen.runs.result import Result, Status
 
 FORMAT = 1
+CLASSIFIER = "classifier.safetensors"
 _LOCK = ".lock"
 _HARMLESS = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
@@ -71,11 +72,12 @@ class RunFolder:
         self.path, self.settings, self.state = path, settings, state
         self.synthetic = path / "synthetic.npz"
         self.picture = path / "samples.png"
-        self.classifier = path / "classifier.safetensors"
+        self.classifier = path / CLASSIFIER
         self.companions = Companions.of(self.classifier)
         self.onnx = self.companions.onnx
         self.gallery = path / "gallery.npz"
         self.report = path / "report.html"
+        self.tensorboard = path / "tensorboard"
         self.result = path / "result.json"
 
     def release(self, site: str) -> Path:
@@ -105,7 +107,7 @@ class RunFolder:
         with files.writing(self.path):
             for path in (self.result, self.report, *made * samples):
                 path.unlink(missing_ok=True)
-            shutil.rmtree(self.path / "tensorboard", ignore_errors=True)
+            shutil.rmtree(self.tensorboard, ignore_errors=True)
         redone = ("evaluation", "site scores", *("sampling", "classifier") * samples)
         self.update(stages={name: time for name, time in self.state.stages.items() if name not in redone})
 

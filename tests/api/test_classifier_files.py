@@ -1,0 +1,155 @@
+"""What the files that leave a run say: how pixels are read and what was lost, and nothing of this machine."""
+
+import json
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+
+import fedgen
+from fedgen.classifier import storage
+from fedgen.config.data import DataSettings
+from fedgen.progress import Notice
+from tests.encoders.helpers import change_json, on_encoder, write_encoder
+from tests.helpers import CLASSES, QUICK, SMALL_PRIOR, stripes
+
+SMALL = QUICK | SMALL_PRIOR | {"denoiser.kind": "none", "partition.clients": 2, "sampling.count": 200}
+TWELVE_BITS = {"range": [0, 4095], "window": None, "background": "white"}
+DEFAULTS = {"range": None, "window": None, "background": "black"}
+
+
+def deep(counts, seed=0):
+    """12-bit images, which are nearly black unless `data.range` says so."""
+    data = stripes(counts, seed=seed)
+    return data.images.astype(np.uint16) * 16, data.labels
+
+
+TEST = deep((10, 10, 0), seed=9)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """No site has the last class."""
+    folder = tmp_path_factory.mktemp("files")
+    config = SMALL | {"data.range": "0,4095", "data.background": "white", "data.classes": CLASSES}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEDGEN_STATE", str(folder / "state"))
+        config |= {"privacy.reproducible": True}
+        return fedgen.run(config, data=deep((200, 200, 0)), test=TEST, out=folder / "run").folder
+
+
+@pytest.fixture
+def lone(run, tmp_path):
+    for path in run.glob("classifier.*"):
+        shutil.copy(path, tmp_path)
+    return tmp_path / "classifier.safetensors"
+
+
+def probabilities(classifier, **options):
+    return fedgen.predict(classifier, TEST, **options).probabilities
+
+
+def notices(call, *arguments, **options):
+    call(*arguments, **options, progress=(events := []).append)
+    return " ".join(event.text for event in events if isinstance(event, Notice))
+
+
+def in_onnx(classifier, key):
+    return json.loads(storage.onnx_facts(classifier.with_suffix(".onnx"))[key])
+
+
+def rewrite_card(path, change):
+    with safetensors.safe_open(path, "pt") as file:
+        card = json.loads(file.metadata()["fedgen"])
+    change(card)
+    tensors = safetensors.torch.load(path.read_bytes())
+    safetensors.torch.save_file(tensors, path, {"fedgen": json.dumps(card)})
+
+
+def test_a_lone_classifier_reads_pixels_as_its_run_did_unless_told_otherwise(run, lone):
+    assert fedgen.evaluate(lone, TEST).accuracy > 0.9
+    assert np.array_equal(probabilities(lone), probabilities(run))
+    assert in_onnx(lone, "reading") == TWELVE_BITS
+    for stated in ({"data.range": None}, {"data.window": "40,400"}):
+        assert not np.allclose(probabilities(lone, settings=stated), probabilities(run), atol=0.05)
+
+
+def test_a_sites_reading_replaces_the_coordinators_even_if_it_is_the_default(run, lone):
+    storage.set_reading(lone, DataSettings())
+    storage.set_onnx_reading(lone.with_suffix(".onnx"), DataSettings())
+    assert np.array_equal(probabilities(lone), probabilities(run, settings={"data.range": None}))
+    assert (in_onnx(lone, "reading"), in_onnx(lone, "classes")) == (DEFAULTS, list(CLASSES))
+
+
+def test_an_adapted_classifier_keeps_the_reading_that_it_was_adapted_with(lone, tmp_path):
+    inherited = fedgen.adapt(lone, deep((20, 20, 0)), tmp_path / "own.safetensors").file
+    assert in_onnx(inherited, "reading") == TWELVE_BITS
+    images, labels = deep((20, 20, 0))
+    stated = fedgen.adapt(lone, (images // 4, labels), inherited, settings={"data.range": "0,1023"}).file
+    assert in_onnx(stated, "reading")["range"] == [0, 1023]
+    assert fedgen.evaluate(stated, (TEST[0] // 4, TEST[1])).accuracy > 0.9
+
+
+def test_an_earlier_classifier_takes_what_it_lacks_from_its_run(run, tmp_path):
+    named = shutil.copytree(run, tmp_path / "run") / "classifier.safetensors"
+    rewrite_card(named, lambda card: (card.pop("reading"), card.pop("unlearned", None)))
+    for given in (named, named.parent):
+        assert np.array_equal(probabilities(given), probabilities(run))
+        assert "no example of 'bottom'" in notices(probabilities, given)
+    lone = shutil.copy(named, tmp_path)
+    assert "does not say how its pixels were read" in notices(probabilities, lone)
+    assert not notices(probabilities, lone, settings={"data.range": "0,4095"})
+
+
+def test_a_card_with_an_impossible_reading_is_refused(lone):
+    rewrite_card(lone, lambda card: card["reading"].update(window=[40, 400]))
+    with pytest.raises(fedgen.FedgenError, match="damaged"):
+        probabilities(lone)
+
+
+@pytest.mark.parametrize(("counts", "lost"), [((20, 20, 0), ["bottom"]), ((20, 0, 20), [])])
+def test_an_adapted_classifier_names_the_classes_that_nobody_had(lone, tmp_path, counts, lost):
+    own = fedgen.adapt(lone, deep(counts), tmp_path / "own.safetensors").file
+    assert list(storage.read_card(own).unlearned) == in_onnx(own, "unlearned") == lost
+    for use in (fedgen.predict, fedgen.evaluate):
+        assert ("Warning: the classifier saw no example of 'bottom'" in notices(use, own, TEST)) == bool(lost)
+
+
+def unpacked(path):
+    if path.suffix != ".npz":
+        return path.read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        return b"".join(map(archive.read, archive.namelist())).replace(b"\0", b"")
+
+
+def test_no_file_for_sharing_holds_a_local_path(tmp_path, monkeypatch):
+    """The encoder's relative folder looks like a name on the hub."""
+    monkeypatch.chdir(tmp_path)
+    folder = write_encoder(tmp_path / "alice/secret-project")
+    change_json(folder / "config.json", _name_or_path=str(folder))
+    data = stripes((60, 60, 60))
+    np.savez(source := tmp_path / "data.npz", images=data.images, labels=data.labels)
+    fedgen.run(SMALL | on_encoder("alice/secret-project") | {"data.source": source}, out="run")
+    shared = [*Path("run").glob("classifier.*"), Path("run/synthetic.npz"), *Path("run/releases").iterdir()]
+    shared.remove(Path("run/classifier.html"))
+    contents = {path: unpacked(path) for path in shared}
+
+    # The first releases stored the folder.
+    rewrite_card(
+        Path("run/classifier.safetensors"), lambda card: card["front"]["encoder"].update(name=str(folder))
+    )
+    adapted = fedgen.adapt("run", source, "own.safetensors")
+    contents |= {path: unpacked(path) for path in (adapted.file, adapted.onnx)}
+    local = (
+        "secret-project",
+        tmp_path.name,
+        sys.prefix + "/",
+        str(Path(fedgen.__file__).parent),
+        "site-packages",
+    )
+    assert len(contents) == 8
+    assert [(path, one) for path in contents for one in local if one.encode() in contents[path]] == []
