@@ -1,9 +1,9 @@
-"""What each released format stored still opens, and still means the same.
+"""What was stored under revision 1 of the method.
 
-A zip in `stored/` is never made again; a new format adds one. `format-1.zip` has two runs on `stripes`, a
-site's ledger, and in `expected.npz` some images, each run's logits for them, and the mean and the deviation
-of each class's samples. `format-1-commands.zip` has the folders that the commands below left, and the state
-folder beside them. Its kits lack their keys, which expire.
+`format-1.zip` has two runs on `stripes`, a site's ledger, and in `expected.npz` some images, each run's
+logits for them, and the mean and the deviation of each class's samples. `format-1-commands.zip` has the
+folders that the commands below left, and the state folder beside them. Its kits lack their keys,
+which expire.
 """
 
 import json
@@ -36,7 +36,7 @@ HALF_DONE = *RUN, *SERVER, "--out", "half-done"
 
 @pytest.fixture(params=["format-1.zip"])
 def stored(request, tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("stored") / request.param, tmp_path)
+    shutil.unpack_archive(Path(__file__).with_name(request.param), tmp_path)
     return tmp_path
 
 
@@ -84,7 +84,7 @@ def test_a_stored_job_is_still_the_one_that_the_ledger_paid_for(stored):
 
 @pytest.fixture
 def folders(tmp_path, monkeypatch):
-    shutil.unpack_archive(Path(__file__).with_name("stored") / "format-1-commands.zip", tmp_path)
+    shutil.unpack_archive(Path(__file__).with_name("format-1-commands.zip"), tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FEDGEN_STATE", str(tmp_path / "state"))
     return tmp_path
