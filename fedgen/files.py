@@ -72,7 +72,7 @@ def writing(path: Path) -> Iterator[None]:
 @contextmanager
 def atomic(path: Path, *, owner_only: bool = False) -> Iterator[BinaryIO]:
     """Open a file that appears at `path`, whole and on disk, only if the block succeeds."""
-    partial = path.with_name(f".{secrets.token_hex(6)}{PARTIAL}")
+    partial = _partial(path)
     mode = 0o600 if owner_only else 0o666
     try:
         with writing(path):
@@ -86,6 +86,10 @@ def atomic(path: Path, *, owner_only: bool = False) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".{secrets.token_hex(6)}{PARTIAL}")
 
 
 def require_writable(path: Path) -> None:
@@ -106,6 +110,18 @@ def move(source: Path, target: Path) -> None:
 def copy(source: Path, target: Path) -> None:
     with source.open("rb") as original, atomic(target) as file:
         shutil.copyfileobj(original, file)
+
+
+def link(source: Path, target: Path) -> None:
+    """Like `copy`, but without taking room where the file system lets one file have two names."""
+    partial = _partial(target)
+    try:
+        partial.hardlink_to(source)
+    except OSError:
+        copy(source, target)
+    else:
+        move(partial, target)
+        partial.unlink(missing_ok=True)  # renaming does nothing if both names are of one file
 
 
 def sha256(path: Path) -> str:

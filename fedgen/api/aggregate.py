@@ -41,12 +41,16 @@ def aggregate_files(
 
     @contextmanager
     def copied(run: RunFolder) -> Iterator[None]:
-        earlier = run.state.answered if run.state.sites else ()
-        kept = (filecmp.cmp(releases[site].path, run.release(site), shallow=False) for site in earlier)
-        if not (releases.keys() >= set(earlier) and all(kept)):
+        earlier = run.state.used_sites
+        kept = (
+            filecmp.cmp(releases[site].path, run.release(site), shallow=False)
+            for site in releases.keys() & earlier
+        )
+        # Late releases that no result holds yet may be left out again.
+        if not (releases.keys() >= set(read_run(run.path).state.used_sites) and all(kept)):
             raise FedgenError(f"{out} holds a run of other releases; give --out a new folder.")
-        if late := releases.keys() - set(earlier):
-            for site in late:
+        if releases.keys() != set(earlier):
+            for site in releases.keys() - set(earlier):
                 files.copy(releases[site].path, run.release(site))
             run.set_sites(dict(sorted(statuses.items())))
         run.update(answered=tuple(releases))

@@ -21,6 +21,7 @@ from fedgen.data.readers.files import open_zip
 from fedgen.data.readers.npz import MARK
 from fedgen.errors import FedgenError
 from fedgen.formatting import csv_text
+from fedgen.runs.draft import OF_SAMPLES, OF_SCORES
 from fedgen.runs.folder import is_run, read_run
 
 _PROBABILITY = "p_"
@@ -79,19 +80,11 @@ _OURS: dict[str, Callable[[Path], bool]] = {
 
 def _belongs_to_a_run(path: Path) -> bool:
     """Written yet or not: a run that carries on takes what it finds under these names for its own."""
-    for run in map(read_run, filter(is_run, path.parents)):
-        own = (
-            run.synthetic,
-            run.picture,
-            run.classifier,
-            *run.companions,
-            run.gallery,
-            run.report,
-            run.result,
-        )
-        if path in (*own, run.path / "bundle.safetensors") or path.is_relative_to(run.release("any").parent):
-            return True
-    return False
+    names = (*OF_SAMPLES, *OF_SCORES, "bundle.safetensors")
+    return any(
+        path in (run.path / name for name in names) or path.is_relative_to(run.release("any").parent)
+        for run in map(read_run, filter(is_run, path.parents))
+    )
 
 
 def require_free(path: Path, kind: str, *inputs: str | Path) -> None:

@@ -25,7 +25,8 @@ from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import FedgenError
 from fedgen.formatting import listing
 from fedgen.progress import Notice, Progress, silent
-from fedgen.runs.folder import CLASSIFIER, RunFolder, read_run
+from fedgen.runs.draft import CLASSIFIER
+from fedgen.runs.folder import RunFolder, read_run
 from fedgen.runs.result import Result
 
 Trained = str | os.PathLike[str] | Result

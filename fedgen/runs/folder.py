@@ -1,9 +1,8 @@
 """A run's folder. One process uses it at a time, and a release in it is never written again."""
 
 import secrets
-import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import count
@@ -18,12 +17,16 @@ from fedgen.config.loading import flat, load_stored, to_yaml
 from fedgen.config.settings import Settings
 from fedgen.data.sources import Evaluation
 from fedgen.errors import FedgenError
+from fedgen.runs import draft
 from fedgen.runs.changes import changed_keys, changes_samples, is_simulated, keys_of_the_job
 from fedgen.runs.result import Result, Status
 
 FORMAT = 1
-CLASSIFIER = "classifier.safetensors"
 _LOCK = ".lock"
+# In a draft: it is wanted even if its settings and sites are those of the present result.
+_OUTDATED = "outdated"
+_STAGES_OF_SCORES = ("evaluation", "site scores")
+_STAGES_OF_SAMPLES = ("sampling", "classifier")
 _HARMLESS = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
 Stored = TypeVar("Stored", bound=BaseModel)
@@ -53,6 +56,10 @@ class State(BaseModel):
     activity: dict[str, tuple[str, str]] = {}
     holds_out: bool = False
 
+    @property
+    def used_sites(self) -> tuple[str, ...]:
+        return tuple(name for name, status in (self.sites or {}).items() if status == "ok")
+
 
 class Companions(NamedTuple):
     """What a site gets besides the classifier. The files lie beside the classifier's, under its name."""
@@ -68,17 +75,29 @@ class Companions(NamedTuple):
 
 
 class RunFolder:
-    def __init__(self, path: Path, settings: Settings, state: State) -> None:
-        self.path, self.settings, self.state = path, settings, state
-        self.synthetic = path / "synthetic.npz"
-        self.picture = path / "samples.png"
-        self.classifier = path / CLASSIFIER
+    """The releases lie under `path`. The settings, state and result are in `home`: there, or in its draft."""
+
+    def __init__(self, path: Path, settings: Settings, state: State, home: Path | None = None) -> None:
+        self.path = path
+        self.settings = settings
+        self.state = state
+        self._move_to(home or path)
+
+    def _move_to(self, home: Path) -> None:
+        self.home = home
+        self.synthetic = home / "synthetic.npz"
+        self.picture = home / "samples.png"
+        self.classifier = home / draft.CLASSIFIER
         self.companions = Companions.of(self.classifier)
         self.onnx = self.companions.onnx
-        self.gallery = path / "gallery.npz"
-        self.report = path / "report.html"
-        self.tensorboard = path / "tensorboard"
-        self.result = path / "result.json"
+        self.gallery = home / "gallery.npz"
+        self.report = home / "report.html"
+        self.tensorboard = home / "tensorboard"
+        self.result = home / draft.RESULT
+
+    @property
+    def is_draft(self) -> bool:
+        return self.home != self.path
 
     def release(self, site: str) -> Path:
         """Of the current round. Only the last round's are kept."""
@@ -99,24 +118,58 @@ class RunFolder:
 
     def update(self, **changes: Any) -> None:
         self.state = self.state.model_copy(update=changes)
-        files.write_json(self.path / "run.json", self.state.model_dump())
+        files.write_json(self.home / draft.STATE, self.state.model_dump())
 
     def drop_result(self, *, samples: bool) -> None:
-        """Delete the scores and the report, and with `samples` all that the server made of the releases."""
-        made = (*self.companions, self.classifier, self.picture, self.synthetic, self.gallery)
-        with files.writing(self.path):
-            for path in (self.result, self.report, *made * samples):
-                path.unlink(missing_ok=True)
-            shutil.rmtree(self.tensorboard, ignore_errors=True)
-        redone = ("evaluation", "site scores", *("sampling", "classifier") * samples)
-        self.update(stages={name: time for name, time in self.state.stages.items() if name not in redone})
+        """For other inputs than the settings show. With `samples`, the classifier may be another too."""
+        self.begin_anew(samples=samples)
+        if self.is_draft:
+            files.write_bytes(self.home / _OUTDATED, b"")
 
     def set_sites(self, sites: dict[str, Status]) -> None:
-        """End the collection. After a late site, what was made without it is dropped."""
+        """End the collection. After a late site, what was made without it is made anew."""
         if self.state.sites not in (None, sites):
-            used = [{name for name in one if one[name] == "ok"} for one in (self.state.sites or {}, sites)]
-            self.drop_result(samples=used[0] != used[1])
+            used = {name for name, status in sites.items() if status == "ok"}
+            self.begin_anew(samples=used != set(self.state.used_sites))
         self.update(sites=sites)
+
+    def begin_anew(self, *, samples: bool) -> None:
+        """Go on without the scores, or all that the server made. A run with a classifier keeps its own."""
+        if not self.is_draft and self.classifier.exists():
+            self._move_to(draft.place(self.path))
+            _write_config(self)
+        draft.delete(self.home, draft.OF_SCORES + draft.OF_SAMPLES * samples)
+        redone = _STAGES_OF_SCORES + _STAGES_OF_SAMPLES * samples
+        self.update(stages={name: time for name, time in self.state.stages.items() if name not in redone})
+
+    def give_up_needless_draft(self) -> None:
+        """The present result stands if the settings and sites have gone back to its own."""
+        if not self.is_draft or (self.home / _OUTDATED).exists():
+            return
+        kept = _read_home(self.path, self.path)
+        if kept.state.sites == self.state.sites and not changed_keys(kept.settings, self.settings):
+            self._move_to(self.path)
+            self.update(drawn=kept.state.drawn, stages=kept.state.stages)
+            draft.discard(self.path)
+
+    def reuse_classifier(self, fits: Callable[[Path], bool]) -> None:
+        """Give a draft the present samples and classifier, if it would make the same and that file `fits`."""
+        if not self.is_draft:
+            return
+        kept = _read_home(self.path, self.path)
+        if (
+            set(kept.state.used_sites) == set(self.state.used_sites)
+            and not changes_samples(changed_keys(kept.settings, self.settings))
+            and fits(kept.classifier)
+        ):
+            draft.mirror(self.path, self.home, reversed(draft.OF_SAMPLES))
+            times = {name: time for name, time in kept.state.stages.items() if name in _STAGES_OF_SAMPLES}
+            self.update(drawn=kept.state.drawn, stages=self.state.stages | times)
+
+    def swap_in_draft(self) -> None:
+        if self.is_draft:
+            draft.swap_in(self.path)
+            self._move_to(self.path)
 
     def note_activity(self, states: Mapping[str, str]) -> None:
         now, known = datetime.now(UTC).isoformat(timespec="seconds"), self.state.activity
@@ -143,24 +196,40 @@ def is_run(path: Path) -> bool:
 
 
 def read_run(path: Path) -> RunFolder:
-    """An existing run, for reading only."""
+    """An existing run with its present result, for reading only."""
     path = files.user_path(path)
+    return _read_home(path, draft.place(path) if draft.is_finished(path) else path)
+
+
+def read_latest(path: Path) -> RunFolder:
+    """Likewise as its last command left it, which may be with a result that is not finished."""
+    path = files.user_path(path)
+    return _read_home(path, draft.place(path) if draft.exists(path) else path)
+
+
+def _read_home(path: Path, home: Path) -> RunFolder:
     if not is_run(path):
         raise FedgenError(f"{path} is not a run's folder; give the one that `fedgen run` printed.")
-    return RunFolder(path, load_stored(path / "config.yaml"), _read(path / "run.json", State))
+    return RunFolder(path, load_stored(home / "config.yaml"), _read(home / "run.json", State), home)
 
 
 @contextmanager
 def open_run(path: Path, settings: Settings, **facts: Any) -> Iterator[RunFolder]:
     """Start a run in `path`, or carry on the one there. `facts` are the first values of a new `State`."""
-    state, config = path / "run.json", path / "config.yaml"
+    state = path / "run.json"
     with files.writing(path):
         if path.exists() and not state.exists() and (path.is_file() or any(map(_is_foreign, path.iterdir()))):
             raise FedgenError(f"{path} holds something other than a fedgen run; give --out a new folder.")
         held = claim(path)
     with held:
+        if draft.is_finished(path):
+            draft.swap_in(path)
+        elif not draft.exists(path):
+            draft.discard(path)  # what is left of one
+        home = draft.place(path) if draft.exists(path) else path
+        config = home / "config.yaml"
         if state.exists():
-            run = RunFolder(path, settings, _read(state, State))
+            run = RunFolder(path, settings, _read(home / "run.json", State), home)
         else:
             run = RunFolder(path, settings, State(id=secrets.token_hex(16), **facts))
             run.update()
@@ -196,7 +265,7 @@ def _is_foreign(entry: Path) -> bool:
 
 
 def _take_changes(run: RunFolder, stored: Settings) -> None:
-    """Keep the releases, and drop what the server made of them under other settings."""
+    """Keep the releases, and make anew what the server made of them under other settings."""
     for key in keys_of_the_job(stored, run.settings, is_simulated(run.settings)):
         before, now = (flat(one).get(key, 1 if key == "revision" else None) for one in (stored, run.settings))
         raise FedgenError(
@@ -204,13 +273,13 @@ def _take_changes(run: RunFolder, stored: Settings) -> None:
             "--out a new folder, which is a new job that every site would pay for again."
         )
     if keys := changed_keys(stored, run.settings):
-        run.drop_result(samples=changes_samples(keys))
+        run.begin_anew(samples=changes_samples(keys))
         _write_config(run)
 
 
 def _write_config(run: RunFolder) -> None:
     text = f"# fedgen settings, format {FORMAT}\n{to_yaml(run.settings)}"
-    files.write_bytes(run.path / "config.yaml", text.encode())
+    files.write_bytes(run.home / "config.yaml", text.encode())
 
 
 def _read(path: Path, model: type[Stored]) -> Stored:

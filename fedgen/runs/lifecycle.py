@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from fedgen.classifier.choice import Card, Own, build
+from fedgen import files
+from fedgen.classifier import storage
+from fedgen.classifier.choice import Card, Own, Reading, build
 from fedgen.classifier.networks import HEADS
 from fedgen.config.loading import under_revision
 from fedgen.config.settings import PrivacySettings, Settings
@@ -23,6 +26,10 @@ from fedgen.strategies import strategy_named
 from fedgen.threads import at_most_threads
 
 _LOOSE_DELTA = 1e-3
+_REDOING = (
+    "Redoing the server's half from the stored releases, at no cost to the sites. "
+    "The present result stays until the new one is finished."
+)
 
 # Entering it leaves the run with all its releases. It is left once the run has its result.
 Releases = Callable[[RunFolder], AbstractContextManager[None]]
@@ -36,16 +43,36 @@ def complete_run(
         settings = under_revision(settings, read_run(path).settings.revision)
     was_finished = (path / "result.json").exists()
     with open_run(path, settings, **facts) as run, releases(run):
+        run.give_up_needless_draft()
         if run.result.exists():
             progress(Notice(f"The run in {path} is finished already."))
         else:
             if was_finished:
-                progress(
-                    Notice("Redoing the server's half from the stored releases, at no cost to the sites.")
-                )
+                progress(Notice(_REDOING))
+            run.reuse_classifier(partial(_fits, given.classifier))
+            _update_reading(run)
             with nullcontext() if settings.privacy.reproducible else at_most_threads():
                 aggregate(run, given, progress)
+            run.swap_in_draft()
     return run.read_result()
+
+
+def _fits(own: Own | None, classifier: Path) -> bool:
+    """Whether the file holds a sound classifier, which has the layers of `own` if that is given."""
+    try:
+        storage.load_classifier(classifier, own)
+    except FedgenError:
+        return False
+    return True
+
+
+def _update_reading(run: RunFolder) -> None:
+    """A coordinator that reads its test images anew keeps its classifier."""
+    data = run.settings.data
+    if run.classifier.exists() and storage.read_card(run.classifier).reading not in (None, Reading.of(data)):
+        with files.writing(run.onnx):
+            run.onnx.unlink(missing_ok=True)  # it is exported again
+        storage.set_reading(run.classifier, data)
 
 
 def check_settings(settings: Settings, own_classifier: bool) -> None:

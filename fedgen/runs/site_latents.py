@@ -69,8 +69,7 @@ def of_run(run: RunFolder, card: Card, codec: VectorCodec) -> SiteLatents | None
     if run.settings.public.bundle:
         bundles.recover(run.settings.public.bundle, run.path)
     synthesis = read_synthetic(run.synthetic, strategy_named(run.settings.strategy).codec(run.settings.job()))
-    sites = tuple(name for name, status in (run.state.sites or {}).items() if status == "ok")
-    return chosen_from(synthesis, card, codec, sites)
+    return chosen_from(synthesis, card, codec, run.state.used_sites)
 
 
 def chosen_from(synthesis: Synthesis, card: Card, codec: VectorCodec, sites: tuple[str, ...]) -> SiteLatents:

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from fedgen.runs.folder import is_in_use, read_run
+from fedgen.runs.folder import is_in_use, read_latest
 
 
 def status(path: Path) -> dict[str, Any]:
     """`stage` is `collecting`, `aggregating` or `finished`. A site's `since` is None if it is not known."""
-    run, sites = read_run(path), []
+    run = read_latest(path)
+    sites = []
     state, running = run.state, is_in_use(run.path)
     clients = {one.name: one for one in run.read_result().clients} if run.result.exists() else {}
     known: dict[str, str] = dict.fromkeys(state.answered, "ok") | dict(state.sites or {})
