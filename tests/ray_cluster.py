@@ -33,14 +33,18 @@ sys.stdin.read()
 
 @contextmanager
 def two_node_cluster(variables):
-    """Yield the address of a cluster whose two nodes have one CPU each, and these `variables`."""
+    """Yield the address of a cluster whose two nodes have one CPU each, and these `variables`.
+
+    Like a user's cluster by default, it asks for no token.
+    """
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
         home = Path(folder)
+        own = private_environment(home) | {"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "disabled"}
         with (
             (home / "log").open("w") as log,
             subprocess.Popen(
                 [sys.executable, "-c", NODES],
-                env=os.environ | variables | private_environment(home) | {"RAY_TMPDIR": folder},
+                env=os.environ | own | variables,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=subprocess.STDOUT,

@@ -14,14 +14,14 @@ def command(
     words: Words = None,
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")] = Path("runs/flower/run"),
 ) -> None:
-    """Simulate a federation with `flwr run`, in Flower's own simulator, held to this machine.
+    """Simulate a federation in Flower's own simulator, held to this machine and this user.
 
     \b
     Example:
       fedgen flower partition.clients=3 partition.scheme=by_class --out runs/flower/simulated
     """
     settings = settings_from(words)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Flower's programs are stopped too
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Flower's processes are stopped too
     with reporting(resumable=True) as progress:
         from fedgen.api.flower_simulator import run_in_flower
         from fedgen.cli import results

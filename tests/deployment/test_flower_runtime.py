@@ -17,6 +17,7 @@ from fedgen.privacy.ledger import Ledger
 from fedgen.release import open_release
 from tests.deployment.process_trees import ROOT, active_environment, free_ports, linux_only, running
 from tests.helpers import FEDGEN, QUICK, words, write_stripes
+from tests.ports import demands_a_token, listening_ports
 
 pytestmark = linux_only
 
@@ -80,7 +81,7 @@ def result_of(run, log):
     return json.loads((run / "result.json").read_text())
 
 
-def test_the_simulator_gives_each_node_its_share_and_leaves_nothing_running(tmp_path):
+def test_the_simulator_gives_each_node_its_share_opens_no_port_to_others_and_leaves_nothing_running(tmp_path):
     (script,) = blocks("The simulator")
     write_stripes(tmp_path / "data.npz")
     # Fewer images than the demo's, and one Ray worker to import fedgen for all three nodes.
@@ -91,13 +92,18 @@ def test_the_simulator_gives_each_node_its_share_and_leaves_nothing_running(tmp_
     environment = active_environment() | {"HOME": str(tmp_path)}
     with running(["bash", "-ec", script], tmp_path / "log", cwd=tmp_path, env=environment) as tree:
         tree.wait_until(lambda: len(tree.members()) > 5)
+        guarded = {}
         while tree.process.poll() is None and tree.members():  # which also notes each new session
+            for port in listening_ports(tree.members()) - guarded.keys():
+                if (answer := demands_a_token(port)) is not None:
+                    guarded[port] = answer
             time.sleep(0.2)
         assert tree.process.wait() == 0, tree.output()
         deadline = time.monotonic() + 30
         while tree.members() and time.monotonic() < deadline:
             time.sleep(0.2)
         assert not tree.members()
+    assert set(guarded.values()) == {True}, guarded
     result = result_of(tmp_path / "simulated", tree.output())
 
     assert result["private"]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -13,10 +12,14 @@ from pathlib import Path
 
 import pytest
 
+import fedgen
 from fedgen.config.settings import RaySettings
 from fedgen.errors import FedgenError
 from fedgen.federation.grids import ray_runtime
+from fedgen.federation.grids.local import LocalGrid
 from fedgen.federation.grids.ray import RayGrid
+from tests.helpers import QUICK, write_stripes
+from tests.ports import demands_a_token, listening_ports, sockets
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -24,22 +27,29 @@ DRIVER = """
 import json, os, signal, sys, time
 from pathlib import Path
 
+import ray  # before fedgen, so that Ray has read its variables already
+from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
+
 from fedgen.config.settings import RaySettings
 from fedgen.federation.grids.ray import RayGrid
 from flwr.app import Message, RecordDict
 
 def busy(message, context):
+    Path("token").write_text(os.environ.get("RAY_AUTH_TOKEN", ""))
     Path("partial").write_text(str(Path.home()))
     Path("partial").rename("busy")
     time.sleep(600)
 
+def state():
+    return dict(os.environ), signal.getsignal(signal.SIGTERM), get_auth_headers_if_auth_enabled({})
+
 signal.signal(signal.SIGINT, signal.default_int_handler)
-before = dict(os.environ), signal.getsignal(signal.SIGTERM)
+before = state()
 try:
     with RayGrid({"a": busy}, RaySettings()) as grid:
         grid.send_and_receive([Message(RecordDict(), grid.get_node_ids()[0], "train")])
 except KeyboardInterrupt:
-    print(json.dumps(before == (dict(os.environ), signal.getsignal(signal.SIGTERM))), flush=True)
+    print(json.dumps(before == state()), flush=True)
     sys.stdin.read()
 """
 
@@ -62,15 +72,10 @@ def session(driver):
     return members
 
 
-def socket_addresses(pids):
-    """The local addresses of these processes' TCP sockets, as /proc spells them."""
-    links = set()
-    for pid in pids:
-        for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
-            with suppress(OSError):
-                links.add(str(descriptor.readlink()))
-    rows = [row.split() for table in Path("/proc/net").glob("tcp*") for row in table.read_text().splitlines()]
-    return {row[1].split(":")[0] for row in rows if f"socket:[{row[9]}]" in links}
+def command_line(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    return b""
 
 
 @contextmanager
@@ -99,12 +104,17 @@ def busy_driver(folder):
 
 
 @linux_only
-def test_a_private_ray_stays_on_loopback_and_ctrl_c_leaves_no_trace(tmp_path):
+def test_a_private_ray_stays_on_loopback_demands_its_token_and_ctrl_c_leaves_no_trace(tmp_path):
     loopback = {"0100007F", "0000000000000000FFFF00000100007F", "00000000000000000000000001000000"}
     with busy_driver(tmp_path) as (driver, ray_home):
-        addresses = socket_addresses(session(driver))
+        addresses = {address for address, _, _ in sockets(session(driver))}
         assert addresses
         assert addresses <= loopback
+        assert {demands_a_token(port) for port in listening_ports(session(driver))} == {True}
+        token = (tmp_path / "token").read_bytes()
+        assert len(token) >= 32
+        assert token not in b"".join(map(command_line, session(driver)))
+        assert ray_home.stat().st_mode & 0o077 == 0
         os.killpg(driver.pid, signal.SIGINT)
         assert json.loads(driver.stdout.readline()) is True
         wait_for(lambda: session(driver) == {driver.pid})
@@ -114,11 +124,15 @@ def test_a_private_ray_stays_on_loopback_and_ctrl_c_leaves_no_trace(tmp_path):
 
 
 @linux_only
-def test_no_ray_process_outlives_a_killed_driver(tmp_path):
+def test_a_killed_driver_leaves_no_process_and_the_next_run_deletes_its_folder(tmp_path):
     with busy_driver(tmp_path) as (driver, ray_home):
+        LocalGrid({})
+        assert list(ray_home.rglob("raylet"))
         driver.kill()
         wait_for(lambda: not session(driver))
-    shutil.rmtree(ray_home)
+    config = QUICK | {"data.source": write_stripes(tmp_path / "data.npz"), "partition.clients": 1}
+    fedgen.run(config, out=tmp_path / "run")
+    assert not ray_home.exists()
 
 
 @pytest.mark.parametrize("listening", [False, True])

@@ -12,6 +12,7 @@ from flwr.serverapp import Grid
 
 from fedgen import files
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, Run, allow_messages
+from fedgen.federation.grids.ray_folder import remove_abandoned_folders
 from fedgen.federation.messages import read_release
 from fedgen.runs.result import Status
 
@@ -28,6 +29,8 @@ class SiteGrid(Grid):
         self._add_sites(sites)
         self._run = Run.create_empty(RUN_ID)
         allow_messages(RUN_ID)
+        # Every run makes a grid, and the one after a killed Ray may use another engine.
+        remove_abandoned_folders()
 
     def _add_sites(self, sites: Iterable[str]) -> None:
         self._names |= enumerate(sites, start=SERVER_NODE_ID + 1 + len(self._names))

@@ -6,6 +6,7 @@ from types import ModuleType
 
 import grpc
 from ray._private import ray_constants, services, worker
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 
 def without_route_lookup() -> AbstractContextManager[None]:
@@ -19,6 +20,12 @@ def without_route_lookup() -> AbstractContextManager[None]:
 def without_cluster_messages() -> AbstractContextManager[None]:
     """Keep the cluster's reports, of a dead worker for one, off the terminal; `log_to_driver` does not."""
     return _switched_off(worker, "_worker_logs_enabled")
+
+
+def reload_authentication() -> None:
+    """Take the mode and the token from the environment as it is now; Ray keeps those that it first read."""
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 def head_address(address: str) -> str | None:

@@ -2,9 +2,9 @@
 
 import logging
 import os
+import secrets
 import signal
 import site
-import tempfile
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
@@ -16,12 +16,11 @@ import ray
 
 from fedgen.errors import FedgenError, summary
 from fedgen.federation.grids import ray_private
+from fedgen.federation.grids.ray_folder import private_folder
 from fedgen.files import writing
 from fedgen.offline import SWITCHES
 
 CONNECT_SECONDS = 5
-# Ray keeps Unix sockets about 85 characters below this folder, and their paths end at 103 on macOS.
-MAX_TEMP_PATH = 16
 
 
 @contextmanager
@@ -35,6 +34,7 @@ def running_ray(address: str | None) -> Iterator[None]:
         stack.enter_context(_keeping_sigterm())
         if address is None:
             folder = stack.enter_context(private_folder())
+            stack.callback(ray_private.reload_authentication)
             stack.callback(_shut_down)
             _start(folder)
         else:
@@ -44,7 +44,10 @@ def running_ray(address: str | None) -> Iterator[None]:
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """Prepare `home`, and return the variables that keep Ray's processes on loopback.
+    """Prepare `home`, and return the variables that keep Ray's processes on loopback and to themselves.
+
+    Every account on the machine reaches loopback, and Ray runs the code that it is sent, so it demands a new
+    token. That is only ever in the environment, which other accounts cannot read.
 
     Ray asks the clouds' metadata addresses unless its home folder has a cluster configuration. What
     handlers find through the real home (user-site packages, caches, state) is pinned where it is.
@@ -53,6 +56,10 @@ def private_environment(home: Path) -> dict[str, str]:
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return SWITCHES | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        # After a `kill -9` of the driver, Ray's agents live on for as long as they try to reach its head.
+        "RAY_gcs_rpc_server_reconnect_timeout_s": "5",
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
@@ -61,11 +68,12 @@ def private_environment(home: Path) -> dict[str, str]:
 
 
 def _start(folder: Path) -> None:
-    # After a `kill -9` of this process, Ray's agents live on for as long as they try to reach its head.
-    variables = private_environment(folder) | {"RAY_gcs_rpc_server_reconnect_timeout_s": "5"}
-    with _environment(variables), ray_private.without_route_lookup(), _uninterrupted():
+    # Ray opens the folder that it is given to every account, so it gets one inside the closed one.
+    inner = str(folder / "ray")
+    with _environment(private_environment(folder)), ray_private.without_route_lookup(), _uninterrupted():
+        ray_private.reload_authentication()
         try:
-            _init("local", include_dashboard=False, _node_ip_address="127.0.0.1", _temp_dir=str(folder))
+            _init("local", include_dashboard=False, _node_ip_address="127.0.0.1", _temp_dir=inner)
         except Exception as error:
             raise FedgenError(
                 f"Ray did not start ({summary(error)}); use engine=local, or put that right."
@@ -107,18 +115,6 @@ def _init(address: str, **options: Any) -> None:
 def _shut_down() -> None:
     with _uninterrupted():
         ray.shutdown()
-
-
-@contextmanager
-def private_folder() -> Iterator[Path]:
-    """Ray's home, logs, sockets and spilled objects, readable by this user only."""
-    parent = tempfile.gettempdir()
-    if len(parent) > MAX_TEMP_PATH and os.name == "posix":
-        parent = "/tmp"
-    with writing(Path(parent)):
-        folder = tempfile.TemporaryDirectory(prefix="fedgen-ray-", dir=parent, ignore_cleanup_errors=True)
-    with folder as name:
-        yield Path(name)
 
 
 @contextmanager
