@@ -54,7 +54,7 @@ def test_a_class_that_nobody_has_is_never_named():
 def test_people_stay_on_one_side_of_validation():
     """Split by image, a person's copies are recognised perfectly, and misleading samples look harmless."""
     few, misleading = draw(12, 1), draw(400, 2, np.roll(MEANS, 1, axis=0))
-    copies = Examples(few.latents.repeat(8, 1), np.tile(few.labels, 8), np.tile(np.arange(48), 8))
+    copies = Examples(few.latents.repeat(8, 1), np.tile(few.labels, 8), np.tile(np.arange(-24, 24), 8))
     by_image = adapt(Examples(copies.latents, copies.labels), misleading, CLASSES)
     by_person = adapt(copies, misleading, CLASSES)
     assert by_person.weight < by_image.weight

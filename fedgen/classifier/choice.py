@@ -127,7 +127,8 @@ class Card(BaseModel):
     def of(cls, settings: Settings) -> "Card":
         job, privacy = settings.job(), settings.privacy
         guarantee = privacy.model_dump(include={"epsilon", "delta", "unit"}) if privacy.private else {}
-        facts = ImageSpec.of(job)._asdict() | {"reading": Reading.of(settings.data)}
+        facts = ImageSpec.of(job)._asdict()
+        facts["reading"] = Reading.of(settings.data)
         return cls(network=settings.classifier_kind, private=privacy.private, **facts, **guarantee)
 
 

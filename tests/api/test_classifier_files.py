@@ -119,6 +119,15 @@ def test_an_adapted_classifier_names_the_classes_that_nobody_had(lone, tmp_path,
         assert ("Warning: the classifier saw no example of 'bottom'" in notices(use, own, TEST)) == bool(lost)
 
 
+def test_adapting_warns_only_if_the_run_protects_people_and_the_images_name_nobody(lone, tmp_path):
+    images, labels = deep((20, 20, 0))
+    np.savez(named := tmp_path / "named.npz", images=images, labels=labels, whose=np.arange(40) // 2)
+    rewrite_card(lone, lambda card: card.update(unit="group"))
+    own = tmp_path / "own.safetensors"
+    assert "name nobody" in notices(fedgen.adapt, lone, (images, labels), own)
+    assert "name nobody" not in notices(fedgen.adapt, lone, named, own, settings={"data.group": "whose"})
+
+
 def unpacked(path):
     if path.suffix != ".npz":
         return path.read_bytes()
