@@ -87,6 +87,16 @@ def protected(unit: str) -> str:
     return f"each {unit_noun(unit)}"
 
 
+def measure_name(measure: str) -> str:
+    return measure.replace("_", " ")
+
+
+def scored_images(images: int, people: int | None, kind: str = "") -> str:
+    """Such as "90 test images of 18 people"."""
+    whose = f" of {counted(people, 'person', 'people')}" if people else ""
+    return counted(images, f"{kind} image".lstrip()) + whose
+
+
 def setting(value: object) -> str:
     """As it would be typed after KEY=."""
     if value is None:

@@ -38,6 +38,13 @@ def headline(*class_sizes: Iterable[float], uneven: bool = False) -> Measure:
     return "balanced_accuracy" if uneven else "accuracy"
 
 
+def share_right(right: NDArray[np.bool_], labels: NDArray[np.int64], measure: Measure) -> float:
+    if measure == "accuracy":
+        return float(right.mean())
+    counts = np.bincount(labels)
+    return float((np.bincount(labels, right)[counts > 0] / counts[counts > 0]).mean())
+
+
 def class_sizes(scores: Mapping[str, Any]) -> list[int]:
     return [one["images"] for one in scores.get("classes", ())]
 
@@ -112,7 +119,7 @@ class _People:
 
 
 def _proportion(successes: NDArray[np.bool_], counted: NDArray[np.bool_], people: _People) -> Estimate:
-    if not (trials := np.count_nonzero(counted)):
+    if not (trials := int(counted.sum())):
         return None
     share = np.count_nonzero(successes & counted) / trials
     if people.owners is None:
@@ -124,7 +131,7 @@ def _proportion(successes: NDArray[np.bool_], counted: NDArray[np.bool_], people
 def _balanced(right: NDArray[np.bool_], data: ImageSet, people: _People) -> Estimate:
     """Residuals are from the mean of all classes, as a class with one person would leave none of its own."""
     counts = data.counts()
-    share = (np.bincount(data.labels, right, len(counts))[counts > 0] / counts[counts > 0]).mean()
+    share = share_right(right, data.labels, "balanced_accuracy")
     weights = 1 / (np.count_nonzero(counts) * counts[data.labels])
     return share, 1 / np.square(weights).sum() / people.design_effect(weights, weights * (right - share))
 

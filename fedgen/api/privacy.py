@@ -14,6 +14,7 @@ from fedgen.privacy.ledger import Charge, Cost, Ledger, total
 from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import Progress
 from fedgen.release import open_release
+from fedgen.runs.learned import untrained
 from fedgen.strategies import allow, strategy_named
 
 
@@ -50,11 +51,13 @@ def _of_charge(charge: Charge, ledger: Ledger) -> dict[str, Any]:
 
 def _of_release(path: Path) -> tuple[Cost, dict[str, Any]]:
     try:
-        stated = open_release(path).metadata
+        release = open_release(path)
     except ReleaseError as error:
         raise FedgenError(f"{path} cannot be read, because {error}.") from error
+    stated = release.metadata
     facts = stated.model_dump(include={"private", "epsilon", "delta", "events"})
-    return Cost(strategy=stated.job.strategy, unit=stated.job.privacy.unit, **facts), {"site": stated.site}
+    cost = Cost(strategy=stated.job.strategy, unit=stated.job.privacy.unit, **facts)
+    return cost, {"site": stated.site, "untrained": untrained(release)}
 
 
 def _summary(kind: str, path: Path, jobs: list[tuple[Cost, dict[str, Any]]]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fedgen.benchmarks.cells import Bench
@@ -45,6 +45,8 @@ def _cell(bench: Bench, outcome: Outcome, names: tuple[str, ...]) -> Line:
         "status": outcome.status,
     }
     line |= {name: values[name] for name in names}
+    if "site_alone" in names:
+        line["site_measure"] = result.site_measure if result and result.site_scores else None
     line |= {
         "sites_seconds": result and result.stages.get("sites"),
         "epsilon_spent": result and epsilon_spent(result),
@@ -72,6 +74,8 @@ def _row(bench: Bench, summary: Summary, names: tuple[str, ...]) -> Line:
     for name in names + (QUALITY_FIGURES if bench.quality else ()):
         spread = summary.spread(name)
         line |= {f"{name}_mean": spread and spread.mean, f"{name}_std": spread and spread.deviation}
+    if "site_alone" in names:
+        line["site_measure"] = summary.site_measure
     quotes = summary.row.quotes
     return line | {
         "epsilon_spent": summary.epsilon,
@@ -80,6 +84,17 @@ def _row(bench: Bench, summary: Summary, names: tuple[str, ...]) -> Line:
         "quoted_accuracy": "; ".join(f"{quote.accuracy / 100:.10g}" for quote in quotes),
         "quoted_source": "; ".join(quote.source for quote in quotes),
     }
+
+
+def rewritten(lines: Sequence[Line], change: Callable[[str], str]) -> list[Line]:
+    """With each text through `change`."""
+
+    def field(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(field, value))
+        return change(value) if isinstance(value, str) else value
+
+    return [{name: field(value) for name, value in line.items()} for line in lines]
 
 
 def as_csv(lines: Sequence[Line]) -> str:

@@ -15,7 +15,7 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "–": "--"}
     | {"ε": r"$\varepsilon$", "α": r"$\alpha$", "δ": r"$\delta$", "σ": r"$\sigma$", "∞": r"$\infty$"}
     | {"±": r"$\pm$", "×": r"$\times$", "≤": r"$\le$", "≥": r"$\ge$", "−": "$-$", "é": r"\'e"}
-    | {"†": r"$^\dagger$", "‡": r"$^\ddagger$"}
+    | {"†": r"$^\dagger$", "‡": r"$^\ddagger$", "§": r"\S{}"}
 )
 
 

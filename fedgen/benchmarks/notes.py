@@ -5,11 +5,11 @@ from typing import Any
 
 from fedgen.benchmarks.cells import Bench, Row, axis_value
 from fedgen.benchmarks.store import Outcome
-from fedgen.benchmarks.summary import Summary, site_figures
+from fedgen.benchmarks.summary import Summary, measure_of, site_measures
 from fedgen.config.baselines import caveat
 from fedgen.config.loading import flat, load_settings
 from fedgen.config.settings import Settings
-from fedgen.formatting import counted, setting
+from fedgen.formatting import counted, measure_name, protected, setting
 from fedgen.quality.distances import NEIGHBOURS
 from fedgen.runs.changes import identity
 
@@ -26,16 +26,19 @@ def below_table(bench: Bench, summaries: Sequence[Summary]) -> Iterator[str]:
     finished = [outcome for outcome in outcomes if outcome.result]
     yield from _settings(bench)
     if splits := [_SCORED_ON[o.result.evaluation] for o in finished if o.result and o.result.evaluation]:
+        score = measure_name(measure_of(summaries)).capitalize()
         yield (
-            f"Accuracy is on the {_either(splits)} images: mean ± sample standard deviation over the seeds. "
+            f"{score} is on the {_either(splits)} images: mean ± sample standard deviation over the seeds. "
             "Bold is the best mean for the same data, partition and budget. "
             "ε spent is the most that any site spent in one run, and upload covers all rounds."
         )
-    if site_figures(summaries):
+    if measures := site_measures(summaries):
+        measure = "balanced accuracy (plain where marked §)" if len(measures) > 1 else measure_name(*measures)
         yield (
-            "Alone, federated and adapted are mean accuracies over the sites, each on its own test images "
-            "or else on all. Elsewhere is on the other sites' own. Alone and adapted are not private."
+            f"Alone, federated and adapted are the mean {measure} over the sites, each on its own test "
+            "images or else on all. Elsewhere is on the other sites' own. Alone and adapted are not private."
         )
+    yield from _units(summaries)
     if finished:
         yield _timing(finished)
     if encoders := [o.result.encoder.name for o in finished if o.result and o.result.encoder]:
@@ -54,7 +57,7 @@ def below_table(bench: Bench, summaries: Sequence[Summary]) -> Iterator[str]:
         )
     if sources := quoted_sources(bench):
         cited = " ".join(f"[{number}] {source.rstrip('.')}." for number, source in enumerate(sources, 1))
-        yield f"Quoted figures were published by others and not measured here: {cited}"
+        yield f"Quoted figures are plain accuracies, published by others and not measured here: {cited}"
     if any(summary.lost_sites for summary in summaries):
         yield "A lost site failed or was rejected, and its run went on without it."
     if pending := sum(outcome.status == "pending" for outcome in outcomes):
@@ -109,6 +112,17 @@ def _stated(settings: Settings) -> dict[str, Any]:
     keys = [key for key in (*identity(settings), "revision") if key not in (*applies, "seed")]
     changed = [key for key in keys if values[key] != defaults.get(key)]
     return {key: values[key] for key in (*filter(applies.get, applies), *changed)}
+
+
+def _units(summaries: Sequence[Summary]) -> Iterator[str]:
+    """A simulation protects people wherever its data names them, so no setting need show the unit."""
+    sources: dict[str, set[str]] = {}
+    for summary in summaries:
+        data = summary.row.cells[0].settings.data
+        for result in (result for result in summary.results if result.epsilon is not None):
+            sources.setdefault(result.unit, set()).add(setting(data.sites or data.source))
+    for unit, names in sources.items():
+        yield f"ε is for {protected(unit)}{f' in rows on {_either(names)}' if len(sources) > 1 else ''}."
 
 
 def _timing(finished: Sequence[Outcome]) -> str:

@@ -7,8 +7,9 @@ from pathlib import Path
 from fedgen import files
 from fedgen.benchmarks import markup
 from fedgen.benchmarks.cells import Bench
-from fedgen.benchmarks.csv_files import Line, as_csv, cell_lines, row_lines
+from fedgen.benchmarks.csv_files import Line, as_csv, cell_lines, rewritten, row_lines
 from fedgen.benchmarks.plots import AXES, plots
+from fedgen.benchmarks.short_paths import path_shortener
 from fedgen.benchmarks.store import Store
 from fedgen.benchmarks.summary import summarise
 from fedgen.benchmarks.table import Table, build_table, paper_table
@@ -34,9 +35,15 @@ class BenchResult:
 def write_outputs(bench: Bench, store: Store) -> tuple[Table, BenchResult]:
     """The files' names start with the suite's, so that several suites can share a folder."""
     summaries = summarise(bench, store)
-    table, drawn = build_table(bench, summaries), list(plots(bench, summaries))
+    shortened = path_shortener(bench)
+    table = build_table(bench, summaries)
     paper = paper_table(bench, summaries, table.notes)
-    found = BenchResult(store.path, row_lines(bench, summaries), cell_lines(bench, summaries), paper or table)
+    table = table.rewritten(shortened)
+    paper = paper.rewritten(shortened) if paper else None
+    drawn = list(plots(bench, summaries, shortened))
+    rows = rewritten(row_lines(bench, summaries), shortened)
+    cells = rewritten(cell_lines(bench, summaries), shortened)
+    found = BenchResult(store.path, rows, cells, paper or table)
     texts = {"-results.csv": as_csv(found.cells), "-table.csv": as_csv(found.rows)}
     tables = {name: one for name, one in (("paper", paper), ("table", table)) if one}
     for name, one in tables.items():

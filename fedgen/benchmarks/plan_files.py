@@ -9,6 +9,7 @@ from fedgen import files
 from fedgen.benchmarks.planning import Forecast
 from fedgen.benchmarks.plots import AXES, Line, Series, draw_on
 from fedgen.errors import FedgenError
+from fedgen.formatting import measure_name
 
 _HEADER = "epsilon,sites,images_per_site,score,alone,federated,adapted,private\n"
 
@@ -22,13 +23,12 @@ def require_free(folder: Path) -> None:
 
 
 def write_plan(folder: Path, found: Forecast) -> None:
-    score = "balanced_accuracy" if found.balanced else "accuracy"
     rows = (
         (
             f"{one.epsilon:g}",
             one.sites,
             found.site_size,
-            score,
+            found.measure,
             found.alone,
             one.federated,
             one.adapted,
@@ -56,6 +56,6 @@ def _plot(found: Forecast) -> Figure:
         axes.axhline(100 * found.alone, color="#566472", linestyle="--", linewidth=1.2)
         axes.set(title=f"The {kind} classifier", xlabel=AXES["epsilon"][1])
         handles = draw_on(axes, lines, ticks=True)
-    panels[0].set_ylabel("Balanced accuracy (%)" if found.balanced else "Accuracy (%)")
+    panels[0].set_ylabel(f"{measure_name(found.measure).capitalize()} (%)")
     panels[1].legend([*handles, panels[1].lines[0]], [*lines, "alone"], loc="lower right", frameon=False)
     return figure

@@ -31,7 +31,7 @@ from fedgen.runs.aggregate import AtServer, train_classifier
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.feddiff import synthesise
-from fedgen.strategies.weighting import NothingLearned, is_uneven
+from fedgen.strategies.weighting import NothingLearned
 
 # For a classifier of latents, the networks add no accuracy, and nobody looks at the pictures.
 _QUICK = {
@@ -54,13 +54,13 @@ class Point:
 
 @dataclass(frozen=True)
 class Forecast:
-    """With `balanced`, the classes' sizes differ so much that all accuracies are balanced ones."""
+    """All its accuracies are in the one `measure`."""
 
     alone: float
     points: list[Point]
     site_size: int
     test_images: int
-    balanced: bool
+    measure: metrics.Measure
 
 
 def forecast(
@@ -98,7 +98,7 @@ def forecast(
     if trial.alone is None:
         raise FedgenError("At no ε did any class stand out from the noise; give more images, or a larger ε.")
     size = round(fmean(map(len, simulation.shares.values())))
-    return Forecast(trial.alone, points, size, len(test), trial.balanced)
+    return Forecast(trial.alone, points, size, len(test), trial.measure)
 
 
 def _cut_down(simulation: Simulation, size: int | None) -> tuple[Simulation, ImageSet]:
@@ -136,7 +136,7 @@ class _Trial:
         self.test, self.progress = test, progress
         self.at_server = AtServer(classifier=simulation.classifier, encoder=simulation.sites.encoder)
         self.simulation = replace(simulation, sites=simulation.sites.encoded(progress))
-        self.balanced = is_uneven(simulation.sites.images.counts().astype(np.float64))
+        self.measure = metrics.headline(simulation.sites.images.counts(), test.counts())
         self.alone: float | None = None
 
     def points(self, epsilon: float, counts: Sequence[int]) -> Iterator[Point]:
@@ -184,4 +184,4 @@ class _Trial:
         return federated, mean_over_sites(True)
 
     def _accuracy(self, predicted: NDArray[np.float64]) -> float:
-        return metrics.score(self.test, predicted)["balanced_accuracy" if self.balanced else "accuracy"]
+        return metrics.share_right(predicted.argmax(1) == self.test.labels, self.test.labels, self.measure)

@@ -1,10 +1,10 @@
-"""Accuracy against ε, α, the number of clients and the bytes sent."""
+"""The headline measure against ε, α, the number of clients and the bytes sent."""
 
 import io
 import itertools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,10 +16,11 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from fedgen.benchmarks.cells import Bench, axis_value
 from fedgen.benchmarks.markup import one_line
-from fedgen.benchmarks.summary import Summary
+from fedgen.benchmarks.summary import Summary, measure_of
 from fedgen.benchmarks.table import axis_name
 from fedgen.config.loading import flat
-from fedgen.formatting import shorten
+from fedgen.formatting import measure_name, shorten
+from fedgen.metrics import class_sizes, headline
 
 AXES = {
     "epsilon": ("privacy.epsilon", "Privacy budget ε"),
@@ -60,16 +61,23 @@ class Plot:
     pdf: bytes
 
 
-def plots(bench: Bench, summaries: Sequence[Summary]) -> Iterator[Plot]:
+def plots(bench: Bench, summaries: Sequence[Summary], shortened: Callable[[str], str]) -> Iterator[Plot]:
+    """Titles and legends are `shortened` of their paths."""
+    score = measure_name(measure_of(summaries)).capitalize()
     for name, (key, label) in AXES.items():
         varies = not key or len({flat(summary.row.cells[0].settings)[key] for summary in summaries}) > 1
         if varies and (panels := series(summaries, key)):
             with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph .* missing")
-                titled = {bench.source_names.get(source, source): one for source, one in panels.items()}
-                figure = draw(titled, label, ticks=bool(key))
+                titled = {
+                    shortened(bench.source_names.get(source, source)): {
+                        shortened(legend): line for legend, line in lines.items()
+                    }
+                    for source, lines in panels.items()
+                }
+                figure = draw(titled, label, ticks=bool(key), score=score)
                 svg, pdf = _saved(figure, "svg", "Date"), _saved(figure, "pdf", "CreationDate")
-            yield Plot(name, f"Accuracy against {label[0].lower()}{label[1:]}", svg, pdf)
+            yield Plot(name, f"{score} against {label[0].lower()}{label[1:]}", svg, pdf)
 
 
 def series(summaries: Sequence[Summary], key: str) -> dict[str, Series]:
@@ -79,9 +87,10 @@ def series(summaries: Sequence[Summary], key: str) -> dict[str, Series]:
     """
     panels: dict[str, Series] = {}
     looks, variations = _looks(summaries), dict[str, int]()
+    measure = measure_of(summaries)
     for summary in summaries:
         row, method = summary.row, _method(summary)
-        if (accuracy := summary.spread("accuracy")) and (upload := summary.spread("upload_bytes_per_site")):
+        if (accuracy := summary.spread(measure)) and (upload := summary.spread("upload_bytes_per_site")):
             others = ", ".join(
                 f"{axis_name(axis)}={axis_value(value)}"
                 for axis, value in row.point.items()
@@ -93,7 +102,9 @@ def series(summaries: Sequence[Summary], key: str) -> dict[str, Series]:
             line = lines.setdefault(", ".join(filter(None, [method, others])), Line(*style))
             x = flat(row.cells[0].settings)[key] if key else upload.mean
             line.points.append((x, 100 * accuracy.mean, 100 * (accuracy.deviation or 0)))
-            line.quoted.extend((x, quote.accuracy) for quote in row.quotes if key)
+            # Quoted accuracies are plain ones, which stand for balanced ones only on even classes.
+            if key and headline(*(class_sizes(one.metrics) for one in summary.results)) == "accuracy":
+                line.quoted.extend((x, quote.accuracy) for quote in row.quotes)
     return panels
 
 
@@ -114,7 +125,7 @@ def _looks(summaries: Sequence[Summary]) -> dict[str, int]:
     }
 
 
-def draw(panels: dict[str, Series], label: str, *, ticks: bool) -> Figure:
+def draw(panels: dict[str, Series], label: str, *, ticks: bool, score: str = "Accuracy") -> Figure:
     figure, handles = Figure(figsize=(1 + 4.2 * len(panels), 3.6)), dict[str, Line2D]()
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (title, lines) in zip(row, panels.items(), strict=True):
@@ -123,7 +134,7 @@ def draw(panels: dict[str, Series], label: str, *, ticks: bool) -> Figure:
     if any(line.quoted for lines in panels.values() for line in lines.values()):
         handles["hollow: quoted"] = Line2D([], [], ls="", marker="o", color="#566472", fillstyle="none")
     bottom, top = row[0].get_ylim()
-    row[0].set(ylabel="Accuracy (%)", ylim=(max(bottom, -2), min(top, 102)))
+    row[0].set(ylabel=f"{score} (%)", ylim=(max(bottom, -2), min(top, 102)))
     legend = row[-1].legend(
         handles.values(),
         ["-"] * len(handles),

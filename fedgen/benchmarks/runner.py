@@ -14,7 +14,7 @@ from fedgen.benchmarks.store import Outcome, Store
 from fedgen.benchmarks.suite import Source
 from fedgen.config.base import listed
 from fedgen.federation.grids import has_ray, require_ray
-from fedgen.formatting import counted, duration, percent
+from fedgen.formatting import counted, duration, measure_name, percent
 from fedgen.progress import Notice, Progress, Step, silent
 
 
@@ -100,6 +100,7 @@ def _summary(outcome: Outcome) -> str:
     result = outcome.result
     if outcome.status != "done" or result is None:
         return f"failed. {outcome.record.cause or 'It left no result here; put --out on a shared disk.'}"
-    accuracy = "not scored" if result.accuracy is None else percent(result.accuracy)
+    score = result.metrics.get(result.measure)
+    accuracy = "not scored" if score is None else f"{percent(score)} {measure_name(result.measure)}"
     borrowed = ", with another cell's releases" if outcome.record.borrowed_from else ""
     return f"{accuracy} in {duration(result.seconds)}{borrowed}"

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from fedgen.benchmarks.cells import Bench, Row
 from fedgen.benchmarks.store import Outcome, Store
+from fedgen.metrics import Measure, headline
 from fedgen.runs.result import Result
 
 FIGURES = (
@@ -37,7 +38,8 @@ class Spread:
     deviation: float | None
 
 
-def figures(outcome: Outcome) -> dict[str, float | None]:
+def figures(outcome: Outcome, site_measure: Measure | None = None) -> dict[str, float | None]:
+    """The sites' figures are in the `site_measure`, by default the one that the run compared them by."""
     values: dict[str, float | None] = dict.fromkeys(FIGURES + SITE_FIGURES + QUALITY_FIGURES)
     if result := outcome.result:
         uploads = [client.upload_bytes for client in result.clients if client.status == "ok"]
@@ -50,10 +52,17 @@ def figures(outcome: Outcome) -> dict[str, float | None]:
             "upload_bytes": sum(uploads),
             "noise_multiplier": result.noise_multiplier,
         }
-        values |= {f"site_{kind}": mean for kind, mean in result.site_scores.items()} | _elsewhere(result)
+        values |= _at_home(result, site_measure or result.site_measure)
+        values |= _elsewhere(result) if site_measure in (None, result.site_measure) else {}
     if outcome.quality:
         values |= {name: getattr(outcome.quality, name) for name in QUALITY_FIGURES}
     return values
+
+
+def _at_home(result: Result, measure: Measure) -> dict[str, float]:
+    scored = [client.comparison.metrics for client in result.clients if client.comparison]
+    kinds = next(iter(scored), {})
+    return {f"site_{kind}": statistics.fmean(one[kind][measure] for one in scored) for kind in kinds}
 
 
 def _elsewhere(result: Result) -> dict[str, float]:
@@ -70,6 +79,15 @@ def _elsewhere(result: Result) -> dict[str, float]:
 def site_figures(summaries: Sequence["Summary"]) -> tuple[str, ...]:
     """Those that some row has."""
     return tuple(name for name in SITE_FIGURES if any(summary.spread(name) for summary in summaries))
+
+
+def measure_of(summaries: Sequence["Summary"]) -> Measure:
+    """The one measure by which all rows are compared."""
+    return headline(uneven=any(one.measure != "accuracy" for summary in summaries for one in summary.results))
+
+
+def site_measures(summaries: Sequence["Summary"]) -> set[Measure]:
+    return {summary.site_measure for summary in summaries if summary.site_measure}
 
 
 def epsilon_spent(result: Result) -> float:
@@ -91,9 +109,15 @@ class Summary:
     def results(self) -> list[Result]:
         return [outcome.result for outcome in self.outcomes if outcome.result]
 
+    @cached_property
+    def site_measure(self) -> Measure | None:
+        """None if no sites were compared. Runs that were stored at different times may differ in it."""
+        held = [result.site_measure for result in self.results if result.site_scores]
+        return headline(uneven="balanced_accuracy" in held) if held else None
+
     def spread(self, figure: str) -> Spread | None:
-        values = [value for outcome in self.outcomes if (value := figures(outcome)[figure]) is not None]
-        if not values:
+        found = (figures(outcome, self.site_measure)[figure] for outcome in self.outcomes)
+        if not (values := [value for value in found if value is not None]):
             return None
         return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
 

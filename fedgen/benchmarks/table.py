@@ -7,7 +7,15 @@ from dataclasses import dataclass, replace
 from fedgen import formatting
 from fedgen.benchmarks.cells import Bench
 from fedgen.benchmarks.notes import below_table, quoted_sources
-from fedgen.benchmarks.summary import QUALITY_FIGURES, SITE_FIGURES, Spread, Summary, site_figures
+from fedgen.benchmarks.summary import (
+    QUALITY_FIGURES,
+    SITE_FIGURES,
+    Spread,
+    Summary,
+    measure_of,
+    site_figures,
+    site_measures,
+)
 from fedgen.errors import FedgenError
 
 _BLANK = "–"
@@ -45,6 +53,14 @@ class Table:
     def rows(self) -> list[tuple[str, ...]]:
         return list(zip(*(column.cells for column in self.columns), strict=True))
 
+    def rewritten(self, change: Callable[[str], str]) -> "Table":
+        """With each text through `change`."""
+        columns = (
+            replace(one, header=change(one.header), cells=tuple(map(change, one.cells)))
+            for one in self.columns
+        )
+        return Table(self.title, tuple(columns), tuple(map(change, self.notes)))
+
     def marked(self, plain: Callable[[str], str], bold: str) -> list[list[str]]:
         """The rows, with each text through `plain`, and put for the %s of `bold` where it is the best."""
         return [
@@ -79,10 +95,7 @@ def paper_table(bench: Bench, summaries: Sequence[Summary], notes: tuple[str, ..
     for at in sorted(range(len(values)), key=lambda at: tasks.index(tasks[at])):
         lines.setdefault(tuple(column.cells[at] for column in labels.values()), {})[values[at]] = at
     columns = [column.at([min(line.values()) for line in lines.values()]) for column in labels.values()]
-    lead, *others = bench.layout.columns or (
-        "balanced_accuracy" if _uneven(summaries) else "accuracy",
-        "quoted",
-    )
+    lead, *others = bench.layout.columns or (measure_of(summaries), "quoted")
     for value in dict.fromkeys(values):
         rows, heading = [line.get(value) for line in lines.values()], f"{axis_name(across)}={value}"
         columns.append(replace(figures[lead].at(rows), header=heading))
@@ -117,6 +130,15 @@ def _figures(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Column]:
         found = column(header, lambda summary: text(spread) if (spread := summary.spread(name)) else "")
         return replace(found, bold=_best(summaries, found, better)) if better else found
 
+    def of_sites(name: str) -> Column:
+        is_mixed = len(site_measures(summaries)) > 1
+
+        def text(summary: Summary) -> str:
+            mark = " §" if is_mixed and summary.site_measure == "accuracy" else ""
+            return _percent(spread) + mark if (spread := summary.spread(name)) else ""
+
+        return column(_SITE_HEADERS[name], text)
+
     def quoted(summary: Summary) -> str:
         quotes = summary.row.quotes
         return ", ".join(f"{quote.accuracy} [{sources.index(quote.source) + 1}]" for quote in quotes)
@@ -127,7 +149,7 @@ def _figures(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Column]:
         "auroc": figure("AUROC", "auroc", lambda spread: _plus_minus(spread, 1, 3), 1),
         "accuracy": figure("Accuracy (%)", "accuracy", _percent, 1),
         "n": column("n", _seeds),
-        **{name: figure(header, name, _percent) for name, header in _SITE_HEADERS.items()},
+        **{name: of_sites(name) for name in SITE_FIGURES},
         "quoted": column("Quoted (%)", quoted),
         "epsilon_spent": column("ε spent", _spent),
         "noise": figure("DP-SGD noise", "noise_multiplier", lambda spread: f"{spread.mean:#.3g}"),
@@ -146,14 +168,10 @@ def _figures(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Column]:
 
 
 def _usual(bench: Bench, summaries: Sequence[Summary], names: Sequence[str]) -> list[str]:
-    shown = dict.fromkeys(("balanced_accuracy", "auroc"), _uneven(summaries))
+    shown = dict.fromkeys(("balanced_accuracy", "auroc"), measure_of(summaries) == "balanced_accuracy")
     shown |= {name: name in site_figures(summaries) for name in SITE_FIGURES}
     shown |= dict.fromkeys(QUALITY_FIGURES, bool(bench.quality)) | {"quoted": bool(quoted_sources(bench))}
     return [name for name in names if shown.get(name, True)]
-
-
-def _uneven(summaries: Sequence[Summary]) -> bool:
-    return any(result.uneven for summary in summaries for result in summary.results)
 
 
 def _best(summaries: Sequence[Summary], column: Column, sign: int) -> frozenset[int]:

@@ -9,9 +9,9 @@ import typer
 from fedgen.cli.arguments import AsJson, Overrides
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
-from fedgen.cli.trained import OVERALL, Classifier, with_interval
+from fedgen.cli.trained import Classifier, overall_names, with_interval
 from fedgen.config.loading import given_values
-from fedgen.formatting import counted, listing
+from fedgen.formatting import listing, scored_images
 
 
 def command(
@@ -43,19 +43,28 @@ def command(
         made = adapt(model, data, out, site=site, settings=given, classifier=classifier, progress=progress)
     found = made.comparison
     if as_json:
-        facts = {"format": 1, "private": False, "scores": made.scores, "weight": made.weight}
-        typer.echo(json.dumps(facts | {"unseen": made.unseen, "comparison": found and found.model_dump()}))
+        facts = {
+            "format": 1,
+            "private": False,
+            "measure": found and found.measure,
+            "scores": made.scores,
+            "weight": made.weight,
+            "unseen": made.unseen,
+            "comparison": found and found.model_dump(),
+        }
+        typer.echo(json.dumps(facts))
         return
     if found is None:
         say("There is no test split, and no image was held out, so nothing is scored.")
     else:
-        images = counted(found.images, "held-out image" if made.held_out else "test image")
+        images = scored_images(found.images, found.people, "held-out" if made.held_out else "test")
+        names = overall_names(found.measure)
         say(f"{images}, with 95% intervals\n")
         rows = (
-            (kind, *(with_interval(found.metrics[kind], key) for key in OVERALL))
+            (kind, *(with_interval(found.metrics[kind], key) for key in names))
             for kind in ("alone", "federated", "adapted")
         )
-        table(("Classifier", *OVERALL.values()), rows)
+        table(("Classifier", *names.values()), rows)
     if made.held_out:
         say(
             "There is no test split. The saved classifier was then trained on the held-out images too. "

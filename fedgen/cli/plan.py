@@ -10,7 +10,7 @@ from fedgen.cli.arguments import Overrides, Source
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
 from fedgen.config.loading import given_values
-from fedgen.formatting import percent
+from fedgen.formatting import measure_name, percent
 
 
 def command(
@@ -38,7 +38,7 @@ def command(
         given = given_values(None, overrides or ())
         found = forecast(source, given, epsilons.split(","), sites.split(","), site_size, progress)
         plan_files.write_plan(out, found)
-    score = "Balanced accuracy" if found.balanced else "Accuracy"
+    score = measure_name(found.measure).capitalize()
     say(f"{score} on {found.test_images:,} images, for sites of {found.site_size:,} images each\n")
     rows = (
         (

@@ -13,7 +13,7 @@ from fedgen.cli.progress import reporting
 from fedgen.config.baselines import caveat
 from fedgen.config.settings import Accountant
 from fedgen.errors import FedgenError
-from fedgen.formatting import at_most, unit_noun
+from fedgen.formatting import at_most, protected
 
 app = typer.Typer(help="Look into the privacy guarantee.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -33,6 +33,12 @@ Shared = Annotated[
     typer.Option(metavar="F", help="The common weights' part of the squared clip norm. Jobs have 0.25."),
 ]
 Method = Annotated[Accountant, typer.Option(help="Privacy-loss distributions, or the looser Rényi bounds.")]
+
+# Only a site's own ledger knows whether its data named people.
+_AT_THE_SITE = {
+    "group": "Each person is protected, with all their images at this site.",
+    "auto": "Some files here name nobody. A person with several of those has a far weaker guarantee.",
+}
 
 
 def _question(*figures: Any) -> Any:
@@ -171,20 +177,24 @@ def show(
     else:
         say("As its server states it, for the site with the weakest guarantee:")
     if found["private"]:
-        units, total = (
-            {job["unit"] for job in found["jobs"]},
-            f"ε={at_most(found['epsilon'])}, δ={found['delta']:g}",
-        )
-        if len(units) > 1:
-            say(
-                f"In all: {total}; but the jobs' units differ, so that holds only for a person with one image"
-            )
-        else:
-            say(f"In all: {total} for each {unit_noun(min(units, default='record'))}")
+        _show_total(found)
         if note := caveat(job["strategy"] for job in found["jobs"] if "strategy" in job):
             say(note)
     else:
         say("NOT PRIVATE: a job had privacy off or seeded noise, and its images have no guarantee.")
+
+
+def _show_total(found: dict[str, Any]) -> None:
+    units = {job["unit"] for job in found["jobs"]}
+    total = f"ε={at_most(found['epsilon'])}, δ={found['delta']:g}"
+    if len(units) > 1:
+        whom = "with one image" if "record" in units else "whom the data named in every job"
+        say(f"In all: {total}; but the jobs' units differ, so that holds only for a person {whom}")
+        return
+    unit = min(units, default="record")
+    say(f"In all: {total} for {protected(unit)}")
+    if found["kind"] == "ledger" and unit in _AT_THE_SITE:
+        say(_AT_THE_SITE[unit])
 
 
 def _write_statement(path: Path, found: dict[str, Any]) -> None:
@@ -205,11 +215,10 @@ def _show_release(job: dict[str, Any]) -> None:
 
     say(f"As the site {job['site']} states it, for {job['strategy']}:")
     events = TypeAdapter(list[Event]).validate_python(job["events"])
-    table(
-        ("Release", "Mechanism"),
-        ((event.name, ", ".join(mechanism_of(event))) for event in events),
-        left=(0, 1),
-    )
+    rows = ((one.name, ", ".join(mechanism_of(one))) for one in events if one.name not in job["untrained"])
+    table(("Release", "Mechanism"), rows, left=(0, 1))
+    if job["untrained"]:
+        say("The site was too small to train a network. That share went to the prior, or was not spent.")
 
 
 def _state(job: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from fedgen.api.simulate import Simulation
 from fedgen.cli.output import say, say_assumed, table
 from fedgen.config.settings import PrivacySettings
-from fedgen.formatting import at_most, duration, listing, percent, size
+from fedgen.formatting import at_most, duration, listing, measure_name, percent, size
 from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import mechanism_of
 from fedgen.privacy.plan import Plan
@@ -66,15 +66,9 @@ def print_result(result: Result) -> None:
     stages = [*result.stages.items(), ("total", result.seconds)]
     table(("Stage", "Time"), ((stage, duration(seconds)) for stage, seconds in stages))
     _print_site_scores(result)
-    if result.accuracy is None:
-        say("Accuracy: not measured, as there are no test images")
-    else:
-        images = f"{result.metrics['images']:,} {str(result.evaluation).replace('_', '-')} images"
-        plain, balanced = (f"{result.metrics[key]:.2%}" for key in ("accuracy", "balanced_accuracy"))
-        if result.uneven:
-            say(f"Balanced accuracy: {balanced} on {images} (plain: {plain}; scores are not private)")
-        else:
-            say(f"Accuracy: {plain} on {images} (balanced: {balanced}; scores are not private)")
+    for sentence in result.shortcomings:
+        say(f"Warning:  {sentence}")
+    say(": ".join(result.score_line("{:.2%}".format)))
     say(f"Method:   {result.method}")
     say(f"Privacy:  {result.guarantee}")
     if encoder := result.encoder:
@@ -82,8 +76,6 @@ def print_result(result: Result) -> None:
     say(f"Folder:   {result.folder}")
     say(f"Report:   {result.folder / 'report.html'}")
     say_assumed(result.assumed_public)
-    if result.unlearned:
-        say(f"Warning: no site modelled {listing(result.unlearned)}, which the classifier cannot recognise.")
     if missing := [client.name for client in result.clients if client.status != "ok"]:
         say(f"The run went on without {len(missing)} of {len(result.clients)} clients: {listing(missing)}.")
 
@@ -98,7 +90,7 @@ def _print_site_scores(result: Result) -> None:
         if (found := one.comparison)
     ]
     shown = [*(rows if len(rows) <= _MOST_CLIENTS else []), ("mean", "", means)]
-    say("Each site's accuracy (not private):")
+    say(f"Each site's {measure_name(result.site_measure)} (not private):")
     table(
         ("Client", "Test images", *map(str.capitalize, kinds)),
         ((name, images, *(percent(scores[kind]) for kind in kinds)) for name, images, scores in shown),

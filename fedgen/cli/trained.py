@@ -16,7 +16,7 @@ from fedgen.cli.progress import reporting
 from fedgen.config.loading import given_values
 from fedgen.config.settings import PrivacySettings
 from fedgen.errors import FedgenError
-from fedgen.formatting import at_most, unit_noun
+from fedgen.formatting import at_most, protected, scored_images
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
 Trained = Annotated[
@@ -129,21 +129,30 @@ def sample(
 
 def _guarantee(privacy: PrivacySettings) -> str:
     if privacy.private:
-        budget = f"ε={at_most(privacy.epsilon)}, δ={privacy.delta:g} for each {unit_noun(privacy.unit)}"
+        budget = f"ε={at_most(privacy.epsilon)}, δ={privacy.delta:g} for {protected(privacy.unit)}"
         return f"the run's {budget}; sampling costs no further privacy"
     cause = "privacy.epsilon=inf" if math.isinf(privacy.epsilon) else "privacy.reproducible=true"
     return f"NOT PRIVATE (the run had {cause}); these images may reveal the real ones"
 
 
-OVERALL = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}
+_OVERALL = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}
 _BY_CLASS = {"sensitivity": "Sensitivity", "specificity": "Specificity", "auroc": "AUROC"}
 
 
+def overall_names(measure: str) -> dict[str, str]:
+    """By key, with the headline `measure` first."""
+    return {measure: ""} | _OVERALL
+
+
 def print_scores(scores: Mapping[str, Any]) -> None:
-    say(f"{scores['images']:,} images, with 95% intervals\n")
-    sizes = [one["images"] for one in scores["classes"] if one["images"]]
-    lead = "balanced_accuracy" if max(sizes) > 2 * min(sizes) else "accuracy"
-    table(("Score", "Value"), ((OVERALL[key], with_interval(scores, key)) for key in {lead: ""} | OVERALL))
+    from fedgen.metrics import barely_recognised, class_sizes, headline
+    from fedgen.runs.result import with_hits
+
+    if weak := barely_recognised(scores):
+        say(f"Warning: the classifier barely recognises {with_hits(weak)}.")
+    say(f"{scored_images(scores['images'], scores['people'])}, with 95% intervals\n")
+    names = overall_names(headline(class_sizes(scores)))
+    table(("Score", "Value"), ((name, with_interval(scores, key)) for key, name in names.items()))
     rows = (
         (one["name"], f"{one['images']:,}", *(with_interval(one, key) for key in _BY_CLASS))
         for one in scores["classes"]

@@ -22,6 +22,7 @@ from fedgen.data.images import ImageSet
 from fedgen.data.names import in_order
 from fedgen.devices import choose_device, seeded
 from fedgen.encoders.model import Encoder
+from fedgen.encoders.weights import shared_name
 from fedgen.errors import FedgenError, ReleaseError
 from fedgen.formatting import at_most
 from fedgen.privacy.accounting.events import Gaussian
@@ -29,7 +30,7 @@ from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.quality.leakage import leakage
 from fedgen.release import Metadata, Release
-from fedgen.runs import report, site_latents
+from fedgen.runs import learned, report, site_latents
 from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.result import Client, Comparison, Result, Status, UsedEncoder
@@ -80,29 +81,31 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
         if given.real and given.sites:
             with run.timed("site scores"):
                 front = codec_for_sites(model, card)
+                uneven = _has_uneven_classes(run.settings.job(), releases)
                 comparisons = score_sites(
-                    given.real, given.test, given.sites, predicted, front, latents, progress
+                    given.real, given.test, given.sites, predicted, front, latents, uneven, progress
                 )
 
-    result = _result(run, releases, synthetic, scores, comparisons)
+    result = _result(run, work, releases, synthetic, given.encoder, scores, comparisons)
     if run.settings.report.leakage and synthetic and given.real:
         found = leakage(synthetic.images, given.real, given.test, run.settings.seed)
         result = result.model_copy(update={"leakage": found.model_dump()})
     contents = report.Contents(
         result=result,
         settings=run.settings,
-        events=_weakest(releases.values()).events,
+        events=learned.events_that_ran(_weakest(releases.values()).events, releases.values()),
         noised_counts={name: one.tensor("counts").numpy() for name, one in _with_counts(releases).items()},
         true_counts=given.true_counts,
         gallery=read_gallery(run.gallery),
         drawn=run.state.drawn,
         real=given.real if run.settings.report.real_images else None,
         skipped=given.skipped,
+        on_latents=bool(card.front and synthetic and synthetic.latents),
     )
     report.write_report(run.companions.report, contents.for_sites())
     report.write_report(run.report, contents)
     if run.settings.report.tensorboard:
-        report.write_tensorboard(run.path / "tensorboard", contents)
+        report.write_tensorboard(run.tensorboard, contents)
     # Last, because it marks the run as finished.
     files.write_json(run.result, result.model_dump())
 
@@ -137,6 +140,7 @@ def train_classifier(
 ) -> tuple[nn.Module, Card]:
     settings, strategy = work.settings, strategy_named(work.settings.strategy)
     card = Card.of(settings).model_copy(update=strategy.card(work) if strategy.card else {})
+    card = card.model_copy(update={"unlearned": learned.unlearned(work, synthesis)})
     if card.epsilon and (weakest := _weakest(work.releases).epsilon or 0) < 0.999 * card.epsilon:
         card = card.model_copy(update={"epsilon": float(at_most(weakest))})
     if isinstance(codec, VectorCodec) and (strategy.combine or reads_latents(settings, codec)):
@@ -174,20 +178,24 @@ def _export(run: RunFolder, model: nn.Module, card: Card, progress: Progress) ->
 
 def _result(
     run: RunFolder,
+    work: ServerWork,
     releases: Mapping[str, Release],
     synthetic: Synthesis | None,
+    pretrained: Encoder | None,
     scores: dict[str, Any],
     comparisons: Mapping[str, Comparison],
 ) -> Result:
     job, statuses = run.settings.job(), run.state.sites or {}
     weakest, codec = _weakest(releases.values()), run.settings.codec
-    trainings = (event for event in weakest.events if not isinstance(event, Gaussian))
+    events = learned.events_that_ran(weakest.events, work.releases)
+    trainings = (event for event in events if not isinstance(event, Gaussian))
     encoder = None
-    if codec.is_encoder:
-        encoder = UsedEncoder(name=codec.model, **codec.model_dump(include={"weights", "resolution"}))
+    if pretrained:
+        name = shared_name(codec.model, pretrained.weights.architecture)
+        encoder = UsedEncoder(name=name, **codec.model_dump(include={"weights", "resolution"}))
     return Result(
         strategy=job.strategy,
-        variant=strategy_named(job.strategy).variant(job) | ({"encoder": encoder.name} if encoder else {}),
+        variant=learned.variant_that_ran(job, work.releases) | ({"encoder": encoder.name} if encoder else {}),
         encoder=encoder,
         private=job.privacy.private,
         unit=job.privacy.unit,
@@ -199,9 +207,7 @@ def _result(
         noise_multiplier=next((training.noise_multiplier for training in trainings), None),
         uneven=_has_uneven_classes(job, releases),
         samples=len(synthetic.labels) if synthetic else 0,
-        unlearned=tuple(
-            name for at, name in enumerate(job.classes) if synthetic and at not in synthetic.labels
-        ),
+        unlearned=learned.unlearned(work, synthetic),
         assumed_public=run.state.assumed_public,
         seconds=round(sum(run.state.stages.values()), 2),
         stages=run.state.stages,
@@ -220,12 +226,7 @@ def _weakest(releases: Iterable[Release]) -> Metadata:
 
 
 def _with_counts(releases: Mapping[str, Release]) -> dict[str, Release]:
-    """A plug-in's releases need not have a count for each class."""
-    return {
-        name: one
-        for name, one in releases.items()
-        if one.shapes.get("counts") == (len(one.metadata.job.classes),)
-    }
+    return {name: one for name, one in releases.items() if learned.has_counts(one)}
 
 
 def _has_uneven_classes(job: Job, releases: Mapping[str, Release]) -> bool:
@@ -245,11 +246,12 @@ def _client(
     if release is None:
         return Client(**facts)
     classes = release.metadata.job.classes
-    counted = _with_counts({name: release})
+    counted = learned.has_counts(release)
     modelled = set(present(release.tensor("counts"), plan_of(release)) if counted else range(len(classes)))
     return Client(
         **facts,
         unmodelled=tuple(one for at, one in enumerate(classes) if at not in modelled),
+        untrained=learned.untrained(release),
         epsilon=release.metadata.epsilon,
         delta=release.metadata.delta,
         upload_bytes=earlier_bytes + release.path.stat().st_size,

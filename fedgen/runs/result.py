@@ -1,17 +1,20 @@
 """What a run found: the content of result.json."""
 
+from collections.abc import Callable, Sequence
 from html import escape
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from fedgen.config.baselines import caveat
 from fedgen.data.sources import Evaluation
-from fedgen.formatting import at_most, duration, percent, unit_noun
+from fedgen.formatting import at_most, duration, listing, measure_name, percent, protected, scored_images
+from fedgen.metrics import Measure, barely_recognised, class_sizes, headline
 
 FORMAT = 1
+_MOST_WEAK_CLASSES = 10
 
 Status = Literal["ok", "failed", "rejected", "refused", "missing", "revoked"]
 
@@ -19,13 +22,16 @@ Status = Literal["ok", "failed", "rejected", "refused", "missing", "revoked"]
 class Comparison(BaseModel):
     """A site's `federated`, `alone` and perhaps `adapted` classifiers, on its own test images or on all.
 
-    `weight` is that of the synthetic samples. `elsewhere` has accuracies on each other site's test images.
+    `weight` is that of the synthetic samples. `elsewhere` has scores on each other site's test images.
+    Those and the `accuracies` are in the `measure`, which was always plain accuracy before it was stored.
     """
 
     model_config = ConfigDict(frozen=True)
 
     private: Literal[False] = False
+    measure: Measure = "accuracy"
     images: int
+    people: int | None = None
     own_images: bool
     weight: float | None
     metrics: dict[str, dict[str, Any]]
@@ -33,11 +39,14 @@ class Comparison(BaseModel):
 
     @property
     def accuracies(self) -> dict[str, float]:
-        return {kind: found["accuracy"] for kind, found in self.metrics.items()}
+        return {kind: found[self.measure] for kind, found in self.metrics.items()}
 
 
 class Client(BaseModel):
-    """`epsilon` is None with privacy off, and for a client whose release is not in the run."""
+    """`epsilon` is None with privacy off, and for a client whose release is not in the run.
+
+    `untrained` has the networks that the job planned, and that the client was too small to train.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -47,6 +56,7 @@ class Client(BaseModel):
     delta: float | None = None
     upload_bytes: int = 0
     unmodelled: tuple[str, ...] = ()
+    untrained: tuple[str, ...] = ()
     scores: dict[str, float] | None = None
     comparison: Comparison | None = None
 
@@ -90,6 +100,34 @@ class Result(BaseModel):
     clients: tuple[Client, ...]
     folder: Path = Field(default=Path(), exclude=True)
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def measure(self) -> Measure:
+        """The key in `metrics` of the score to lead with."""
+        return headline(class_sizes(self.metrics), uneven=self.uneven or self.site_measure != "accuracy")
+
+    @property
+    def site_measure(self) -> Measure:
+        """That of the clients' `scores`."""
+        return next((one.comparison.measure for one in self.clients if one.comparison), "accuracy")
+
+    @property
+    def weak_classes(self) -> list[dict[str, Any]]:
+        """The scores of the classes that were learned, and yet are barely recognised. Not private."""
+        return [one for one in barely_recognised(self.metrics) if one["name"] not in self.unlearned]
+
+    @property
+    def shortcomings(self) -> list[str]:
+        """A sentence on the classes that were lost, and one on those that are barely recognised."""
+        sentences = []
+        if self.unlearned:
+            lack = "too few to stand out from the noise" if self.epsilon else "too few to learn from"
+            lost = listing(self.unlearned)
+            sentences.append(f"The classifier cannot recognise {lost}, of which the sites had {lack}.")
+        if self.weak_classes:
+            sentences.append(f"The classifier barely recognises {with_hits(self.weak_classes)}.")
+        return sentences
+
     @property
     def site_scores(self) -> dict[str, float]:
         """The mean of the clients' `scores`."""
@@ -108,24 +146,48 @@ class Result(BaseModel):
             return "NOT PRIVATE (privacy.epsilon=inf)"
         if not self.private:
             return "NOT PRIVATE (privacy.reproducible=true seeds the noise)"
-        epsilon, unit = at_most(max(client.epsilon or 0 for client in spent)), unit_noun(self.unit)
+        epsilon = at_most(max(client.epsilon or 0 for client in spent))
         weakest = " (the weakest; some sites chose a stricter ε)" if self.has_stricter_sites else ""
-        stated = f"ε={epsilon}, δ={spent[0].delta:g} for each {unit}, over all that its site released"
+        stated = (
+            f"ε={epsilon}, δ={spent[0].delta:g} for {protected(self.unit)}, over all that its site released"
+        )
         return ". ".join(filter(None, [stated + weakest, caveat([self.strategy])]))
 
     @property
+    def parts(self) -> list[str]:
+        """Of the variant, in words, with how many sites trained one that only some did."""
+        used = [client for client in self.clients if client.status == "ok"]
+
+        def where(part: str) -> str:
+            sites = sum(part not in client.untrained for client in used)
+            return f" at {sites:,} of {len(used):,} sites" if 0 < sites < len(used) else ""
+
+        return [f"{part} {kind}{where(part)}" for part, kind in self.variant.items()]
+
+    @property
     def method(self) -> str:
-        variant = ", ".join(f"{part} {kind}" for part, kind in self.variant.items())
+        variant = ", ".join(self.parts)
         samples = f", {self.samples:,} synthetic samples" if self.samples else ""
         return f"{self.strategy}{f' ({variant})' if variant else ''}{samples}"
 
+    def score_line(self, written: Callable[[float], str] = percent) -> tuple[str, str]:
+        """The headline measure's name, and its value with the other measure's."""
+        if self.accuracy is None:
+            return "Accuracy", "not measured, as there are no test images"
+        kind = str(self.evaluation).replace("_", "-")
+        images = scored_images(self.metrics["images"], self.metrics.get("people"), kind)
+        plain = written(self.accuracy)
+        balanced = written(self.metrics["balanced_accuracy"])
+        if self.measure == "accuracy":
+            return "Accuracy", f"{plain} on {images} (balanced: {balanced}; scores are not private)"
+        return "Balanced accuracy", f"{balanced} on {images} (plain: {plain}; scores are not private)"
+
     def _summary(self) -> dict[str, str]:
-        lines = {"Accuracy": "not measured"}
-        if self.accuracy is not None:
-            images, balanced = str(self.evaluation).replace("_", "-"), self.metrics["balanced_accuracy"]
-            lines["Accuracy"] = f"{percent(self.accuracy)} on {images} images (balanced: {percent(balanced)})"
+        lines = {"Warning": " ".join(self.shortcomings)} if self.shortcomings else {}
+        lines.update([self.score_line()])
         if means := self.site_scores:
-            lines["Mean site"] = ", ".join(f"{percent(mean)} {kind}" for kind, mean in means.items())
+            scores = ", ".join(f"{percent(mean)} {kind}" for kind, mean in means.items())
+            lines["Mean site"] = f"{scores} ({measure_name(self.site_measure)})"
         used = sum(client.status == "ok" for client in self.clients)
         return lines | {
             "Privacy": self.guarantee,
@@ -136,10 +198,20 @@ class Result(BaseModel):
         }
 
     def __repr__(self) -> str:
-        return "\n".join(f"{name + ':':<11}{text}" for name, text in self._summary().items())
+        return "\n".join(f"{name + ':':<10} {text}" for name, text in self._summary().items())
 
     __str__ = __repr__
 
     def _repr_html_(self) -> str:
         rows = (f"<tr><th>{name}</th><td>{escape(text)}</td></tr>" for name, text in self._summary().items())
         return f"<table>{''.join(rows)}</table>"
+
+
+def with_hits(classes: Sequence[dict[str, Any]]) -> str:
+    """Scored classes for a sentence, each with how many of its images were found."""
+    shown = (
+        f"{one['name']!r} (found {round(one['sensitivity'] * one['images']):,} of {one['images']:,})"
+        for one in classes[:_MOST_WEAK_CLASSES]
+    )
+    more = len(classes) - _MOST_WEAK_CLASSES
+    return ", ".join(shown) + (f" and {more:,} more" if more > 0 else "")

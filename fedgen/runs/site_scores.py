@@ -33,10 +33,19 @@ def own_classifiers(real: Examples, synthetic: Examples | None, classes: int) ->
     return alone | ({"adapted": adapt(real, synthetic, classes)} if synthetic else {})
 
 
-def compare(test: ImageSet, predicted: Predicted, **facts: Any) -> Comparison:
+def compare(
+    test: ImageSet, predicted: Predicted, measure: metrics.Measure | None = None, **facts: Any
+) -> Comparison:
+    """By default, the `measure` is the one that suits `test`."""
     found = {name: metrics.score(test, one) for name, one in predicted.items()}
     kept = {name: {key: one[key] for key in (*metrics.OVERALL, "intervals")} for name, one in found.items()}
-    return Comparison(images=len(test), metrics=kept, **facts)
+    return Comparison(
+        measure=measure or metrics.headline(test.counts()),
+        images=len(test),
+        people=found["federated"]["people"],
+        metrics=kept,
+        **facts,
+    )
 
 
 def score_sites(
@@ -46,11 +55,18 @@ def score_sites(
     federated: NDArray[np.float64],
     codec: VectorCodec,
     synthetic: SiteLatents | None,
+    uneven: bool,
     progress: Progress,
 ) -> dict[str, Comparison]:
-    """Of each site that has images. `federated` are that classifier's probabilities on all of `test`."""
-    comparisons, test_latents = {}, codec.latents_of(test)
+    """Of each site that has images. `federated` are that classifier's probabilities on all of `test`.
+
+    All have one measure, which is balanced if the training classes are `uneven`, or any site's test classes.
+    """
+    comparisons = {}
+    test_latents = codec.latents_of(test)
     homes = {name: share for name, share in sites.test.items() if len(share)}
+    sizes = (np.bincount(test.labels[share]) for share in homes.values())
+    measure = metrics.headline(test.counts(), *sizes, uneven=uneven)
     for done, (name, share) in enumerate(sites.train.items()):
         progress(Step("Scoring the sites", done, len(sites.train)))
         if not len(own := train.subset(share)):
@@ -65,10 +81,14 @@ def score_sites(
         comparisons[name] = compare(
             test.subset(home),
             {kind: one[home] for kind, one in ({"federated": federated} | predicted).items()},
+            measure,
             own_images=name in homes,
             weight=models["adapted"].weight if others else None,
             elsewhere={
-                other: {kind: float(one[rows].mean()) for kind, one in hits.items()}
+                other: {
+                    kind: metrics.share_right(one[rows], test.labels[rows], measure)
+                    for kind, one in hits.items()
+                }
                 for other, rows in homes.items()
                 if other != name
             },

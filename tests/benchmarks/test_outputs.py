@@ -25,7 +25,7 @@ from tests.benchmarks.helpers import read_csv, write_suite
 ODD = r"=<b>x</b> | *y* [z](w) $\frac{$ 5% & _"
 
 
-def finish(store, cell, accuracy):
+def finish(store, cell, accuracy, **changes):
     epsilon = cell.settings.privacy.epsilon
     spent = epsilon * 0.9 if math.isfinite(epsilon) else None
     clients = [Client(name=f"s{n}", status="ok", epsilon=spent, upload_bytes=n * 1000) for n in (1, 3)]
@@ -34,6 +34,7 @@ def finish(store, cell, accuracy):
         variant={"start": "prior"},
         private=spent is not None,
         unit="record",
+        epsilon=spent,
         accuracy=accuracy,
         evaluation="test",
         metrics={"balanced_accuracy": accuracy / 2},
@@ -45,7 +46,7 @@ def finish(store, cell, accuracy):
         clients=(*clients, *[Client(name="lost", status="failed")] * (accuracy == 0.9)),
     )
     with open_run(store.folder(cell), cell.settings) as run:
-        files.write_json(run.result, result.model_dump())
+        files.write_json(run.result, result.model_dump() | changes)
     store.note(cell, workers=2, threads=4, hardware="A chip")
 
 
@@ -70,6 +71,7 @@ def test_tables_give_the_mean_and_the_sample_deviation_beside_quoted_figures(out
     assert "| Ours | 10 | 70.0 ± 10.0 | 3 | 73.4 [1] | 9 | – | 11.0 s | 2.0 kB | start: prior |" in text
     assert "| Ours | off | 90.0 | 1 (2 pending, 1 site lost) | – | off |" in text
     assert "not measured here: [1] A paper." in text
+    assert "- ε is for each record." in text
     assert "cells at once: 2; threads per cell: 4; A chip" in text
     assert r"Ours & 10 & 70.0 $\pm$ 10.0 & 3 &" in (out / "suite-table.tex").read_text()
     row = read_csv(out / "suite-table.csv")[1]
@@ -133,7 +135,54 @@ def test_data_goes_by_its_short_name_where_that_is_unambiguous(tmp_path, sources
     table, _ = write_outputs(bench, Store(tmp_path))
     assert [row[1] for row in table.rows] == names
     assert f"<!-- {names[0]} -->" in (tmp_path / "suite-upload.svg").read_text()
-    assert sources[0] in (tmp_path / "suite-table.md").read_text()
+
+
+def test_no_output_holds_a_local_path(tmp_path):
+    home = tmp_path / "confidential files"
+    model = str(home / "vit")
+    base = {"codec.kind": "encoder", "codec.model": model, "data.test": str(home / "test.npz")}
+    grid = {
+        "data.source": [str(home / name / "all.npz") for name in ("north", "south")],
+        "data.test": [str(home / name) for name in ("one.npz", "two.npz")],
+    }
+    bench = load_bench({"base": base, "grid": grid})
+    store = Store(tmp_path / "out")
+    failed, *done = bench.cells()
+    store.note(failed, cause=f"{tmp_path}/confidential/features.sqlite is locked.")
+    for cell in done:
+        finish(
+            store,
+            cell,
+            0.5,
+            variant={"encoder": model},
+            encoder={"name": model, "weights": "", "resolution": 8},
+        )
+    table, _ = write_outputs(bench, store)
+    assert table.rows[-1][1:3] == ("south/all.npz", "two.npz")
+    assert "features.sqlite is locked." in table.notes[-1]
+    written = {path.name: path.read_bytes() for path in store.path.glob("suite*")}
+    assert b"<!-- feddiff, data.test=two.npz -->" in written["suite-upload.svg"]
+    assert [name for name, content in written.items() if b"confidential" in content] == []
+
+
+def test_uneven_classes_are_compared_by_balanced_accuracy_and_older_figures_say_what_they_are(tmp_path):
+    quoted = [{"where": {"privacy.epsilon": 1}, "accuracy": 73.4, "source": "A paper"}]
+    bench = load_bench({"grid": {"privacy.epsilon": [1, 10]}, "quoted": quoted})
+    scores = {"accuracy": 0.8, "balanced_accuracy": 0.4}
+    for cell, stored in zip(bench.cells(), ({}, {"measure": "balanced_accuracy"}), strict=True):
+        kinds = dict.fromkeys(("alone", "federated"), scores)
+        comparison = {"images": 99, "own_images": True, "weight": None, "metrics": kinds} | stored
+        held = dict.fromkeys(kinds, scores[stored.get("measure", "accuracy")])
+        client = {"name": "a", "status": "ok", "epsilon": 1, "upload_bytes": 9, "scores": held}
+        metrics = scores | {"classes": [{"images": 90}, {"images": 9}]}
+        finish(Store(tmp_path), cell, 0.8, metrics=metrics, clients=[client | {"comparison": comparison}])
+    table, found = write_outputs(bench, Store(tmp_path))
+    assert {one.header: one.cells for one in table.columns}["Alone (%)"] == ("80.0 §", "40.0")
+    assert any("mean balanced accuracy (plain where marked §)" in note for note in table.notes)
+    assert [row["site_measure"] for row in found.rows] == ["accuracy", "balanced_accuracy"]
+    assert "Balanced accuracy (%)" in (tmp_path / "suite-epsilon.svg").read_text()
+    (line,) = plots.series(summarise(bench, Store(tmp_path)), "privacy.epsilon")[""].values()
+    assert (line.points, line.quoted) == ([(1, 40, 0), (10, 40, 0)], [])
 
 
 def test_columns_and_the_axis_can_be_chosen(tmp_path):

@@ -157,14 +157,18 @@ def real_images(side=8):
     return ImageSet(np.full((3, side, side, 3), REAL, np.uint8), np.arange(3), ("cat", "dog", "fox"))
 
 
+def read_page(path):
+    parser = Parser()
+    parser.feed(path.read_text(encoding="utf-8"))
+    (root,) = parser.open
+    return root
+
+
 @pytest.fixture
 def render(tmp_path):
     def page(contents):
         write_report(tmp_path / "report.html", contents)
-        parser = Parser()
-        parser.feed((tmp_path / "report.html").read_text(encoding="utf-8"))
-        (root,) = parser.open
-        return root
+        return read_page(tmp_path / "report.html")
 
     return page
 
@@ -178,6 +182,30 @@ def test_the_page_opens_with_the_result_and_the_guarantee(render):
         assert fact in guarantee
     assert "weak bound" not in guarantee
     assert [page.part(name) for name in ("not-private", "missing", "skipped")] == [None] * 3
+
+
+def test_under_the_unit_auto_people_are_promised_only_what_the_server_knows(render):
+    contents = with_result(replace(contents_for(), true_counts=None), unit="auto")
+    assert "each person that a site's data names, and otherwise each image file" in contents.result.guarantee
+    page = render(contents)
+    assert "and otherwise one image file" in page.part("citation").text
+    assert "It protects a person only where" in page.part("guarantee").text
+    assert "These count people or images." in page.part("noised-counts").text
+    assert "Training people or images" in page.part("classes").text
+
+
+def test_the_settings_keep_public_names_and_lose_local_paths(render):
+    public = {
+        "data.source": "mnist",
+        "pretrain.denoiser": "google/ddpm-cifar10-32",
+        "data.pattern": "a/{class}/*",
+    }
+    local = {"data.test": "secret.npz", "public.pool": "secret", "pretrain.autoencoder": "~/secret"}
+    local |= {"public.bundle": "/secret", "data.classes": ("cat", "dog", "fox")}
+    settings = load_settings(public | local)
+    shown = render(replace(contents_for(), settings=settings)).part("settings").text
+    assert all(value in shown for value in public.values())
+    assert "secret" not in shown
 
 
 @pytest.mark.parametrize("epsilon", [5, 10, 500])

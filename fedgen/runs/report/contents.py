@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import PurePath
 
 from numpy.typing import NDArray
 
@@ -16,11 +15,12 @@ from fedgen.strategies.gallery import Gallery
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """`events` are those of the weakest guarantee, and empty with privacy off.
+    """`events` are those of the weakest guarantee that some site ran, and empty with privacy off.
 
     The counts map a site to a number for each class: `noised_counts` for the sites whose release was used,
     and `true_counts`, which is not private, for every site of a simulation. `drawn` counts the samples
     before filtering, and `skipped` the unreadable files. `real` is shown whenever it is given.
+    `on_latents` says that the classifier learned from the samples' latents, and not from their pictures.
     """
 
     result: Result
@@ -32,10 +32,11 @@ class Contents:
     drawn: int
     real: ImageSet | None
     skipped: int
+    on_latents: bool = False
     is_for_sites: bool = False
 
     def for_sites(self) -> "Contents":
-        """What follows from the releases alone: no scores, times, paths or absent sites."""
+        """What follows from the releases alone: no scores, times or absent sites."""
         used = (one for one in self.result.clients if one.status == "ok")
         clients = tuple(one.model_copy(update={"scores": None, "comparison": None}) for one in used)
         unscored: dict[str, object] = {
@@ -45,15 +46,17 @@ class Contents:
             "leakage": None,
             "stages": {},
         }
-        if encoder := self.result.encoder:
-            encoder = encoder.model_copy(update={"name": PurePath(encoder.name).name})
-            unscored |= {"encoder": encoder, "variant": self.result.variant | {"encoder": encoder.name}}
         result = self.result.model_copy(update=unscored | {"seconds": 0, "clients": clients})
         return replace(self, result=result, true_counts=None, real=None, skipped=0, is_for_sites=True)
 
     @property
     def is_simulation(self) -> bool:
         return self.true_counts is not None or (self.is_for_sites and is_simulated(self.settings))
+
+    @property
+    def noised_unit(self) -> str:
+        """Of the `noised_counts`. With privacy off they are of images, as `true_counts` always are."""
+        return self.result.unit if self.events else "record"
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from fedgen.config.baselines import caveat
 from fedgen.config.loading import flat, load_settings
 from fedgen.config.settings import Settings
 from fedgen.privacy.accounting.events import mechanism_of
+from fedgen.runs.locations import shared_settings
 from fedgen.runs.report import guarantee, heatmaps, pictures, rarity, sites
 from fedgen.runs.report.contents import Contents
 
@@ -50,6 +51,9 @@ def _facts(contents: Contents) -> dict[str, Any]:
         "result": result,
         "network": _network(contents.settings),
         "metrics": result.metrics,
+        "sample": "synthetic latent" if contents.on_latents else "synthetic image",
+        "noised_units": formatting.unit_plural(contents.noised_unit),
+        "size_units": formatting.unit_plural("record" if contents.true_counts else contents.noised_unit),
         "used": [client for client in result.clients if client.status == "ok"],
         "promise": promise,
         "stricter": result.has_stricter_sites,
@@ -67,7 +71,7 @@ def _facts(contents: Contents) -> dict[str, Any]:
         "rarity": rarity.rarity(scored, size_noise),
         "settings": [
             (key, value, value != defaults.get(key))
-            for key, value in flat(contents.settings).items()
+            for key, value in shared_settings(contents.settings).items()
             if not contents.is_for_sites or key in job_keys or key.startswith(_OF_THE_METHOD)
         ],
     }

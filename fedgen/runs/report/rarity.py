@@ -22,7 +22,7 @@ Finding = Literal["similar_sizes", "noisy_sizes", "few_classes", "no_trend", "ra
 
 @dataclass(frozen=True)
 class Scored:
-    """`scores` is the class's entry in the metrics, and `size` its number of training images."""
+    """`scores` is the class's entry in the metrics, and `size` its size in the training data."""
 
     name: str
     size: float | None
@@ -48,7 +48,7 @@ class Rarity:
 
 
 def scored_classes(contents: Contents) -> list[Scored]:
-    """Sizes count the sites whose release was used: truly in a simulation, and with noise otherwise."""
+    """Sizes count the sites whose release was used: true images in a simulation, else noised units."""
     counts = contents.true_counts or contents.noised_counts
     used = [counts[c.name] for c in contents.result.clients if c.status == "ok" and c.name in counts]
     sizes = np.sum(used, axis=0).clip(min=0) if used else None

@@ -10,7 +10,7 @@ _MOST_ROWS, _MOST_COLUMNS = 30, 12
 
 @dataclass(frozen=True)
 class Sites:
-    """`matrix` has, for each shown site, its accuracies on the test images of each of the `homes`."""
+    """`matrix` has, for each shown site, its scores on the test images of each of the `homes`."""
 
     means: dict[str, float]
     shown: list[Client]
@@ -28,7 +28,8 @@ def sites(result: Result) -> Sites | None:
     scored = [(client, client.comparison) for client in result.clients if client.comparison]
     if not (shown := scored[:_MOST_ROWS]):
         return None
-    lowest = min(one["intervals"]["accuracy"][0] for _, found in shown for one in found.metrics.values())
+    measure = result.site_measure
+    lowest = min(one["intervals"][measure][0] for _, found in shown for one in found.metrics.values())
     step = next(step for step in (0.02, 0.05, 0.1, 0.25) if 1 - lowest <= 4 * step)
     ticks = [1 - step * at for at in range(math.ceil((1 - lowest) / step), -1, -1)]
     homes = [client for client, found in shown if found.own_images][:_MOST_COLUMNS]

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen import files
-from fedgen.config.loading import to_yaml
+from fedgen.config.yaml_text import dump_yaml
 from fedgen.errors import FedgenError
 from fedgen.formatting import shorten
+from fedgen.runs.locations import shared_settings
 from fedgen.runs.report.contents import Contents
 from fedgen.runs.report.guarantee import accounted
 
@@ -43,7 +44,8 @@ def write_tensorboard(folder: Path, contents: Contents) -> None:
             for tag, picture in _pictures(contents):
                 writer.add_image(tag, picture, 0, dataformats="HWC")
             # TensorBoard reads text as Markdown, in which an indented block stays as it is.
-            writer.add_text("settings", textwrap.indent(to_yaml(contents.settings), "    "), 0)
+            settings = dump_yaml(shared_settings(contents.settings))
+            writer.add_text("settings", textwrap.indent(settings, "    "), 0)
         (written,) = Path(scratch).iterdir()
         files.write_bytes(folder / EVENTS, written.read_bytes())
 

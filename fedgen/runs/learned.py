@@ -1,0 +1,65 @@
+"""What was in fact trained and learned, which can be less than the job planned. The releases show it."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from fedgen.config.settings import Job
+from fedgen.privacy.accounting.events import Event, Gaussian
+from fedgen.progress import silent
+from fedgen.release import Release
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import ServerWork, Synthesis
+from fedgen.strategies.weighting import class_weights, remainder
+
+
+def untrained(release: Release) -> tuple[str, ...]:
+    """The planned networks that a site was too small to train. FedDiff sends each under its event's name."""
+    if release.metadata.job.strategy != "feddiff":
+        return ()
+    sent = {name.partition(".")[0] for name in release.shapes}
+    planned = (event.name for event in release.metadata.events if not isinstance(event, Gaussian))
+    return tuple(name for name in planned if name not in sent)
+
+
+def trained_nowhere(releases: Collection[Release]) -> set[str]:
+    return set.intersection(*(set(untrained(release)) for release in releases))
+
+
+def events_that_ran(planned: Collection[Event], releases: Collection[Release]) -> tuple[Event, ...]:
+    idle = trained_nowhere(releases)
+    return tuple(event for event in planned if event.name not in idle)
+
+
+def variant_that_ran(job: Job, releases: Collection[Release]) -> dict[str, str]:
+    variant = strategy_named(job.strategy).variant(job)
+    if "denoiser" not in trained_nowhere(releases):
+        return variant
+    # A bundle's denoiser is used even if nobody has tuned it.
+    return variant | {"denoiser": "public" if variant["codec"] == "public" else "none"}
+
+
+def unlearned(work: ServerWork, synthesis: Synthesis | None) -> tuple[str, ...]:
+    """The classes of which nothing reached the classifier.
+
+    A network that is trained under privacy sees every image, so noised counts prove nothing about it.
+    """
+    job = work.settings.job()
+    if synthesis:
+        sizes = np.bincount(synthesis.labels, minlength=len(job.classes))
+    elif job.strategy == "statistics" or all(map(_has_exact_counts, work.releases)):
+        counts = class_weights(replace(work, progress=silent), required=False)
+        sizes = counts.sum(axis=0) + (remainder(work, counts) if job.pools_moments else 0)
+    else:
+        return ()
+    return tuple(name for name, size in zip(job.classes, sizes, strict=True) if not size)
+
+
+def has_counts(release: Release) -> bool:
+    """A plug-in's releases need not have a count for each class."""
+    return release.shapes.get("counts") == (len(release.metadata.job.classes),)
+
+
+def _has_exact_counts(release: Release) -> bool:
+    return release.metadata.epsilon is None and has_counts(release)
