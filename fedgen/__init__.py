@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fedgen.errors import FedgenError
+from fedgen.errors import FedgenError, FedgenWarning
 from fedgen.offline import switch_off_outside_calls
 
 if TYPE_CHECKING:
@@ -15,7 +15,18 @@ if TYPE_CHECKING:
     from fedgen.benchmarks.runner import bench
     from fedgen.runs.result import Result
 
-__all__ = ["FedgenError", "Result", "adapt", "bench", "evaluate", "load", "predict", "run", "sample"]
+__all__ = [
+    "FedgenError",
+    "FedgenWarning",
+    "Result",
+    "adapt",
+    "bench",
+    "evaluate",
+    "load",
+    "predict",
+    "run",
+    "sample",
+]
 
 switch_off_outside_calls()
 # gRPC's core would print every failed handshake, and text that the other end chose.
@@ -37,7 +48,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fedgen' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    from fedgen.api.python_warnings import with_warnings
+
+    globals()[name] = with_warnings(getattr(import_module(_HOMES[name]), name))
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -7,6 +7,10 @@ class FedgenError(Exception):
     """Something that the user can put right. The message is one sentence with the cause and the remedy."""
 
 
+class FedgenWarning(UserWarning):
+    """Something that the command line would warn of. The call goes on."""
+
+
 class PrivacyError(FedgenError):
     """A step was refused because it would break the privacy guarantee."""
 

@@ -23,6 +23,11 @@ class Notice:
 
     text: str
 
+    @property
+    def warning(self) -> str | None:
+        """The rest of its text, if that starts as a warning."""
+        return self.text.removeprefix("Warning: ") if self.text.startswith("Warning: ") else None
+
 
 Progress = Callable[[Step | Notice], None]
 

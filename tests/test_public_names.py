@@ -9,7 +9,18 @@ from fedgen import plugin
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = {
-    fedgen: {"FedgenError", "Result", "adapt", "bench", "evaluate", "load", "predict", "run", "sample"},
+    fedgen: {
+        "FedgenError",
+        "FedgenWarning",
+        "Result",
+        "adapt",
+        "bench",
+        "evaluate",
+        "load",
+        "predict",
+        "run",
+        "sample",
+    },
     plugin: {
         *("ImageSet", "Job", "Plan", "ServerWork", "SiteWork"),
         *("Strategy", "Synthesis", "Training", "make_plan"),

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from fedgen import files
 from fedgen.api import out_files
-from fedgen.api.site import OWN_SETTINGS
-from fedgen.api.trained import Trained, card_of, classifier_file, for_source, run_of
+from fedgen.api.deployed_site import OWN_SETTINGS
+from fedgen.api.trained import Trained, card_of, classifier_file, features_for, for_source, run_of
 from fedgen.classifier import adaptation, storage
 from fedgen.classifier.adaptation import Examples
 from fedgen.classifier.choice import Card, Own, Reading, codec_for_sites
@@ -21,11 +21,12 @@ from fedgen.codecs.base import VectorCodec
 from fedgen.codecs.encoder import EncoderCodec
 from fedgen.config.loading import given_values
 from fedgen.config.settings import Settings
+from fedgen.data import overlap
 from fedgen.data.images import ImageSet
 from fedgen.data.partition import hold_out_by_class
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import FedgenError
-from fedgen.federation.site_images import read_site_images, read_site_test_images
+from fedgen.federation.site_images import read_site_splits
 from fedgen.formatting import listing
 from fedgen.progress import Notice, Progress, silent
 from fedgen.runs import site_latents
@@ -86,7 +87,11 @@ def adapt(
     synthetic = latents_beside.for_site(site)
     if site is None or (latents_beside.origins < 0).all():
         cause = "no --site is given" if site is None else "the run does not say whose each sample is"
-        progress(Notice(f"This site's own samples are used too, as {cause}; that flatters the validation."))
+        progress(
+            Notice(
+                f"Warning: this site's own samples are used too, as {cause}; that flatters the validation."
+            )
+        )
     device = choose_device(reading.device)
     train, test, kept = _read(reading, data, progress)
     if card.unit == "group" and train.people is None:
@@ -97,12 +102,16 @@ def adapt(
             )
         )
 
-    real = Examples(_encoded(codec.to(device), train, progress), train.labels, train.people)
-    comparison, adapted = None, None
+    comparison = None
+    adapted = None
+    with features_for(model, progress):
+        real = Examples(_encoded(codec.to(device), train, progress), train.labels, train.people)
+        if test:
+            latents = _encoded(codec, test, progress)
+            predicted = {"federated": probabilities(federated, test.images, device, progress)}
     if test:
         models = own_classifiers(real.subset(kept), synthetic, len(card.classes))
-        latents, adapted = _encoded(codec, test, progress), models["adapted"]
-        predicted = {"federated": probabilities(federated, test.images, device, progress)}
+        adapted = models["adapted"]
         predicted |= {kind: one.probabilities(latents) for kind, one in models.items()}
         comparison = compare(test, predicted, own_images=True, weight=adapted.weight)
     if adapted is None or len(kept) < len(train):
@@ -155,18 +164,15 @@ def _latents_beside(model: Trained, card: Card, codec: VectorCodec) -> site_late
 
 def _read(settings: Settings, data: Any, progress: Progress) -> tuple[ImageSet, ImageSet | None, np.ndarray]:
     """All training images, the images to score on, and the indices of the former that are not held out."""
-    train, _ = read_site_images(settings.data, progress, data)
+    train, test = read_site_splits(settings.data, progress, data)
     if not len(train):
-        raise FedgenError(f"No image has one of the classes {listing(train.classes)}; check the labels.")
-    if other := settings.data.test:
-        elsewhere = settings.data.model_copy(update={"source": other})
-        test = read_site_test_images(elsewhere, progress) or read_site_images(elsewhere, progress)[0]
+        raise FedgenError(f"No image has one of the classes {listing(train.classes)}; set data.rename.")
+    if test:
         return train, test, np.arange(len(train))
-    if split := read_site_test_images(settings.data, progress, data):
-        return train, split, np.arange(len(train))
     one_site = np.zeros(len(train), np.int64)
     kept, held = hold_out_by_class(train.labels, one_site, settings.data.holdout, 0, train.people)
-    return train, train.subset(held), kept
+    test = train.subset(held)
+    return train, test.where(overlap.unseen(train.subset(kept), test, settings.data, progress)), kept
 
 
 def _encoded(codec: VectorCodec, data: ImageSet, progress: Progress) -> Tensor:

@@ -4,7 +4,7 @@ import filecmp
 import secrets
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,10 +15,8 @@ import numpy as np
 from flwr.app import Context, RecordDict
 
 from fedgen import files
-from fedgen.api import out_files
-from fedgen.api.server import BUNDLE, CLASSIFIER
-from fedgen.api.site import bill, open_site, read_own_data
-from fedgen.classifier.storage import read_card
+from fedgen.api.deployed_site import bill, open_deployed_site, read_own_data
+from fedgen.api.server import BUNDLE
 from fedgen.config.limits import Limits
 from fedgen.config.loading import differences
 from fedgen.config.settings import Job
@@ -28,8 +26,9 @@ from fedgen.federation.client_app import handle
 from fedgen.federation.grids.base import RUN_ID
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_messages
 from fedgen.federation.kits import SiteKit
-from fedgen.federation.policy import Refusal, admit_kind, afford, require_as_strict
+from fedgen.federation.policy import Refusal, admit_kind, require_as_strict
 from fedgen.federation.site import FILE_JOB, Site
+from fedgen.federation.stops import HOW_TO_NAME_PEOPLE, Stop
 from fedgen.federation.transport import Code, Connection, Outcome, Task, UploadTooLarge
 from fedgen.federation.transport.downloads import FileTooLarge
 from fedgen.formatting import counted
@@ -38,16 +37,20 @@ from fedgen.progress import Notice, Progress, Step
 from fedgen.public import store
 from fedgen.public.bundle import BundleError, read_bundle
 from fedgen.public.opening import warn_of_duplicates
-from fedgen.runs.folder import Companions
 from fedgen.strategies.class_sizes import unit_counts, warn_of_small_classes
 
+_PEOPLE = {
+    "group": "every image names its person, and the guarantee is for each person",
+    "auto": "the guarantee is for each person that is named, and for each file that names nobody",
+    "record": "the data names nobody, so the guarantee is for each image; if anyone has several, "
+    + HOW_TO_NAME_PEOPLE,
+}
 _NODE = SERVER_NODE_ID + 1
 _BESIDE_WEIGHTS = 2**24
 # About this many records may, at worst, go unprotected.
 _LOOSE_DELTA = 0.1
 _IDLE_POLLS = 10
 _LARGEST_BASE = 10**9
-_LARGEST_CLASSIFIER = 4 * 10**9
 
 
 @dataclass(frozen=True)
@@ -69,10 +72,12 @@ def join(
     progress: Progress,
     **options: bool,
 ) -> Member:
-    """The `options` are those of `open_site`."""
+    """The `options` are those of `open_deployed_site`."""
     ledger = Ledger(files.user_path(state), kit.folder / "used.json")
-    read = partial(read_own_data, kit.job, source, overrides, progress)
-    site = open_site(kit.name, read, progress, ledger, limits, kit.federation, **options)
+    read = partial(read_own_data, kit.job, source, tuple(overrides), progress)
+    site = open_deployed_site(
+        kit.name, kit.federation, kit.job.privacy, read, ledger, limits, progress, **options
+    )
     site = replace(site, on_step=lambda done: progress(Step("Training", done, 1)))
     return Member(kit, site, ledger, limits)
 
@@ -84,6 +89,8 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
     held = f"{np.count_nonzero(data.counts())} of the {len(data.classes)} classes"
     whose = "" if data.people is None else f" of {counted(len(np.unique(data.people)), 'person', 'people')}"
     progress(Notice(f"Data: {counted(len(data), 'image')}{whose} in {held}."))
+    if member.kit.job.privacy.by_person:
+        progress(Notice(f"People: {_PEOPLE[data.named_unit]}."))
     if data.features:
         progress(Notice(f"Encoder: this site's copy works, and has the hash {member.kit.job.codec.weights}."))
     job, job_id, round = member.kit.job, file_job(member), 1
@@ -102,9 +109,9 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
     if member.ledger.is_paid(order, cost, site.fingerprint, round):
         progress(Notice("Budget: this job is in the ledger already, and costs nothing more."))
     else:
-        afford(limits, earlier, cost)
+        site.approve(job, earlier, cost)
         progress(Notice(f"Budget: {bill([*earlier, cost], member.ledger, limits)}."))
-    counts, unit = unit_counts(data, job), "people" if job.privacy.by_person else "images"
+    counts, unit = unit_counts(data, job), "images" if cost.unit == "record" else "people"
     if cost.delta * counts.sum() > _LOOSE_DELTA:
         progress(
             Notice(
@@ -221,7 +228,7 @@ def _compute(site: Site, task: Task, start: bytes, connection: Connection) -> Pa
     context = Context(RUN_ID, _NODE, {"site": site.name}, RecordDict(), run_config={})
     try:
         return messages.read_file(handle(site, request, context, by_path=True))
-    except (files.WriteError, Busy):
+    except (files.WriteError, Busy, Stop):
         raise  # the owner can put these right and come back, so the server should go on waiting
     except Exception as error:
         _tell(connection, task, error.code if isinstance(error, Refusal) else Code.FAILED)
@@ -233,41 +240,6 @@ def _tell(connection: Connection, task: Task, code: Code) -> None:
         connection.answer(task.id, code)
     except FedgenError:
         return  # the site's own error matters more to its owner than a server that has gone
-
-
-def fetch_classifier(connection: Connection, path: Path, progress: Progress) -> None:
-    if not connection.fetch(CLASSIFIER, path, _LARGEST_CLASSIFIER):
-        progress(Notice("Waiting for the server to finish the classifier."))
-        while not connection.fetch(CLASSIFIER, path, _LARGEST_CLASSIFIER):
-            time.sleep(1)
-    read_card(path)
-
-
-def free_companions(classifier: Path, progress: Progress) -> dict[str, Path]:
-    """By the server's name for each, where it may be saved."""
-    free, names = {}, Companions.of(Path(CLASSIFIER))
-    for kind, name, path in zip(Companions._fields, names, Companions.of(classifier), strict=True):
-        try:
-            out_files.require_free(path, kind)
-            free[name.name] = path
-        except FedgenError as error:
-            progress(Notice(f"Warning: {error}"))
-    return free
-
-
-def fetch_companions(connection: Connection, places: Mapping[str, Path], progress: Progress) -> list[Path]:
-    """Those that the server has, which for an older one is none. The classifier is of use without them."""
-    fetched = []
-    try:
-        for name, path in places.items():
-            fetched += [path] * connection.fetch(name, path, _LARGEST_CLASSIFIER)
-    except FedgenError as error:
-        progress(Notice(f"Warning: not all of the classifier's companion files were fetched. {error}"))
-    for path in (path for path in places.values() if path not in fetched and path.exists()):
-        progress(
-            Notice(f"Warning: {path} is left from an earlier fetch, and may not fit the new classifier.")
-        )
-    return fetched
 
 
 def release_to(member: Member, path: Path) -> None:

@@ -15,9 +15,11 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fedgen import files
+from fedgen.api.deployed_site import OwnData, open_deployed_site, read_own_data
 from fedgen.api.flower_config import NodeConfig, RunConfig, log, logged
 from fedgen.api.simulate import Simulation, prepare
-from fedgen.api.site import SiteData, open_site, read_own_data
+from fedgen.api.site import SiteData
+from fedgen.config.loading import load_settings
 from fedgen.data.images import EncoderFeatures, ImageSet
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
@@ -26,6 +28,7 @@ from fedgen.federation.grids.flower import name_message
 from fedgen.federation.grids.flower_private import in_simulated_node
 from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
+from fedgen.federation.stops import Findings
 from fedgen.federation.transport import Code
 
 # What the ledger records where a kit would give its federation's id.
@@ -65,8 +68,10 @@ def _introduce(message: Message, context: Context) -> Message:
     snapshot = _snapshot_path(node, context)
     shutil.rmtree(snapshot.parent, ignore_errors=True)
     site = _deployed(node, snapshot)
-    node.ledger().make_folder(snapshot.parent)
-    _save(snapshot, site)
+    # A run that is resumed after this site's answer sends nothing more, so nothing would delete a snapshot.
+    if not site.has_released:
+        node.ledger().make_folder(snapshot.parent)
+        _save(snapshot, site)
     return name_message(node.name, message)
 
 
@@ -88,12 +93,15 @@ def _answer(message: Message, context: Context) -> Message:
 def _deployed(node: NodeConfig, snapshot: Path) -> Site:
     progress = logged()
 
-    def read() -> SiteData:
+    def read() -> OwnData:
         if snapshot.exists():
             return _load(snapshot)
         return read_own_data(node.job(), node.data, node.settings, progress)
 
-    return open_site(node.name, read, progress, node.ledger(), node, _FEDERATION, start_over=node.start_over)
+    agreed = load_settings(node.config).privacy
+    return open_deployed_site(
+        node.name, _FEDERATION, agreed, read, node.ledger(), node, progress, start_over=node.start_over
+    )
 
 
 def _simulated(context: Context) -> Site:
@@ -120,7 +128,7 @@ def _snapshot_path(node: NodeConfig, context: Context) -> Path:
 def _save(path: Path, site: Site) -> None:
     data = site.data
     arrays = {"images": data.images, "labels": data.labels, "classes": data.classes, "device": site.device}
-    arrays |= {"unfiltered": site.fingerprint}
+    arrays |= {"unfiltered": site.fingerprint, "named_unit": site.named_unit}
     arrays |= {} if data.people is None else {"people": data.people}
     arrays |= vars(data.features) if data.features else {}
     arrays |= {"pool": site.pool.images, "pool_labels": site.pool.labels} if site.pool else {}
@@ -128,10 +136,11 @@ def _save(path: Path, site: Site) -> None:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
-def _load(path: Path) -> SiteData:
+def _load(path: Path) -> OwnData:
     with np.load(path) as stored:
         classes = tuple(stored["classes"].tolist())
         features = EncoderFeatures(stored["values"], str(stored["encoding"])) if "values" in stored else None
         images = ImageSet(stored["images"], stored["labels"], classes, None, stored.get("people"), features)
         pool = ImageSet(stored["pool"], stored["pool_labels"], classes) if "pool" in stored else None
-        return SiteData(images, pool, str(stored["device"]), unfiltered=str(stored.get("unfiltered", "")))
+        data = SiteData(images, pool, str(stored["device"]))
+        return OwnData(data, Findings(str(stored["named_unit"])), (str(stored["unfiltered"]),))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedgen import files
-from fedgen.api.simulate import prepare, refuse_other_images
+from fedgen.api.simulate import as_begun, prepare, refuse_other_images
 from fedgen.config.loading import load_settings, stated
 from fedgen.config.settings import Settings
 from fedgen.config.yaml_text import dump_yaml
@@ -42,8 +42,11 @@ def run_in_flower(settings: Settings, out: Path, progress: Progress) -> Result:
     require_ray("Flower's simulator", "use `fedgen run`")
     from fedgen.federation.grids.ray_runtime import private_environment
 
-    settings = load_settings({key: _without_home(value) for key, value in stated(settings).items()})
-    simulation, out = prepare(settings, progress), files.user_path(out)
+    out = files.user_path(out)
+    settings = load_settings(
+        as_begun({key: _without_home(value) for key, value in stated(settings).items()}, out)
+    )
+    simulation = prepare(settings, progress)
     sites = len(simulation.shares)
     if is_run(out):
         refuse_other_images(read_run(out), simulation)

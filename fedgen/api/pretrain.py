@@ -49,7 +49,11 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
     given = {f"pretrain.{key}": value for key, value in flat(recipe).items()}
     given |= {"data.size": "x".join(map(str, data.size)), "data.channels": data.channels}
     given |= {"seed": settings.seed, "public.key_step": manifest.key_step, "images": data.fingerprint()}
-    card: dict[str, Any] = {"format": 1, "name": None, "made_from": json.loads(json.dumps(given))}
+    card: dict[str, Any] = {
+        "format": 1,
+        "name": None,
+        "made_from": _without_folders(json.loads(json.dumps(given))),
+    }
     with _claimed(out), at_most_threads():
         if (earlier := _earlier(out, card["made_from"])).get("name") and (out / store.FILE).exists():
             if store.name_of(out / store.FILE) != earlier["name"]:
@@ -73,6 +77,16 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
     return card
 
 
+def _without_folders(made_from: dict[str, Any]) -> dict[str, Any]:
+    """A bundle is handed on, so its card tells imported folders apart by a hash, and names no path."""
+    models = {key: made_from.get(key) for key in ("pretrain.autoencoder", "pretrain.denoiser")}
+    return made_from | {
+        key: f"(a folder, {hashlib.sha256(name.encode()).hexdigest()[:16]})"
+        for key, name in models.items()
+        if name and files.user_path(name).is_dir()
+    }
+
+
 def _claimed(out: Path) -> AcquireReturnProxy:
     with files.writing(out):
         if out.exists() and not (out / _CARD).exists() and (out.is_file() or any(out.glob("[!.]*"))):
@@ -88,7 +102,10 @@ def _earlier(out: Path, given: dict[str, Any]) -> dict[str, Any]:
         return {}
     try:
         card = json.loads((out / _CARD).read_bytes())
-        other = next((key for key, value in card["made_from"].items() if given.get(key) != value), None)
+        other = next(
+            (key for key, value in _without_folders(card["made_from"]).items() if given.get(key) != value),
+            None,
+        )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise FedgenError(f"{out / _CARD} is damaged or not fedgen's; give --out a new folder.") from error
     if other:

@@ -19,6 +19,7 @@ from fedgen.errors import FedgenError
 from fedgen.federation.grids.grpc import GrpcGrid
 from fedgen.federation.kits import ServerKit, read_server_kit
 from fedgen.federation.kits.facts import job_of
+from fedgen.federation.policy import weaker_than
 from fedgen.federation.server_app import collect_releases
 from fedgen.federation.transport import Hub
 from fedgen.formatting import listing
@@ -27,7 +28,7 @@ from fedgen.public import store
 from fedgen.public.opening import with_bundle
 from fedgen.runs import site_latents
 from fedgen.runs.aggregate import AtServer
-from fedgen.runs.folder import RunFolder
+from fedgen.runs.folder import RunFolder, is_run
 from fedgen.runs.lifecycle import check_settings, complete_run, require_quorum, try_networks, warn_of_delta
 from fedgen.runs.result import Result
 
@@ -53,6 +54,9 @@ def serve(
         raise FedgenError(
             "The sites' kits fix the encoder and its resolution; provision again to change them."
         )
+    # A run that has begun may have sites that were charged for it.
+    if (shortfall := weaker_than(kit.settings.privacy, job.privacy)) and not is_run(out):
+        raise FedgenError(f"Every site would refuse {shortfall}; provision again to change the guarantee.")
     require_quorum(settings, len(kit.sites()))
     if changes := differences(kit.settings.job(), job):
         progress(

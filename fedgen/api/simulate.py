@@ -17,11 +17,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen import files, strategies
-from fedgen.api.site import SiteData, checked_data, open_site, require_people
+from fedgen.api.site import SiteData, checked_data, open_site
+from fedgen.api.units import simulated_unit
 from fedgen.classifier.choice import Own
 from fedgen.config.baselines import IN_MEMORY, TRAINED_AT_SITES
 from fedgen.config.data import ImageSpec
-from fedgen.config.loading import Config, changed, flatten, given_values, load_settings, under_revision
+from fedgen.config.loading import (
+    Config,
+    carrying_on,
+    changed,
+    flatten,
+    given_values,
+    load_settings,
+    under_revision,
+)
 from fedgen.config.public import PublicSettings
 from fedgen.config.settings import Settings
 from fedgen.data import sources
@@ -98,7 +107,7 @@ class Simulation:
 
     def site(self, name: str, progress: Progress, ledger: Ledger | None = None) -> Site:
         data = replace(self.sites, images=self.sites.images.subset(self.shares[name]))
-        site = open_site(name, lambda: data, progress, ledger)
+        site = open_site(name, data, progress, ledger)
         unnamed = strategy_named(IN_MEMORY) if self.settings.strategy == IN_MEMORY else None
         return replace(site, planned=(self.settings.job(), self.plan), strategy=unnamed)
 
@@ -120,7 +129,6 @@ def prepare(
     if settings.engine == "ray":
         require_ray("engine=ray", "use engine=local")
     _require_pool(settings)
-    require_people(settings, settings)
     _warn_of_unused_settings(settings, progress)
     warn_of_delta(settings.privacy, progress)
     settings, encoder = with_encoder(settings, progress)
@@ -130,6 +138,7 @@ def prepare(
     require_quorum(settings, len(shares))
 
     facts: dict[str, Any] = ImageSpec.of(train).settings() | {"partition.clients": len(shares)}
+    facts["privacy.unit"] = simulated_unit(train, settings, progress)
     facts |= {
         key: _IN_MEMORY for key, given in (("data.source", data), ("data.test", test)) if given is not None
     }
@@ -166,7 +175,9 @@ def _shares(loaded: sources.Data, settings: Settings, partition: object, progres
         raise FedgenError("The data has sites of its own, and a partition is given too; keep one.")
     shares = loaded.shares(settings.partition, settings.seed, partition)
     if left := len(loaded.train) - sum(map(len, shares.values())):
-        progress(Notice(f"The partition gives {left:,} of the {len(loaded.train):,} images to no client."))
+        progress(
+            Notice(f"Warning: the partition gives {left:,} of the {len(loaded.train):,} images to no client.")
+        )
     return shares
 
 
@@ -243,6 +254,8 @@ def run(
         config = config if given is None else given_values(config) | {key: IN_MEMORY}
     prepared = partial(prepare, data=data, classifier=classifier, partition=partition)
     with strategies.in_memory(strategy):
+        if out is not None:
+            config = as_begun(config, files.user_path(out))
         simulation = prepared(config, progress, test=test)
         path = _default_folder(simulation) if out is None else files.user_path(out)
         if is_run(path) and simulation.data.evaluation == "test":
@@ -252,6 +265,14 @@ def run(
                 simulation = _scored_as(prepared(unscored), simulation)
         with noted_in_errors(progress) as progress:
             return simulate(simulation, path, partial(_grid, progress), progress, time.monotonic() - start)
+
+
+def as_begun(config: Config, path: Path) -> Config:
+    """A run that is in `path` already goes on reading its data as it began to."""
+    if not is_run(path):
+        return config
+    _refuse_objects_in(config)
+    return carrying_on(load_settings(config), read_run(path).settings)
 
 
 def _scored_as(dealt: Simulation, scored: Simulation) -> Simulation:
@@ -332,7 +353,7 @@ def _has_same_inputs(folder: RunFolder, simulation: Simulation) -> bool:
 
 def refuse_other_images(folder: RunFolder, simulation: Simulation) -> None:
     """Changed settings have a message of their own. An older record has only the fingerprint of all."""
-    settings = under_revision(simulation.settings, folder.settings.revision)
+    settings = carrying_on(simulation.settings, folder.settings)
     if _has_same_inputs(folder, simulation) or keys_of_the_job(folder.settings, settings, True):
         return
     dealt = _recorded(folder, simulation).get("dealt")

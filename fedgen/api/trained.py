@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from fedgen.data import readers, sources
 from fedgen.data.readers import memory
 from fedgen.data.splits import single
 from fedgen.devices import choose_device, keep_freed_memory
+from fedgen.encoders import cache
 from fedgen.errors import FedgenError
 from fedgen.formatting import listing
 from fedgen.progress import Notice, Progress, silent
@@ -65,6 +66,11 @@ def card_of(run: Trained) -> Card:
         return card
     unlearned = folder.read_result().unlearned if folder.result.exists() else ()
     return card.model_copy(update={"reading": Reading.of(folder.settings.data), "unlearned": unlearned})
+
+
+def features_for(run: Trained, progress: Progress) -> AbstractContextManager[None]:
+    """A lone classifier is what a site has, and a site keeps no features. With a run's, they are cached."""
+    return nullcontext() if run_of(run) else cache.kept_in(None, progress)
 
 
 def load(run: Trained, *, classifier: Own | None = None) -> nn.Module:
@@ -130,7 +136,8 @@ def predict(
             raise FedgenError("The array looks like one image; give a list or an array of images.")
         source = source, np.zeros(len(source), np.int64)
     pictures, _ = sources.read_unlabelled(reading.data, progress, data=source)
-    found = probabilities(model, pictures.images, choose_device(reading.device), progress)
+    with features_for(run, progress):
+        found = probabilities(model, pictures.images, choose_device(reading.device), progress)
     return Predictions(pictures.files or (), reading.job().classes, found)
 
 
@@ -148,7 +155,8 @@ def evaluate(
     """
     reading, model = _opened(run, source, settings, classifier, progress)
     images, skipped = sources.read_for_scoring(reading.data, progress, data=source)
-    found = probabilities(model, images.images, choose_device(reading.device), progress)
+    with features_for(run, progress):
+        found = probabilities(model, images.images, choose_device(reading.device), progress)
     scores = metrics.score(images, found)
     if isinstance(source, str | os.PathLike) and _scores_training_images(run, str(source), reading.data):
         progress(
@@ -196,7 +204,7 @@ def for_source(card: Card, source: object, changes: Mapping[str, Any] | None, pr
     if not (card.reading or given.keys() & {f"data.{name}" for name in Reading.model_fields}):
         progress(
             Notice(
-                "This classifier is from an earlier fedgen, and does not say how its pixels were read; "
+                "Warning: this classifier is from an earlier fedgen, and does not say how its pixels were read; "
                 "give data.range, data.window or data.background again if it was trained with one."
             )
         )

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -14,11 +15,12 @@ from fedgen import strategies
 from fedgen.benchmarks.suite import Layout, Quality, Quote, Source, Suite, name_of, read_suite, require_case
 from fedgen.config.base import listed
 from fedgen.config.baselines import TRAINED_AT_SITES
-from fedgen.config.loading import any_job, changed, flat, given_values, load_settings, under_revision
+from fedgen.config.loading import any_job, changed, flat, given_values, load_settings, stated, under_revision
+from fedgen.config.migrations import FORMER_DEFAULTS
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError
 from fedgen.runs.changes import identity
-from fedgen.runs.folder import is_run
+from fedgen.runs.folder import is_run, read_run
 
 CELLS = "cells"
 
@@ -65,9 +67,14 @@ class Cell:
     def training(self) -> str:
         """Equal for the cells whose sites do the same work."""
         job = self.job.at_the_sites()
+        data = {
+            key.removeprefix("data."): one for key, one in self._identity.items() if key.startswith("data.")
+        }
         parts = [
-            part.model_dump()
-            for part in (job, self.settings.data, self.settings.partition, self.settings.public)
+            job.model_dump(),
+            data,
+            self.settings.partition.model_dump(),
+            self.settings.public.model_dump(),
         ]
         parts += [self.settings.codec.model_dump()] if job.codec.is_encoder else []
         parts += [self.defaults] if self.defaults and self.hashes_defaults else []
@@ -79,11 +86,21 @@ class Cell:
         return f"{self.training}-{digest(self._identity)}"
 
     def as_stored(self, folder: Path | None) -> "Cell":
-        """The cell that the same words gave in the first release, if the bench in `folder` has run it."""
-        if folder is None or self.settings.codec.is_encoder:
+        """The cell that the same words gave in an earlier release, if the bench in `folder` has run it."""
+        if folder is None or not (folder / CELLS).exists():
             return self
-        earlier = Cell(self.label, under_revision(self.settings, 1), hashes_defaults=False)
-        return earlier if is_run(folder / CELLS / earlier.name) else self
+        settings = load_settings({"privacy.unit": FORMER_DEFAULTS["privacy.unit"]} | stated(self.settings))
+        earlier = [Cell(self.label, settings)]
+        if not settings.codec.is_encoder:
+            earlier.append(Cell(self.label, under_revision(settings, 1), hashes_defaults=False))
+        return next((cell for cell in earlier if _is_from_before(folder / CELLS / cell.name)), self)
+
+
+def _is_from_before(path: Path) -> bool:
+    """A later cell that states the former unit has the same name, but is no stand-in for the default."""
+    with suppress(FedgenError):
+        return read_run(path).settings.data.copies == FORMER_DEFAULTS["data.copies"]
+    return is_run(path)
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,11 @@ def attempt(
     cell: Cell, store: Store, quality: Quality | None, workers: int, progress: Progress = silent
 ) -> str | None:
     """Finish the cell, or return the cause of its failure. A disk that cannot be written is raised."""
-    notices: list[str] = []
+    notices: list[Notice] = []
 
     def listen(event: Step | Notice) -> None:
         if isinstance(event, Notice):
-            notices.append(event.text)
+            notices.append(event)
         progress(event)
 
     try:
@@ -45,13 +45,14 @@ def attempt(
             store.note(cell, cause=None)
             if store.outcome(cell, None).result is None:
                 _run(cell, store, workers, listen)
+                store.note(cell, warnings=tuple(one.warning for one in notices if one.warning))
             if quality and store.outcome(cell, quality).status != "done":
                 _measure(cell, store, quality, listen)
     except files.WriteError:
         raise
     except Exception as error:
         # A site's own error reaches the run only as a notice.
-        first = [text for text in notices if " failed" in text][:1]
+        first = [one.warning for one in notices if one.warning and " failed" in one.warning][:1]
         cause = str(error) if isinstance(error, FedgenError) else f"{summary(error)}."
         return " ".join([*first, cause])
     return None
@@ -91,7 +92,7 @@ def quality_encoder(quality: Quality) -> Encoder:
 
 def _measure(cell: Cell, store: Store, quality: Quality, progress: Progress) -> None:
     run = read_run(store.folder(cell))
-    real = sources.load(cell.settings.data, cell.settings.seed).test
+    real = sources.load(run.settings.data, cell.settings.seed).test
     if real is None:
         raise FedgenError("The run's scoring images are gone; restore them, or give --out a new folder.")
     keep_freed_memory()

@@ -76,6 +76,8 @@ def run_bench(
         finished += 1
         store.note(cell, cause=cause)
         write_outputs(bench, store)
+        for text in store.record(cell).warnings:
+            progress(Notice(f"Warning: {cell.label}: {text}"))
         progress(Notice(f"[{finished}/{len(cells)}] {cell.label}: {_summary(store.outcome(cell, quality))}"))
 
     if workers == 1 or bench.local or not (workers or has_ray()):
@@ -92,7 +94,8 @@ def run_bench(
 
 
 def _relay(progress: Progress, cell: Cell, event: Step | Notice) -> None:
-    if isinstance(event, Notice):
+    """Warnings wait for the cell's end, as they must where another process computes it."""
+    if isinstance(event, Notice) and not event.warning:
         progress(Notice(f"{cell.label}: {event.text}"))
 
 

@@ -27,6 +27,7 @@ class Record(BaseModel):
     hardware: str = ""
     borrowed_from: str | None = None
     resumed: bool = False
+    warnings: tuple[str, ...] = ()
     quality: dict[str, Scores] = Field(default_factory=dict)
 
 
@@ -86,7 +87,8 @@ class Store:
                 run = read_run(path)
             except FedgenError:
                 continue
-            sites = run.state.sites or {}
+            # One from before copies were dropped has the same name, but may have held out other images.
+            sites = (run.state.sites or {}) if run.settings.data.copies == cell.settings.data.copies else {}
             if sites and all(status == "ok" and run.release(name).exists() for name, status in sites.items()):
                 return run
         return None

@@ -79,7 +79,7 @@ def command(
     limits = None if only_fetch else Limits(**{key: one for key, one in allowed.items() if one is not None})
 
     with reporting(resumable=True) as progress:
-        from fedgen.api import client, out_files
+        from fedgen.api import client, fetching, out_files
         from fedgen.federation.kits import read_site_kit
         from fedgen.federation.transport import Connection
 
@@ -87,7 +87,7 @@ def command(
         if fetch:
             out_files.require_free(fetch, "classifier")
             files.require_writable(fetch)
-        member, companions = None, client.free_companions(fetch, progress) if fetch else {}
+        member, companions = None, fetching.free_companions(fetch, progress) if fetch else {}
         if data is not None and limits:
             folder = state or files.state_folder()
             member = client.join(
@@ -100,6 +100,8 @@ def command(
                 start_over=start_over,
                 dry_run=check,
             )
+        find_reading = fetching.keep_reading if member and not check else fetching.known_reading
+        reading = find_reading(site_kit, overrides or ())
         patience = _CHECK_PATIENCE if check and timeout is None else timeout
         line = (
             None if release_to else Connection(site_kit, address=server, patience=patience, progress=progress)
@@ -119,12 +121,12 @@ def command(
                 if fetch:
                     progress(Notice(outcome))
             if fetch and line and not check:
-                client.fetch_classifier(line, fetch, progress)
+                fetching.fetch_classifier(line, fetch, reading, progress)
                 outcome = f"Wrote the classifier to {fetch}"
                 # An older server leaves as soon as the classifier is fetched, so this does not wait for it.
                 with Connection(
                     site_kit, address=server, patience=_CHECK_PATIENCE, progress=progress
                 ) as brief:
-                    beside = client.fetch_companions(brief, companions, progress)
+                    beside = fetching.fetch_companions(brief, companions, reading, progress)
                 outcome += f", and beside it {', '.join(path.name for path in beside)}" if beside else ""
     say(outcome)

@@ -13,6 +13,7 @@ from fedgen.cli.progress import reporting
 from fedgen.config.loading import load_settings
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
+from fedgen.formatting import listing
 from fedgen.progress import Progress
 
 if TYPE_CHECKING:
@@ -62,7 +63,12 @@ def command(
     table(("Class", *found.splits), ((name, *(f"{count:,}" for count in counts)) for name, *counts in rows))
     if "train" in found.splits and (people := found.splits["train"].people) is not None:
         sizes = Counter(people.tolist()).values()
-        say(f"People in the training images: {len(sizes):,}; most images of one: {max(sizes, default=0):,}\n")
+        say(f"People in the training images: {len(sizes):,}; most images of one: {max(sizes, default=0):,}")
+        if found.identifiers:
+            say(f"The first are named {listing(found.identifiers)}.")
+        if nameless := len({number for number in people.tolist() if number < 0}):
+            say(f"Files that name nobody, each of which counts as a person: {nameless:,}")
+        say("")
     if found.sites:
         table(("Site", "Images"), ((name, f"{len(share):,}") for name, share in found.sites.items()))
     if found.skipped:

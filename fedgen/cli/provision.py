@@ -10,7 +10,7 @@ import typer
 from fedgen.cli.arguments import Words, settings_from
 from fedgen.cli.output import say
 from fedgen.cli.progress import reporting
-from fedgen.config.loading import load_stored
+from fedgen.config.loading import load_kit_settings
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 from fedgen.files import user_path
@@ -145,7 +145,7 @@ def _change(folder: Path, added: list[str], revoked: list[str]) -> None:
     else:
         kits.add_sites(folder, added)
         say(f"Added {listing(added)}.")
-        _say_hand_out(folder, added, load_stored(folder / "server" / SETTINGS))
+        _say_hand_out(folder, added, load_kit_settings(folder / "server" / SETTINGS))
         say(_REOPENING)
     _say_copy_list(folder)
 
@@ -184,7 +184,9 @@ def _say_hand_out(folder: Path, sites: Sequence[str], settings: Settings) -> Non
         say(f"Each adds --allow-strategy {settings.strategy}.")
     if settings.codec.is_encoder:
         say(f"Each adds codec.model=..., to name its own copy of the encoder {settings.codec.model}.")
-    if settings.privacy.unit == "group":
-        say("Each adds data.group=..., to say whose each image is.")
+    if settings.privacy.unit == "record":
+        say("The job protects each image, so a site whose data names people will stop before it spends.")
+    else:
+        say("Each checks with --check that its people are found, and otherwise adds data.group=....")
     if settings.data.window or settings.data.range:
         say("The kits do not hold data.window or data.range; tell the sites to add yours.")

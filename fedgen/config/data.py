@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from fedgen.config.base import Channels, Classes, Section, Size, listed
+from fedgen.config.base import MAX_CLASSES, Channels, Classes, ClassName, Section, Size, listed
 from fedgen.config.pattern import checked_patterns, compile_pattern
+from fedgen.config.yaml_text import parse_yaml
 
 MAX_SITES = 10_000
 
@@ -24,6 +26,20 @@ def _two(wanted: str) -> BeforeValidator:
         return pair
 
     return BeforeValidator(check)
+
+
+def _names(value: Any) -> Any:
+    """Accept `{old: new, other: null}` as text too."""
+    names = parse_yaml(value, "The value of data.rename") if isinstance(value, str) else value
+    # YAML takes `{old:new}` for one label without a new name, which would leave that label out.
+    has_slip = (
+        isinstance(value, str)
+        and isinstance(names, dict)
+        and [*names.values()].count(None) > value.lower().count("null")
+    )
+    if has_slip or not isinstance(names, Mapping):
+        raise ValueError("should be written as '{old: new, other: null}', with a space after each colon")
+    return names
 
 
 def colour(text: str) -> tuple[int, int, int]:
@@ -47,6 +63,9 @@ Patterns = Annotated[
     BeforeValidator(listed),
     Field(min_length=1, max_length=100),
     AfterValidator(checked_patterns),
+]
+Renaming = Annotated[
+    dict[ClassName, ClassName | None], BeforeValidator(_names), Field(max_length=MAX_CLASSES)
 ]
 
 
@@ -91,8 +110,12 @@ class DataSettings(Section):
     """A table's column of files, by heading or by number from 1."""
     label_column: Column | None = None
     """Likewise, its column of labels, or `one-hot` for its columns of 0 and 1."""
+    rename: Renaming | None = None
+    """Other names for labels, as in `'{tumor: tumour, cyst: tumour, other: null}'`; `null` leaves one out."""
     group: Column | None = None
-    """What tells whose image each is: a column, a folder level, `PatientID` or an array."""
+    """Whose image each is, if not as found by default: a column, a folder level, an array, or `none`."""
+    copies: Literal["drop", "keep"] = "drop"
+    """A simulation may `keep` exact copies of an image, which weakens that image's guarantee."""
     classes: Classes | None = None
     """2 to 10,000 names. By default they are inferred, as are the size and channels."""
     size: Size | None = None
@@ -132,7 +155,18 @@ class DataSettings(Section):
 
     @property
     def has_people(self) -> bool:
-        return bool(self.group) or self.has_field("group")
+        """Whether the settings say where each image's person is."""
+        return bool(self.group or self.has_field("group")) and not self.has_no_people
+
+    @property
+    def has_no_people(self) -> bool:
+        """Whether they say that the images are unrelated."""
+        return (self.group or "").lower() == "none"
+
+    @property
+    def finds_people(self) -> bool:
+        """Whether they say neither, so that the source decides."""
+        return not (self.group or self.has_field("group"))
 
     @property
     def folder_level(self) -> int | None:

@@ -46,10 +46,14 @@ class Limits(BaseModel):
         default=False, description="Accept a job with privacy off or seeded noise."
     )
     require_group: StrictBool = Field(
-        default=False, description="Refuse a job that protects records, and not people."
+        default=False, description="Take part only if the job and the data protect every image's person."
     )
     allow_weak_data: StrictBool = Field(
-        default=False, description="Take part with very few images, or nearly blank ones."
+        default=False,
+        description="Take part with very few people or images, nearly blank ones, or most left out.",
+    )
+    accept_classes: StrictBool = Field(
+        default=False, description="Try another class list, after one that left out most of the data."
     )
     allow_strategy: Names = Field(
         default=[],

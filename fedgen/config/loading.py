@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from fedgen.config.baselines import REVISED, plug_in
 from fedgen.config.data import ImageSpec
+from fedgen.config.migrations import FORMER_DEFAULTS, upgrade, upgrade_kit
 from fedgen.config.public import PREFIX
 from fedgen.config.settings import Job, Settings
 from fedgen.config.yaml_text import dump_yaml, parse_yaml, read_yaml
@@ -22,7 +23,7 @@ Config = str | os.PathLike[str] | Mapping[str, Any] | Settings | None
 def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Nested sections as dotted keys. Keys that are dotted already stay so."""
     for key, value in tree.items():
-        if isinstance(value, Mapping) and prefix.count(".") < 2:
+        if isinstance(value, Mapping) and prefix.count(".") < 2 and f"{prefix}{key}" != "data.rename":
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
@@ -86,13 +87,24 @@ def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Setti
 
 
 def load_stored(config: Config) -> Settings:
-    """Settings that fedgen wrote. Those of the first revision do not state it."""
-    return load_settings({"revision": 1} | given_values(config))
+    """Settings that fedgen wrote for a run."""
+    return load_settings(upgrade(given_values(config)))
+
+
+def load_kit_settings(config: Config) -> Settings:
+    return load_settings(upgrade_kit(given_values(config)))
 
 
 def under_revision(settings: Settings, revision: int) -> Settings:
     """What the same words mean under this revision, unless they name one themselves."""
     return load_settings({"revision": revision} | stated(settings))
+
+
+def carrying_on(settings: Settings, stored: Settings) -> Settings:
+    """What the same words mean for something `stored`, which keeps the defaults that it began with."""
+    began = {key: value for key, value in flat(stored).items() if (key, value) in FORMER_DEFAULTS.items()}
+    given = {key: value for key, value in stated(settings).items() if not (value is None and key in began)}
+    return load_settings(began | {"revision": stored.revision} | given)
 
 
 def _validated(values: Mapping[str, Any]) -> Settings:

@@ -21,7 +21,12 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
         raise ValueError(f"should have each field once, and at most {_MOST_WILDCARDS} fields and wildcards")
     parts[::2] = map(re.escape, parts[::2])
     # `{class}_*` finds `great_dane` in `great_dane_12.jpg`: before a last `*`, a field runs up to a number.
-    if tokens[-1:] == ["*"] and tokens[-2:][0][0] == "{" and "/" not in (mark := parts[-3]):
+    # A person's does not, as `1221_left_1` and `1221_right_2` would then be two people.
+    if (
+        tokens[-1:] == ["*"]
+        and tokens[-2:][0] in ("{class}", "{split}", "{site}")
+        and "/" not in (mark := parts[-3])
+    ):
         parts[-3] += rf"(?:(?=\(?\d)|(?![^/]*{mark}\(?\d))"
     parts[1::2] = (_WILDCARDS.get(token) or f"(?P<{token[1:-1]}>[^/]+?)" for token in tokens)
     # An exclusion without a slash applies to file names in any folder.

@@ -88,8 +88,8 @@ class PrivacySettings(Section):
     """For all that a site releases in one job: 0.01 to 500, or `inf` for no privacy."""
     delta: float = Field(default=1e-5, gt=0, lt=1)
     """At least 1e-11. Keep it well under one over the number of records."""
-    unit: Literal["record", "group"] = "record"
-    """`group` is user-level DP, and needs `data.group`."""
+    unit: Literal["auto", "record", "group"] = "auto"
+    """`auto` is each person that the data names, and otherwise each image. `group` needs people."""
     reproducible: bool = False
     """Draw the noise from `seed`. Every release is then marked as not private."""
     accountant: Accountant = "pld"
@@ -125,7 +125,7 @@ class PrivacySettings(Section):
 
     @property
     def by_person(self) -> bool:
-        return self.unit == "group" and math.isfinite(self.epsilon)
+        return self.unit != "record" and math.isfinite(self.epsilon)
 
     @property
     def private(self) -> bool:

@@ -78,7 +78,9 @@ def match(labels: Labels | None, classes: tuple[str, ...], origin: str | None) -
     matched = np.array([*positions, -1], np.int64)[labels.indices]
     if origin and (outside := labels.indices[(matched < 0) & (labels.indices >= 0)]).size:
         cause = f"has the label {labels.classes[outside[0]]!r}, which is not among the classes"
-        raise FedgenError(f"{origin} {cause} ({listing(classes)}); list every label in data.classes.")
+        raise FedgenError(
+            f"{origin} {cause} ({listing(classes)}); list every label in data.classes, or use data.rename."
+        )
     return matched
 
 

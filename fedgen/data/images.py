@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,8 @@ class ImageSet:
     """`images` is uint8 N×H×W×C; `labels` is int64 N and indexes `classes`.
 
     `files` says where each image came from, relative to its source and with forward slashes. `people`
-    has one number for each image, and equal numbers are one person; their identifiers are kept nowhere.
+    has one number for each image, and equal numbers are one person. A negative one stands for a file that
+    names nobody.
     """
 
     images: NDArray[np.uint8]
@@ -47,6 +49,17 @@ class ImageSet:
         people = None if self.people is None else self.people[indices]
         features = self.features and EncoderFeatures(self.features.values[indices], self.features.encoding)
         return ImageSet(self.images[indices], self.labels[indices], self.classes, files, people, features)
+
+    def where(self, chosen: NDArray[np.bool_]) -> "ImageSet":
+        """As `subset`, but the pixels are not copied if all are chosen."""
+        return self if chosen.all() else self.subset(np.flatnonzero(chosen))
+
+    @property
+    def named_unit(self) -> Literal["record", "group", "auto"]:
+        """What `privacy.unit=auto` comes to here. It stays `auto` if only some images name their person."""
+        if self.people is None:
+            return "record"
+        return "group" if (self.people >= 0).all() else "auto"
 
     def counts(self) -> NDArray[np.int64]:
         return np.bincount(self.labels, minlength=len(self.classes))

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -41,7 +42,10 @@ Stored = bytes | Frame | Image.Image | NDArray[Any] | Callable[[], Any]
 
 @dataclass(frozen=True)
 class Listing:
-    """One split of one source. An array of `images` is N×H×W×C. A record without a person has None."""
+    """One split of one source. An array of `images` is N×H×W×C.
+
+    A record without a person has None. Equal identifiers are one person only within one `namespace`.
+    """
 
     origin: str
     images: Sequence[Stored] | NDArray[Any]
@@ -51,11 +55,22 @@ class Listing:
     sites: Sequence[str | None] | None = None
     people: Sequence[str | None] | None = field(default=None, repr=False)
     forms: Sequence[Form | None] | None = None
+    namespace: str = ""
 
     def __post_init__(self) -> None:
         if self.labels and len(self.labels.indices) != len(self.images):
             counts = f"{len(self.images):,} images but {len(self.labels.indices):,} labels"
             raise FedgenError(f"{self.origin} has {counts}; give one label per image.")
+
+    def subset(self, indices: NDArray[np.integer]) -> "Listing":
+        def chosen(values: Any) -> Any:
+            if isinstance(values, np.ndarray):
+                return values[indices]
+            return None if values is None else [values[at] for at in indices]
+
+        labels = self.labels and replace(self.labels, indices=self.labels.indices[indices])
+        parts = {key: chosen(getattr(self, key)) for key in ("images", "files", "sites", "people", "forms")}
+        return replace(self, labels=labels, **parts)
 
     def name(self, index: int) -> str:
         return f"{self.prefix}{index if self.files is None else self.files[index]}"
@@ -72,7 +87,10 @@ Source = dict[Split, Listing]  # an unsplit source is all "train"
 
 @dataclass(frozen=True)
 class Request:
-    """How to read a source. Readers leave open files on `open_files`, and what they omit on `skipped`."""
+    """How to read a source. Readers leave open files on `open_files`, and what they omit on `skipped`.
+
+    `identifiers` has the number and the first spelling of each person met, by namespace and name.
+    """
 
     settings: DataSettings
     progress: Progress
@@ -82,6 +100,7 @@ class Request:
     contrasts: list[int] = field(default_factory=list)
     open_files: ExitStack = field(default_factory=ExitStack)
     skipped: list[Skipped] = field(default_factory=list)
+    identifiers: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict, repr=False)
 
     @property
     def need_people(self) -> bool:

@@ -10,6 +10,12 @@ _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u2013\u2014", "''--")
 _WHOLE = re.compile(r"[+-]?\d{1,18}[.,](0|00|0{4,})|[+-]?\d(\.\d+)?[eE]\+\d\d", re.ASCII)
 
+# Headings and arrays' names, in the form that `heading` gives them.
+PERSON = re.compile(
+    r"(id|anon(ymi[sz]ed|ymous)?)?(patient(e|en)?|paciente|paziente|subject|person|participant|donor|volunteer|individual)"
+    r"s?(u?ids?|identifier|no|nr|num(ber|mer)?|code|key|name|idx|index)?|(pat|pt|subj?|user)ids?|pid|mrn|people"
+)
+
 
 def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()

@@ -1,6 +1,6 @@
-"""Whose image each is. Identifiers live only in listings; an image set has numbers in their place."""
+"""Whose image each is. Identifiers stay with the request that read them; an image set has numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from fedgen.config.data import DataSettings
 from fedgen.data.faults import Unreadable
 from fedgen.data.images import ImageSet
-from fedgen.data.listing import Listing, Request, Split
+from fedgen.data.listing import Frame, Listing, Request
+from fedgen.data.names import person
 from fedgen.errors import FedgenError
 
 
@@ -22,7 +23,7 @@ def refuse_people_as_classes(images: ImageSet, settings: DataSettings) -> None:
 
 
 def missing(listing: Listing, settings: DataSettings) -> dict[int, Unreadable]:
-    """The records that have no person."""
+    """The records that have no person, although the settings say where to find each one's."""
     if not listing.people or set(listing.people) == {None}:
         raise FedgenError(
             f"data.group={settings.group} finds no people in {listing.origin}; give the level of a folder "
@@ -30,21 +31,32 @@ def missing(listing: Listing, settings: DataSettings) -> dict[int, Unreadable]:
         )
     lack = settings.group if settings.by_patient_id else f"person in {settings.group or 'its path'!r}"
     problem = Unreadable(f"has no {lack}", "give it one")
-    return {at: problem for at, person in enumerate(listing.people) if person is None}
+    return {at: problem for at, identifier in enumerate(listing.people) if identifier is None}
 
 
-def numbered(listings: Sequence[Listing], kept: NDArray[np.bool_]) -> NDArray[np.int64]:
-    """A number for the person of each `kept` record. No two listings share a person."""
-    people = ((source, person) for source, listing in enumerate(listings) for person in listing.people or ())
-    numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(one, len(numbers)) for one in compress(people, kept)], np.int64)
+def numbered(
+    listings: Sequence[Listing], kept: NDArray[np.bool_], patients: Sequence[str], request: Request
+) -> NDArray[np.int64] | None:
+    """The `people` of the `kept` records, or None if each stands alone and has no identifier.
 
-
-def warn_of_overlap(listed: Mapping[Split, Sequence[Listing]], request: Request) -> None:
-    """Sites may use the same identifiers for different people, so each is compared only with itself."""
-    scored = [one for split in listed if split != "train" for one in listed[split]]
-    for train in (sites := listed.get("train", ())):
-        own = (one for one in scored if len(sites) == 1 or one.origin == train.origin)
-        if both := {person for one in own for person in one.people or () if person} & set(train.people or ()):
-            text = f"{train.origin} and the images for scoring share {len(both):,} of their people"
-            request.note(f"Warning: {text}, so scores may be too high; keep each person in one split.")
+    A record belongs to the person that its own identifier names, and otherwise to its file, so that no record
+    changes another's person. `patients` has the PatientID that decoding found in each.
+    """
+    settings = request.settings
+    if settings.has_no_people or not request.need_labels:
+        return None
+    records = ((one, at) for one in listings for at in range(len(one.images)))
+    files: dict[object, int] = {}
+    numbers = []
+    for (listing, at), patient in compress(zip(records, patients, strict=True), kept):
+        listed = listing.people[at] if listing.people else None
+        identifier = listed or (patient if settings.finds_people else "")
+        if identifier and (name := person(identifier)):
+            new = len(request.identifiers), identifier
+            number, _ = request.identifiers.setdefault((listing.namespace, name), new)
+            numbers.append(number)
+        else:
+            stored = None if isinstance(listing.images, np.ndarray) else listing.images[at]
+            file = stored.content if isinstance(stored, Frame) else len(numbers)
+            numbers.append(files.setdefault(file, -1 - len(files)))
+    return None if len(files) == len(numbers) else np.array(numbers, np.int64)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +49,14 @@ def spelled(listings: Sequence[Listing], names: Sequence[str], request: Request)
 def shares(listings: Sequence[Listing], kept: NDArray[np.bool_], sites: dict[str, str]) -> Sites:
     """Each site's indices into the `kept` records. A test image may belong to none."""
     position = {identity(name): index for index, name in enumerate(sites.values())}
-    cells = (site or "" for one in listings for site in one.sites or [""] * len(one.images))
-    owner = np.array([position.get(identity(cell), len(sites)) for cell in cells], np.int64)
-    return dict(zip(sites, group(owner[kept], len(sites) + 1), strict=False))
+    owner = np.array([position.get(site, len(sites)) for site in of_records(listings, kept)], np.int64)
+    return dict(zip(sites, group(owner, len(sites) + 1), strict=False))
+
+
+def of_records(listings: Sequence[Listing], kept: NDArray[np.bool_]) -> list[str]:
+    """The identity of each `kept` record's site, which is empty if it has none."""
+    cells = (site for one in listings for site in one.sites or [""] * len(one.images))
+    return [identity(site) if site else "" for site in compress(cells, kept)]
 
 
 def keyed(names: Sequence[str], values: Sequence[Any], request: Request) -> dict[str, Any]:

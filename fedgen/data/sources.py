@@ -1,17 +1,20 @@
 """From the data settings to images that share one class list, size and channel count."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedgen.config.data import DataSettings
 from fedgen.config.settings import PartitionSettings
-from fedgen.data import facts, partition, people, sites
+from fedgen.data import copies, facts, overlap, partition, people, sites
+from fedgen.data.classes import match
 from fedgen.data.images import ImageSet, Skipped
-from fedgen.data.listing import SPLITS, Request, Split
+from fedgen.data.listing import SPLITS, Form, Listing, Request, Split
 from fedgen.data.sites import Sites
 from fedgen.data.splits import Sources, gather, read_split, screen, single
 from fedgen.errors import FedgenError
@@ -21,6 +24,7 @@ from fedgen.progress import Progress, silent
 
 Evaluation = Literal["test", "validation", "held_out"]
 _FOR_SCORING: tuple[Split, ...] = ("test", "val", "train")
+_IDENTIFIERS_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,17 @@ class Data:
 
 @dataclass(frozen=True)
 class Inspection:
-    """Every split that exists, with nothing held out. An unsplit source is "train"."""
+    """Every split that exists, with nothing held out. An unsplit source is "train".
+
+    `identifiers` are those of the first few people, to show how they were read.
+    """
 
     splits: dict[str, ImageSet]
     skipped: tuple[Skipped, ...]
     assumed_public: tuple[str, ...]
     sites: Sites | None
     test_sites: Sites | None
+    identifiers: tuple[str, ...] = field(default=(), repr=False)
 
 
 def load(
@@ -105,11 +113,33 @@ def read_for_training(settings: DataSettings, progress: Progress = silent) -> Im
 def read_for_scoring(
     settings: DataSettings, progress: Progress = silent, data: object = None
 ) -> tuple[ImageSet, tuple[Skipped, ...]]:
-    """The test split of `data` or `settings.source`, or else its validation split, or else all of it."""
+    """The test split of `data` or `settings.source`, or else its validation split, or else all of it.
+
+    As in a run, copies and people of the source's training split are left out of another.
+    """
     with opened_request(settings, progress) as request:
         given = single(settings.source if data is None else data, request)
         found = _read(given, [key for key in _FOR_SCORING if given.listings(key)][:1], None, None, request)
-    return next(iter(found.splits.values())), found.skipped
+        [(split, images)] = found.splits.items()
+        if split != "train" and not given.public and (train := _trained(given, images, request)):
+            images = images.where(overlap.unseen(train, images, settings, progress))
+    if not len(images):
+        raise FedgenError(
+            f"Every image for scoring in {given.origin} repeats a training image or person; give others."
+        )
+    return images, found.skipped
+
+
+def _trained(given: Sources, like: ImageSet, request: Request) -> ImageSet | None:
+    """As much of the training split as can be read. Its faults are no concern of scoring."""
+    settings = request.settings.model_copy(update={"unreadable": "skip"})
+    quiet = replace(request, settings=settings, progress=silent, skipped=[])
+    with suppress(FedgenError):
+        listings = given.required("train")
+        labels = np.concatenate([match(one.labels, like.classes, None) for one in listings])
+        if (labels >= 0).any():
+            return read_split(listings, "train", labels, Form(like.size, like.channels), quiet)
+    return None
 
 
 def read_unlabelled(
@@ -130,7 +160,9 @@ def opened_request(settings: DataSettings, progress: Progress, **options: Any) -
     with (request := Request(settings, progress, **options)).open_files:
         yield request
     for one in request.skipped[:1]:
-        request.note(f"Skipped {counted(len(request.skipped), 'image')}; the first, {one.file}, {one.cause}.")
+        request.note(
+            f"Warning: skipped {counted(len(request.skipped), 'image')}; the first, {one.file}, {one.cause}."
+        )
 
 
 def _read(
@@ -149,17 +181,49 @@ def _read(
         other = single(test, replace(request, settings=settings, for_training=False), "the test data given")
         listed["test"] = other.required(*_FOR_SCORING)
     labels = {key: screen(listed[key], key, classes, request) for key in listed if listed[key]}
-    if request.need_people:
-        people.warn_of_overlap(listed, request)
     names = sites.spelled(listed.get("train", []), given.site_names, request)
     form = facts.settle_form(main, request, resolution)
-    parts = ((key, read_split(listed[key], key, labels[key], form, request)) for key in labels)
-    found: dict[str, ImageSet] = {key: replace(images, classes=classes) for key, images in parts}
-    shares = {key: sites.shares(listed[key], labels[key] >= 0, names) for key in labels if names}
-    if "train" in found:
-        people.refuse_people_as_classes(found["train"], request.settings)
-    assumed = () if given.public else facts.left_open(request.settings)
-    return Inspection(found, tuple(request.skipped), assumed, shares.get("train"), shares.get(splits[-1]))
+    found: dict[str, ImageSet] = {}
+    shares: dict[str, Sites] = {}
+    for key, own in labels.items():
+        images = _distinct(listed[key], key, own, form, request)
+        if key == "train":
+            people.refuse_people_as_classes(replace(images, classes=classes), request.settings)
+        elif "train" in found:
+            images = _only(
+                overlap.unseen(found["train"], images, request.settings, request.progress), images, own
+            )
+        if len(images):
+            found[key] = replace(images, classes=classes)
+            shares[key] = sites.shares(listed[key], own >= 0, names) if names else {}
+    return Inspection(
+        found,
+        tuple(request.skipped),
+        () if given.public else facts.left_open(request.settings),
+        shares.get("train") or None,
+        shares.get(splits[-1]) or None,
+        tuple(spelling for _, spelling in islice(request.identifiers.values(), _IDENTIFIERS_SHOWN)),
+    )
+
+
+def _distinct(
+    listings: Sequence[Listing], split: Split, labels: NDArray[np.int64], form: Form, request: Request
+) -> ImageSet:
+    """As `read_split`, without copies. Each site is compared only with itself, as it would be if deployed."""
+    images = read_split(listings, split, labels, form, request)
+    if request.settings.copies == "keep":
+        return images
+    kept = labels >= 0
+    marks = zip(
+        copies.originals(listings, kept, images, request), sites.of_records(listings, kept), strict=True
+    )
+    return _only(~copies.copies_among(images, list(marks), request), images, labels)
+
+
+def _only(chosen: NDArray[np.bool_], images: ImageSet, labels: NDArray[np.int64]) -> ImageSet:
+    """The others get -1 among the `labels` of the listed records, as unreadable ones do."""
+    labels[np.flatnonzero(labels >= 0)[~chosen]] = -1
+    return images.where(chosen)
 
 
 def _hold_out(found: Inspection, request: Request, seed: int) -> Data:
@@ -171,15 +235,21 @@ def _hold_out(found: Inspection, request: Request, seed: int) -> Data:
         kept, held = partition.hold_out(len(images), settings.validation, seed, images.people)
     else:
         kept, held = partition.hold_out_by_class(images.labels, owner, settings.holdout, seed, images.people)
-    if not len(held):
+    train, test = images.subset(kept), images.subset(held)
+    # Images that differ only in their person or site are all still there.
+    apart = overlap.unseen(train, test, settings, request.progress)
+    if not len(held := held[apart]):
         if settings.holdout:
             units = "images" if images.people is None else "people"
-            request.note(f"There is no test split and too few {units} to hold any out; nothing is scored.")
+            request.note(
+                f"Warning: there is no test split and too few {units} to hold any out; nothing is scored."
+            )
         return Data(images, None, found.assumed_public, "test", found.sites, found.skipped)
     if not settings.validation:
         outcome = f"so {len(held):,} of the {len(images):,} images are held out for scoring"
         request.note(f"There is no test split, {outcome}; data.holdout sets the share.")
     own = [dict(zip(names, group(owner[one], len(names)), strict=False)) for one in (kept, held)]
     how: Evaluation = "validation" if settings.validation else "held_out"
-    train, test = images.subset(kept), images.subset(held)
-    return Data(train, test, found.assumed_public, how, own[0] or None, found.skipped, own[1] or None)
+    return Data(
+        train, test.where(apart), found.assumed_public, how, own[0] or None, found.skipped, own[1] or None
+    )

@@ -64,7 +64,12 @@ def gather(data: object, request: Request) -> Sources:
         if "train" not in source:
             raise FedgenError(f"The site {name} has no training images; give it some or leave it out.")
         for key, one in source.items():
-            source[key] = replace(one, prefix=f"{name}/{one.prefix}", sites=[name] * len(one.images))
+            source[key] = replace(
+                one,
+                prefix=f"{name}/{one.prefix}",
+                sites=[name] * len(one.images),
+                namespace=name if len(given) > 1 else one.namespace,
+            )
         sources.append(source)
         request.skipped.extend(replace(one, file=f"{name}/{one.file}") for one in part.skipped)
     return Sources("the sites", sources, all(map(readers.is_named, given.values())), list(given))
@@ -89,12 +94,13 @@ def read_split(
     listings: Sequence[Listing], split: Split | None, labels: NDArray[np.int64], form: Form, request: Request
 ) -> ImageSet:
     """The records whose `labels` are not -1, as yet without classes. Unreadable ones get that label."""
-    images, kept = convert(listings, labels, form, request, what := f"{_IN_WORDS[split]}images"), labels >= 0
+    what = f"{_IN_WORDS[split]}images"
+    images, patients = convert(listings, labels, form, request, what)
+    kept = labels >= 0
     if not kept.any():
         first = f"{request.skipped[-len(labels)].file} {request.skipped[-len(labels)].cause}"
         remedy = "replace them, or drop data.unreadable=skip to see the remedy"
         raise FedgenError(f"None of the {what} in {listings[0].origin} can be read ({first}); {remedy}.")
     names = (one.name(at) for one in listings for at in range(len(one.images)))
     files = tuple(compress(names, kept)) if not split or any(one.files for one in listings) else None
-    numbers = people.numbered(listings, kept) if split == "train" and request.need_people else None
-    return ImageSet(images, labels[kept], (), files, numbers)
+    return ImageSet(images, labels[kept], (), files, people.numbered(listings, kept, patients, request))

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedgen.encoders.cache import FeatureCache
+from fedgen.encoders.cache import FeatureCache, opened, users_file
 from fedgen.encoders.model import Encoder
 from fedgen.progress import Progress, Step
 
@@ -24,6 +24,28 @@ def precision_on(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def _keys(
+    encoder: Encoder, images: NDArray[np.uint8], device: torch.device, precision: torch.dtype
+) -> list[bytes]:
+    facts = [
+        encoder.weights.digest,
+        encoder.resolution,
+        encoder.width,
+        device.type,
+        precision,
+        images.shape[1:],
+    ]
+    setting = repr(facts).encode()
+    return [hashlib.sha256(setting + image.tobytes()).digest() for image in images]
+
+
+def forget(encoder: Encoder, images: NDArray[np.uint8], device: torch.device, progress: Progress) -> None:
+    """Erase these images' features from the user's cache."""
+    if users_file().exists():
+        with closing(FeatureCache(users_file(), progress)) as cache:
+            cache.delete(_keys(encoder, images, device, precision_on(device)))
 
 
 @torch.inference_mode()
@@ -41,22 +63,13 @@ def features(
     size, and an image's hash fixes its position: one more record changes no other record's features.
     """
     precision = precision or precision_on(device)
-    facts = [
-        encoder.weights.digest,
-        encoder.resolution,
-        encoder.width,
-        device.type,
-        precision,
-        images.shape[1:],
-    ]
-    setting = repr(facts).encode()
-    keys = [hashlib.sha256(setting + image.tobytes()).digest() for image in images]
+    keys = _keys(encoder, images, device, precision)
     rows, row_of = (
         np.zeros((len(images), encoder.width), np.float16),
         {key: at for at, key in enumerate(keys)},
     )
 
-    with closing(FeatureCache(progress)) as cache:
+    with opened(progress) as cache:
 
         def recall(key: bytes) -> bool:
             if (value := cache.get(key)) is not None:

@@ -23,7 +23,7 @@ _REFUSALS = {
     Code.STRATEGY: "the site does not allow its strategy or its denoiser",
     Code.TOO_LARGE: "it is too large",
     Code.BAD_JOB: "it does not fit the site's kit or its version of fedgen",
-    Code.UNIT: "the site wants another privacy.unit, or has no data.group for this one",
+    Code.UNIT: "its privacy.unit is not that of the site's kit, or not one that the site allows",
 }
 
 
@@ -44,7 +44,7 @@ def collect(grid: SiteGrid, run: RunFolder, progress: Progress) -> dict[str, Sta
         collection.invite()
         run.note_activity(collection.activity())
     if awaited:
-        progress(Notice(f"The deadline has passed without an answer from {listing(awaited)}."))
+        progress(Notice(f"Warning: the deadline has passed without an answer from {listing(awaited)}."))
     progress(collection.step(0))
 
     statuses = {name: collection.status(name) or "missing" for name in sorted(collection.nodes)}
@@ -129,13 +129,13 @@ class _Collection:
             reason = _REFUSALS.get(messages.read_code(reply))
             self.statuses[name] = "refused" if reason else "failed"
             what = f"refused the job, as {reason}" if reason else "failed"
-            self._progress(Notice(f"{name} {what}; the run goes on without it."))
+            self._progress(Notice(f"Warning: {name} {what}; the run goes on without it."))
             return
         del self.asked[name]
         try:
             self._grid.store_release(reply, self._run.release(name))
         except ReleaseError as error:
-            self._progress(Notice(f"{name} is left out, because {error}."))
+            self._progress(Notice(f"Warning: {name} is left out, because {error}."))
             self.statuses[name] = "rejected"
         else:
             self._judge(name)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from fedgen.config.limits import Limits
-from fedgen.config.settings import Job
+from fedgen.config.settings import Job, PrivacySettings
 from fedgen.errors import FedgenError
 from fedgen.federation.transport import Code
-from fedgen.formatting import at_most
+from fedgen.formatting import at_most, setting
 from fedgen.privacy.ledger import Charge, Cost, Order, total
 from fedgen.privacy.plan import Plan
 from fedgen.public import store
@@ -52,10 +52,27 @@ def admit_kind(limits: Limits, job: Job) -> None:
         raise Refusal(Code.NOT_PRIVATE, f"it {how}; --allow-non-private would accept that")
     if limits.epsilon and not job.privacy.private:
         raise Refusal(Code.NOT_PRIVATE, "it is not private, and --epsilon cannot make it so")
-    if limits.require_group and job.privacy.unit != "group":
-        raise Refusal(
-            Code.UNIT, "it protects single records, and --require-group asks for privacy.unit=group"
-        )
+    if limits.require_group and job.privacy.unit == "record":
+        raise Refusal(Code.UNIT, "it protects single records, and --require-group asks for people")
+
+
+def weaker_than(kit: PrivacySettings, job: PrivacySettings) -> str | None:
+    """How a job's guarantee falls short of the one that a site's owner read in the kit, if it does."""
+    shortfalls = {
+        "unit": job.unit != kit.unit,
+        "epsilon": job.epsilon > kit.epsilon,
+        "delta": job.delta > kit.delta,
+        "reproducible": job.reproducible > kit.reproducible,
+    }
+    for key in (key for key, is_short in shortfalls.items() if is_short):
+        return f"privacy.{key}={setting(getattr(job, key))}, where the kit has {setting(getattr(kit, key))}"
+    return None
+
+
+def admit_guarantee(kit: PrivacySettings, job: Job) -> None:
+    if shortfall := weaker_than(kit, job.privacy):
+        code = Code.BAD_JOB if job.privacy.unit == kit.unit else Code.UNIT
+        raise Refusal(code, f"it has {shortfall}; ask the coordinator for a kit of that job")
 
 
 def admit_size(limits: Limits, job: Job) -> None:

@@ -1,7 +1,7 @@
 """One holder of private images, and how it answers a job."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,12 +13,13 @@ from torch import Tensor
 from fedgen import release
 from fedgen.config.data import ImageSpec
 from fedgen.config.limits import Limits
-from fedgen.config.settings import Job
+from fedgen.config.settings import Job, PrivacySettings
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import PrivacyError
 from fedgen.federation.policy import (
     Refusal,
+    admit_guarantee,
     admit_kind,
     admit_size,
     admit_work,
@@ -27,6 +28,7 @@ from fedgen.federation.policy import (
     require_as_strict,
     require_bundle,
 )
+from fedgen.federation.stops import require_unit
 from fedgen.federation.transport import Code
 from fedgen.privacy.budget import Budget
 from fedgen.privacy.checkpoint import Checkpoint
@@ -52,8 +54,12 @@ class Site:
     `on_step` takes the share of the training that is done. `on_paid` is called when a job is in the
     ledger, before any of it is computed or sent. A simulation can hand its sites a job that it has
     `planned`, so that their processes need not calibrate it again, the content of its `bundle`, and a
-    `strategy` that has no name. `unfiltered` is the fingerprint of its images from before those in the
-    `pool` were left out.
+    `strategy` that has no name. `unfiltered` is the fingerprint of its images from before copies and those in
+    the `pool` were left out.
+
+    A deployed site has the guarantee that its owner `agreed` to, and the `named_unit` of its whole source. It
+    may leave it to `encode` to give its images their features. `on_released` is called once a job's last
+    release is stored.
     """
 
     name: str
@@ -69,11 +75,24 @@ class Site:
     bundle: bytes = field(default=b"", repr=False)
     unfiltered: str = ""
     strategy: Strategy | None = None
+    agreed: PrivacySettings | None = None
+    named_unit: str = "record"
+    encode: Callable[[], ImageSet] | None = None
+    on_released: Callable[[], None] = _nothing
 
     @property
     def fingerprint(self) -> str:
         """By which the ledger knows its images. If a pool changed it, a new pool could probe for one."""
         return self.unfiltered or self.data.fingerprint()
+
+    @property
+    def has_released(self) -> bool:
+        """Whether the last job for its federation is finished, and was on these images."""
+        last = self.ledger.last_charge(self.federation, self.name) if self.ledger else None
+        return last is not None and last.is_finished and last.fingerprint == self.fingerprint
+
+    def training_data(self) -> ImageSet:
+        return self.encode() if self.encode else self.data
 
     def read_job(self, text: bytes) -> Job:
         try:
@@ -108,10 +127,21 @@ class Site:
                 checkpoint = checkpoint.for_work(f"{used}/{round}")
             return self._train(job, round, tensors, checkpoint)
 
-        approve = partial(afford, self.limits) if self.limits else None
+        approve = partial(self.approve, job)
         stored = self.ledger.release_once(order, cost, self.fingerprint, compute, approve, round)
         self.on_paid()
+        if round == job.rounds:
+            self.on_released()
         return stored
+
+    def approve(self, job: Job, earlier: Sequence[Cost], cost: Cost) -> None:
+        """Raise unless the job may be charged. The refusals come first, so that no stop can replace one."""
+        if self.agreed:
+            admit_guarantee(self.agreed, job)
+        if self.limits:
+            afford(self.limits, earlier, cost)
+        if self.agreed and self.limits:
+            require_unit(job.privacy, self.named_unit, self.limits)
 
     def order(self, job_id: str, job: Job) -> Order:
         settings = hashlib.sha256(job.model_dump_json().encode()).hexdigest()
@@ -132,7 +162,10 @@ class Site:
         return next(as_files, order)
 
     def cost(self, job: Job) -> Cost:
-        """What a job would cost, unless it is refused for what it is. Neither depends on any record."""
+        """What a job would cost, unless it is refused for what it is. No refusal depends on a record.
+
+        Under `privacy.unit=auto` the cost's unit says whether people were found, and so it stays at the site.
+        """
         if ImageSpec.of(self.data) != ImageSpec.of(job):
             raise Refusal(Code.BAD_JOB, "its classes, size or channels are not those that the site loaded")
         if job.codec.is_encoder and job.codec.encoding != (
@@ -150,8 +183,6 @@ class Site:
             admit_size(self.limits, job)
         if bundle and bundle.fault:
             raise Refusal(Code.BAD_JOB, f"its bundle is unsound: {bundle.fault}")
-        if job.privacy.by_person and self.data.people is None:
-            raise Refusal(Code.UNIT, "it protects people, and data.group does not say whose each image is")
         if job.needs_pool and self.pool is None:
             raise Refusal(Code.BAD_JOB, "it needs a pool of public images; name one with public.pool")
         plan = self._plan(job)
@@ -160,7 +191,7 @@ class Site:
         return Cost(
             strategy=job.strategy,
             rounds=job.rounds,
-            unit=job.privacy.unit,
+            unit=self.data.named_unit if job.privacy.unit == "auto" else job.privacy.unit,
             private=job.privacy.private,
             epsilon=plan.epsilon,
             delta=plan.delta,
@@ -179,7 +210,10 @@ class Site:
         return epsilon if epsilon and epsilon < job.privacy.epsilon else None
 
     def _people(self, job: Job) -> Tensor | None:
-        return torch.tensor(self.data.people) if job.privacy.by_person else None
+        """The mechanisms are the same whether or not the data names anybody."""
+        if not job.privacy.by_person:
+            return None
+        return torch.arange(len(self.data)) if self.data.people is None else torch.tensor(self.data.people)
 
     def _plan(self, job: Job) -> Plan:
         if self.planned and self.planned[0] == job:
@@ -198,7 +232,7 @@ class Site:
         device, budget = choose_device(self.device), Budget(plan, stream, round, self._people(job))
         work = SiteWork(
             job,
-            self.data,
+            self.training_data(),
             budget,
             device,
             self.on_step,

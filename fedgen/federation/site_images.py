@@ -2,48 +2,64 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedgen.config.data import DataSettings
+from fedgen.config.migrations import former_people
+from fedgen.data import copies, overlap
 from fedgen.data.classes import Labels, from_names, match
 from fedgen.data.images import ImageSet
 from fedgen.data.listing import Form, Listing, Request, Split
-from fedgen.data.names import identity, tidy
+from fedgen.data.names import identity, person, tidy
 from fedgen.data.readers.layout import Folders, as_stated, folders_of, split_named
 from fedgen.data.readers.tables.cells import SUFFIXES
+from fedgen.data.renaming import new_name
 from fedgen.data.sources import opened_request
 from fedgen.data.splits import Sources, read_split, screen, single
+from fedgen.federation.stops import Findings
 from fedgen.formatting import counted, listing
 from fedgen.progress import Progress
 
-FEWEST_IMAGES = 16
+FEWEST_UNITS = 16
 _BLANK_LEVELS = 16  # 12-bit values that are read as 16-bit ones span no more
 
 
-def read_site_images(
-    settings: DataSettings, progress: Progress, data: object = None
-) -> tuple[ImageSet, str | None]:
-    """The training images that have one of the job's classes, and why the source is too weak, if it is.
+@dataclass(frozen=True)
+class SiteImages:
+    """`images` have one of the job's classes and no copies. Those `as_read` still have their copies."""
+
+    images: ImageSet
+    as_read: ImageSet
+    findings: Findings
+    former_people: NDArray[np.int64] | None
+
+
+def read_site_images(settings: DataSettings, progress: Progress) -> SiteImages:
+    with _opened(settings, progress, None) as (given, request):
+        return _training(given, settings, request)
+
+
+def read_site_splits(
+    settings: DataSettings, progress: Progress, data: object
+) -> tuple[ImageSet, ImageSet | None]:
+    """The training images, and the unseen ones of `data.test` or of a test or validation split.
 
     `data` replaces the settings' source.
     """
     with _opened(settings, progress, data) as (given, request):
-        images = _read(given.required("train"), "train", settings, request)
-    for one in given.listings("test", "val") if settings.folder_level == 1 else ():
-        text = f"{counted(len(one.images), 'image')} such as {one.name(0)}, whose folder is named as a split"
-        request.note(f"Warning: leaving out {text}; rename it if it is a person's.")
-    return images, _weakness(settings.source, request.contrasts)
-
-
-def read_site_test_images(settings: DataSettings, progress: Progress, data: object = None) -> ImageSet | None:
-    """Likewise its test split, or else its validation split."""
-    with _opened(settings, progress, data) as (given, request):
+        train = _training(given, settings, request).images
         listings = given.listings("test", "val")
-        return _read(listings, "test", settings, request) if listings else None
+        if settings.test:
+            settings = settings.model_copy(update={"source": settings.test})
+            listings = single(settings.source, request).required("test", "val", "train")
+        if not listings:
+            return train, None
+        test = _read(listings, "test", settings, request).images
+    return train, test.where(overlap.unseen(train, test, settings, progress)) or None
 
 
 @contextmanager
@@ -53,20 +69,41 @@ def _opened(settings: DataSettings, progress: Progress, data: object) -> Iterato
         yield single(settings.source if data is None else data, request), request
 
 
-def _read(listings: list[Listing], split: Split, settings: DataSettings, request: Request) -> ImageSet:
+def _training(given: Sources, settings: DataSettings, request: Request) -> SiteImages:
+    found = _read(given.required("train"), "train", settings, request)
+    for one in given.listings("test", "val") if settings.folder_level == 1 else ():
+        text = f"{counted(len(one.images), 'image')} such as {one.name(0)}, whose folder is named as a split"
+        request.note(f"Warning: leaving out {text}; rename it if it is a person's.")
+    return found
+
+
+def _read(listings: list[Listing], split: Split, settings: DataSettings, request: Request) -> SiteImages:
     if not (settings.classes and settings.size and settings.channels):
         raise ValueError("a job states its classes, size and channels")
     own = listings[0].labels or from_names([], settings.source)
     labels = screen(listings, split, own.classes, request)
     whole = read_split(listings, split, labels, Form(settings.size, settings.channels), request)
-    labels = _listed(whole, replace(own, indices=whole.labels), settings.classes, request)
-    if (outside := np.flatnonzero(labels < 0)).size:
-        example = f", such as {whole.files[outside[0]]}," if whole.files else ""
+    whole = replace(whole, classes=own.classes)
+    marks = copies.originals(listings, labels >= 0, whole, request)
+    positions = _listed(whole, replace(own, indices=whole.labels), settings.classes, request)
+    fits = positions >= 0
+    if not fits.all():
+        example = f", such as {whole.files[fits.argmin()]}," if whole.files else ""
         cause = f"their labels are not among the job's classes ({listing(settings.classes)})"
-        request.note(
-            f"Warning: {len(outside):,} of the {len(whole):,} images{example} are left out, as {cause}."
-        )
-    return replace(whole, labels=labels, classes=settings.classes).subset(np.flatnonzero(labels >= 0))
+        share = f"{np.count_nonzero(~fits):,} of the {len(whole):,} images"
+        request.note(f"Warning: {share}{example} are left out, as {cause}; data.rename can give them one.")
+    as_read = replace(whole, labels=positions, classes=settings.classes).where(fits)
+    is_copy = copies.copies_among(as_read, [marks[at] for at in np.flatnonzero(fits)], request)
+
+    is_distinct = ~copies.repeated(marks, whole.people)
+    units = (np.arange(len(whole)) if whole.people is None else whole.people)[is_distinct]
+    former = _former_people(whole, settings)
+    findings = Findings(
+        whole.named_unit,
+        _weakness(whole, units, settings, request.contrasts),
+        _misfit(whole, units, fits[is_distinct], settings.classes),
+    )
+    return SiteImages(as_read.where(~is_copy), as_read, findings, None if former is None else former[fits])
 
 
 def _listed(whole: ImageSet, own: Labels, classes: tuple[str, ...], request: Request) -> NDArray[np.int64]:
@@ -74,8 +111,9 @@ def _listed(whole: ImageSet, own: Labels, classes: tuple[str, ...], request: Req
     settings, known = request.settings, set(map(identity, classes))
 
     @cache
-    def position(name: str) -> int:
-        return int(match(from_names([as_stated(name, known)], ""), classes, None)[0])
+    def position(folder: str) -> int:
+        name = new_name(folder, settings)
+        return int(match(from_names([as_stated(name, known)], ""), classes, None)[0]) if name else -1
 
     labels = match(replace(own, classes=tuple(as_stated(one, known) for one in own.classes)), classes, None)
     is_stated = settings.has_field("class") or settings.label_column or settings.folder_level
@@ -98,11 +136,43 @@ def _other_folders(folders: Folders, label: str) -> Folders:
     return (*reversed(folders[:at]), *below)
 
 
-def _weakness(source: str, contrasts: list[int]) -> str | None:
-    """By fixed thresholds on the whole source at its own size, so that nothing in a kit can aim the check."""
-    if (count := len(contrasts)) < FEWEST_IMAGES:
-        return f"{source} has only {counted(count, 'training image')}, and their release would be all noise"
-    if (blank := sum(contrast <= _BLANK_LEVELS for contrast in contrasts)) > count / 2:
+def _weakness(
+    whole: ImageSet, units: NDArray[np.int64], settings: DataSettings, contrasts: list[int]
+) -> str | None:
+    """By fixed thresholds, on the images at their own size. `units` has each distinct image's person."""
+    source, noise = settings.source, "and their release would be all noise"
+    if (count := len(np.unique(units))) < FEWEST_UNITS:
+        if whole.people is None:
+            return f"{source} has only {counted(count, 'training image')}, {noise}"
+        whose = f"{counted(len(units), 'training image')} of only {counted(count, 'person', 'people')}"
+        return f"{source} has {whose}, {noise}; if the identifiers are wrong, set data.group, perhaps to none"
+    if (blank := sum(contrast <= _BLANK_LEVELS for contrast in contrasts)) > len(contrasts) / 2:
         remedy = "check data.range, data.window and data.background with `fedgen data`"
-        return f"{blank:,} of the {count:,} images in {source} come out nearly blank; {remedy}"
+        return f"{blank:,} of the {len(contrasts):,} images in {source} come out nearly blank; {remedy}"
     return None
+
+
+def _misfit(
+    whole: ImageSet, units: NDArray[np.int64], fits: NDArray[np.bool_], classes: tuple[str, ...]
+) -> str | None:
+    """Each unit weighs 1, divided among its images, as it does in a release."""
+    _, owners, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    left_out = (np.bincount(owners, ~fits) / sizes).mean()
+    if left_out <= 0.5:
+        return None
+    found = [name for name, count in zip(whole.classes, whole.counts(), strict=True) if count]
+    return (
+        f"The job's classes ({listing(classes, 30)}) leave out {left_out:.0%} of this site's data, "
+        f"whose labels are {listing(found, 30)}; match them as in "
+        "'data.rename={own label: class, other label: null}', where null leaves a label out"
+    )
+
+
+def _former_people(whole: ImageSet, settings: DataSettings) -> NDArray[np.int64] | None:
+    identifiers = former_people(
+        settings.pattern or (), [file.rpartition("#")[0] or file for file in whole.files or ()]
+    )
+    if identifiers is None:
+        return None
+    numbers: dict[str | None, int] = {}
+    return np.array([numbers.setdefault(person(one), len(numbers)) for one in identifiers], np.int64)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from fedgen.config.loading import differences, flat
+from fedgen.config.migrations import as_first_hashed
 from fedgen.config.settings import Settings
 
 # These say where a run computes and how it waits.
@@ -16,7 +17,7 @@ def identity(settings: Settings) -> dict[str, Any]:
     """The settings that decide a run's result."""
     # Folders are named by a hash of this, and those of the first revision by one without it.
     where = (*_INCIDENTAL, *["revision"] * (settings.revision == 1))
-    return {key: value for key, value in flat(settings).items() if not _is_among(key, where)}
+    return {key: value for key, value in as_first_hashed(flat(settings)).items() if not _is_among(key, where)}
 
 
 def is_simulated(settings: Settings) -> bool:

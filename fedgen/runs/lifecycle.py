@@ -12,7 +12,7 @@ from fedgen import files
 from fedgen.classifier import storage
 from fedgen.classifier.choice import Card, Own, Reading, build
 from fedgen.classifier.networks import HEADS
-from fedgen.config.loading import under_revision
+from fedgen.config.loading import carrying_on
 from fedgen.config.settings import PrivacySettings, Settings
 from fedgen.devices import choose_device, keep_freed_memory, seeded
 from fedgen.errors import FedgenError
@@ -40,7 +40,7 @@ def complete_run(
 ) -> Result:
     """A run in `path` carries on under the defaults that it began with. `facts` start a new one's state."""
     if is_run(path):
-        settings = under_revision(settings, read_run(path).settings.revision)
+        settings = carrying_on(settings, read_run(path).settings)
     was_finished = (path / "result.json").exists()
     with open_run(path, settings, **facts) as run, releases(run):
         run.give_up_needless_draft()

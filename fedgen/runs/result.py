@@ -73,7 +73,10 @@ class UsedEncoder(BaseModel):
 
 
 class Result(BaseModel):
-    """The fields of result.json, and the run's `folder`. docs/running.md describes each."""
+    """The fields of result.json, which docs/running.md describes, and the run's `folder`.
+
+    `notices` are those of the call that returned it. They can name files and true counts, so none is stored.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -99,6 +102,7 @@ class Result(BaseModel):
     versions: dict[str, str]
     clients: tuple[Client, ...]
     folder: Path = Field(default=Path(), exclude=True)
+    notices: tuple[str, ...] = Field(default=(), exclude=True)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

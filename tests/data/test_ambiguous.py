@@ -11,13 +11,18 @@ from PIL import TiffImagePlugin
 from fedgen.config.loading import load_settings
 from fedgen.data.sources import inspect
 from fedgen.errors import FedgenError
-from tests.data.helpers import Heard, encoded, inspected, levels, loaded, plain, refused, written
+from tests.data.helpers import Heard, encoded, inspected, levels, loaded, pixels, plain, refused, written
 
 
 def source(folder, files):
     """`NAME=a,b;c,d` is a text file of two lines, and any other word an image."""
     pairs = (word.partition("=")[::2] for word in files.split())
-    return written(folder, {name: text.replace(";", "\n").encode() or plain(0) for name, text in pairs})
+    return written(folder, {name: text.replace(";", "\n").encode() or picture(name) for name, text in pairs})
+
+
+def picture(name):
+    """Each name has its own, so that none is a copy."""
+    return encoded(pixels(4, 4, seed=list(name.encode())))
 
 
 def labels(found):

@@ -203,7 +203,8 @@ def flat(*shown, **tags):
 
 
 @pytest.mark.parametrize("form", ["folder", "zip", "table"])
-def test_frames_are_images_of_their_patient_and_other_objects_are_ignored(tmp_path, form):
+@pytest.mark.parametrize("group", ["PatientID", None])
+def test_frames_are_images_of_their_patient_and_other_objects_are_ignored(tmp_path, form, group):
     files = {
         "a/1.2.840.99": flat(1, 2, patient_id="Ann"),
         "a/IM2": flat(3, patient_id="Bo"),
@@ -218,11 +219,10 @@ def test_frames_are_images_of_their_patient_and_other_objects_are_ignored(tmp_pa
         (source := source / "t.csv").write_text(
             "file,label\n" + "".join(f"{one},{one[0]}\n" for one in files)
         )
-    train = inspected(source, heard := Heard(), group="PatientID").splits["train"]
+    train = inspected(source, heard := Heard(), group=group).splits["train"]
     assert train.files == ("a/1.2.840.99#1", "a/1.2.840.99#2", "a/IM2", "b/x.DCM")
     assert (levels(train), train.labels.tolist()) == ([1, 2, 3, 4], [0, 0, 0, 1])
     assert train.people.tolist() == [0, 0, 1, 0]
-    assert "counts as a record unless privacy.unit=group" in heard.text
     assert f"Ignoring {2 if form == 'table' else 3} files" in heard.text
 
 

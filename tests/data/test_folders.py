@@ -274,12 +274,12 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 
 
 def test_the_originals_are_not_held_in_memory(source):
-    content = encoded(pixels(250, 250, 3), "BMP")
-    path = source({f"{index % 2}/{index}.bmp": content for index in range(60)})
+    contents = [encoded(pixels(250, 250, 3, seed=seed), "BMP") for seed in range(60)]
+    path = source({f"{index % 2}/{index}.bmp": contents[index % 60] for index in range(90)})
     unlabelled(path, size=8)
     data, peak = with_peak_memory(lambda: loaded(path, size=8, holdout=0))
     assert len(data.train) == 60
-    assert peak < 10 * len(content)
+    assert peak < 10 * len(contents[0])
 
 
 @pytest.mark.parametrize(
@@ -325,7 +325,7 @@ def test_a_table_beside_several_folders(tmp_path, top, table, classes, expected,
 
 
 def test_a_table_does_not_merge_the_splits_of_folders(source):
-    files = dict.fromkeys(["train/a/1.png", "train/b/2.png", "test/a/3.png"], plain(9))
+    files = {"train/a/1.png": plain(9), "train/b/2.png": plain(9), "test/a/3.png": plain(8)}
     files["labels.csv"] = b"file,label\n1.png,x\n2.png,y\n3.png,x\n"
     assert list(inspected(source(files), heard := Heard()).splits) == ["train", "test"]
     assert any(line.startswith("Warning") and "labels.csv" in line for line in heard.text.splitlines())

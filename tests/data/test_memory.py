@@ -103,7 +103,7 @@ def test_rows_may_be_dicts(images):
     train = given(rows, classes="a,b,c", group="patient").train
     assert (train.labels.tolist(), train.people.tolist()) == (LABELS, [0, 0, 1, 1])
     assert np.array_equal(train.images, IMAGES)
-    data = given({"train": Rows(rows), "test": Rows(rows[2:3])})
+    data = given({"train": Rows(rows[:2] + rows[3:]), "test": Rows(rows[2:3])}, group="none")
     assert (data.train.classes, data.test.labels.tolist(), data.sites) == (
         ("zebra", "ant", "moth"),
         [2],

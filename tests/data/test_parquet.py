@@ -99,7 +99,10 @@ def test_rows_are_read_back_in_order(tmp_path_factory, shards, repeats, group):
             "kind": [n for _, n in rows],
         }
         write(folder / f"train-{number}.parquet", columns, group, kind=classes)
-    found, rows = inspected(folder, unreadable="skip"), [row for shard in shards for row in shard]
+    found, rows = (
+        inspected(folder, unreadable="skip", copies="keep"),
+        [row for shard in shards for row in shard],
+    )
     train = found.splits["train"]
     assert list(zip(levels(train), train.labels, strict=True)) == [row for row in rows if row[1] >= 0]
     assert (train.classes, len(found.skipped)) == (tuple(classes), len(rows) - len(train))

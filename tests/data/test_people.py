@@ -60,11 +60,17 @@ def test_scoring_finds_the_classes_with_or_without_people_above_them(tmp_path, f
     assert "Warning" not in heard.text
 
 
-def test_a_person_on_both_sides_is_counted_but_not_named(tmp_path):
+def test_a_person_on_both_sides_is_not_scored_or_named(tmp_path):
     written(tmp_path, ["train/a/Ann/1.png", "train/b/Bo/1.png", "test/a/ann/2.png", "test/b/3.png"])
     for settings in ({}, {"test": tmp_path / "test"}):
-        loaded(tmp_path, progress=(heard := Heard()), group=2, **settings)
-        assert "share 1 of their people" in heard.text and "Ann" not in heard.text
+        assert (
+            loaded(tmp_path, progress=(heard := Heard()), group=2, **settings)
+            .test.files[0]
+            .endswith("b/3.png")
+        )
+        assert (
+            "1 of the 2 images for scoring, as they show 1 person" in heard.text and "Ann" not in heard.text
+        )
 
 
 def test_an_image_without_a_person_is_named_or_skipped(tmp_path):
@@ -108,10 +114,12 @@ def test_a_column_gives_people_and_is_not_taken_for_labels(tmp_path):
 
 
 def test_parquet_and_arrays_need_people_only_in_the_training_split(tmp_path):
-    columns = {"image": [plain(0)] * 3, "kind": ["a", "b", "b"]}
-    pq.write_table(pa.table(columns | {"who": ["x", "y", " X"]}), tmp_path / "train.parquet")
-    pq.write_table(pa.table(columns), tmp_path / "test.parquet")
-    arrays = {f"{split}_images": pixels(3, 8, 8) for split in ("train", "test")}
+    train, test = (
+        {"image": [plain(first + at) for at in range(3)], "kind": ["a", "b", "b"]} for first in (0, 3)
+    )
+    pq.write_table(pa.table(train | {"who": ["x", "y", " X"]}), tmp_path / "train.parquet")
+    pq.write_table(pa.table(test), tmp_path / "test.parquet")
+    arrays = {f"{split}_images": pixels(3, 8, 8, seed=len(split)) for split in ("train", "test")}
     archive = saved(
         tmp_path / "x.npz", **arrays, train_labels=[0, 1, 1], test_labels=[0, 1, 1], train_who=[9, 4, 9]
     )

@@ -62,7 +62,7 @@ def test_any_names_give_distinct_safe_sites_that_keep_their_images(names):
 @given(sizes=st.lists(st.integers(1, 6), min_size=1, max_size=4), seed=st.integers(0, 99))
 def test_holding_out_takes_the_same_share_from_every_site(sizes, seed):
     mapping = {f"s{level}": flat(level, ["a", "b"] * 5 * size) for level, size in enumerate(sizes)}
-    data = load(DataSettings(), seed, data=mapping)
+    data = load(DataSettings(copies="keep"), seed, data=mapping)
     assert by_site(data) == {f"s{level}": [level] * 8 * size for level, size in enumerate(sizes)}
     assert data.test.counts().tolist() == [sum(sizes)] * 2
 

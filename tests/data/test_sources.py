@@ -155,7 +155,7 @@ def test_inspecting_and_scoring_take_the_splits_as_they_are(path):
     arrays = {"images": pixels(9, 8, 8), "labels": [0] * 9}
     for split, count in [("train", 9), ("val", 2), ("test", 3)]:
         if split != "train":
-            arrays |= {f"{split}_images": pixels(count, 8, 8), f"{split}_labels": [0] * count}
+            arrays |= {f"{split}_images": pixels(count, 8, 8, seed=count), f"{split}_labels": [0] * count}
         saved(path, **arrays)
         found = inspected(path)
         assert (list(found.splits)[-1], len(found.splits[split]), len(found.splits["train"])) == (

@@ -81,9 +81,9 @@ def test_weak_data_is_not_charged_unless_the_owner_insists(federation, tmp_path)
     assert "Charged" in printed(*words, "--allow-weak-data")
 
 
-def test_a_site_that_the_class_list_empties_still_answers(federation, tmp_path):
+def test_a_site_that_the_class_list_empties_answers_if_its_owner_insists(federation, tmp_path):
     write_npz(tmp_path / "a.npz", replace(stripes(), classes=("x", "y", "z")))
-    told = printed(*federation.client_words("a", "--release-to", tmp_path / "release"))
+    told = printed(*federation.client_words("a", "--release-to", tmp_path / "release", "--allow-weak-data"))
     assert "600 of the 600 images are left out" in told
     assert open_release(tmp_path / "release").tensor("counts").abs().max() < 100
 

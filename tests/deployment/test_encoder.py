@@ -2,12 +2,19 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
+import torch
 
 from fedgen import FedgenError, files
+from fedgen.data.readers.npz import read_npz
+from fedgen.encoders.features import features
+from fedgen.encoders.opening import open_encoder
 from fedgen.federation.kits import read_server_kit, read_site_kit
 from fedgen.federation.transport import Code, Hub, Task
+from fedgen.progress import silent
 from tests.deployment.federation import Federation, invoke
 from tests.encoders.helpers import on_encoder, write_encoder
 
@@ -34,6 +41,32 @@ def test_three_client_processes_finish_the_job_and_can_use_its_classifier_alone(
         shutil.rmtree(folder)
     scores = invoke("evaluate", tmp_path / "a", tmp_path / "test.npz", "--json").splitlines()[-1]
     assert json.loads(scores)["accuracy"] == result.accuracy
+    assert kept_features(files.cache_folder(), tmp_path) == 0
+
+
+def kept_features(*folders):
+    count = 0
+    for path in (path for folder in folders for path in folder.rglob("*.sqlite")):
+        with closing(sqlite3.connect(path)) as database:
+            count += database.execute("SELECT count(*) FROM features").fetchone()[0]
+    return count
+
+
+def test_a_site_keeps_features_only_until_its_release_is_stored(federation, tmp_path, monkeypatch):
+    places = files.cache_folder(), federation.ledger("a").folder
+    words = federation.copy, "--release-to", tmp_path / "release"
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("fedgen.federation.site.Site._train", lambda *_: 1 / 0)
+        federation.client("a", *words)
+    assert [kept_features(place) for place in places] == [0, 600]
+    # As a plan on the same images leaves them, and as earlier releases did.
+    job = read_site_kit(federation.kit("a")).job
+    images = read_npz(tmp_path / "a.npz").images
+    features(open_encoder(job.codec, str(tmp_path / "sites")), images, torch.device("cpu"), silent)
+    assert kept_features(*places) == 1200
+    for _ in range(2):
+        assert "Encoding" not in federation.client("a", *words)
+        assert kept_features(*places) == 0
 
 
 def test_a_site_without_the_right_copy_stops_before_it_connects_or_pays(federation, tmp_path):

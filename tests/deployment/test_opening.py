@@ -207,6 +207,13 @@ def test_a_supernode_reads_its_images_once_and_keeps_no_copy_afterwards(site):
 
 
 @on(SuperNode)
+def test_a_supernode_that_has_answered_keeps_no_copy_when_the_run_is_resumed(site):
+    site.answer()
+    site.query()
+    assert not list(site.ledger.folder.rglob("*.npz"))
+
+
+@on(SuperNode)
 def test_a_supernode_that_is_given_other_images_does_not_use_its_snapshot(site):
     site.query()
     write_npz(other := site.root / "other.npz", stripes(seed=5))

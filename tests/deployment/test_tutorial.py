@@ -10,8 +10,10 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from safetensors.numpy import load_file, save
 
 from fedgen.privacy.ledger import Ledger
+from fedgen.release import open_release
 from tests.data.dicom_files import write_dicom
 from tests.federation.relay import free_port
 from tests.forks import search_path
@@ -66,7 +68,12 @@ def test_three_sites_go_from_their_files_to_an_evaluated_classifier(tmp_path):
     assert printed.count("Redoing the server's half") == 2
     result = json.loads((tmp_path / "runs/study/result.json").read_text())
     assert {one["name"]: round(one["epsilon"]) for one in result["clients"]} == SITES
-    assert [len(Ledger(tmp_path / f"{name}-ledger").charges()) for name in SITES] == [1] * 4
-    final = (tmp_path / "runs/study/classifier.safetensors").read_bytes()
-    assert all((tmp_path / f"{name}.safetensors").read_bytes() == final for name in ("north", "east"))
+    assert "data.group=PatientID" not in script and "privacy.unit" not in script
+    assert result["unit"] == "auto"
+    for name in SITES:
+        assert [charge.cost.unit for charge in Ledger(tmp_path / f"{name}-ledger").charges()] == ["group"]
+        counts = open_release(tmp_path / f"runs/study/releases/{name}.safetensors").tensor("counts")
+        assert counts.sum() < (85 + 170) / 2 or SITES[name] < 10, "it counts images, and not patients"
+    final = save(load_file(tmp_path / "runs/study/classifier.safetensors"))
+    assert all(save(load_file(tmp_path / f"{name}.safetensors")) == final for name in ("north", "east"))
     assert not any(b"PATIENT" in path.read_bytes() for path in tmp_path.glob("runs/**/*.*") if path.is_file())

@@ -1,5 +1,8 @@
 """Each image is encoded once, privately, and independently of the others."""
 
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pytest
 import torch
@@ -98,3 +101,14 @@ def test_a_damaged_cache_costs_only_time(encoder):
     np.testing.assert_array_equal(encode(encoder, images, events.append), expected)
     [warning] = [event.text for event in events if isinstance(event, Notice)]
     assert str(database()) in warning
+
+
+@pytest.mark.parametrize("damage", ["zeroblob(length(value))", "substr(value, 3)", "NULL", "7"])
+def test_a_damaged_entry_is_encoded_again_and_replaced(encoder, damage):
+    images, seen = stripes((5, 5, 5)).images, watched(encoder)
+    expected = encode(encoder, images)
+    with closing(sqlite3.connect(database())) as stored, stored:
+        stored.execute(f"UPDATE features SET value = {damage} WHERE rowid <= 2")
+    for _ in range(2):
+        np.testing.assert_array_equal(encode(encoder, images), expected)
+        assert sum(seen) == 17

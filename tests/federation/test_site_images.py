@@ -11,9 +11,10 @@ from tests.data.test_ambiguous import source
 
 def read(folder, classes="cat,dog", **settings):
     settings = {"source": str(folder), "classes": classes, "size": 4, "channels": 1} | settings
-    images, weakness = read_site_images(DataSettings(**settings), heard := Heard())
+    found = read_site_images(DataSettings(**settings), heard := Heard())
+    images = found.images
     labels = {file: images.classes[label] for file, label in zip(images.files, images.labels, strict=True)}
-    return labels, heard.text, weakness
+    return labels, heard.text, found.findings.weakness
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen.config.data import DataSettings
 from fedgen.data.faults import Unreadable
 from fedgen.data.images import fit
 from fedgen.data.listing import Form, Listing, Request
@@ -29,17 +30,25 @@ def survey(listings: Sequence[Listing], request: Request) -> list[Form]:
     return forms
 
 
+def decoder_for(settings: DataSettings, size: tuple[int, int]) -> Decoder:
+    """At this scale, a JPEG's own cheap reduction is lost in the resizing that follows."""
+    return Decoder(settings, max(512, 4 * max(size)))
+
+
 def convert(
     listings: Sequence[Listing], labels: NDArray[np.int64], form: Form, request: Request, what: str
-) -> NDArray[np.uint8]:
-    """The records whose `labels` are not -1; unreadable ones get that label. Messages call them `what`."""
+) -> tuple[NDArray[np.uint8], list[str]]:
+    """The records whose `labels` are not -1, and the PatientID of every record that has one.
+
+    Unreadable ones get that label. Messages call them `what`.
+    """
     try:
         images = np.empty((len(labels), *form.size, form.channels), np.uint8)
     except (MemoryError, ValueError) as error:
         size = f"{len(labels):,} images of {form.size[0]}×{form.size[1]} pixels"
         raise FedgenError(f"{size} do not fit in memory; lower data.size.") from error
-    # At this scale, a JPEG's own cheap reduction is lost in the resizing that follows.
-    decoder, usual = (Decoder(request.settings, side) for side in (max(512, 4 * max(form.size)), 512))
+    decoder, usual = (decoder_for(request.settings, size) for size in (form.size, (1, 1)))
+    patients = [""] * len(labels)
     end, reported = 0, False
     for listing in listings:
         start, end, stored = end, end + len(listing.images), listing.images
@@ -54,8 +63,9 @@ def convert(
                 reported = True
             try:
                 images[start + at] = fit(picture := decoder.picture(stored[at]), *form)
+                patients[start + at] = decoder.patient
                 if request.at_site:  # at one reduction, whatever size the kit asks for
-                    seen = picture if decoder.least_side == 512 else usual.picture(stored[at])
+                    seen = picture if decoder.least_side == usual.least_side else usual.picture(stored[at])
                     request.contrasts.append(int(np.ptp(seen.getextrema())))
             except Unreadable as problem:
                 request.reject(listing.name(at), listing.describe(at), problem)
@@ -65,4 +75,4 @@ def convert(
     images = images if labels.min() >= 0 else images[labels >= 0]
     for advice in decoder.advice(images, what):
         request.note(advice)
-    return images
+    return images, patients

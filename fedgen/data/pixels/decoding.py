@@ -35,7 +35,7 @@ def form_of(given: Stored) -> Form | None:
 
 @dataclass
 class Decoder:
-    """Decodes each image on its own. What it notes along the way serves only to advise the user.
+    """Decodes each image on its own. `patient` is the last one's PatientID; its other notes are for advice.
 
     A JPEG may be decoded at a reduced scale that leaves at least `least_side` pixels on each side.
     """
@@ -46,10 +46,13 @@ class Decoder:
     peak_of_sixteen_bit: int = -1
     with_more_frames: int = 0
     blanked: int = 0
+    patient: str = field(default="", repr=False)
 
     def picture(self, given: Stored) -> Image.Image:
         """The image in mode L or RGB."""
-        if isinstance(stored := _fetched(given), np.ndarray):
+        stored = _fetched(given)
+        self.patient = stored.patient if isinstance(stored, Frame) else ""
+        if isinstance(stored, np.ndarray):
             tones.array_form(stored.shape, stored.dtype)
             return self._from_samples(tones.channels_last(stored[None])[0])
         if isinstance(stored, Frame):
@@ -81,18 +84,18 @@ class Decoder:
     def advice(self, images: NDArray[np.uint8], what: str) -> Iterator[str]:
         if self.settings.range is None and 0 <= (peak := self.peak_of_sixteen_bit) < 2**12:
             remedy = "set data.range to the values that mean black and white, such as 0,4095 for 12-bit data"
-            yield f"The 16-bit {what} reach only {peak:,}, so they come out nearly blank; {remedy}."
+            yield f"Warning: the 16-bit {what} reach only {peak:,}, so they come out nearly blank; {remedy}."
         elif images.max(initial=0) == 1:
             remedy = "so they come out nearly black; if 1 means white, multiply them by 255"
-            yield f"The {what} hold only 0 and 1 on a scale of 0 to 255, {remedy}."
+            yield f"Warning: the {what} hold only 0 and 1 on a scale of 0 to 255, {remedy}."
         elif self.blanked:
             remedy = "set data.background=white if they are transparent, or check data.range and data.window"
             yield f"Warning: {self.blanked:,} of the {what} come out blank; {remedy}."
         if self.settings.window and self.reader.dataset is None:
-            yield f"data.window applies only to DICOM files, and the {what} have none; use data.range."
+            yield f"Warning: data.window is only for DICOM files, and the {what} have none; use data.range."
         if self.with_more_frames:
             files = f"{counted(self.with_more_frames, 'file')} among the {what}"
-            yield f"Only the first page or frame is read from {files}; save each as a file to use them all."
+            yield f"Warning: only the first page or frame is read from {files}; save each as a file."
 
     def _counted(self, before: NDArray[Any], after: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """Count the images that showed something, and are now of one colour."""

@@ -13,6 +13,7 @@ from fedgen.data.readers import binary, files, folders, memory, named, npz, parq
 from fedgen.data.readers.tables import cells
 from fedgen.data.readers.tables.lookup import Lookup
 from fedgen.data.readers.tables.rows import LabelTable
+from fedgen.data.renaming import renamed, with_old_names
 from fedgen.errors import FedgenError
 
 
@@ -22,13 +23,14 @@ def is_named(given: object) -> bool:
 
 def list_source(given: object, request: Request, role: str = "the data given") -> Source:
     """`given` is a data set's name, a path, or data in memory, which messages call `role`."""
+    as_it_is = with_old_names(request)
     if is_named(given):
-        source = named.read_named(str(given), request)
+        source = named.read_named(str(given), as_it_is)
     elif isinstance(given, str | os.PathLike):
-        source = _read_path(_existing(os.fspath(given)), request)
+        source = _read_path(_existing(os.fspath(given)), as_it_is)
     else:
-        source = memory.read(given, role, request)
-    return {split: listing for split, listing in source.items() if len(listing.images)}
+        source = memory.read(given, role, as_it_is)
+    return {split: listing for split, listing in renamed(source, request).items() if len(listing.images)}
 
 
 def _read_path(path: Path, request: Request) -> Source:

@@ -12,10 +12,10 @@ from typing import IO, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen.data.faults import brief, damaged, reading
+from fedgen.data.faults import brief, damaged, option, reading
 from fedgen.data.images import ImageSet
-from fedgen.data.listing import SPLITS, Request, Source
-from fedgen.data.names import person
+from fedgen.data.listing import SPLITS, Request, Source, Split
+from fedgen.data.names import PERSON, heading
 from fedgen.data.readers.arrays import from_arrays, read_labels, texts
 from fedgen.data.readers.files import File, open_zip
 from fedgen.data.readers.tables.words import value
@@ -75,22 +75,40 @@ def _source(arrays: Arrays, path: Path, request: Request) -> Source:
     plain = not arrays.keys() & {"train_images", "train_labels"}
     for split in SPLITS:
         prefix = "" if split == "train" and plain else f"{split}_"
-        images, labels, group = (prefix + name for name in ("images", "labels", str(request.settings.group)))
+        images, labels = f"{prefix}images", f"{prefix}labels"
         if images not in arrays and labels not in arrays:
             continue
         if images not in arrays or (labelled and labels not in arrays):
             raise _lacks(arrays, path, f"both {images} and {labels}")
         named = read_labels(arrays[labels](), _classes(arrays, path), str(path)) if labelled else None
         source[split] = listing = from_arrays(arrays[images](), named, str(path), prefix.replace("_", "/"))
-        if labelled and group in arrays:
+        if labelled and (group := _people_array(arrays, split, prefix, path, request)):
             if (people := arrays[group]()).size != len(listing.images) or people.dtype.kind not in "USiuf":
                 cause = f"does not list the people of {len(listing.images):,} images"
-                raise FedgenError(f"The array {group!r} in {path} {cause}; store a name or number for each.")
-            named_people = [person(value(one.strip())) for one in texts(people.ravel())]
-            source[split] = replace(listing, people=named_people)
+                remedy = "store a name or number for each, or set data.group=none"
+                raise FedgenError(f"The array {group!r} in {path} {cause}; {remedy}.")
+            identifiers = [value(one.strip()) or None for one in texts(people.ravel())]
+            # Each export numbers its people from 0.
+            namespace = str(path.resolve()) if "format" in arrays else ""
+            source[split] = replace(listing, people=identifiers, namespace=namespace)
     if not source:
         raise _lacks(arrays, path, "images and labels, train_images and train_labels, or x_train and y_train")
     return source
+
+
+def _people_array(arrays: Arrays, split: Split, prefix: str, path: Path, request: Request) -> str | None:
+    """The name of the split's array of people, such as `train_patient` or `patient_train`."""
+    settings = request.settings
+    own = {name: re.sub(f"^{split}(id|idation)?_|_{split}(id|idation)?$", "", name) for name in arrays}
+    own = {name: bare for name, bare in own.items() if bare != name or split == "train"}
+    if settings.has_people:
+        stated = (name for name, bare in own.items() if bare == settings.group)
+        return max(stated, key=lambda name: name.startswith(prefix), default=None)
+    found = [name for name, bare in own.items() if settings.finds_people and PERSON.fullmatch(heading(bare))]
+    if len(found) > 1:
+        choice = option("group", *(own[name] for name in found))
+        raise FedgenError(f"{path} could name people in the arrays {brief(found)}; set {choice} to choose.")
+    return next(iter(found), None)
 
 
 def _arrays(archive: zipfile.ZipFile, path: Path) -> Arrays:

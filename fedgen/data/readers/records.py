@@ -1,5 +1,6 @@
 """One record for each file or row, which is what folders and tables have in common."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,8 +12,12 @@ from fedgen.data.listing import SPLITS, Frame, Listing, Request, Source, Split, 
 from fedgen.data.names import identity, person
 from fedgen.data.pixels import dicom, filetypes
 from fedgen.data.readers.files import File
-from fedgen.data.readers.layout import as_stated, split_within
+from fedgen.data.readers.layout import as_stated, folders_of, split_within
 from fedgen.formatting import counted
+
+_PERSONS_FOLDER = re.compile(
+    r"(?i)(patient|subject|participant|person)[-_ ]?(id)?[-_ ]?[a-z]{0,3}\d+|sub-[a-z]*\d+"
+)
 
 
 @dataclass(slots=True)
@@ -59,7 +64,7 @@ def to_source(
     """`classes` is the source's own list, if it declares one. Without labels, records keep their order."""
     if others := [one.name for one in records if not one.images]:
         request.note(f"Ignoring {counted(len(others), 'file')} in {origin} besides images: {brief(others)}.")
-    source, labelled, has_people = Source(), request.need_labels, request.settings.has_people
+    source, labelled = Source(), request.need_labels
     for split in SPLITS:
         own = [one for one in records if one.images and ((labelled and one.split) or "train") == split]
         if labelled and not any(one.label for one in own):  # competitions withhold the test labels
@@ -68,19 +73,32 @@ def to_source(
         each = [(one, at) for one in own for at in range(len(one.images))]
         names = [f"{one.name}#{at + 1}" if len(one.images) > 1 else one.name for one, at in each]
         labels = from_names([str(one.label) for one, _ in each], origin, classes) if labelled else None
-        people = [_person(one, one.images[at], request) for one, at in each] if has_people else None
+        people = [_person(one, one.images[at], request) for one, at in each] if labelled else None
         images, sites = [one.images[at] for one, at in each], [one.site for one, _ in each]
         source[split] = Listing(origin, images, labels, names, "", sites, people)
-        if (counts := [len(one.images) for one in own if len(one.images) > 1]) and request.for_training:
-            text = f"{sum(counts):,} frames from {counted(len(counts), 'multi-frame file')} in {origin}"
-            request.note(f"Reading {text}; each frame counts as a record unless privacy.unit=group.")
     return source
 
 
 def _person(record: Record, image: Stored, request: Request) -> str | None:
-    """A faulty file is reported for its fault, not for lacking a person."""
-    if record.person is not None or not request.settings.by_patient_id:
-        return person(record.person or "")
-    if isinstance(image, Frame):
-        return person(image.patient)
+    """As it is spelt. A faulty file has an empty one, so that it is reported for its fault."""
+    settings = request.settings
+    patient = image.patient if isinstance(image, Frame) else None
+    if settings.finds_people:
+        return _first_name(record.person, patient) or _by_folder(record)
+    if record.person is not None or not settings.by_patient_id:
+        return _first_name(record.person)
+    if patient is not None:
+        return _first_name(patient)
     return "" if record.file and (image is not record.file or filetypes.unsupported(record.name)) else None
+
+
+def _first_name(*identifiers: str | None) -> str | None:
+    return next((one for one in identifiers if one and person(one)), None)
+
+
+def _by_folder(record: Record) -> str | None:
+    """A folder such as `patient007`, unless that is the class."""
+    for name in folders_of(record.file.name) if record.file else ():
+        if _PERSONS_FOLDER.fullmatch(name) and name != record.label:
+            return name
+    return None

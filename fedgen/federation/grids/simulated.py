@@ -113,8 +113,8 @@ class SimulatedGrid(SiteGrid):
             self._answer(delivery, code_message(Code.FAILED, delivery.message))
         self._progress(
             Notice(
-                f"{self.site_name(delivery.node_id)} failed on attempt {delivery.failures} of {ATTEMPTS} "
-                f"({outcome.cause}); {'giving up' if last else 'trying again'}."
+                f"Warning: {self.site_name(delivery.node_id)} failed on attempt {delivery.failures} "
+                f"of {ATTEMPTS} ({outcome.cause}); {'giving up' if last else 'trying again'}."
             )
         )
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from fedgen.config.base import SiteName
-from fedgen.config.loading import flat, load_stored, under_revision
+from fedgen.config.loading import carrying_on, flat, load_kit_settings
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.addresses import public_host
@@ -74,7 +74,7 @@ def provision(
     if sites is not None:
         check_names(sites)
     if (folder / _ORDER).exists():
-        settings = under_revision(settings, read_document(folder / _ORDER, _Order).settings.revision)
+        settings = carrying_on(settings, read_document(folder / _ORDER, _Order).settings)
     order = _order(settings, hosts, port, sites or ())
     if _is_done(folder, order):
         return
@@ -154,7 +154,7 @@ def issuing(folder: Path) -> Iterator[tuple[Identity, ServerManifest, SiteManife
         manifest, authority = read_document(server / MANIFEST, ServerManifest), read_identity(home, AUTHORITY)
         if federation_id(authority.certificate) != manifest.federation:
             raise FedgenError(f"{home} and {server} belong to different federations; restore the right one.")
-        job = job_of(load_stored(server / SETTINGS), f"The settings in {server / SETTINGS}")
+        job = job_of(load_kit_settings(server / SETTINGS), f"The settings in {server / SETTINGS}")
         yield authority, manifest, site_manifest(manifest, job)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cryptography import x509
 
-from fedgen.config.loading import load_stored
+from fedgen.config.loading import load_kit_settings
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.allow_list import ALLOW_LIST, LiveAllowList, is_site_name
@@ -65,7 +65,7 @@ def read_server_kit(folder: Path) -> ServerKit:
     require_kind(folder, "server")
     manifest = read_document(folder / MANIFEST, ServerManifest)
     credentials = _credentials(folder, "server", manifest.federation)
-    settings = load_stored(folder / SETTINGS)
+    settings = load_kit_settings(folder / SETTINGS)
     job_of(settings, f"The settings in {folder / SETTINGS}")
     allow_list = LiveAllowList(folder / ALLOW_LIST, manifest.federation)
     allow_list.current()

@@ -1,6 +1,7 @@
 """From a table's file to its lines of cells, through pandas, which is imported on first use."""
 
 import io
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -59,14 +60,14 @@ def read_rows(file: File, origin: str) -> tuple[list[dict[str, Any]], list[str]]
             paths = {name: f"{name}.path" for name, kind in kinds.items() if re.match("struct.*path: ", kind)}
             plain = [name for name, kind in kinds.items() if not re.search("binary|struct|list<.*list", kind)]
             return opened.read([*plain, *paths.values()]).to_pylist(), list(kinds)
-    import pandas
-
+    with reading(origin), file.stream() as stream:
+        texts = decode_text(stream.read(), origin).split("\n")
     try:
-        with reading(origin), file.stream() as stream:
-            frame = pandas.read_json(io.StringIO(decode_text(stream.read(), origin)), lines=True, dtype=False)
-    except (ValueError, TypeError, AttributeError) as error:
+        # pandas would round long identifiers to floats, and so make one person of several.
+        rows = [{**json.loads(text)} for text in texts if text.strip()]
+    except (ValueError, TypeError, RecursionError) as error:
         raise FedgenError(f"{origin} is not JSON Lines; write one object in each line.") from error
-    return frame.to_dict("records"), list(frame)
+    return rows, list(dict.fromkeys(key for row in rows for key in row))
 
 
 @contextmanager

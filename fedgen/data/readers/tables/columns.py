@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from fedgen.config.data import DataSettings
 from fedgen.data.faults import option
-from fedgen.data.names import heading, identity
+from fedgen.data.names import PERSON, heading, identity
 from fedgen.data.pixels.filetypes import is_image_name
 from fedgen.data.readers.layout import split_named
 from fedgen.data.readers.tables import words
@@ -38,6 +38,8 @@ def stated(table: Table, settings: DataSettings, key: str, needed: bool = True) 
 
 def person_column(table: Table, settings: DataSettings, file: int, needed: bool) -> int | None:
     """A number that points at the files or the labels was meant as a folder level."""
+    if not settings.has_people:
+        return None
     column = stated(table, settings, "group", needed and not settings.by_patient_id)
     if column is None or settings.by_patient_id:
         return column
@@ -47,6 +49,14 @@ def person_column(table: Table, settings: DataSettings, file: int, needed: bool)
     if needed:
         raise FedgenError(f"data.group is the column of files or labels in {table.origin}; name another.")
     return None
+
+
+def headed_people(table: Table, free: Sequence[int]) -> int | None:
+    """The column whose heading says that it names people. No cell has a say, so no record changes another."""
+    if len(found := table.headed(PERSON, free)) > 1:
+        cause = f"could name people in the columns {table.describe(found)}"
+        raise FedgenError(f"{table.origin} {cause}; set {option('group', *table.names(found))} to choose.")
+    return next(iter(found), None)
 
 
 def file_column(table: Table, lookup: Lookup, free: Sequence[int]) -> int:

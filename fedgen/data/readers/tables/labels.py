@@ -25,6 +25,8 @@ def labelled(
         free = table.besides(file, split, site, who)
         is_one_hot = settings.label_column == columns.ONE_HOT
         chosen = columns.label_columns(table, free, known, is_one_hot) if label is None else [label]
+        if settings.finds_people:
+            who = columns.headed_people(table, table.besides(file, split, site, *chosen))
         for key, column in {"split": split, "site": site, "person": who}.items():
             for at, value in enumerate([] if column is None else _facts(table, column, key)):
                 setattr(records[at], key, value)

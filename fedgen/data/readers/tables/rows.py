@@ -23,7 +23,8 @@ class LabelTable:
 
     def __init__(self, file: File, origin: str, lookup: Lookup, request: Request) -> None:
         self.name, self.origin, settings = file.name, origin, request.settings
-        stated = [settings.label_column, settings.site_column, settings.file_column, settings.group]
+        stated = [settings.label_column, settings.site_column, settings.file_column]
+        stated += [settings.group] if settings.has_people else []
         table = open_table(file, origin, lookup, list(filter(None, stated)))
         label, site = (columns.stated(table, settings, key, False) for key in ("label_column", "site_column"))
         file_column, free = columns.stated(table, settings, "file_column"), table.besides(label, site)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from fedgen.data.names import identity, whole
+from fedgen.data.names import PERSON, identity, whole
 
 # Headings are matched in the form that `names.heading` gives them.
 FILE = re.compile(
@@ -20,7 +20,7 @@ SPLIT = re.compile(r"(data)?(split|set)|subset|partition|phase|usage")
 NOT_LABEL = re.compile(
     r"(patient|subject|person|study|site|client|hospital|cent(er|re))?(id|no|nr|number)?|index|row|unnamed\d+"
     r"|notes?|comments?|remarks?|description|caption|date|time|width|height|size|age|url|mask(path|file)?"
-    r"|indexlevel\d+|[xy](min|max)"
+    rf"|indexlevel\d+|[xy](min|max)|{PERSON.pattern}"
 )
 KNOWN = re.compile("|".join(kind.pattern for kind in (FILE, IDENTIFIER, SPLIT, LABEL, LIKELY_LABEL)))
 REMARK = re.compile(

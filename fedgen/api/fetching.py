@@ -1,0 +1,93 @@
+"""`fedgen client --fetch`: the classifier and its companions, made to read pixels as this site does."""
+
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fedgen import files
+from fedgen.api import out_files
+from fedgen.api.deployed_site import own_settings
+from fedgen.api.server import CLASSIFIER
+from fedgen.classifier import storage
+from fedgen.classifier.choice import Reading
+from fedgen.config.data import DataSettings
+from fedgen.errors import FedgenError
+from fedgen.federation.kits import SiteKit
+from fedgen.federation.transport import Connection
+from fedgen.progress import Notice, Progress
+from fedgen.runs.folder import Companions
+
+_LARGEST_CLASSIFIER = 4 * 10**9
+_READING = "reading.json"
+
+
+def keep_reading(kit: SiteKit, overrides: Iterable[str]) -> DataSettings:
+    """How a site that takes part reads its pixels. A writable kit keeps that for a later fetch."""
+    data = own_settings(overrides).data
+    with suppress(files.WriteError):
+        files.write_json(kit.folder / _READING, Reading.of(data).model_dump())
+    return data
+
+
+def known_reading(kit: SiteKit, overrides: Iterable[str]) -> DataSettings | None:
+    """For a fetch alone: as it is stated, or else as the site took part. None if neither is known."""
+    data, path = own_settings(overrides).data, kit.folder / _READING
+    if data.model_fields_set & Reading.model_fields.keys():
+        return data
+    try:
+        return (
+            DataSettings(**Reading.model_validate_json(path.read_bytes()).model_dump())
+            if path.exists()
+            else None
+        )
+    except ValidationError as error:
+        raise FedgenError(
+            f"{path} is damaged; delete it, and give your data.window or data.range."
+        ) from error
+
+
+def fetch_classifier(
+    connection: Connection, path: Path, reading: DataSettings | None, progress: Progress
+) -> None:
+    if not connection.fetch(CLASSIFIER, path, _LARGEST_CLASSIFIER):
+        progress(Notice("Waiting for the server to finish the classifier."))
+        while not connection.fetch(CLASSIFIER, path, _LARGEST_CLASSIFIER):
+            time.sleep(1)
+    storage.read_card(path)
+    if reading:
+        storage.set_reading(path, reading)
+
+
+def free_companions(classifier: Path, progress: Progress) -> dict[str, Path]:
+    """By the server's name for each, where it may be saved."""
+    free, names = {}, Companions.of(Path(CLASSIFIER))
+    for kind, name, path in zip(Companions._fields, names, Companions.of(classifier), strict=True):
+        try:
+            out_files.require_free(path, kind)
+            free[name.name] = path
+        except FedgenError as error:
+            progress(Notice(f"Warning: {error}"))
+    return free
+
+
+def fetch_companions(
+    connection: Connection, places: Mapping[str, Path], reading: DataSettings | None, progress: Progress
+) -> list[Path]:
+    """Those that the server has, which for an older one is none. The classifier is of use without them."""
+    fetched = []
+    try:
+        for name, path in places.items():
+            if connection.fetch(name, path, _LARGEST_CLASSIFIER):
+                fetched.append(path)
+                if reading and path.suffix == ".onnx":
+                    storage.set_onnx_reading(path, reading)
+    except FedgenError as error:
+        progress(Notice(f"Warning: not all of the classifier's companion files were fetched. {error}"))
+    for path in (path for path in places.values() if path not in fetched and path.exists()):
+        progress(
+            Notice(f"Warning: {path} is left from an earlier fetch, and may not fit the new classifier.")
+        )
+    return fetched
