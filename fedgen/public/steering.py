@@ -61,9 +61,14 @@ class Describer(nn.Module):
         return torch.cat([(part - centre) @ self.axes.cpu() for part in features.split(_IMAGES_AT_ONCE)])
 
 
+def longest_descriptor(size: int) -> float:
+    """The most that a site takes its descriptors' typical norm to be."""
+    return 8 * math.sqrt(size)
+
+
 def mean_descriptor(records: Records, count: float, size: int) -> Tensor:
     """The site's half: the private mean (`size`) of one class's descriptors."""
-    radius = moments.typical_norm(records, count, 8 * math.sqrt(size), 0.03)
+    radius = moments.typical_norm(records, count, longest_descriptor(size), 0.03)
     return moments.mean(records, count, 1.1 * radius, 0.97, moments.half_octaves(size)).float()
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fedgen import fmf
 from fedgen.classifier.choice import reads_latents
-from fedgen.codecs.base import Codec, Decoded, Render
+from fedgen.codecs.base import Codec, Decoded, Render, VectorCodec
 from fedgen.codecs.grids import grid_of
 from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
@@ -30,6 +30,8 @@ _VALUES_AT_ONCE, _PICTURE_BYTES = 2**20, 2**28
 _SMALL_PICTURES = 2000
 # Latents are held in half precision, whatever a site's generator gives.
 _LARGEST_VALUE = 1000.0
+# In units of a codec's `longest`.
+_LONGEST = 1.5
 _REMAINDER = "(several sites)"
 
 
@@ -62,9 +64,7 @@ def sample_sites(
     for label, site in np.argwhere(quotas.T).tolist():
         sampler, parts = load(site, label), []
         for part in torch.empty(quotas[site, label]).split(max(1, _VALUES_AT_ONCE // math.prod(codec.shape))):
-            parts.append(
-                sampler.draw(len(part), generator).nan_to_num().clamp(-_LARGEST_VALUE, _LARGEST_VALUE)
-            )
+            parts.append(_bounded(sampler.draw(len(part), generator), codec))
             work.progress(Step("Sampling", drawn + sum(map(len, parts)) / 2, total))
         latents, render = torch.cat(parts), sampler.render or codec.render
         release = work.releases[site] if site < len(work.releases) else None
@@ -85,6 +85,12 @@ def sample_sites(
         drawn += len(latents)
         work.progress(Step("Sampling", drawn, total))
     return collected.synthesis(drawn, gallery.join(excerpts) if excerpts else None)
+
+
+def _bounded(latents: Tensor, codec: Codec) -> Tensor:
+    """The classifier standardises all sites' latents together, so one site's must not dwarf the others."""
+    finite = latents.nan_to_num().clamp(-_LARGEST_VALUE, _LARGEST_VALUE)
+    return finite.renorm(2, 0, _LONGEST * codec.longest) if isinstance(codec, VectorCodec) else finite
 
 
 class _Collection:
@@ -143,8 +149,9 @@ def _most_pictures(settings: Settings, each: int) -> int:
 
 
 def sample_count(settings: Settings, records: float) -> int:
-    # How many records a person has is not released.
-    records *= _RECORDS_PER_PERSON if settings.privacy.by_person else 1
+    # How many records a person has is not released. Under the unit `auto`, it may be one.
+    privacy = settings.privacy
+    records *= _RECORDS_PER_PERSON if privacy.by_person and privacy.unit == "group" else 1
     wanted = min(
         max(records, _FEWEST_ON_FEATURES if settings.codec.is_encoder else _FEWEST_SAMPLES), _MOST_SAMPLES
     )

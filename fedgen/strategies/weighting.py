@@ -1,10 +1,12 @@
 """How much weight the server gives to the numbers of records that sites claim."""
 
-from collections.abc import Callable, Collection
+import math
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError
@@ -14,6 +16,7 @@ from fedgen.progress import Notice
 from fedgen.release import Release
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import EVIDENCE, ServerWork, count_noise, present, smallest_class, strength
+from fedgen.strategies.belief import capped, plausibility_among
 
 _UNEVEN = 2.0
 # In place of `EVIDENCE`, for a class that would be lost beside others. An absent one passes in 0.6%.
@@ -43,15 +46,21 @@ def class_weights(
 
 def remainder(work: ServerWork, modelled: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each class's noised count over the sites that have not `modelled` it, if that stands out, or 0."""
-    left, plans = modelled == 0, [plan_of(release) for release in work.releases]
-    # An honest site's count of such a class lies within these bounds.
-    claimed = np.stack([one.tensor("counts").numpy() for one in work.releases]).astype(np.float64)
-    bounds = np.array([[smallest_class(plan)] for plan in plans])
-    totals = (claimed.clip(-2 * bounds, bounds) * left).sum(axis=0)
-    noises = np.sqrt(np.array([count_noise(plan) ** 2 for plan in plans]) @ left)
+    left = modelled == 0
+    stated = np.array([count_noise(plan_of(release)) for release in work.releases])
+    weights = plausibility_among(stated)
+    totals = weights @ (small_counts(work) * left)
+    noises = np.sqrt((weights * stated) ** 2 @ left)
     is_learning = modelled.any() or (totals >= np.maximum(1, EVIDENCE * noises)).any()
     evidence = np.where(left.all(axis=0) & is_learning, _EVIDENCE_IF_UNMODELLED, EVIDENCE)
     return totals * (totals >= np.maximum(1, evidence * noises))
+
+
+def small_counts(work: ServerWork) -> NDArray[np.float64]:
+    """Sites×classes: the noised counts, within what an honest site has of a class that it does not model."""
+    claimed = np.stack([one.tensor("counts").numpy() for one in work.releases]).astype(np.float64)
+    bounds = np.array([[smallest_class(plan_of(release))] for release in work.releases])
+    return claimed.clip(-2 * bounds, bounds)
 
 
 def plan_of(release: Release) -> Plan:
@@ -84,7 +93,7 @@ def usual_strength(work: ServerWork) -> float:
     """The `strength` of the median class, over all sites."""
     job = work.settings.job()
     clarity = np.array([_clarity(release) for release in work.releases])
-    sizes = clarity @ claimed_counts(job, work.releases)
+    sizes = clarity @ capped_counts(work)
     return strength(max(1.0, float(np.median(sizes))), strategy_named(job.strategy).plan(job))
 
 
@@ -98,10 +107,15 @@ def is_balancing(settings: Settings, totals: NDArray[np.float64]) -> bool:
 
 
 def site_weights(work: ServerWork) -> NDArray[np.float64]:
-    """A site with more noise weighs as a smaller one would."""
-    counts = claimed_counts(work.settings.job(), work.releases)
-    belief = belief_in(require_some(counts), work.settings.sampling.cap)
-    return counts.sum(axis=1) * belief * [_clarity(release) for release in work.releases]
+    """Of the sites' networks. A site with more noise weighs as a smaller one would."""
+    sizes = require_some(capped_counts(work)).sum(axis=1)
+    lengths = np.array([_length(release.tensors("model.")) for release in work.releases])
+    return sizes * plausibility_among(lengths * (sizes > 0)) * [_clarity(one) for one in work.releases]
+
+
+def _length(state: Mapping[str, Tensor]) -> float:
+    values = (value for name, value in state.items() if not name.endswith("num_batches_tracked"))
+    return math.hypot(*(float(value.double().norm()) for value in values))
 
 
 def claimed_counts(
@@ -116,21 +130,19 @@ def claimed_counts(
     return counts
 
 
+def capped_counts(
+    work: ServerWork, usable: Callable[[Release], list[int]] | None = None
+) -> NDArray[np.float64]:
+    """Sites×classes, with the largest site scaled down to `sampling.cap` times the next."""
+    counts = claimed_counts(work.settings.job(), work.releases, usable)
+    return counts * capped(counts.sum(axis=1), work.settings.sampling.cap)[:, None]
+
+
 def _counts(work: ServerWork, usable: Callable[[Release], list[int]] | None) -> NDArray[np.float64]:
     """Within each class, a site with more noise gives up weight to those with less."""
-    counts = claimed_counts(work.settings.job(), work.releases, usable)
-    counts *= belief_in(counts, work.settings.sampling.cap)[:, None]
+    counts = capped_counts(work, usable)
     weighed = counts * np.array([[_clarity(release)] for release in work.releases])
     return weighed * (counts.sum(axis=0) / weighed.sum(axis=0).clip(1e-30))
-
-
-def belief_in(counts: NDArray[np.float64], cap: float) -> NDArray[np.float64]:
-    """A factor for each site of `counts` (sites×classes) that keeps the largest to `cap` times the next."""
-    totals = counts.sum(axis=1)
-    if np.count_nonzero(totals) < 2:
-        return np.ones(len(totals))
-    limit = cap * np.sort(totals)[-2]
-    return limit / np.maximum(totals, limit)
 
 
 def apportion(weights: NDArray[np.float64], total: int) -> NDArray[np.int64]:

@@ -25,7 +25,7 @@ def pooled(sets, mu_squared, components=1):
         measurement = Measurement(CODEC, 3, held, len(data), components, torch.manual_seed(0))
         records = Records(rows, Allowance(mu_squared), SecretStream.guessable(index, "site"))
         sites.append(SiteStatistics(InMemory(measurement.tensors(records)), CODEC.shape[0]))
-    return PooledPrior(CODEC, sites, counts, counts > 0, torch.zeros(3))
+    return PooledPrior(CODEC, sites, counts, counts > 0, torch.zeros(counts.shape))
 
 
 def errors(mixture, data):

@@ -29,7 +29,7 @@ def pooled(sites, mu_squared):
         for seed, one in enumerate(sites)
     ]
     statistics = [SiteStatistics(InMemory(tensors), SIZE) for tensors in measured]
-    return shared.SharedPrior(statistics, counts, torch.ones(len(sites)))
+    return shared.SharedPrior(statistics, counts)
 
 
 def error(prior):

@@ -21,17 +21,19 @@ from fedgen.diffusion.prior.statistics import SiteStatistics, scale_of
 
 @dataclass(frozen=True, eq=False)
 class _Mean:
-    """Of `count` records, with this `noise` on each entry."""
+    """Of `count` records, with this `noise` on each entry. The `ceiling` bounds its weight in a pool."""
 
     value: Tensor
     noise: float
     count: float
+    ceiling: float = math.inf
 
     @classmethod
     def pooled(cls, parts: Sequence["_Mean"]) -> "_Mean":
         """Each part weighs by its precision. A record's entries vary by about 1."""
-        noises, counts = torch.tensor([(one.noise, one.count) for one in parts], dtype=torch.float64).T
-        weights = 1 / (noises**2 + 1 / counts)
+        stated = [(one.noise, one.count, one.ceiling) for one in parts]
+        noises, counts, ceilings = torch.tensor(stated, dtype=torch.float64).T
+        weights = (1 / (noises**2 + 1 / counts)).minimum(ceilings)
         shares = weights / weights.sum()
         value = shares @ torch.stack([one.value for one in parts])
         return cls(value, float((shares * noises).norm()), float(counts.sum()))
@@ -48,8 +50,8 @@ class _Mean:
 class PooledPrior:
     """`counts` (sites×classes) are the sites' noised counts, and `modelled` marks those that stand out.
 
-    `remainder` (classes) has the pooled count of a class at the sites where it does not stand out, or 0 if
-    that count does not stand out either.
+    `remainder` (sites×classes) has the weights with which the other sums are added up, which are 0 for a
+    class whose pooled count does not stand out either.
     """
 
     def __init__(
@@ -61,18 +63,20 @@ class PooledPrior:
         remainder: Tensor,
     ) -> None:
         self._sites, self._modelled, self._scale = sites, modelled, scale_of(codec).double()
-        self._means: list[dict[int | None, _Mean]] = [{} for _ in remainder]
-        rest = torch.zeros(len(remainder), *codec.shape, dtype=torch.float64)
-        variances = torch.zeros(len(remainder), dtype=torch.float64)
+        self._means: list[dict[int | None, _Mean]] = [{} for _ in counts.T]
+        rest = torch.zeros(len(self._means), *codec.shape, dtype=torch.float64)
+        variances = torch.zeros(len(self._means), dtype=torch.float64)
         for site, (own, sizes, large) in enumerate(zip(sites, counts.double(), modelled, strict=True)):
             centre, sums, noise = own.sums()
             sums = sums + sizes[:, None] * centre
-            rest, variances = rest + sums * ~large[:, None], variances + noise**2 * ~large
+            rest += remainder[site, :, None] * sums
+            variances += (remainder[site] * noise) ** 2
             for label in large.nonzero().flatten().tolist():
                 size = max(1.0, float(sizes[label]))
-                self._means[label][site] = _Mean(sums[label] / size, float(noise[label]) / size, size)
-        for label in remainder.nonzero().flatten().tolist():
-            size = float(remainder[label])
+                mean = _Mean(sums[label] / size, float(noise[label]) / size, size, own.mean_ceiling(label))
+                self._means[label][site] = mean
+        for label in remainder.any(0).nonzero().flatten().tolist():
+            size = max(1.0, float((remainder * counts)[:, label].sum()))
             self._means[label][None] = _Mean(rest[label] / size, math.sqrt(variances[label]) / size, size)
         self._of_class = lru_cache(maxsize=1)(self._class)
 

@@ -21,11 +21,15 @@ _EDGE, _LEAST_REST = 0.85, 0.05
 
 @dataclass(frozen=True, eq=False)
 class Scatter:
-    """The mean of x·xᵀ (d×d) over `count` centred rows, with this `noise` on each entry off the diagonal."""
+    """The mean of x·xᵀ (d×d) over `count` centred rows, with this `noise` on each entry off the diagonal.
+
+    It is pooled with a precision of at most the `ceiling`.
+    """
 
     matrix: Tensor
     noise: float
     count: float
+    ceiling: float = math.inf
 
     @classmethod
     def measure(cls, centred: Records, count: float, longest: float) -> "Scatter":
@@ -47,13 +51,14 @@ class Scatter:
         """Each part weighs by its precision, which is limited by its noise and by its number of rows."""
         size = len(parts[0].matrix)
         typical = float(torch.stack([one.matrix.trace() for one in parts]).median().clamp(min=1e-9)) / size
-        weights = [1 / (one.noise**2 + typical**2 / one.count) for one in parts]
+        weights = [min(one.ceiling, 1 / (one.noise**2 + typical**2 / one.count)) for one in parts]
         shares = [(weight / sum(weights), one) for weight, one in zip(weights, parts, strict=True)]
         matrix = torch.zeros(size, size, dtype=torch.float64)
         for share, one in shares:
             matrix.add_(one.matrix, alpha=share)
         noise = math.hypot(*(share * one.noise for share, one in shares))
-        return cls(matrix, noise, sum(one.count for one in parts))
+        is_bounded = any(math.isfinite(one.ceiling) for one in parts)
+        return cls(matrix, noise, sum(one.count for one in parts), sum(weights) if is_bounded else math.inf)
 
     def covariance(self, expected: "Covariance") -> "Covariance":
         """The estimate that falls back to `expected` wherever the noise hides the truth."""

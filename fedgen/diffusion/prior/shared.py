@@ -75,9 +75,9 @@ def expected_counts(counts: Tensor, noise: float | Tensor) -> Tensor:
 
 
 class SharedPrior:
-    """`counts` (sites×classes) are from `expected_counts`, and each site counts for its `belief` (sites)."""
+    """`counts` (sites×classes) are from `expected_counts`."""
 
-    def __init__(self, sites: Sequence[SiteStatistics], counts: Tensor, belief: Tensor) -> None:
+    def __init__(self, sites: Sequence[SiteStatistics], counts: Tensor) -> None:
         scatters = [found for site in sites if (found := site.scatter("joint"))]
         size = sites[0].size
         covariance = Scatter.pooled(scatters).spiked() if scatters else Covariance.diagonal(torch.ones(size))
@@ -86,9 +86,11 @@ class SharedPrior:
         # Each site adds terms that follow from its own release, weighted by their precision.
         totals = torch.zeros(counts.shape[1], size, dtype=torch.float64)
         weights, variances = totals.new_zeros(2, len(totals))
-        for site, sizes, believed in zip(sites, counts.double(), belief, strict=True):
+        for site, sizes in zip(sites, counts.double(), strict=True):
             centre, sums, noise = site.sums()
-            weight = believed * sizes / (noise**2 + sizes.clamp(min=1) * covariance.variances.mean())
+            weight = sizes / (noise**2 + sizes.clamp(min=1) * covariance.variances.mean())
+            ceilings = sizes.new_tensor([site.mean_ceiling(label) for label in range(len(sizes))])
+            weight = weight.minimum(ceilings / sizes)
             totals += weight[:, None] * (sums + sizes[:, None] * centre)
             weights, variances = weights + weight * sizes, variances + (weight * noise) ** 2
         weights = weights.clamp(min=1e-30)

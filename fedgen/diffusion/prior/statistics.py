@@ -4,8 +4,9 @@ The moments are of latents divided by `scale_of` the codec, which makes them hal
 coarse directions would use up the clip norm of the fine ones.
 """
 
+import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from torch import Tensor
@@ -45,20 +46,29 @@ class SiteStatistics:
     `prior.all.noise` on those (classes). If it is large enough, it has the scatter within all its classes
     together, `prior.joint.*`, that of a class c, `prior.c.scatter*`, and that class's clusters as a finished
     mixture, `prior.c.{weights,means,factors}`.
+
+    The ceilings are the most precision with which the server pools a class's mean, or a scatter.
     """
 
     source: Tensors
     size: int
+    mean_ceilings: Mapping[int | str, float] = field(default_factory=dict)
+    scatter_ceilings: Mapping[int | str, float] = field(default_factory=dict)
 
     def sums(self) -> tuple[Tensor, Tensor, Tensor]:
         found = self.source.tensors("prior.all.")
         return found["centre"].double(), found["sums"].double(), found["noise"].double().abs()
 
+    def mean_ceiling(self, label: int) -> float:
+        """It is never 0, because a class may have no other mean."""
+        return max(1e-30, self.mean_ceilings.get(label, math.inf))
+
     def scatter(self, of: int | str) -> Scatter | None:
         """`of` a label, or "joint"."""
         found = self.source.tensors(f"prior.{of}.scatter")
         named = {f"scatter{name}": value for name, value in found.items()}
-        return Scatter.from_tensors(named, self.size) if found else None
+        ceiling = self.scatter_ceilings.get(of, math.inf)
+        return replace(Scatter.from_tensors(named, self.size), ceiling=ceiling) if found and ceiling else None
 
     def clusters(self, label: int) -> Mixture | None:
         found = self.source.tensors(f"prior.{label}.")

@@ -21,6 +21,7 @@ from fedgen.privacy.statistics import Records
 from fedgen.release import Release, Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, Strategy, present
 from fedgen.strategies.baselines import discriminant
+from fedgen.strategies.belief import least_multiplier, plausibility_among
 from fedgen.strategies.weighting import class_weights, is_balancing, plan_of
 
 _SHARES = (("counts", 0.02), ("means", 0.25), ("scatter", 0.73))
@@ -105,6 +106,24 @@ def _shapes(job: Job, claimed: Shapes) -> Shapes:
     return {"counts": (classes,)} | (sent if "means" in claimed else {})
 
 
+def _clip_norms(release: Release) -> tuple[float, float]:
+    """About the least with which the release's plan could give its means, and its scatter."""
+    plan = plan_of(release)
+    counts = release.tensor("counts").double().clamp(min=1)
+    means = release.tensor("means").double() + _OFFSET
+    scatter = release.tensor("scatter").double()
+
+    def implied(sums: Tensor, noise: Tensor, count: Tensor, name: str) -> float:
+        entries = math.sqrt(sums.shape[-1])
+        lengths = sums.norm(dim=-1).maximum(entries * noise.abs())
+        return float((lengths / (count + entries * least_multiplier(plan, name))).max())
+
+    return (
+        implied(counts[:, None] * means, counts * release.tensor("mean_noise"), counts, "means"),
+        implied(scatter, release.tensor("noise"), counts.sum(), "scatter"),
+    )
+
+
 def _fit(work: ServerWork, model: nn.Module) -> None:
     """Ridge regression onto one-hot labels, with an intercept."""
 
@@ -113,6 +132,8 @@ def _fit(work: ServerWork, model: nn.Module) -> None:
 
     head: Any = list(model.children())[-1]
     weights, size = torch.from_numpy(class_weights(work, usable)), head.in_features
+    clip_norms = np.array([_clip_norms(one) if usable(one) else (0, 0) for one in work.releases])
+    weights *= torch.from_numpy(np.min([plausibility_among(one) for one in clip_norms.T], axis=0))[:, None]
     upper, sums = torch.triu_indices(size, size), torch.zeros(weights.shape[1], size, dtype=torch.float64)
     within, variance = torch.zeros(size, size, dtype=torch.float64), 0.0
     between, sum_noise = torch.zeros_like(within), torch.zeros(len(sums), dtype=torch.float64)

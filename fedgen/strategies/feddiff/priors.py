@@ -26,9 +26,12 @@ from fedgen.errors import ReleaseError
 from fedgen.privacy.checkpoint import prefixed
 from fedgen.privacy.statistics import Records
 from fedgen.release import Shapes
+from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, SiteWork, count_noise, smallest_class
+from fedgen.strategies.belief import least_multiplier
+from fedgen.strategies.feddiff import claims
 from fedgen.strategies.feddiff.variant import modelled_counts
-from fedgen.strategies.weighting import belief_in, plan_of, remainder, require_some
+from fedgen.strategies.weighting import plan_of, remainder, require_some, small_counts
 
 # The mixture of a site's class. One past the last site stands for the remainder.
 Mixtures = Callable[[int, int], Mixture]
@@ -57,15 +60,19 @@ class Prior:
         """The mixtures that follow from one site's `tensors` alone."""
         site, modelled = self._statistics(InMemory(tensors)), torch.zeros(1, len(counts), dtype=torch.bool)
         modelled[0, labels] = True
-        prior = PooledPrior(self.codec, [site], counts[None], modelled, torch.zeros(len(counts)))
+        prior = PooledPrior(self.codec, [site], counts[None], modelled, torch.zeros(modelled.shape))
         return {label: prior.mixture(0, label) for label in labels}
 
     def pooled(self, work: ServerWork) -> tuple[NDArray[np.float64], Mixtures]:
         """The counts that the server believes (sites and remainder × classes), and each one's mixture."""
         counts = modelled_counts(work, required=False)
-        claimed, rest = torch.stack([one.tensor("counts") for one in work.releases]), remainder(work, counts)
-        sites = [self._statistics(release) for release in work.releases]
-        prior = PooledPrior(self.codec, sites, claimed, torch.from_numpy(counts > 0), torch.from_numpy(rest))
+        rest = remainder(work, counts)
+        modelled = torch.from_numpy(counts > 0)
+        claimed = torch.stack([one.tensor("counts") for one in work.releases]).clamp(min=1)
+        sites = self._believed(work, claimed * modelled)
+        sizes = claimed.double().where(modelled, torch.from_numpy(small_counts(work)))
+        weights = claims.remainder_weights(sites, sizes, modelled) * torch.from_numpy(rest > 0)
+        prior = PooledPrior(self.codec, sites, sizes, modelled, weights)
         return require_some(np.vstack([counts, rest])), lambda site, label: prior.mixture(
             site if site < len(sites) else None, label
         )
@@ -81,6 +88,11 @@ class Prior:
 
     def _statistics(self, source: Tensors) -> SiteStatistics:
         return SiteStatistics(source, self.codec.shape[0])
+
+    def _believed(self, work: ServerWork, counts: Tensor) -> list[SiteStatistics]:
+        sites = [self._statistics(release) for release in work.releases]
+        multiplier = least_multiplier(strategy_named(self.job.strategy).plan(self.job), "prior")
+        return claims.believed(sites, counts, self.codec, multiplier, work.settings.sampling.cap)
 
 
 @dataclass(frozen=True)
@@ -137,7 +149,7 @@ class PriorOnFeatures(Prior):
         return shared.measure(self._labelled(work), counts, self.codec.longest)
 
     def own(self, tensors: Mapping[str, Tensor], counts: Tensor, labels: list[int]) -> dict[int, Mixture]:
-        prior = SharedPrior([self._statistics(InMemory(tensors))], counts[None].clamp(min=0), torch.ones(1))
+        prior = SharedPrior([self._statistics(InMemory(tensors))], counts[None].clamp(min=0))
         return {label: prior.mixture(label) for label in labels}
 
     def pooled(self, work: ServerWork) -> tuple[NDArray[np.float64], Mixtures]:
@@ -149,8 +161,7 @@ class PriorOnFeatures(Prior):
     def shared(self, work: ServerWork) -> SharedPrior:
         noise = torch.tensor([[count_noise(plan_of(release))] for release in work.releases])
         counts = shared.expected_counts(torch.stack([one.tensor("counts") for one in work.releases]), noise)
-        belief = torch.from_numpy(belief_in(counts.double().numpy(), work.settings.sampling.cap))
-        return SharedPrior([self._statistics(release) for release in work.releases], counts, belief)
+        return SharedPrior(self._believed(work, counts), counts)
 
     def sizes(self) -> list[int]:
         return [self.codec.shape[0] ** 2, *super().sizes()[1:]]

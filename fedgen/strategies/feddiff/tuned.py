@@ -3,6 +3,7 @@
 Without `public.retrieval` this is plain fine-tuning, sampled from pure noise.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
@@ -24,6 +25,7 @@ from fedgen.public.rapid import Retrieval
 from fedgen.public.tuning import tunable
 from fedgen.release import Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, rows_clipped_together
+from fedgen.strategies.belief import Claim, beyond_noise, ceilings, least_multiplier
 from fedgen.strategies.feddiff.priors import prior_of
 from fedgen.strategies.feddiff.variant import SHARES, STEPS, Objective, Variant, modelled, modelled_counts
 from fedgen.strategies.sampling import Load, Sampler, sample_count
@@ -233,6 +235,18 @@ class TunedSampling:
         queries = rapid.queries(count, self.steps, torch.Generator().manual_seed(settings.seed + 1))
         return rapid.candidates(queries, settings.sampling.neighbours)
 
+    def _descriptors(self, site: int) -> dict[int, Claim]:
+        claims = {}
+        multiplier = least_multiplier(self.variant.plan(), "steering")
+        for label in np.flatnonzero(self.counts[site]).tolist():
+            mean = self.work.releases[site].tensor(f"steering.{label}").double()
+            count = float(self.counts[site, label])
+            noise = multiplier * math.sqrt(len(mean)) / count
+            longest = steering.longest_descriptor(len(mean))
+            excess = beyond_noise(mean, noise) / longest
+            claims[label] = Claim(label, mean[None].renorm(2, 0, longest)[0], count, noise, excess=excess)
+        return claims
+
     def _steered(self) -> Mapping[int, Tensor | None]:
         """Every site's mean descriptors are pooled, so that each class is told from all the others."""
         held, descriptors = (
@@ -244,10 +258,12 @@ class TunedSampling:
         sums = torch.zeros(self.counts.shape[1], descriptors.shape[1], dtype=torch.float64)
         # A mean's noise falls with the count, so its precision grows with the square.
         weights = self.counts**2
-        for site, label in np.argwhere(weights).tolist():
-            sums[label] += (
-                weights[site, label] * self.work.releases[site].tensor(f"steering.{label}").double()
-            )
+        for site, most in enumerate(
+            ceilings(self._descriptors, len(weights), self.work.settings.sampling.cap)
+        ):
+            for label, claim in self._descriptors(site).items():
+                weights[site, label] *= max(1e-30, min(1.0, most.get(label, math.inf) / claim.precision()))
+                sums[label] += weights[site, label] * claim.value
         means = sums[held] / torch.from_numpy(weights.sum(0)[held, None])
         entries = steering.among_classes(descriptors, means, torch.from_numpy(self.counts.sum(0)[held]))
         return dict(zip(held, entries, strict=True))

@@ -1,0 +1,132 @@
+"""The most weight that the server gives to what a site claims, wherever the sites' values are pooled.
+
+A release states its own counts and noise, and nothing proves them. Three rules bound its weight, and none
+changes a value: it has at least the noise that the plan allows, values that are too large for honest
+records count for less, and a site outweighs the next by more than `sampling.cap` only where the others
+bear it out.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from fedgen.privacy.plan import Plan
+
+# Honest sites' values differ in size by less than this factor.
+_SPREAD = 5.0
+# A vector of noise seldom has this many times its usual power.
+_NOISE_MARGIN = 1.5
+
+# A label, or a word for what concerns several classes.
+Name = int | str
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """A site's mean `value` over `count` records, with this `noise` on each entry.
+
+    The claims of one `pool` estimate the same thing. The entries of a record have about this `variance`.
+    `excess` is the value's size over the most that is to be expected, and `least_noise` is what the plan
+    would add to such a value.
+    """
+
+    pool: Name
+    value: Tensor
+    count: float
+    noise: float
+    variance: float = 1.0
+    excess: float = 0.0
+    least_noise: float = 0.0
+
+    def precision(self, least_noise: float = 0.0) -> float:
+        return 1 / (max(self.noise, least_noise) ** 2 + self.variance / self.count)
+
+    def weight(self) -> float:
+        """As far as the claim itself is plausible."""
+        return self.precision(self.least_noise) * float(plausibility(self.excess))
+
+
+# From the index of a site to its claims. They are read when needed, since they can be large.
+Claims = Callable[[int], Mapping[Any, Claim]]
+
+
+def ceilings(claims: Claims, sites: int, cap: float) -> list[dict[Name, float]]:
+    """For each site, the most precision that a claim may be pooled with, if that is less than it states."""
+    weights, found = [], []
+    for site in range(sites):
+        own = claims(site)
+        weights.append({name: claim.weight() for name, claim in own.items()})
+        found.append({name: most for name, most in weights[site].items() if most < own[name].precision()})
+    totals = np.array([sum(one.values()) for one in weights])
+    factors = capped(totals, cap)
+    if factors[heaviest := int(factors.argmin())] < 1:
+        for name, borne_out in _borne_out(claims, weights, heaviest).items():
+            weight = weights[heaviest][name]
+            if borne_out < weight:
+                found[heaviest][name] = max(borne_out, float(factors[heaviest]) * weight)
+    return found
+
+
+def _borne_out(claims: Claims, weights: list[dict[Name, float]], site: int) -> dict[Name, float]:
+    """The precision of each of a site's claims, judged by its distance from the other sites' mean.
+
+    With that weight, it moves their mean by less than their own noise does.
+    """
+    sums: dict[Name, Tensor | float] = defaultdict(float)
+    precisions: dict[Name, float] = defaultdict(float)
+    for other in (other for other in range(len(weights)) if other != site):
+        for name, claim in claims(other).items():
+            sums[claim.pool] += weights[other][name] * claim.value
+            precisions[claim.pool] += weights[other][name]
+
+    def judged(claim: Claim) -> float:
+        if not (precision := precisions[claim.pool]):
+            return 0.0
+        difference = claim.value - sums[claim.pool] / precision
+        error = float(difference.square().mean()) - _NOISE_MARGIN / precision
+        return 1 / error if error > 0 else math.inf
+
+    return {name: judged(claim) for name, claim in claims(site).items()}
+
+
+def capped(totals: NDArray[np.float64], cap: float) -> NDArray[np.float64]:
+    """A factor for each site that keeps the largest of these `totals` to `cap` times the next."""
+    if np.count_nonzero(totals) < 2:
+        return np.ones(len(totals))
+    limit = cap * np.sort(totals)[-2]
+    return limit / np.maximum(totals, limit)
+
+
+def plausibility(excess: ArrayLike) -> NDArray[np.float64]:
+    """The weight of a value that is `excess` times the largest to be expected.
+
+    It falls faster than the value grows, so that a larger lie moves a pool less.
+    """
+    return np.less(excess, _SPREAD) / np.maximum(excess, 1.0) ** 2
+
+
+def plausibility_among(lengths: ArrayLike) -> NDArray[np.float64]:
+    """For a value from each site, of these `lengths`, where only the other sites show what to expect.
+
+    A length of 0 is a site without one. Of two sites, either could be the one that is wrong.
+    """
+    found = np.asarray(lengths, dtype=np.float64)
+    if np.count_nonzero(found) < 3:
+        return np.ones(len(found))
+    return plausibility(found / (_SPREAD * np.sort(found)[-2]))
+
+
+def beyond_noise(value: Tensor, noise: float) -> float:
+    """The least norm that `value` had before it got this `noise` on each entry."""
+    return max(0.0, float(value.norm()) - noise * math.sqrt(_NOISE_MARGIN * value.numel()))
+
+
+def least_multiplier(plan: Plan, name: str) -> float:
+    """The least noise multiplier of the entry `name`, for which a site may give up its trainings."""
+    return (dict(plan.statistics)[name] + sum(one.gaussian_worth for one in plan.trainings.values())) ** -0.5

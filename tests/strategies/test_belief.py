@@ -1,0 +1,160 @@
+"""One site edits its release, and the others' classes survive."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from fedgen.classifier.training import probabilities
+from fedgen.data.images import EncoderFeatures
+from fedgen.progress import silent
+from fedgen.runs.aggregate import AtServer, train_classifier
+from fedgen.runs.checks import checked_release
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import ServerWork
+from fedgen.strategies.feddiff.priors import prior_of
+from fedgen.strategies.weighting import claimed_counts, remainder, usual_strength
+from tests.helpers import BASELINES, make_release, settings_for, stripes
+
+CPU = torch.device("cpu")
+COMMON = BASELINES | {"privacy.reproducible": True, "privacy.epsilon": 3, "denoiser.kind": "none"}
+JOBS = {
+    "dct": {"prior.dimensions": 16},
+    "encoder": {
+        "codec.kind": "encoder",
+        "codec.weights": "sha256:" + 64 * "0",
+        "codec.resolution": 16,
+        "codec.features": 72,
+        "codec.pictures": 0,
+        "privacy.epsilon": 1,
+    },
+    "statistics": {"strategy": "statistics"},
+    "fedavg": {"strategy": "fedavg", "classifier.kind": "mlp"},
+    "ensemble": {"strategy": "ensemble", "classifier.kind": "cnn"},
+}
+EVEN = ((200, 200, 200),) * 6
+TEST = stripes((30, 30, 30), seed=99)
+
+
+@pytest.fixture(scope="module")
+def federation(tmp_path_factory):
+    @cache
+    def of(job, sites=EVEN):
+        folder = tmp_path_factory.mktemp(job)
+        settings = settings_for(TEST, COMMON | JOBS[job])
+        releases = []
+        for seed, counts in enumerate(sites):
+            data = stripes(counts, seed=seed)
+            if job == "encoder":
+                values = data.images.reshape(len(data), -1).astype(np.float16)
+                data = replace(data, features=EncoderFeatures(values, settings.codec.encoding))
+            releases.append(make_release(folder / str(seed), data, COMMON | JOBS[job], f"site{seed}"))
+        return ServerWork(settings, releases, CPU, silent)
+
+    return of
+
+
+def lying(work, path, changes, **metadata):
+    """The first site changes each tensor whose name ends in a key, and its release passes the checks."""
+    first, *others = work.releases
+    tensors = first.tensors("")
+    for ending, change in changes.items():
+        tensors |= {name: change(value) for name, value in tensors.items() if name.endswith(ending)}
+    stated = first.metadata.model_copy(update=metadata)
+    safetensors.torch.save_file(tensors, path / "edited", {"fedgen": stated.model_dump_json()})
+    return replace(work, releases=[checked_release(path / "edited", stated.site, stated.job), *others])
+
+
+def times(*factors):
+    return lambda value: value * torch.tensor(factors)
+
+
+def mixture(work, label, site=1):
+    return prior_of(work.settings.job()).pooled(work)[1](site, label)
+
+
+def confidence(work):
+    """The probability that the classifier gives to each test image's class."""
+    strategy = strategy_named(work.settings.strategy)
+    synthesis = strategy.synthesise(work) if strategy.synthesise else None
+    model, _ = train_classifier(work, synthesis, strategy.codec(work.settings.job()), AtServer())
+    return probabilities(model, TEST.images, CPU, silent)[np.arange(len(TEST)), TEST.labels]
+
+
+HUGE = {"scatter": times(1e4), "sums": times(1e4), "centre": times(1e4)}
+NO_NOISE = {"noise": times(0), "noise_and_count": times(0, 1)}
+HUGE_COUNT = {"counts": times(1e4), "sums": times(1e4), "noise_and_count": times(1e-4, 1e4)}
+
+
+@pytest.mark.parametrize("job", ["dct", "encoder"])
+@pytest.mark.parametrize("claims", [{}, NO_NOISE, HUGE_COUNT])
+def test_huge_moments_leave_the_other_sites_classes_as_they_were(federation, tmp_path, job, claims):
+    work = federation(job)
+    without = replace(work, releases=work.releases[1:])
+    expected = mixture(without, 1, site=0)
+    found = mixture(lying(work, tmp_path, claims | HUGE), 1)
+    assert (found.mean - expected.mean).norm() < 0.1 * expected.mean.norm()
+    assert float(found.covariance().trace() / expected.covariance().trace()) == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize(("claims", "cap"), [(NO_NOISE, 1), (HUGE_COUNT, 5), (HUGE_COUNT, 1)])
+def test_a_site_that_swaps_its_classes_weighs_at_most_the_cap(federation, tmp_path, claims, cap):
+    work = federation("encoder")
+    sampling = work.settings.sampling.model_copy(update={"cap": cap})
+    work = replace(work, settings=work.settings.model_copy(update={"sampling": sampling}))
+    scale = claims.get("sums", times(1))
+    swapped = lying(work, tmp_path, claims | {"sums": lambda sums: scale(sums.flip(0))})
+    first, last = (mixture(work, label).mean for label in (0, 2))
+    moved = (mixture(swapped, 0).mean - first).norm() / (last - first).norm()
+    assert moved < cap / (cap + 5) + 0.1
+
+
+def test_a_much_larger_site_keeps_its_weight_where_the_others_agree(federation):
+    work = federation("encoder", ((4000, 4000, 4000), (25, 25, 25), (25, 25, 25)))
+    alone = replace(work, releases=work.releases[:1])
+    first, last = (mixture(alone, label, site=0).mean for label in (0, 2))
+    assert (mixture(work, 0).mean - first).norm() < 0.005 * (last - first).norm()
+
+
+@pytest.mark.parametrize(
+    ("changes", "error"),
+    [({"sums": times(1e4)}, 0.4), ({"noise": times(1e4)}, 0.4), ({"counts": times(1, 1, -1e6)}, 1)],
+)
+def test_a_class_that_only_the_sites_together_have_survives(federation, tmp_path, changes, error):
+    work = federation("dct", ((100, 100, 22),) * 8)
+    expected, other = (mixture(work, 2, site=8).mean, mixture(work, 0).mean)
+    found = mixture(lying(work, tmp_path, changes), 2, site=8).mean
+    assert (found - expected).norm() < error * (other - expected).norm()
+
+
+def test_a_site_that_claims_endless_noise_hides_no_class_of_the_others(federation, tmp_path):
+    work = federation("dct", ((100, 100, 22),) * 8)
+    events = tuple(one.model_copy(update={"mu_squared": 1e-9}) for one in work.releases[0].metadata.events)
+    edited = lying(work, tmp_path, {}, epsilon=0.01, events=events)
+    assert remainder(edited, claimed_counts(work.settings.job(), edited.releases))[2] > 100
+
+
+@pytest.mark.parametrize(
+    ("job", "changes"),
+    [
+        ("statistics", {"scatter": lambda scatter: 1e9 * scatter.sign()}),
+        ("statistics", {"noise": times(1e5)}),
+        ("fedavg", {"weight": times(-1e4)}),
+        ("ensemble", {"weight": lambda weight: 1e9 * weight.sign()}),
+    ],
+)
+def test_huge_values_with_an_honest_count_leave_the_classifier_as_good(federation, tmp_path, job, changes):
+    assert confidence(lying(federation(job, EVEN[:3]), tmp_path, changes)).min() > 0.5
+
+
+def test_one_sites_samples_do_not_dwarf_the_others(federation, tmp_path):
+    work = lying(federation("dct", ((300, 0, 0), (0, 300, 0), (0, 0, 300))), tmp_path, HUGE)
+    assert confidence(work)[TEST.labels > 0].min() > 0.5
+
+
+def test_a_huge_count_does_not_make_the_classifier_trust_noise(federation, tmp_path):
+    work = federation("dct")
+    assert usual_strength(lying(work, tmp_path, HUGE_COUNT)) < 2 * usual_strength(work)
