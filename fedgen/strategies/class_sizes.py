@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
-from fedgen.formatting import listing
+from fedgen.formatting import listing, unit_plural
 from fedgen.progress import Notice, Progress
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import smallest_class
@@ -23,13 +23,21 @@ def unit_counts(data: ImageSet, job: Job, share: NDArray[np.int64] | None = None
     return np.bincount(data.labels[chosen], weights, len(data.classes)).astype(np.float64)
 
 
+def counted_unit(data: ImageSet, job: Job) -> str:
+    """What `unit_counts` counts."""
+    return "people" if job.privacy.by_person and data.people is not None else "images"
+
+
 def warn_of_small_classes(
-    counts: NDArray[np.float64], job: Job, progress: Progress, *, alone: bool = False
+    counts: NDArray[np.float64], job: Job, progress: Progress, *, alone: bool = False, unit: str = ""
 ) -> None:
-    """`counts` is sites×classes. A site that is `alone` here need not hold every class."""
+    """`counts` is sites×classes. A site that is `alone` here need not hold every class.
+
+    `unit` is what they count, from `counted_unit`, where the job's own unit does not tell.
+    """
+    unit = unit or unit_plural(job.privacy.unit if job.privacy.by_person else "record")
     plan, largest = strategy_named(job.strategy).plan(job), counts.max(axis=0)
     needed = smallest_class(plan) * (_MARGIN if plan.epsilon else 1)
-    unit = "people" if job.privacy.by_person else "images"
     need = f"a site needs about {needed:.0f} {unit} of a class to model it alone at this ε"
     is_left = counts < needed
     left = (counts * is_left).sum(axis=0)

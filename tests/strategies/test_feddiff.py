@@ -132,6 +132,15 @@ def test_samples_follow_the_noised_counts_and_fmf_drops_its_share(tmp_path):
     assert synthetic.counts().tolist() == pytest.approx([*expected, 0], abs=2)
 
 
+def test_only_counts_that_are_known_to_be_of_people_get_more_samples():
+    settings = settings_for(stripes(), {"sampling.count": None})
+    counts = {}
+    for unit in ("record", "auto", "group"):
+        privacy = settings.privacy.model_copy(update={"unit": unit})
+        counts[unit] = sample_count(settings.model_copy(update={"privacy": privacy}), 25_000)
+    assert counts == {"record": 25_000, "auto": 25_000, "group": 100_000}
+
+
 def test_effort_scales_what_is_left_open_and_nothing_else():
     def sizes(*words):
         settings = load_settings(None, ["data.classes=a,b", "data.size=8", "data.channels=1", *words])
