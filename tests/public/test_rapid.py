@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,7 +26,8 @@ from fedgen.public.rapid import Retrieval
 from fedgen.public.tuning import tunable
 from fedgen.strategies import feddiff
 from fedgen.strategies.base import ServerWork
-from fedgen.strategies.feddiff.tuned import Tuned
+from fedgen.strategies.feddiff.tuned import Tuned, TunedSampling
+from fedgen.strategies.feddiff.variant import modelled_counts
 from tests.helpers import PRETRAINING, QUICK, make_release, settings_for, stripes, write_stripes
 from tests.privacy.looped import clipped_and_looped, flat
 
@@ -66,6 +68,19 @@ def test_noised_means_steer_each_class_to_its_own_public_images(named, tmp_path)
         assert len(entries) > 180
         assert (truth[entries] == label).mean() > 0.95
         assert (truth[steering.like_one_class(descriptors, means[label], 1 / 3)] == label).mean() > 0.85
+
+
+def test_one_sites_huge_descriptors_do_not_steer_the_others_classes(named, tmp_path):
+    changes = named | {"denoiser.kind": "none", "prior.enabled": False, "privacy.reproducible": True}
+    releases = [make_release(tmp_path / name, stripes(), changes, name) for name in "abc"]
+    tensors = releases[0].tensors("")
+    tensors |= {f"steering.{label}": 1e4 * tensors[f"steering.{2 - label}"] for label in range(3)}
+    safetensors.torch.save_file(tensors, releases[0].path)
+    work = ServerWork(settings_for(stripes(), changes), releases, CPU, lambda _: None)
+    variant = Tuned(work.settings.job())
+    steered = TunedSampling(variant, work, modelled_counts(work), 1.0)._steered()
+    for label, entries in steered.items():
+        assert (stripes(seed=7).labels[entries] == label).mean() > 0.95
 
 
 @pytest.mark.parametrize(
