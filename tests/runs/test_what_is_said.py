@@ -99,9 +99,9 @@ def test_a_comparison_that_was_stored_without_a_measure_is_called_plain(study, c
 def test_evaluate_and_adapt_lead_with_the_same_measure(study, tmp_path):
     clinic = study / "east.npz"
     printed = invoke("evaluate", study / "run", clinic, "data.group=patient")
-    assert re.search(r"'middle' \(found 2 of 20\).*Balanced.*Accuracy", printed, re.S)
+    assert re.search(r"'middle' \(found 2 of 20\).*84 images of 42 people.*Balanced.*Accuracy", printed, re.S)
     adapting = ("adapt", study / "run", "data.group=patient", "--data", clinic, "--out", tmp_path / "own")
-    assert re.search(r"Classifier +Balanced accuracy", invoke(*adapting))
+    assert re.search(r"of 42 people, with 95% intervals\s+Classifier +Balanced accuracy", invoke(*adapting))
     found = json.loads(invoke(*adapting, "--json").splitlines()[-1])
     assert found["measure"] == "balanced_accuracy"
     assert found["scores"]["federated"] == found["comparison"]["metrics"]["federated"]["balanced_accuracy"]
@@ -111,15 +111,8 @@ def test_the_report_says_people_where_it_counts_people(study):
     page = read_page(study / "run/report.html")
     assert "These count people, whereas the true counts are of images" in page.part("noised-counts").text
     assert "644 training images" in page.part("true-counts").text
-
-
-def test_scores_say_how_many_people_there_were(tmp_path):
-    data = stripes((50, 50, 50))
-    source = tmp_path / "data.npz"
-    np.savez(source, images=data.images, labels=data.labels, patient=data.labels.argsort().argsort() // 5)
-    config = CENTRAL | {"data.source": source, "data.group": "patient"}
-    assert "30 held-out images of 6 people" in invoke("run", *words(config), "--out", tmp_path / "run")
-    assert "(6 people)" in read_page(tmp_path / "run/report.html").part("evaluation").text
+    assert "168 real test images (84 people)" in page.part("evaluation").text
+    assert "168 test images of 84 people" in (study / "printed").read_text()
 
 
 def test_a_network_that_no_site_trained_is_not_listed(study):
