@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 LINK = re.compile(r"""\]\(<?([^\s)>]+)|^\[[^\]^]+\]: +(\S+)|\b(?:href|src)="([^"]+)\"""", re.MULTILINE)
 
 

@@ -50,7 +50,7 @@ class Adaptation:
 
     @property
     def scores(self) -> dict[str, float]:
-        """The accuracies `federated`, `alone` and `adapted`."""
+        """The scores `federated`, `alone` and `adapted`, in the comparison's `measure`."""
         return self.comparison.accuracies if self.comparison else {}
 
 

@@ -201,7 +201,7 @@ def fetch_bundle(member: Member, job: Job, connection: Connection, progress: Pro
             read_bundle(arriving)
             files.move(arriving, target)
             progress(Notice(f"Fetched the public bundle, which is kept as {target}."))
-            warn_of_duplicates(name, None, {"private": member.site.data}, progress)
+            warn_of_duplicates(name, member.site.data, progress)
         else:
             progress(Notice("Warning: the server sent another bundle than its job names."))
     except (BundleError, FileTooLarge) as error:

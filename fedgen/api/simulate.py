@@ -48,7 +48,7 @@ from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.plan import Plan
 from fedgen.progress import Notice, Progress, Step, noted_in_errors, silent
 from fedgen.public import store
-from fedgen.public.opening import warn_of_duplicates, with_bundle
+from fedgen.public.opening import apart_from_public, with_bundle
 from fedgen.runs.aggregate import AtServer
 from fedgen.runs.changes import changed_keys, identity, keys_of_the_job
 from fedgen.runs.folder import RunFolder, is_run, read_run
@@ -150,7 +150,7 @@ def prepare(
 
     job, model = settings.job(), try_networks(settings, classifier)
     sites = checked_data(train, job, settings, job.public.bundle, encoder, progress)
-    warn_of_duplicates(job.public.bundle, sites.pool, {"scoring": loaded.test}, progress)
+    loaded = apart_from_public(loaded, job.public.bundle, sites.pool, progress)
     unstated = shares if settings.partition.is_own else loaded.sites or {}
     inputs = {
         "pool": sites.pool.fingerprint() if sites.pool else None,

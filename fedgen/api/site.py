@@ -57,7 +57,7 @@ def checked_data(
     if pool and (both := int(is_among(images, pool).sum())):
         text = f"{counted(both, 'private image')} also in public.pool, which nothing protects"
         progress(Notice(f"Warning: leaving out {text}; do not change the pool, as that would show which."))
-    warn_of_duplicates(bundle, None, {"private": images}, progress)
+    warn_of_duplicates(bundle, images, progress)
     return SiteData(images, pool, own.device, encoder)
 
 

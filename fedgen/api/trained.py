@@ -204,7 +204,7 @@ def for_source(card: Card, source: object, changes: Mapping[str, Any] | None, pr
     if not (card.reading or given.keys() & {f"data.{name}" for name in Reading.model_fields}):
         progress(
             Notice(
-                "Warning: this classifier is from an earlier fedgen, and does not say how its pixels were read; "
+                "Warning: this classifier is from an earlier fedgen, and does not say how it reads pixels; "
                 "give data.range, data.window or data.background again if it was trained with one."
             )
         )

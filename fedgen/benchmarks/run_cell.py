@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from fedgen.benchmarks.store import Store, quality_key
 from fedgen.benchmarks.suite import Quality
 from fedgen.config.loading import changed
 from fedgen.data import sources
+from fedgen.data.readers import is_named
 from fedgen.data.readers.npz import read_npz
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.encoders.model import Encoder
@@ -56,6 +58,20 @@ def attempt(
         cause = str(error) if isinstance(error, FedgenError) else f"{summary(error)}."
         return " ".join([*first, cause])
     return None
+
+
+def refuse_changed_data(finished: Sequence[Cell], store: Store) -> None:
+    """A cell's name covers only its settings, so one cell of each source is compared with its images."""
+    for cell in {cell.settings.data.model_dump_json(): cell for cell in finished}.values():
+        if is_named(cell.settings.data.source) and not cell.settings.data.sites:
+            continue
+        try:
+            simulation = prepare(
+                simulate.as_begun(changed(cell.settings, {"engine": "local"}), store.folder(cell))
+            )
+        except FedgenError:
+            continue  # the figures still hold where the images are no longer at hand
+        simulate.refuse_other_images(read_run(store.folder(cell)), simulation)
 
 
 def _run(cell: Cell, store: Store, workers: int, progress: Progress) -> None:

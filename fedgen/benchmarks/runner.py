@@ -9,7 +9,7 @@ from typing import Any
 from fedgen import files
 from fedgen.benchmarks.cells import Bench, Cell, load_bench
 from fedgen.benchmarks.outputs import BenchResult, write_outputs
-from fedgen.benchmarks.run_cell import attempt, quality_encoder
+from fedgen.benchmarks.run_cell import attempt, quality_encoder, refuse_changed_data
 from fedgen.benchmarks.store import Outcome, Store
 from fedgen.benchmarks.suite import Source
 from fedgen.config.base import listed
@@ -65,6 +65,7 @@ def run_bench(
     left = [cell for cell in cells if store.outcome(cell, quality).status != "done"]
     finished = len(cells) - len(left)
     if finished:
+        refuse_changed_data([cell for cell in cells if cell not in left], store)
         progress(Notice(f"Finished already: {finished} of {counted(len(cells), 'cell')}."))
     if left and quality:
         # Find out now if it cannot be loaded, and download it once rather than in every worker.

@@ -42,6 +42,14 @@ class Data:
     skipped: tuple[Skipped, ...] = ()
     test_sites: Sites | None = None
 
+    def scored_on(self, chosen: NDArray[np.bool_]) -> "Data":
+        """With only these of its test images."""
+        if self.test is None or not chosen.any():
+            return replace(self, test=None, test_sites=None)
+        place = np.cumsum(chosen) - 1
+        shares = {name: place[share[chosen[share]]] for name, share in (self.test_sites or {}).items()}
+        return replace(self, test=self.test.where(chosen), test_sites=shares or None)
+
     def shares(self, settings: PartitionSettings, seed: int, own: object = None) -> Sites:
         """Each client's indices into `train`: the natural split, or else a partition."""
         if self.sites:

@@ -11,6 +11,7 @@ from fedgen.config.data import ImageSpec
 from fedgen.config.public import is_bundle_name
 from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
+from fedgen.data.sources import Data
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
@@ -45,16 +46,26 @@ def is_among(images: ImageSet, public: ImageSet) -> NDArray[np.bool_]:
     return torch.isin(marks_of(images.images), marks_of(public.images)).numpy()
 
 
-def warn_of_duplicates(
-    bundle: str | None, pool: ImageSet | None, sets: dict[str, ImageSet | None], progress: Progress
-) -> None:
+def is_in_bundle(images: ImageSet, bundle: str | None) -> NDArray[np.bool_]:
     """Compares pixels exactly, as they were read. A bundle that is not here yet is passed over."""
-    public = {"public.pool": marks_of(pool.images)} if pool else {}
-    if bundle and store.holds(bundle):
-        public["the bundle"] = store.bundle_named(bundle).base.marks
-    for kind, images in sets.items():
-        for origin, marks in public.items():
-            if images and (found := int(torch.isin(marks_of(images.images), marks).sum())):
-                harm = "no guarantee covers those" if kind == "private" else "that flatters the scores"
-                share = f"{found:,} of the {len(images):,} {kind} images"
-                progress(Notice(f"Warning: {share} are also in {origin}; {harm}."))
+    if not (bundle and store.holds(bundle)):
+        return np.zeros(len(images), np.bool_)
+    return torch.isin(marks_of(images.images), store.bundle_named(bundle).base.marks).numpy()
+
+
+def warn_of_duplicates(bundle: str | None, private: ImageSet, progress: Progress) -> None:
+    if found := int(is_in_bundle(private, bundle).sum()):
+        share = f"{found:,} of the {len(private):,} private images"
+        progress(Notice(f"Warning: {share} are also in the bundle; no guarantee covers those."))
+
+
+def apart_from_public(data: Data, bundle: str | None, pool: ImageSet | None, progress: Progress) -> Data:
+    """Without the test images that the public data holds, which is trained on without noise."""
+    if data.test is None:
+        return data
+    is_public = is_in_bundle(data.test, bundle) | (is_among(data.test, pool) if pool else False)
+    if not is_public.any():
+        return data
+    share = f"{is_public.sum():,} of the {len(data.test):,} scoring images"
+    progress(Notice(f"Warning: leaving out {share}, as the bundle or public.pool holds them too."))
+    return data.scored_on(~is_public)

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -43,6 +44,15 @@ def test_another_suite_borrows_releases_and_finds_what_a_run_of_its_own_would(tm
     assert alone.samples == borrower.result.samples < first.result.samples
     assert [len(read_csv(tmp_path / f"out/{name}-results.csv")) for name in ("one", "two")] == [1, 3]
     assert "†" in (tmp_path / "out/two-table.md").read_text()
+
+
+def test_finished_cells_are_not_passed_off_as_those_of_changed_images(tmp_path, base):
+    run(tmp_path, base=base)
+    write_stripes(base["data.source"], seed=1)
+    with pytest.raises(fedgen.FedgenError, match="have changed since"):
+        run(tmp_path, base=base)
+    Path(base["data.source"]).unlink()
+    assert [outcome.status for outcome in run(tmp_path, base=base)] == ["done"]
 
 
 def test_a_failed_cell_is_shown_and_tried_again_while_the_rest_go_on(tmp_path, base):

@@ -48,7 +48,8 @@ def test_a_run_gives_a_classifier_of_images_that_needs_neither_the_encoder_nor_t
     config = QUICK | on_encoder(folder) | {"data.source": str(source), "denoiser.share": 0.3}
     result, digest = fedgen.run(config, out=(run := tmp_path / "run")), read_weights(str(folder)).digest
     assert result.accuracy > 0.9
-    stated = {"name": str(folder), "weights": digest, "resolution": 16, "training_data": "public"}
+    name = "a local dinov2 model" if kind == "Dinov2Model" else "a local resnet model"
+    stated = {"name": name, "weights": digest, "resolution": 16, "training_data": "public"}
     assert json.loads((run / "result.json").read_text())["encoder"] == stated
     assert "training data of the encoder" in (run / "report.html").read_text()
     assert "(FMF) dropped 30 of 600" in (run / "report.html").read_text()
@@ -121,7 +122,7 @@ def test_without_pictures_the_features_alone_teach_and_what_is_absent_is_said(co
 def test_baselines_and_a_linear_head_use_the_same_features(config, tmp_path, changes):
     result = fedgen.run(config | changes, out=tmp_path / "run")
     assert result.accuracy > 0.9
-    assert result.variant["encoder"] == config["codec.model"]
+    assert result.variant["encoder"] == "a local vit model"
     stored = load_file(result.folder / "classifier.safetensors")
     assert stored["2.weight"].shape[1] == (16 if "strategy" in changes else 16 + 96)
     assert fedgen.load(result)(torch.zeros(1, 1, 9, 8)).shape == (1, 3)
@@ -224,6 +225,6 @@ def test_a_bench_keeps_encoders_apart_and_names_them(config, tmp_path):
     assert [(one.status, one.record.borrowed_from) for one in outcomes] == [("done", None)] * 3
     rows = read_csv(tmp_path / "bench/suite-results.csv")
     assert [(row["codec.model"], row["data.source"]) for row in rows] == [
-        (model, config["data.source"]) for model in ("", config["codec.model"], other)
+        (model, "stripes.npz") for model in ("", "encoder", "other")
     ]
     assert "was trained on counts as public" in next((tmp_path / "bench").glob("*.md")).read_text()

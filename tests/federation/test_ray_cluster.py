@@ -115,5 +115,5 @@ class TestOneConnection:
         config |= {"classifier.kind": "linear", "partition.clients": 2}
         result = fedgen.run(config | on_ray, out=tmp_path / "run")
         assert result.accuracy > 0.9
-        assert result.variant["encoder"] == config["codec.model"]
+        assert result.variant["encoder"] == "a local vit model"
         assert load_file(result.folder / "classifier.safetensors")["2.weight"].shape[1] == 16 + 96

@@ -108,6 +108,7 @@ def test_diffusers_models_take_the_place_of_training(public_images, models, give
         public_images, models / "bundle", {f"pretrain.{part}": models / name for part, name in given.items()}
     )
     assert list(card["latent"]) == latent
+    assert str(models) not in (models / "bundle/bundle.json").read_text()
     kept = safetensors.torch.load_file(models / "bundle" / store.FILE)
     for part, name in given.items():
         theirs = safetensors.torch.load_file(next((models / name).rglob("*.safetensors")))
