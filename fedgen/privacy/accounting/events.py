@@ -63,7 +63,7 @@ def mechanism_of(event: Event) -> tuple[str, str]:
     if isinstance(event, Gaussian):
         return "Gaussian", f"μ² = {event.mu_squared:.3g}"
     if isinstance(event, BalancedSgd):
-        sampling = f"each record in {event.participations:,} of them"
+        sampling = f"each unit in {event.participations:,} of them"
     else:
         sampling = f"Poisson rate {event.sample_rate:g}"
         sampling += f", {event.submodels:,} submodels" if event.submodels > 1 else ""
