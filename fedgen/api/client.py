@@ -37,7 +37,7 @@ from fedgen.progress import Notice, Progress, Step
 from fedgen.public import store
 from fedgen.public.bundle import BundleError, read_bundle
 from fedgen.public.opening import warn_of_duplicates
-from fedgen.strategies.class_sizes import unit_counts, warn_of_small_classes
+from fedgen.strategies.class_sizes import counted_unit, unit_counts, warn_of_small_classes
 
 _PEOPLE = {
     "group": "every image names its person, and the guarantee is for each person",
@@ -111,14 +111,15 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
     else:
         site.approve(job, earlier, cost)
         progress(Notice(f"Budget: {bill([*earlier, cost], member.ledger, limits)}."))
-    counts, unit = unit_counts(data, job), "images" if cost.unit == "record" else "people"
+    counts = unit_counts(data, job)
+    unit = counted_unit(data, job)
     if cost.delta * counts.sum() > _LOOSE_DELTA:
         progress(
             Notice(
                 f"Warning: δ={cost.delta:g} is loose for {counts.sum():,.0f} {unit}; ask for a smaller one."
             )
         )
-    warn_of_small_classes(counts[None], site.as_answered(job), progress, alone=True)
+    warn_of_small_classes(counts[None], site.as_answered(job), progress, alone=True, unit=unit)
     return True
 
 

@@ -188,11 +188,11 @@ class SamplingSettings(Section):
 
     count: int | None = Field(default=None, ge=1, le=10_000_000)
     """The number of samples: the sites' noised total (twice that for a classifier of pixels, and four times
-    if it counts people), within 24,000 (72,000 with an encoder) to 100,000, times √`effort`."""
+    under `privacy.unit=group`), within 24,000 (72,000 with an encoder) to 100,000, times √`effort`."""
     steps: int | None = Field(default=None, ge=1, le=1000)
     """Reverse steps: 10, or 50 from pure noise."""
     cap: float = Field(default=5, ge=1)
-    """No site counts for more than this many times the next largest."""
+    """No site counts for more than this many times the next, except in moments that the others bear out."""
     balance: bool | None = None
     """Weight all classes equally; by default, if one is over twice the size of another."""
     refined: float | None = Field(default=None, ge=0, le=1)

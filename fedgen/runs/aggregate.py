@@ -17,7 +17,7 @@ from fedgen.classifier.choice import Card, Front, Own, build, codec_for_sites, r
 from fedgen.classifier.networks import layers_of
 from fedgen.classifier.training import Trainer, probabilities
 from fedgen.codecs.base import Codec, VectorCodec
-from fedgen.config.settings import Job
+from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
 from fedgen.data.names import in_order
 from fedgen.devices import choose_device, seeded
@@ -38,6 +38,7 @@ from fedgen.runs.site_scores import SimulatedSites, score_sites
 from fedgen.runs.synthetic import samples_of
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, Synthesis, present
+from fedgen.strategies.belief import capped
 from fedgen.strategies.gallery import read_gallery
 from fedgen.strategies.weighting import claimed_counts, is_uneven, plan_of, usual_strength
 
@@ -205,7 +206,7 @@ def _result(
         evaluation=run.state.evaluation if scores else None,
         metrics=scores,
         noise_multiplier=next((training.noise_multiplier for training in trainings), None),
-        uneven=_has_uneven_classes(job, releases),
+        uneven=_has_uneven_classes(run.settings, releases),
         samples=len(synthetic.labels) if synthetic else 0,
         unlearned=learned.unlearned(work, synthetic),
         assumed_public=run.state.assumed_public,
@@ -229,8 +230,9 @@ def _with_counts(releases: Mapping[str, Release]) -> dict[str, Release]:
     return {name: one for name, one in releases.items() if learned.has_counts(one)}
 
 
-def _has_uneven_classes(job: Job, releases: Mapping[str, Release]) -> bool:
-    totals = claimed_counts(job, _with_counts(releases).values()).sum(axis=0)
+def _has_uneven_classes(settings: Settings, releases: Mapping[str, Release]) -> bool:
+    counts = claimed_counts(settings.job(), _with_counts(releases).values())
+    totals = capped(counts.sum(axis=1), settings.sampling.cap) @ counts
     return bool(totals.any()) and (not totals.all() or is_uneven(totals))
 
 
