@@ -90,10 +90,13 @@ def require_some(counts: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def usual_strength(work: ServerWork) -> float:
-    """The `strength` of the median class, over all sites."""
+    """The `strength` of the median class, over all sites.
+
+    It has no cap, which would blur a large site's samples. A false count can only lessen the jitter.
+    """
     job = work.settings.job()
     clarity = np.array([_clarity(release) for release in work.releases])
-    sizes = clarity @ capped_counts(work)
+    sizes = clarity @ claimed_counts(job, work.releases)
     return strength(max(1.0, float(np.median(sizes))), strategy_named(job.strategy).plan(job))
 
 

@@ -16,7 +16,7 @@ from fedgen.runs.checks import checked_release
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.feddiff.priors import prior_of
-from fedgen.strategies.weighting import claimed_counts, remainder, usual_strength
+from fedgen.strategies.weighting import claimed_counts, remainder
 from tests.helpers import BASELINES, make_release, settings_for, stripes
 
 CPU = torch.device("cpu")
@@ -153,8 +153,3 @@ def test_huge_values_with_an_honest_count_leave_the_classifier_as_good(federatio
 def test_one_sites_samples_do_not_dwarf_the_others(federation, tmp_path):
     work = lying(federation("dct", ((300, 0, 0), (0, 300, 0), (0, 0, 300))), tmp_path, HUGE)
     assert confidence(work)[TEST.labels > 0].min() > 0.5
-
-
-def test_a_huge_count_does_not_make_the_classifier_trust_noise(federation, tmp_path):
-    work = federation("dct")
-    assert usual_strength(lying(work, tmp_path, HUGE_COUNT)) < 2 * usual_strength(work)

@@ -74,10 +74,11 @@ def test_strategies_without_samples_are_balanced_too(tmp_path, strategy):
 def test_a_dry_run_warns_of_classes_that_are_too_small_or_spread_too_thinly():
     labels = {"a": [0] * 99 + [1] * 24 + [2] * 5, **{name: [0] * 99 + [1] * 9 for name in "bcd"}}
     notices = []
+    chance = np.random.default_rng(0)
     prepare(
         {"data.holdout": 0},
         notices.append,
-        data={k: (np.zeros((len(v), 8, 8), np.uint8), np.array(v)) for k, v in labels.items()},
+        data={k: (chance.integers(0, 256, (len(v), 8, 8), np.uint8), np.array(v)) for k, v in labels.items()},
     )
     said = " ".join(event.text for event in notices if isinstance(event, Notice))
     assert "no site has that many of '2'" in said
