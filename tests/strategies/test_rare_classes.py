@@ -54,7 +54,10 @@ def test_strategies_without_samples_are_balanced_too(tmp_path, strategy):
     """The classes overlap, so that their sizes decide many images."""
     chance, labels = np.random.default_rng(0), (np.arange(2400) % 12 == 0).astype(np.int64)
     images = (
-        100 + 25 * labels[:, None, None] + chance.normal(0, 18, (2400, 1, 1)) + np.zeros((8, 8))
+        100
+        + 25 * labels[:, None, None]
+        + chance.normal(0, 18, (2400, 1, 1))
+        + chance.normal(0, 1, (2400, 8, 8))
     ).astype(np.uint8)
     config = SHORT | {
         "strategy": strategy,
