@@ -1,14 +1,15 @@
 """A deployed site: its owner's data, ledger and limits, read and checked before it connects."""
 
-import hashlib
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+
+import numpy as np
 
 from fedgen import files
 from fedgen.api.site import SiteData, checked_data, open_site
-from fedgen.config.data import ImageSpec
+from fedgen.config.data import DataSettings, ImageSpec
 from fedgen.config.limits import Limits
 from fedgen.config.loading import changed, given_values, load_settings
 from fedgen.config.settings import Job, PrivacySettings, Settings
@@ -20,12 +21,13 @@ from fedgen.encoders.opening import open_encoder, owners_model
 from fedgen.errors import FedgenError
 from fedgen.federation import stops
 from fedgen.federation.site import Site
-from fedgen.federation.site_images import read_site_images
+from fedgen.federation.site_images import SiteImages, read_site_images
 from fedgen.formatting import at_most, unit_noun
 from fedgen.privacy.ledger import MOST_FAILURES, Charge, Cost, Ledger, total
 from fedgen.progress import Notice, Progress
 from fedgen.public.opening import own_copy
 
+_FEATURES = "features"
 OWN_SETTINGS = (
     *("data.file_column", "data.label_column", "data.range", "data.background", "data.unreadable"),
     *("data.pattern", "data.rename", "data.group", "data.window"),
@@ -59,13 +61,22 @@ def read_own_data(job: Job, source: str, overrides: Sequence[str], progress: Pro
     if job.codec.is_encoder:
         encoder = open_encoder(job.codec, owners_model(job.codec, overrides), progress)
     found = read_site_images(settings.data, progress)
-    # People that were only found mean nothing to a job for records, so they do not make its images others.
-    has_people = settings.data.has_people or job.privacy.unit != "record"
-    versions = [found.as_read if has_people else replace(found.as_read, people=None)]
-    if found.former_people is not None:
-        versions.append(replace(found.as_read, people=found.former_people))
+    fingerprints = _fingerprints(found, job, settings.data)
     data = checked_data(found.images, job, settings, bundle, encoder, progress)
-    return OwnData(data, found.findings, tuple(one.fingerprint() for one in versions))
+    return OwnData(data, found.findings, fingerprints)
+
+
+def _fingerprints(found: SiteImages, job: Job, settings: DataSettings) -> tuple[str, ...]:
+    """People that were only found mean nothing to a job for records, and did not to any earlier release."""
+    images = found.as_read
+    people = [images.people, None] if settings.finds_people else [images.people]
+    if job.privacy.unit == "record":
+        people.reverse()
+    elif settings.has_no_people:
+        people = [np.arange(len(images))]
+    if found.former_people is not None:
+        people.append(found.former_people)
+    return tuple(replace(images, people=one).fingerprint() for one in people)
 
 
 def open_deployed_site(
@@ -88,25 +99,18 @@ def open_deployed_site(
     if last and not (last.is_finished or start_over):
         _refuse_paying_twice(last, fingerprint, limits)
     if not is_paid:
-        stops.require_consent(own.data.images.classes, ledger, limits)
-        stops.require_unit(agreed, own.findings.named_unit, limits)
-        stops.require_useful(own.findings, own.data.images.classes, ledger, limits)
+        stops.require_none(own.findings, agreed, own.data.images.classes, ledger, limits)
 
-    features = (
-        ledger.folder
-        / "features"
-        / f"{hashlib.sha256(f'{federation} {name}'.encode()).hexdigest()[:32]}.sqlite"
-    )
     site = replace(
         open_site(name, own.data, None, ledger),
         limits=limits,
         federation=federation,
         unfiltered=fingerprint,
         agreed=agreed,
-        named_unit=own.findings.named_unit,
-        encode=partial(_encoded, own.data, ledger, features, progress),
+        findings=own.findings,
+        encode=partial(_encoded, own.data, ledger, progress),
         on_paid=_receipts(ledger, limits, progress),
-        on_released=partial(_forget_features, own.data, features, progress),
+        on_released=partial(_forget_features, own.data, ledger, progress),
     )
     if site.has_released:
         # It will most likely only send that release again, which needs no features.
@@ -115,19 +119,18 @@ def open_deployed_site(
     return site if dry_run else replace(site, data=site.training_data(), encode=None)
 
 
-def _encoded(data: SiteData, ledger: Ledger, features: Path, progress: Progress) -> ImageSet:
+def _encoded(data: SiteData, ledger: Ledger, progress: Progress) -> ImageSet:
     """Features are as private as images, so they wait beside the ledger, and only until the release."""
     if data.encoder is None:
         return data.apart_from_pool().images
-    ledger.make_folder(features.parent)
-    with cache.kept_in(features, progress):
+    ledger.make_folder(ledger.folder / _FEATURES)
+    with cache.kept_in(ledger.folder / _FEATURES / "features.sqlite", progress):
         return data.apart_from_pool().encoded(progress).images
 
 
-def _forget_features(data: SiteData, features: Path, progress: Progress) -> None:
+def _forget_features(data: SiteData, ledger: Ledger, progress: Progress) -> None:
     """Also those in the user's cache, which a simulation or an earlier release may have left there."""
-    for path in features.parent.glob(f"{features.name}*"):
-        path.unlink(missing_ok=True)
+    shutil.rmtree(ledger.folder / _FEATURES, ignore_errors=True)
     if data.encoder:
         forget(data.encoder, data.images.images, choose_device(data.device), progress)
 

@@ -9,10 +9,12 @@ import shutil
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
+from pydantic import TypeAdapter
 
 from fedgen import files
 from fedgen.api.deployed_site import OwnData, open_deployed_site, read_own_data
@@ -33,6 +35,7 @@ from fedgen.federation.transport import Code
 
 # What the ledger records where a kit would give its federation's id.
 _FEDERATION = "flower"
+_FINDINGS: TypeAdapter[Any] = TypeAdapter(Findings)
 
 app = ClientApp()
 
@@ -128,7 +131,7 @@ def _snapshot_path(node: NodeConfig, context: Context) -> Path:
 def _save(path: Path, site: Site) -> None:
     data = site.data
     arrays = {"images": data.images, "labels": data.labels, "classes": data.classes, "device": site.device}
-    arrays |= {"unfiltered": site.fingerprint, "named_unit": site.named_unit}
+    arrays |= {"unfiltered": site.fingerprint, "findings": _FINDINGS.dump_json(site.findings)}
     arrays |= {} if data.people is None else {"people": data.people}
     arrays |= vars(data.features) if data.features else {}
     arrays |= {"pool": site.pool.images, "pool_labels": site.pool.labels} if site.pool else {}
@@ -143,4 +146,4 @@ def _load(path: Path) -> OwnData:
         images = ImageSet(stored["images"], stored["labels"], classes, None, stored.get("people"), features)
         pool = ImageSet(stored["pool"], stored["pool_labels"], classes) if "pool" in stored else None
         data = SiteData(images, pool, str(stored["device"]))
-        return OwnData(data, Findings(str(stored["named_unit"])), (str(stored["unfiltered"]),))
+        return OwnData(data, _FINDINGS.validate_json(stored["findings"].item()), (str(stored["unfiltered"]),))

@@ -38,5 +38,7 @@ def simulated_unit(train: ImageSet, settings: Settings, progress: Progress) -> s
     if settings.data.finds_people:
         progress(Notice(f"{whose}, who are the unit of privacy and stay together in every division."))
     if nameless := np.count_nonzero(people < 0):
-        progress(Notice(f"Each file that names nobody counts as a person; there are {nameless:,}."))
+        progress(
+            Notice(f"Warning: {counted(nameless, 'file')} without an identifier count as one person each.")
+        )
     return "group"

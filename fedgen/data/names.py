@@ -11,10 +11,13 @@ _TYPOGRAPHY = str.maketrans("\u2018\u2019\u2013\u2014", "''--")
 _WHOLE = re.compile(r"[+-]?\d{1,18}[.,](0|00|0{4,})|[+-]?\d(\.\d+)?[eE]\+\d\d", re.ASCII)
 
 # Headings and arrays' names, in the form that `heading` gives them.
+_WHO = "(patient(e|en)?|paciente|paziente|subject|person|participant|donor|volunteer|individual)s?"
+_MARK = "(u?ids?|identifier|no|nr|num(ber|mer)?|code|key|name|idx|index|hash|pseudonym|barcode)"
 PERSON = re.compile(
-    r"(id|anon(ymi[sz]ed|ymous)?)?(patient(e|en)?|paciente|paziente|subject|person|participant|donor|volunteer|individual)"
-    r"s?(u?ids?|identifier|no|nr|num(ber|mer)?|code|key|name|idx|index)?|(pat|pt|subj?|user)ids?|pid|mrn|people"
+    rf"(id|anon(ymi[sz]ed|ymous)?)?{_WHO}{_MARK}?|\w*(patient|subject|participant)(u?ids?|identifier|hash)"
+    r"|(pat|pt|u?subj?|user)ids?|pid|mrn|(medicalrecord|nhs)(no|number)|participantlabel|people"
 )
+NAMELESS = "\0"  # starts an identifier that only keeps a file's images together
 
 
 def tidy(name: str) -> str:

@@ -10,7 +10,7 @@ from fedgen.config.data import DataSettings
 from fedgen.data.faults import Unreadable
 from fedgen.data.images import ImageSet
 from fedgen.data.listing import Frame, Listing, Request
-from fedgen.data.names import person
+from fedgen.data.names import NAMELESS, person
 from fedgen.errors import FedgenError
 
 
@@ -51,7 +51,9 @@ def numbered(
     for (listing, at), patient in compress(zip(records, patients, strict=True), kept):
         listed = listing.people[at] if listing.people else None
         identifier = listed or (patient if settings.finds_people else "")
-        if identifier and (name := person(identifier)):
+        if identifier.startswith(NAMELESS):
+            numbers.append(files.setdefault((listing.namespace, identifier), -1 - len(files)))
+        elif identifier and (name := person(identifier)):
             new = len(request.identifiers), identifier
             number, _ = request.identifiers.setdefault((listing.namespace, name), new)
             numbers.append(number)

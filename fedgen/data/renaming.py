@@ -48,7 +48,9 @@ def _renamed(records: Listing, labels: Labels, request: Request) -> Listing:
     classes = tuple(dict.fromkeys(filter(None, names)))
     positions = {name: at for at, name in enumerate(classes)}
     indices = np.array([*(positions.get(name or "", -1) for name in names), -1], np.int64)[labels.indices]
-    has_names_now = labels.kind == "numbered" and not all(map(str.isdecimal, classes))
+    # By the setting alone, as one record's label must not change how the others are matched.
+    new_names = filter(None, (request.settings.rename or {}).values())
+    has_names_now = labels.kind == "numbered" and not all(map(str.isdecimal, new_names))
     records = replace(records, labels=Labels(indices, classes, "listed" if has_names_now else labels.kind))
     # A record without a label stays, to be reported as faulty.
     kept = np.flatnonzero((indices >= 0) | (labels.indices < 0))

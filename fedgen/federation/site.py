@@ -17,6 +17,7 @@ from fedgen.config.settings import Job, PrivacySettings
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import PrivacyError
+from fedgen.federation import stops
 from fedgen.federation.policy import (
     Refusal,
     admit_guarantee,
@@ -28,7 +29,6 @@ from fedgen.federation.policy import (
     require_as_strict,
     require_bundle,
 )
-from fedgen.federation.stops import require_unit
 from fedgen.federation.transport import Code
 from fedgen.privacy.budget import Budget
 from fedgen.privacy.checkpoint import Checkpoint
@@ -57,7 +57,7 @@ class Site:
     `strategy` that has no name. `unfiltered` is the fingerprint of its images from before copies and those in
     the `pool` were left out.
 
-    A deployed site has the guarantee that its owner `agreed` to, and the `named_unit` of its whole source. It
+    A deployed site has the guarantee that its owner `agreed` to, and the `findings` of its whole source. It
     may leave it to `encode` to give its images their features. `on_released` is called once a job's last
     release is stored.
     """
@@ -76,7 +76,7 @@ class Site:
     unfiltered: str = ""
     strategy: Strategy | None = None
     agreed: PrivacySettings | None = None
-    named_unit: str = "record"
+    findings: stops.Findings | None = None
     encode: Callable[[], ImageSet] | None = None
     on_released: Callable[[], None] = _nothing
 
@@ -140,8 +140,8 @@ class Site:
             admit_guarantee(self.agreed, job)
         if self.limits:
             afford(self.limits, earlier, cost)
-        if self.agreed and self.limits:
-            require_unit(job.privacy, self.named_unit, self.limits)
+        if self.findings and self.ledger and self.limits:
+            stops.require_none(self.findings, job.privacy, job.classes, self.ledger, self.limits)
 
     def order(self, job_id: str, job: Job) -> Order:
         settings = hashlib.sha256(job.model_dump_json().encode()).hexdigest()

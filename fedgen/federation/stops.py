@@ -36,13 +36,22 @@ class Findings:
 
 
 class _Stopped(BaseModel):
-    """stopped.json, beside the ledger."""
+    """stopped.json, beside the ledger: the list that the site stopped for, or the last that its owner accepted."""
 
     format: int = 1
     classes: tuple[str, ...]
 
 
-def require_unit(privacy: PrivacySettings, named_unit: str, limits: Limits) -> None:
+def require_none(
+    findings: Findings, privacy: PrivacySettings, classes: Sequence[str], ledger: Ledger, limits: Limits
+) -> None:
+    """Raise the first stop that stands in the way of a new charge."""
+    _require_consent(tuple(classes), ledger, limits)
+    _require_unit(privacy, findings.named_unit, limits)
+    _require_useful(findings, tuple(classes), ledger, limits)
+
+
+def _require_unit(privacy: PrivacySettings, named_unit: str, limits: Limits) -> None:
     """Stop a new job that would protect less than a person, or claim to protect people who are not known."""
     if privacy.unit == "record":
         # With --require-group, the job is refused whatever the data.
@@ -57,18 +66,16 @@ def require_unit(privacy: PrivacySettings, named_unit: str, limits: Limits) -> N
         raise Stop(f"{wish} needs to know whose each image is; {HOW_TO_NAME_PEOPLE}.")
 
 
-def require_useful(findings: Findings, classes: Sequence[str], ledger: Ledger, limits: Limits) -> None:
+def _require_useful(findings: Findings, classes: tuple[str, ...], ledger: Ledger, limits: Limits) -> None:
     """Stop where the whole budget would go to a release that holds next to nothing."""
     if limits.allow_weak_data or not (cause := findings.weakness or findings.misfit):
         return
     if not findings.weakness:
-        with files.writing(ledger.folder):
-            ledger.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        files.write_json(_record(ledger), _Stopped(classes=tuple(classes)).model_dump(), owner_only=True)
+        _note(classes, ledger)
     raise Stop(f"{cause}. Nothing was spent; --allow-weak-data would take part anyway.")
 
 
-def require_consent(classes: Sequence[str], ledger: Ledger, limits: Limits) -> None:
+def _require_consent(classes: tuple[str, ...], ledger: Ledger, limits: Limits) -> None:
     """After a stop for the job's classes, stop for any other list too, whether or not the data fits it.
 
     A coordinator could otherwise try list after list, and learn from each whether it covers half of the data.
@@ -76,7 +83,7 @@ def require_consent(classes: Sequence[str], ledger: Ledger, limits: Limits) -> N
     if not (record := _record(ledger)).exists():
         return
     try:
-        is_the_same = _Stopped.model_validate_json(record.read_bytes()).classes == tuple(classes)
+        is_the_same = _Stopped.model_validate_json(record.read_bytes()).classes == classes
     except ValidationError:
         raise PrivacyError(f"{record} is damaged; delete it only if you trust this kit's classes.") from None
     if is_the_same:
@@ -87,7 +94,13 @@ def require_consent(classes: Sequence[str], ledger: Ledger, limits: Limits) -> N
             "other classes; whether it takes part now would tell the coordinator about its labels, outside "
             "the guarantee, so give --accept-classes if you agree to that. Nothing was spent."
         )
-    record.unlink()
+    _note(classes, ledger)
+
+
+def _note(classes: tuple[str, ...], ledger: Ledger) -> None:
+    with files.writing(ledger.folder):
+        ledger.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    files.write_json(_record(ledger), _Stopped(classes=classes).model_dump(), owner_only=True)
 
 
 def _record(ledger: Ledger) -> Path:

@@ -30,7 +30,18 @@ def scan(*frames, patient=""):
 
 
 @pytest.mark.parametrize(
-    "heading", ["patient_id", "Subject ID", "PatientID", "participant", "MRN", "id_paciente"]
+    "heading",
+    [
+        "patient_id",
+        "Subject ID",
+        "PatientID",
+        "participant",
+        "MRN",
+        "deid_patient_id",
+        "USUBJID",
+        "NHS number",
+        "id_paciente",
+    ],
 )
 def test_a_column_names_people_and_a_row_without_one_is_its_own(tmp_path, heading):
     source = table(tmp_path, heading, ["P1", "", "p1", "NA", "P2"])
@@ -38,9 +49,29 @@ def test_a_column_names_people_and_a_row_without_one_is_its_own(tmp_path, headin
     assert training(source, group="none").people is None
 
 
-@pytest.mark.parametrize("heading", ["patient_age", "Patient Gender", "id", "lesion", "site"])
+@pytest.mark.parametrize(
+    "heading", ["patient_age", "Patient Gender", "patient_label", "id", "lesion", "site"]
+)
 def test_other_columns_name_nobody(tmp_path, heading):
     assert training(table(tmp_path, heading, ["1", "1", "2"])).people is None
+
+
+@pytest.mark.parametrize("settings", [{}, {"group": "patient_id"}, {"pattern": "{class}/*"}])
+@pytest.mark.parametrize(
+    "rows",
+    ["file,patient_id;a/0.png,x;a/1.png,y;b/2.png,x", "file,label,patient_id;0.png,a,x;1.png,a,y;2.png,b,x"],
+)
+def test_a_table_beside_class_folders_names_their_people(tmp_path, rows, settings):
+    written(tmp_path, ["a/0.png", "a/1.png", "b/2.png"])
+    (tmp_path / "metadata.csv").write_text(rows.replace(";", "\n"))
+    train = training(tmp_path, **settings)
+    assert (train.labels.tolist(), train.people.tolist()) == ([0, 0, 1], [0, 1, 0])
+
+
+def test_an_export_keeps_nameless_files_nameless(tmp_path):
+    scans = written(tmp_path / "scans", {"a/1": scan(1, patient="Ann"), "a/2": scan(2, 3), "b/3": scan(4)})
+    write_npz(tmp_path / "x.npz", training(scans))
+    assert training(tmp_path / "x.npz").people.tolist() == [0, -1, -1, -2]
 
 
 def test_several_candidates_are_refused_with_the_setting(tmp_path):

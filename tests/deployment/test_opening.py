@@ -3,6 +3,7 @@
 import logging
 import shutil
 
+import numpy as np
 import pytest
 from flwr.app import Context, Message, RecordDict
 
@@ -14,6 +15,7 @@ from fedgen.data.readers.npz import write_npz
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_messages
+from fedgen.federation.site import Site
 from fedgen.privacy.ledger import Ledger
 from fedgen.progress import Notice, silent
 from tests.deployment.federation import Federation
@@ -204,6 +206,22 @@ def test_a_supernode_reads_its_images_once_and_keeps_no_copy_afterwards(site):
     site.train()
     assert site.ledger.charges()[0].fingerprint == stripes().fingerprint()
     assert not snapshot.exists()
+
+
+@on(SuperNode)
+def test_a_job_for_records_that_was_charged_before_people_were_found_is_finished(site):
+    """A node's settings file that leaves the unit open meant records once."""
+    data = stripes()
+    np.savez(site.images, images=data.images, labels=data.labels, patient=np.arange(600) // 2)
+    job = settings_for(data, JOB | {"privacy.unit": "record"}).job()
+    earlier = Site("a", data, site.ledger, federation="flower")
+    with pytest.raises(ZeroDivisionError):
+        site.ledger.release_once(
+            earlier.order("job", job), earlier.cost(job), data.fingerprint(), lambda _: 1 / 0
+        )
+    site.query()
+    site.send(messages.job_message(7, messages.Request("job", job.model_dump_json().encode())))
+    assert [charge.is_finished for charge in site.ledger.charges()] == [True]
 
 
 @on(SuperNode)

@@ -134,7 +134,18 @@ def test_after_a_stop_for_its_labels_a_site_tries_no_other_list_without_consent(
     for name, classes in (("fitting", "x,y,z"), ("unfitting", "p,x")):
         with pytest.raises(FedgenError, match="give --accept-classes"):
             with_kit(name, classes)
-    assert "Charged" in with_kit("agreed", "x,y,z", "--accept-classes")
+    assert "Ready" in with_kit("agreed", "x,y,z", "--accept-classes", "--check")
+    with pytest.raises(FedgenError, match="give --accept-classes"):
+        with_kit("another", "x,y")
+    assert "Charged" in with_kit("the same", "x,y,z")
+
+
+def test_insisting_on_one_useless_release_does_not_pay_for_a_second(tmp_path):
+    federation = Federation(tmp_path, "a", JOB)
+    hold(federation, "a", classes=("x", "y", "z"))
+    release(federation, "a", "--allow-weak-data")
+    said, codes = ask(federation, tmp_path, "another", epsilon=5)
+    assert ("leave out 100%" in said, codes, len(federation.ledger("a").charges())) == (True, [], 1)
 
 
 def test_copies_count_once_in_a_release(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from fedgen.config.data import DataSettings
 from fedgen.federation.site_images import read_site_images
-from tests.data.helpers import Heard, encoded, pixels, written
+from tests.data.helpers import Heard, encoded, labelled, pixels, written
 from tests.data.test_ambiguous import source
 
 
@@ -51,6 +51,25 @@ def test_a_record_that_does_not_fit_is_left_out_and_changes_nothing_else(
     assert " ".join(before.values()) == expected
     assert after == before
     assert "Warning" in told
+
+
+@pytest.mark.parametrize("layout", ["patient{}/cat/{}.png", "cat/patient{}/{}.png"])
+def test_a_persons_folder_is_found_wherever_the_class_turns_out_to_be(tmp_path, layout):
+    source(tmp_path, " ".join(layout.format(at // 2, at) for at in range(4)))
+    found = read_site_images(DataSettings(source=tmp_path, classes="cat,dog", size=4, channels=1), Heard())
+    assert (found.images.labels.tolist(), found.images.people.tolist()) == ([0] * 4, [0, 0, 1, 1])
+
+
+def test_one_renamed_record_does_not_change_how_the_others_are_matched(tmp_path):
+    def kept(labels):
+        settings = {"classes": "cat,dog", "size": 4, "channels": 1, "rename": {2: "dog"}}
+        return len(
+            read_site_images(
+                DataSettings(source=labelled(tmp_path / "x.npz", labels), **settings), Heard()
+            ).images
+        )
+
+    assert kept([0, 1, 0, 1, 2]) == kept([0, 1, 0, 1]) + 1
 
 
 def test_classes_may_be_spelt_like_splits_or_differ_only_in_case(tmp_path):

@@ -12,6 +12,7 @@ from fedgen.data.readers import ambiguity
 from fedgen.data.readers.files import File
 from fedgen.data.readers.label_source import LabelSource
 from fedgen.data.readers.layout import Layout, find_layout, folders_of
+from fedgen.data.readers.people_tables import add_people
 from fedgen.data.readers.records import Record, apply_pattern, fields_of, images_in, to_source
 from fedgen.errors import FedgenError
 from fedgen.formatting import counted
@@ -48,6 +49,8 @@ def read_images(path: Path, files: Sequence[File], request: Request) -> Source:
             )
         records = rows if "train" in tabled else rows + _by_folders(path, records, layout, tabled, request)
     apply_pattern(records, request)
+    naming = add_people(records, others, path, files, request)
+    others = [one for one in others if one.name not in naming]
     # For scoring, `test/images/` and the `7` of `test/7.png` are no classes.
     trained = {identity(one.label) for one in records if one.label and one.split in (None, "train")}
     for split in ("val", "test") if trained else ():

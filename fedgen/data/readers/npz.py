@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from fedgen.data.faults import brief, damaged, option, reading
 from fedgen.data.images import ImageSet
 from fedgen.data.listing import SPLITS, Request, Source, Split
-from fedgen.data.names import PERSON, heading
+from fedgen.data.names import NAMELESS, PERSON, heading
 from fedgen.data.readers.arrays import from_arrays, read_labels, texts
 from fedgen.data.readers.files import File, open_zip
 from fedgen.data.readers.tables.words import value
@@ -88,8 +88,10 @@ def _source(arrays: Arrays, path: Path, request: Request) -> Source:
                 remedy = "store a name or number for each, or set data.group=none"
                 raise FedgenError(f"The array {group!r} in {path} {cause}; {remedy}.")
             identifiers = [value(one.strip()) or None for one in texts(people.ravel())]
-            # Each export numbers its people from 0.
-            namespace = str(path.resolve()) if "format" in arrays else ""
+            namespace = ""
+            if "format" in arrays and group == "people":  # an export, with the numbers of its own `ImageSet`
+                namespace = str(path.resolve())
+                identifiers = [one and one.replace("-", NAMELESS) for one in identifiers]
             source[split] = replace(listing, people=identifiers, namespace=namespace)
     if not source:
         raise _lacks(arrays, path, "images and labels, train_images and train_labels, or x_train and y_train")

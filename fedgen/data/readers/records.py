@@ -84,7 +84,7 @@ def _person(record: Record, image: Stored, request: Request) -> str | None:
     settings = request.settings
     patient = image.patient if isinstance(image, Frame) else None
     if settings.finds_people:
-        return _first_name(record.person, patient) or _by_folder(record)
+        return _first_name(record.person, patient) or _by_folder(record, request)
     if record.person is not None or not settings.by_patient_id:
         return _first_name(record.person)
     if patient is not None:
@@ -96,9 +96,9 @@ def _first_name(*identifiers: str | None) -> str | None:
     return next((one for one in identifiers if one and person(one)), None)
 
 
-def _by_folder(record: Record) -> str | None:
-    """A folder such as `patient007`, unless that is the class."""
+def _by_folder(record: Record, request: Request) -> str | None:
+    """A folder such as `patient007`, unless that is the class. A site does not know its classes yet."""
     for name in folders_of(record.file.name) if record.file else ():
-        if _PERSONS_FOLDER.fullmatch(name) and name != record.label:
+        if _PERSONS_FOLDER.fullmatch(name) and (request.at_site or name != record.label):
             return name
     return None
