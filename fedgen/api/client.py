@@ -20,6 +20,7 @@ from fedgen.api.server import BUNDLE
 from fedgen.config.limits import Limits
 from fedgen.config.loading import differences
 from fedgen.config.settings import Job
+from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.client_app import handle
@@ -39,12 +40,6 @@ from fedgen.public.bundle import BundleError, read_bundle
 from fedgen.public.opening import warn_of_duplicates
 from fedgen.strategies.class_sizes import counted_unit, unit_counts, warn_of_small_classes
 
-_PEOPLE = {
-    "group": "every image names its person, and the guarantee is for each person",
-    "auto": "the guarantee is for each person that is named, and for each file that names nobody",
-    "record": "the data names nobody, so the guarantee is for each image; if anyone has several, "
-    + HOW_TO_NAME_PEOPLE,
-}
 _NODE = SERVER_NODE_ID + 1
 _BESIDE_WEIGHTS = 2**24
 # About this many records may, at worst, go unprotected.
@@ -90,7 +85,7 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
     whose = "" if data.people is None else f" of {counted(len(np.unique(data.people)), 'person', 'people')}"
     progress(Notice(f"Data: {counted(len(data), 'image')}{whose} in {held}."))
     if member.kit.job.privacy.by_person:
-        progress(Notice(f"People: {_PEOPLE[data.named_unit]}."))
+        progress(Notice(_whom_it_protects(data)))
     if data.features:
         progress(Notice(f"Encoder: this site's copy works, and has the hash {member.kit.job.codec.weights}."))
     job, job_id, round = member.kit.job, file_job(member), 1
@@ -121,6 +116,15 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
         )
     warn_of_small_classes(counts[None], site.as_answered(job), progress, alone=True, unit=unit)
     return True
+
+
+def _whom_it_protects(data: ImageSet) -> str:
+    if data.people is None:
+        remedy = f"if anyone has several, {HOW_TO_NAME_PEOPLE}"
+        return f"People: none are named, so the guarantee is for each image; {remedy}."
+    if nameless := len(np.unique(data.people[data.people < 0])):
+        return f"Warning: each file without an identifier counts as a person; there are {nameless:,}."
+    return "People: every image names its person, and the guarantee is for each person."
 
 
 def take_part(member: Member, connection: Connection, progress: Progress) -> None:

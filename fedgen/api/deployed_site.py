@@ -14,6 +14,7 @@ from fedgen.config.limits import Limits
 from fedgen.config.loading import changed, given_values, load_settings
 from fedgen.config.settings import Job, PrivacySettings, Settings
 from fedgen.data.images import ImageSet
+from fedgen.data.names import identity
 from fedgen.devices import choose_device
 from fedgen.encoders import cache
 from fedgen.encoders.features import forget
@@ -22,7 +23,7 @@ from fedgen.errors import FedgenError
 from fedgen.federation import stops
 from fedgen.federation.site import Site
 from fedgen.federation.site_images import SiteImages, read_site_images
-from fedgen.formatting import at_most, unit_noun
+from fedgen.formatting import at_most, listing, unit_noun
 from fedgen.privacy.ledger import MOST_FAILURES, Charge, Cost, Ledger, total
 from fedgen.progress import Notice, Progress
 from fedgen.public.opening import own_copy
@@ -55,6 +56,13 @@ def own_settings(overrides: Iterable[str]) -> Settings:
 
 def read_own_data(job: Job, source: str, overrides: Sequence[str], progress: Progress) -> OwnData:
     settings = changed(own_settings(overrides), ImageSpec.of(job).settings() | {"data.source": source})
+    classes = set(map(identity, job.classes))
+    for name in (
+        name for name in (settings.data.rename or {}).values() if name and identity(name) not in classes
+    ):
+        raise FedgenError(
+            f"data.rename gives the label {name!r}; give one of the job's classes, {listing(job.classes)}."
+        )
     choose_device(settings.device)
     bundle = own_copy(settings, job.public.bundle)
     encoder = None

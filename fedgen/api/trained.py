@@ -28,7 +28,7 @@ from fedgen.formatting import listing
 from fedgen.progress import Notice, Progress, silent
 from fedgen.runs.draft import CLASSIFIER
 from fedgen.runs.folder import RunFolder, read_run
-from fedgen.runs.result import Result
+from fedgen.runs.result import Result, with_hits
 
 Trained = str | os.PathLike[str] | Result
 
@@ -158,6 +158,9 @@ def evaluate(
     with features_for(run, progress):
         found = probabilities(model, images.images, choose_device(reading.device), progress)
     scores = metrics.score(images, found)
+    lost = card_of(run).unlearned
+    if weak := [one for one in metrics.barely_recognised(scores) if one["name"] not in lost]:
+        progress(Notice(f"Warning: the classifier barely recognises {with_hits(weak)}."))
     if isinstance(source, str | os.PathLike) and _scores_training_images(run, str(source), reading.data):
         progress(
             Notice(
@@ -173,6 +176,8 @@ def _opened(
 ) -> tuple[Settings, nn.Module]:
     keep_freed_memory()
     card = card_of(run)
+    if (folder := run_of(run)) and folder.settings.data.rename:
+        changes = {"data.rename": folder.settings.data.rename} | given_values(changes)
     settings = for_source(card, source, changes, progress)
     if card.unlearned:
         lost = listing(card.unlearned)

@@ -39,6 +39,6 @@ def simulated_unit(train: ImageSet, settings: Settings, progress: Progress) -> s
         progress(Notice(f"{whose}, who are the unit of privacy and stay together in every division."))
     if nameless := np.count_nonzero(people < 0):
         progress(
-            Notice(f"Warning: {counted(nameless, 'file')} without an identifier count as one person each.")
+            Notice(f"Warning: each file without an identifier counts as a person; there are {nameless:,}.")
         )
     return "group"

@@ -69,6 +69,8 @@ def command(
         if nameless := len({number for number in people.tolist() if number < 0}):
             say(f"Files that name nobody, each of which counts as a person: {nameless:,}")
         say("")
+    elif "train" in found.splits and settings.data.finds_people:
+        say("No people are named, so the unit is an image; if anyone has several, set data.group.\n")
     if found.sites:
         table(("Site", "Images"), ((name, f"{len(share):,}") for name, share in found.sites.items()))
     if found.skipped:

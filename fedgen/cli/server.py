@@ -58,6 +58,8 @@ def status(
         f"{found['path']}: {found['stage']}{round}; "
         f"the server is {'running' if found['running'] else 'not running'}\n"
     )
+    if found["keeps_earlier_result"]:
+        say("That is of a change which is not finished. The earlier result is still in the folder.\n")
     rows = (
         (
             site["name"],

@@ -145,11 +145,8 @@ def overall_names(measure: str) -> dict[str, str]:
 
 
 def print_scores(scores: Mapping[str, Any]) -> None:
-    from fedgen.metrics import barely_recognised, class_sizes, headline
-    from fedgen.runs.result import with_hits
+    from fedgen.metrics import class_sizes, headline
 
-    if weak := barely_recognised(scores):
-        say(f"Warning: the classifier barely recognises {with_hits(weak)}.")
     say(f"{scored_images(scores['images'], scores['people'])}, with 95% intervals\n")
     names = overall_names(headline(class_sizes(scores)))
     table(("Score", "Value"), ((name, with_interval(scores, key)) for key, name in names.items()))

@@ -70,4 +70,7 @@ def copies_among(images: ImageSet, marks: Sequence[Hashable], request: Request) 
         example = f", such as {images.files[found.argmax()]}," if images.files else ""
         copies = counted(count, "exact copy", "exact copies")
         request.note(f"Warning: leaving out {copies}{example} as each image counts once.")
+    if alike := len(images) - count - len(set(marks)):
+        cause = "another one's pixels, but not its label or person"
+        request.note(f"Warning: {alike:,} of the {len(images):,} images have {cause}; each counts by itself.")
     return found

@@ -15,7 +15,7 @@ _WHO = "(patient(e|en)?|paciente|paziente|subject|person|participant|donor|volun
 _MARK = "(u?ids?|identifier|no|nr|num(ber|mer)?|code|key|name|idx|index|hash|pseudonym|barcode)"
 PERSON = re.compile(
     rf"(id|anon(ymi[sz]ed|ymous)?)?{_WHO}{_MARK}?|\w*(patient|subject|participant)(u?ids?|identifier|hash)"
-    r"|(pat|pt|u?subj?|user)ids?|pid|mrn|(medicalrecord|nhs)(no|number)|participantlabel|people"
+    r"|(pat|pt|u?subj?|user)ids?|pid|subj|mrn|(medicalrecord|nhs)(no|number)|participantlabel|people"
 )
 NAMELESS = "\0"  # starts an identifier that only keeps a file's images together
 

@@ -168,9 +168,7 @@ def opened_request(settings: DataSettings, progress: Progress, **options: Any) -
     with (request := Request(settings, progress, **options)).open_files:
         yield request
     for one in request.skipped[:1]:
-        request.note(
-            f"Warning: skipped {counted(len(request.skipped), 'image')}; the first, {one.file}, {one.cause}."
-        )
+        request.note(f"Skipped {counted(len(request.skipped), 'image')}; the first, {one.file}, {one.cause}.")
 
 
 def _read(

@@ -24,11 +24,13 @@ _CHECKSUM_BYTES = 8
 class FeatureCache:
     """Without a `path`, it is in memory. Past its limit, the oldest entries go.
 
-    One that cannot be used is reported once, and then is empty.
+    One that cannot be used is reported once, and then is empty. What it lacks is read from the one `behind`.
     """
 
-    def __init__(self, path: Path | None, progress: Progress) -> None:
-        self.path, self._progress = path, progress
+    def __init__(self, path: Path | None, progress: Progress, behind: "FeatureCache | None" = None) -> None:
+        self.path = path
+        self._progress = progress
+        self._behind = behind
         stated = os.environ.get(_LIMIT) or str(_MEGABYTES)
         if not stated.isdecimal():
             raise FedgenError(f"{_LIMIT} cannot be {stated}; give whole megabytes, or 0 for no cache.")
@@ -51,7 +53,7 @@ class FeatureCache:
                 for (entry,) in self._database.execute(query, [key]):
                     value = entry[:-_CHECKSUM_BYTES]
                     return value if entry == _sealed(key, value) else None
-        return None
+        return self._behind.get(key) if self._behind else None
 
     def put(self, entries: Mapping[bytes, bytes]) -> None:
         if not (database := self._database):
@@ -71,6 +73,8 @@ class FeatureCache:
         if self._database:
             self._database.close()
         self._database = None
+        if self._behind:
+            self._behind.close()
 
     @contextmanager
     def _optional(self) -> Iterator[None]:
@@ -100,7 +104,8 @@ def users_file() -> Path:
 @contextmanager
 def kept_in(path: Path | None, progress: Progress) -> Iterator[None]:
     """Within the block, features go to `path`, or without one to memory, and not to the user's cache."""
-    with closing(FeatureCache(path, progress)) as cache:
+    behind = FeatureCache(users_file(), progress) if users_file().exists() else None
+    with closing(FeatureCache(path, progress, behind)) as cache:
         before = _chosen.set(cache)
         try:
             yield

@@ -20,6 +20,7 @@ from fedgen.data.readers.tables.cells import SUFFIXES
 from fedgen.data.renaming import new_name
 from fedgen.data.sources import opened_request
 from fedgen.data.splits import Sources, read_split, screen, single
+from fedgen.errors import FedgenError
 from fedgen.federation.stops import Findings
 from fedgen.formatting import counted, listing
 from fedgen.progress import Progress
@@ -51,7 +52,10 @@ def read_site_splits(
     `data` replaces the settings' source.
     """
     with _opened(settings, progress, data) as (given, request):
-        train = _training(given, settings, request).images
+        found = _training(given, settings, request)
+        if found.findings.misfit:
+            raise FedgenError(f"{found.findings.misfit}.")
+        train = found.images
         listings = given.listings("test", "val")
         if settings.test:
             settings = settings.model_copy(update={"source": settings.test})

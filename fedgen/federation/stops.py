@@ -36,7 +36,7 @@ class Findings:
 
 
 class _Stopped(BaseModel):
-    """stopped.json, beside the ledger: the list that the site stopped for, or the last that its owner accepted."""
+    """stopped.json: the list that the site stopped for, or the last that its owner accepted since."""
 
     format: int = 1
     classes: tuple[str, ...]

@@ -82,7 +82,7 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
         if given.real and given.sites:
             with run.timed("site scores"):
                 front = codec_for_sites(model, card)
-                uneven = _has_uneven_classes(run.settings.job(), releases)
+                uneven = _has_uneven_classes(run.settings, releases)
                 comparisons = score_sites(
                     given.real, given.test, given.sites, predicted, front, latents, uneven, progress
                 )

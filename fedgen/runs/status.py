@@ -27,6 +27,7 @@ def status(path: Path) -> dict[str, Any]:
         "path": str(run.path),
         "running": running,
         "stage": "collecting" if awaits else "finished" if clients else "aggregating",
+        "keeps_earlier_result": run.is_draft and not run.result.exists(),
         "round": state.round,
         "rounds": run.settings.rounds,
         "sites": sites,

@@ -59,40 +59,44 @@ Claims = Callable[[int], Mapping[Any, Claim]]
 def ceilings(claims: Claims, sites: int, cap: float) -> list[dict[Name, float]]:
     """For each site, the most precision that a claim may be pooled with, if that is less than it states."""
     weights, found = [], []
+    pools: dict[Name, NDArray[np.float64]] = defaultdict(lambda: np.zeros(sites))
     for site in range(sites):
         own = claims(site)
         weights.append({name: claim.weight() for name, claim in own.items()})
         found.append({name: most for name, most in weights[site].items() if most < own[name].precision()})
-    totals = np.array([sum(one.values()) for one in weights])
-    factors = capped(totals, cap)
-    if factors[heaviest := int(factors.argmin())] < 1:
-        for name, borne_out in _borne_out(claims, weights, heaviest).items():
-            weight = weights[heaviest][name]
-            if borne_out < weight:
-                found[heaviest][name] = max(borne_out, float(factors[heaviest]) * weight)
+        for name, claim in own.items():
+            pools[claim.pool][site] += weights[site][name]
+    # The cap holds in each pool too, or a site could put all the weight that it is allowed into one class.
+    overall = capped(sum(pools.values(), np.zeros(sites)), cap)
+    factors = {pool: np.minimum(overall, capped(totals, cap)) for pool, totals in pools.items()}
+    if not (heavy := {site for one in factors.values() for site in np.flatnonzero(one < 1).tolist()}):
+        return found
+
+    sums: dict[Name, Tensor | float] = defaultdict(float)
+    precisions: dict[Name, float] = defaultdict(float)
+    for site in range(sites):
+        for name, claim in claims(site).items():
+            if factors[claim.pool][site] == 1:
+                sums[claim.pool] += weights[site][name] * claim.value
+                precisions[claim.pool] += weights[site][name]
+    for site in heavy:
+        for name, claim in claims(site).items():
+            borne_out = _borne_out(claim, sums[claim.pool], precisions[claim.pool])
+            most = max(borne_out, float(factors[claim.pool][site]) * weights[site][name])
+            if most < weights[site][name]:
+                found[site][name] = most
     return found
 
 
-def _borne_out(claims: Claims, weights: list[dict[Name, float]], site: int) -> dict[Name, float]:
-    """The precision of each of a site's claims, judged by its distance from the other sites' mean.
+def _borne_out(claim: Claim, others: Tensor | float, precision: float) -> float:
+    """A claim's precision, judged by its distance from the mean of the `others`, which is their weighted sum.
 
     With that weight, it moves their mean by less than their own noise does.
     """
-    sums: dict[Name, Tensor | float] = defaultdict(float)
-    precisions: dict[Name, float] = defaultdict(float)
-    for other in (other for other in range(len(weights)) if other != site):
-        for name, claim in claims(other).items():
-            sums[claim.pool] += weights[other][name] * claim.value
-            precisions[claim.pool] += weights[other][name]
-
-    def judged(claim: Claim) -> float:
-        if not (precision := precisions[claim.pool]):
-            return 0.0
-        difference = claim.value - sums[claim.pool] / precision
-        error = float(difference.square().mean()) - _NOISE_MARGIN / precision
-        return 1 / error if error > 0 else math.inf
-
-    return {name: judged(claim) for name, claim in claims(site).items()}
+    if not precision:
+        return 0.0
+    error = float((claim.value - others / precision).square().mean()) - _NOISE_MARGIN / precision
+    return 1 / error if error > 0 else math.inf
 
 
 def capped(totals: NDArray[np.float64], cap: float) -> NDArray[np.float64]:

@@ -47,3 +47,10 @@ def test_a_bench_passes_on_its_cells_warnings(tmp_path):
     suite = {"title": "People", "base": write(str(tmp_path / "scans.npz"), np.arange(600) // 3), "seeds": [0]}
     with pytest.warns(fedgen.FedgenWarning, match="^seed 0: leaving out 3 exact copies"):
         fedgen.bench(suite, out=tmp_path / "bench", workers=1)
+
+
+def test_evaluate_renames_as_the_run_did_and_warns_of_a_class_that_it_misses(tmp_path):
+    settings = write(tmp_path / "scans.npz", np.arange(600) // 3) | {"data.rename": {"top": "upper"}}
+    result, test = fedgen.run(settings, out=tmp_path / "run"), stripes((20, 20, 0), seed=3)
+    with pytest.warns(fedgen.FedgenWarning, match=r"barely recognises 'upper' \(found 0 of 40\)"):
+        fedgen.evaluate(result, (test.images[:, ::-1], ["top"] * 40))

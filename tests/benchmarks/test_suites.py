@@ -222,8 +222,7 @@ def test_each_distinct_cell_runs_at_a_tiny_size_and_its_settings_take_effect(nam
         epsilon = settings.privacy.epsilon
         spent = pytest.approx(epsilon, rel=0.02) if math.isfinite(epsilon) else None
         sites = 1 if settings.strategy == "central" else 2
-        found = "record" if settings.data.group is None else "group"
-        unit = found if settings.privacy.unit == "auto" else settings.privacy.unit
+        unit = "group" if settings.privacy.unit == "auto" else settings.privacy.unit
         assert (result.strategy, result.unit) == (settings.strategy, unit), label
         assert [(client.status, client.epsilon) for client in result.clients] == [("ok", spent)] * sites, (
             label

@@ -50,7 +50,7 @@ def test_only_a_sites_ledger_says_whether_it_found_people(tmp_path):
     hold(federation, "b")
     hold(federation, "c", [f"P{at // 5}" if at % 2 else "" for at in range(600)])
     assert "600 images of 120 people" in release(federation, "a", "--check")
-    assert "names nobody" in release(federation, "b", "--check")
+    assert "none are named" in release(federation, "b", "--check")
     for name in "abc":
         release(federation, name)
     assert [federation.ledger(name).charges()[0].cost.unit for name in "abc"] == ["group", "record", "auto"]
@@ -116,6 +116,8 @@ def test_labels_that_are_spelt_otherwise_cost_nothing_and_can_be_renamed(tmp_pat
         ):
             release(federation, "a", *flags)
     assert federation.ledger("a").charges() == ()
+    with pytest.raises(FedgenError, match="gives the label 'tpo'; give one of the job's classes"):
+        release(federation, "a", "data.rename={upper: tpo, centre: middle}")
     release(federation, "a", "data.rename={upper: top, centre: null}")
     assert open_release(tmp_path / "a.release").tensor("counts").tolist() == pytest.approx(
         [200, 0, 200], abs=25

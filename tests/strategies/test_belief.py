@@ -13,7 +13,7 @@ from fedgen.data.images import EncoderFeatures
 from fedgen.progress import silent
 from fedgen.runs.aggregate import AtServer, train_classifier
 from fedgen.runs.checks import checked_release
-from fedgen.strategies import strategy_named
+from fedgen.strategies import belief, strategy_named
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.feddiff.priors import prior_of
 from fedgen.strategies.weighting import claimed_counts, remainder
@@ -153,3 +153,12 @@ def test_huge_values_with_an_honest_count_spoil_no_classifier(federation, tmp_pa
 def test_one_sites_samples_do_not_dwarf_the_others(federation, tmp_path):
     work = lying(federation("dct", ((300, 0, 0), (0, 300, 0), (0, 0, 300))), tmp_path, HUGE)
     assert confidence(work)[TEST.labels > 0].min() > 0.5
+
+
+def test_a_site_cannot_put_the_weight_of_all_classes_into_one():
+    def claims(site):
+        if site == 2:
+            return {0: belief.Claim(0, torch.full((50,), 3.0), 5000, 0)}
+        return {label: belief.Claim(label, torch.zeros(50), 100, 0) for label in range(10)}
+
+    assert belief.ceilings(claims, 3, 5) == [{}, {}, {0: pytest.approx(500)}]

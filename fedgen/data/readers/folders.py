@@ -44,9 +44,7 @@ def read_images(path: Path, files: Sequence[File], request: Request) -> Source:
         others = [one for one in others if one.name not in tables]
         tabled = {one.split or "train" for one in rows}
         if "train" in tabled and (omitted := len(records) - len(rows) - len(request.skipped)) > 0:
-            request.note(
-                f"Warning: the table labels {path}, leaving out {counted(omitted, 'image')} that it omits."
-            )
+            request.note(f"The table labels {path}, leaving out {counted(omitted, 'image')} that it omits.")
         records = rows if "train" in tabled else rows + _by_folders(path, records, layout, tabled, request)
     apply_pattern(records, request)
     naming = add_people(records, others, path, files, request)
