@@ -16,8 +16,6 @@ WITHOUT_NETWORK = ("feddiff", "fedcvae", "statistics")
 TRAINED_AT_SITES = ("fedavg", "ensemble", "dense", "central")
 # Those that can work on a pretrained encoder's features.
 ON_FEATURES = ("feddiff", "statistics", "fedavg", "central")
-# The others have not changed since the first revision, and keep its defaults.
-REVISED = ("feddiff", "ensemble", "dense")
 # In the settings, it stands for an object that was passed in Python. No installed plug-in can have this name.
 IN_MEMORY = "_own"
 

@@ -7,15 +7,24 @@ from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, mo
 from fedgen.config.base import Section
 from fedgen.config.data import Location
 
-DEFAULT_ENCODER, ITS_RESOLUTION = "facebook/dinov2-small", 168
+# Each `codec.kind` and its class. They are named as text, so that reading settings imports no torch.
+CODECS = {
+    "dct": "fedgen.codecs.descriptions:Descriptions",
+    "rgb": "fedgen.codecs.descriptions:Descriptions",
+    "pixels": "fedgen.codecs.planes:Planes",
+    "encoder": "fedgen.codecs.encoder:EncoderCodec",
+}
+DEFAULT_ENCODER = "facebook/dinov2-small"
+ITS_RESOLUTION = 168
 ENCODER_SETTINGS = ("model", "weights", "resolution", "features", "pictures")
 
 
 class CodecMethod(Section):
     """A job names an encoder only by the hash of its `weights`, so that it can make no site fetch one."""
 
-    kind: Literal["dct", "pixels", "encoder"] = "dct"
-    """The latent that the diffusion runs in."""
+    kind: Literal[*CODECS] = "dct"  # type: ignore[valid-type]
+    """The latent that the diffusion runs in. `rgb` is `dct` at the images' own size and colours, and `pixels`
+    has no prior."""
     size: int = Field(default=32, ge=4, le=256)
     """The longest side of the `dct` grid."""
     weights: str | None = Field(default=None, pattern=r"^sha256:[0-9a-f]{64}$")

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from fedgen.config.baselines import REVISED, plug_in
+from fedgen.config.baselines import plug_in
 from fedgen.config.data import ImageSpec
 from fedgen.config.migrations import FORMER_DEFAULTS, upgrade, upgrade_kit
 from fedgen.config.public import PREFIX
@@ -55,17 +55,6 @@ def _keys(model: BaseModel, prefix: str = "") -> Iterator[str]:
 
 _KEYS = tuple(_keys(Settings()))
 _SECTIONS = {key.partition(".")[0] for key in _KEYS if "." in key} | {"options"}
-_FIRST_DEFAULTS = {
-    "revision": 1,
-    "prior.dimensions": 256,
-    "denoiser.kind": "conv",
-    "denoiser.steps": 100,
-    "sampling.retrieved": 0.7,
-    "dense.steps": 8,
-    "dense.learning_rate": 0.02,
-    "dense.student_rate": 0.002,
-}
-_TUNING = {"public.tune", "public.rank", "public.steer"}
 
 
 def given_values(config: Config = None, overrides: Iterable[str] = ()) -> dict[str, Any]:
@@ -75,15 +64,7 @@ def given_values(config: Config = None, overrides: Iterable[str] = ()) -> dict[s
 
 def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Settings:
     """The defaults, changed by `config` and then by `overrides`."""
-    values = given_values(config, overrides)
-    # The denoiser's default turns on other settings, so those are first read with one that fits them all.
-    others = _validated({"denoiser.kind": "conv"} | values)
-    if others.revision == 1 or others.strategy not in REVISED:
-        return _validated(_FIRST_DEFAULTS | values)
-    tunes = others.public.bundle and (values.keys() & _TUNING or not others.public.retrieval)
-    if tunes or not others.prior.enabled:
-        return _validated({"denoiser.kind": "conv"} | values)
-    return _validated(values)
+    return _validated(given_values(config, overrides))
 
 
 def load_stored(config: Config) -> Settings:
@@ -222,7 +203,7 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
     if key.startswith("options.") and "[key]" not in first["loc"]:
         reason = "should be one finite number or, for a strategy of your own, true, false or a short text"
     if key == "denoiser.kind":
-        reason = "should be mlp, conv, unet, none or MODULE:FUNCTION"
+        reason = "should be auto, mlp, conv, unet, none or MODULE:FUNCTION"
     if "should" in reason:
         reason = "it should" + reason.partition("should")[2].partition(", unable")[0]
     given = "an empty value" if values[key] is None else str(values[key])[:80]

@@ -24,9 +24,9 @@ class PublicMethod(Section):
     retrieval: bool = True
     """Use RAPID's retrieval."""
     steer: bool = True
-    """With a tuned bundle, spend 25% of the budget on steering each class's retrieval."""
-    tune: Literal["all", "attention", "adapters"] = "adapters"
-    """What a site trains in a tuned bundle, besides a class embedding."""
+    """Without the prior, spend 25% of the budget on steering each class's retrieval."""
+    tune: Literal["none", "adapters", "attention", "all"] = "none"
+    """What a site trains in the bundle's U-Net, besides a class embedding. `none` spends nothing on it."""
     rank: int = Field(default=4, ge=1, le=256)
     """Of the adapters."""
     key_step: float | None = Field(default=None, gt=0, le=1)
@@ -50,7 +50,7 @@ class PublicMethod(Section):
 
 
 class PublicSettings(PublicMethod):
-    """Stating `tune`, `rank` or `steer`, even at its default, tunes the bundle; see docs/method.md."""
+    """Public data; see docs/method.md."""
 
     pool: Location | None = None
     """Labelled public images, or a run's folder, for `local.pool_mixups` and `local.pool_epochs`."""

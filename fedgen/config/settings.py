@@ -39,13 +39,16 @@ Name = Annotated[
 _WordOrCode = Annotated[
     str, BeforeValidator(lambda kind: kind.lower() if isinstance(kind, str) and ":" not in kind else kind)
 ]
-DenoiserKind = Annotated[_WordOrCode, Field(pattern=r"^(mlp|conv|unet|none|[\w.]+:\w+)$", max_length=200)]
+DenoiserKind = Annotated[
+    _WordOrCode, Field(pattern=r"^(auto|mlp|conv|unet|none|[\w.]+:\w+)$", max_length=200)
+]
 StrategyName = Annotated[
     _WordOrCode, Field(pattern=r"^([a-z][a-z0-9_-]{0,39}|_own|[\w.]+:\w+)$", max_length=100)
 ]
 Scheme = Annotated[
     _WordOrCode, Field(pattern=r"^(by_client|by_class|even|classes|_own|[\w.]+:\w+)$", max_length=200)
 ]
+_ON_PIXELS = "works on pixels, and so not with codec.kind=encoder; leave one out"
 _NUMBERS = TypeAdapter(dict[Any, FiniteFloat])
 
 
@@ -146,8 +149,9 @@ class PriorSettings(Section):
 class DenoiserSettings(Section):
     """The diffusion network. It is residual if it is an `mlp` or your own, beside the prior."""
 
-    kind: DenoiserKind = "mlp"
-    """`mlp`, `conv`, `unet`, `none` or `MODULE:FUNCTION`. Without the prior the default is `conv`."""
+    kind: DenoiserKind = "auto"
+    """`mlp` beside the prior, `conv` or `unet` without it, `none` or `MODULE:FUNCTION`. `auto` is a bundle's
+    U-Net if that is tuned or there is no prior, else `mlp` beside the prior, else `conv`."""
     channels: Annotated[tuple[Width, ...], BeforeValidator(listed)] = Field(
         default=(12, 12, 12), min_length=1, max_length=8
     )
@@ -174,7 +178,7 @@ class DenoiserSettings(Section):
     @property
     def is_residual(self) -> bool:
         """Whether the network corrects the prior's closed form, where there is a prior."""
-        return self.kind == "mlp" or self.is_own
+        return self.kind in ("auto", "mlp") or self.is_own
 
     @model_validator(mode="after")
     def _fits_group_norm(self) -> Self:
@@ -315,7 +319,7 @@ class Method(Section):
         """Whether the server can model a class that is too small at every site."""
         if self.strategy == "statistics":
             return self.codec.is_encoder
-        return self.strategy == "feddiff" and self.revision > 1 and self.prior.enabled
+        return self.strategy == "feddiff" and self.prior.enabled and self.codec.kind != "pixels"
 
     @property
     def needs_pool(self) -> bool:
@@ -325,19 +329,8 @@ class Method(Section):
     def _parts_fit(self) -> Self:
         if self.public.bundle and self.strategy != "feddiff":
             raise ValueError(f"public.bundle is for strategy=feddiff, not {self.strategy}; leave it out")
-        splits = self.privacy.dropout or self.privacy.submodels > 1
-        if self.public.bundle and splits and self.public.tune != "all":
-            raise ValueError("with a bundle, privacy.submodels and privacy.dropout need public.tune=all")
-        if self.denoiser.is_own and splits:
-            raise ValueError("privacy.submodels and privacy.dropout need one of fedgen's own denoisers")
         if self.local.pool_share and self.rounds > 1:
             raise ValueError("a site's own pool lasts for one round; use public.pool for several")
-        if not self.prior.enabled and self.denoiser.kind == "none" and not self.public.bundle:
-            raise ValueError("prior.enabled=false with denoiser.kind=none leaves no generator; keep one")
-        if self.public.bundle and self.denoiser.is_residual and not self.prior.enabled:
-            raise ValueError(
-                "with prior.enabled=false the bundle's denoiser is tuned; leave out denoiser.kind"
-            )
         return self
 
 
@@ -366,18 +359,10 @@ class Job(Method):
             return self
         if self.strategy not in ON_FEATURES:
             raise ValueError(f"codec.kind=encoder is for {', '.join(ON_FEATURES)}, not {self.strategy}")
-        diffuses, denoiser = self.strategy == "feddiff", self.denoiser
-        on_pixels = {
-            "public.bundle": self.public.bundle,
-            "prior.enabled=false": diffuses and not self.prior.enabled,
-            "revision=1": diffuses and self.revision == 1,
-            f"denoiser.kind={denoiser.kind}": diffuses and denoiser.kind in ("conv", "unet"),
-            "denoiser.augment": diffuses and denoiser.augment,
-            "local.augment, or a pool,": self.network and (self.local.augment or self.local.uses_pool),
-            f"classifier.kind={self.network}": self.network not in (None, "linear", "mlp"),
-        }
-        for setting in (setting for setting, is_set in on_pixels.items() if is_set):
-            raise ValueError(f"{setting} works on pixels, and so not with codec.kind=encoder; leave one out")
+        if self.network and (self.local.augment or self.local.uses_pool):
+            raise ValueError(f"local.augment, or a pool, {_ON_PIXELS}")
+        if self.network not in (None, "linear", "mlp"):
+            raise ValueError(f"classifier.kind={self.network} {_ON_PIXELS}")
         return self
 
     def at_the_sites(self) -> Self:
