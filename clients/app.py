@@ -1,5 +1,5 @@
 """The ClientApp of `flwr run`."""
 
-from fedgen.api.flower_client import app
+from fedgen.api.flower.client_app import app
 
 __all__ = ["app"]

@@ -10,7 +10,7 @@ from fedgen.offline import switch_off_outside_calls
 if TYPE_CHECKING:
     from fedgen.api.adapt import adapt
     from fedgen.api.sample import sample
-    from fedgen.api.simulate import run
+    from fedgen.api.simulation.running import run
     from fedgen.api.trained import evaluate, load, predict
     from fedgen.benchmarks.runner import bench
     from fedgen.runs.result import Result
@@ -39,7 +39,7 @@ _HOMES = {
     "evaluate": "fedgen.api.trained",
     "load": "fedgen.api.trained",
     "predict": "fedgen.api.trained",
-    "run": "fedgen.api.simulate",
+    "run": "fedgen.api.simulation.running",
     "sample": "fedgen.api.sample",
     "Result": "fedgen.runs.result",
 }

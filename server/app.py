@@ -1,5 +1,5 @@
 """The ServerApp of `flwr run`."""
 
-from fedgen.api.flower_server import app
+from fedgen.api.flower.server_app import app
 
 __all__ = ["app"]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import fedgen
-from fedgen.api.simulate import prepare
+from fedgen.api.simulation.preparing import prepare
 from fedgen.config.loading import load_settings
 from fedgen.config.settings import PartitionSettings
 from fedgen.data.partition import partition

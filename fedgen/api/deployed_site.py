@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from fedgen import files
-from fedgen.api.site import SiteData, checked_data, open_site
+from fedgen.api.site_data import SiteData, checked_data, open_site
 from fedgen.config.data import DataSettings, ImageSpec
 from fedgen.config.limits import Limits
 from fedgen.config.loading import changed, given_values, load_settings

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from fedgen import metrics
-from fedgen.api.simulate import Simulation, prepare
+from fedgen.api.simulation.preparing import Simulation, prepare
 from fedgen.classifier.adaptation import Examples, adapt
 from fedgen.classifier.choice import codec_for_sites
 from fedgen.classifier.training import probabilities

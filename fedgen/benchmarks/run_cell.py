@@ -10,8 +10,9 @@ import torch
 from filelock import FileLock
 
 from fedgen import files
-from fedgen.api import simulate
-from fedgen.api.simulate import prepare
+from fedgen.api.simulation import running
+from fedgen.api.simulation.inputs import as_begun, refuse_other_images
+from fedgen.api.simulation.preparing import prepare
 from fedgen.benchmarks.cells import Cell
 from fedgen.benchmarks.store import Store, quality_key
 from fedgen.benchmarks.suite import Quality
@@ -66,12 +67,10 @@ def refuse_changed_data(finished: Sequence[Cell], store: Store) -> None:
         if is_named(cell.settings.data.source) and not cell.settings.data.sites:
             continue
         try:
-            simulation = prepare(
-                simulate.as_begun(changed(cell.settings, {"engine": "local"}), store.folder(cell))
-            )
+            simulation = prepare(as_begun(changed(cell.settings, {"engine": "local"}), store.folder(cell)))
         except FedgenError:
             continue  # the figures still hold where the images are no longer at hand
-        simulate.refuse_other_images(read_run(store.folder(cell)), simulation)
+        refuse_other_images(read_run(store.folder(cell)), simulation)
 
 
 def _run(cell: Cell, store: Store, workers: int, progress: Progress) -> None:
@@ -83,7 +82,7 @@ def _run(cell: Cell, store: Store, workers: int, progress: Progress) -> None:
         store.note(cell, borrowed_from=lender.path.name if lender else None)
         if lender:
             _borrow(cell, folder, lender)
-    simulate.run(changed(cell.settings, {"engine": "local"}), out=folder, progress=progress)
+    running.run(changed(cell.settings, {"engine": "local"}), out=folder, progress=progress)
 
 
 def _borrow(cell: Cell, folder: Path, lender: RunFolder) -> None:

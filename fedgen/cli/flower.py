@@ -23,7 +23,7 @@ def command(
     settings = settings_from(words)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Flower's processes are stopped too
     with reporting(resumable=True) as progress:
-        from fedgen.api.flower_simulator import run_in_flower
+        from fedgen.api.flower.simulator import run_in_flower
         from fedgen.cli import results
 
         result = run_in_flower(settings, out, progress)

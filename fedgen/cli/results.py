@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedgen.api.simulate import Simulation
+from fedgen.api.simulation.preparing import Simulation
 from fedgen.cli.output import say, say_assumed, table
 from fedgen.config.settings import PrivacySettings
 from fedgen.formatting import at_most, duration, listing, measure_name, percent, size

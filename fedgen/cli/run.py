@@ -29,13 +29,14 @@ def command(
     """
     settings = settings_from(words)
     with reporting(resumable=True) as progress:
-        from fedgen.api import simulate
+        from fedgen.api.simulation.preparing import prepare
+        from fedgen.api.simulation.running import run
         from fedgen.cli import results
 
         if dry_run:
-            prepared = simulate.prepare(settings, progress)
+            prepared = prepare(settings, progress)
         else:
-            result = simulate.run(settings, out=out, progress=progress)
+            result = run(settings, out=out, progress=progress)
     if dry_run:
         results.print_preview(prepared)
     else:

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from flwr.app import Context, Error, Message, RecordDict
 
-from fedgen.api import flower_client, flower_server
-from fedgen.api.flower_config import NodeConfig, RunConfig
+from fedgen.api.flower import client_app, server_app
+from fedgen.api.flower.config import NodeConfig, RunConfig
 from fedgen.config.limits import Limits
 from fedgen.config.loading import to_yaml
 from fedgen.errors import FedgenError
@@ -52,7 +52,7 @@ def named(name):
 
 
 def supernode(config):
-    return lambda request: flower_client.app(request, Context(1, 7, config, RecordDict(), RUN_DEFAULTS))
+    return lambda request: client_app.app(request, Context(1, 7, config, RecordDict(), RUN_DEFAULTS))
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def ask(config, changes=()):
 
 def serve(nodes, **config):
     context = Context(1, SERVER_NODE_ID, {}, RecordDict(), RUN_DEFAULTS | {"wait": 1} | config)
-    flower_server.app(StandIn(nodes), context)
+    server_app.app(StandIn(nodes), context)
 
 
 def test_sites_and_their_replies_come_in_the_order_of_their_names():
@@ -230,7 +230,7 @@ def test_a_mistake_in_the_run_settings_is_refused_before_any_node_is_awaited(tmp
 
 def test_a_simulation_has_as_many_clients_as_sites(tmp_path, monkeypatch):
     assert RunConfig.read(RUN_DEFAULTS | {"config": "", "sites": 4}).simulated().partition.clients == 4
-    monkeypatch.setattr(flower_server, "is_simulator", lambda _: True)
+    monkeypatch.setattr(server_app, "is_simulator", lambda _: True)
     with pytest.raises(FedgenError, match="among 3 sites, not 2"):
         serve({}, config="", out=str(tmp_path / "run"), settings="partition.clients=3")
 

@@ -8,7 +8,7 @@ import pytest
 from flwr.app import Context, Message, RecordDict
 
 import fedgen
-from fedgen.api import flower_client, flower_server
+from fedgen.api.flower import client_app, server_app
 from fedgen.api.pretrain import make_bundle
 from fedgen.config.loading import load_settings, to_yaml
 from fedgen.data.readers.npz import write_npz
@@ -67,7 +67,7 @@ class SuperNode(Holder):
             "state": self.ledger.folder,
         }
         node = {key: str(value) for key, value in node.items()} | {"max-epsilon": 100} | keys
-        reply = flower_client.app(message, Context(1, 7, node, RecordDict(), RUN_DEFAULTS))
+        reply = client_app.app(message, Context(1, 7, node, RecordDict(), RUN_DEFAULTS))
         if reply.has_error():
             raise FedgenError(self.caplog.text)
 
@@ -116,10 +116,10 @@ class FlowerSimulator(Holder):
         settings = " ".join(words(SIMULATED | {"data.source": self.images} | dict(job) | dict(own)))
         run = RUN_DEFAULTS | {"config": "", "settings": settings, "sites": 1, "out": str(self.root / "run")}
         node = Context(1, 7, {"partition-id": 0, "num-partitions": 1}, RecordDict(), run)
-        self.monkeypatch.setattr(flower_server, "is_simulator", lambda _: True)
-        self.monkeypatch.setattr(flower_client, "in_simulated_node", lambda: True)
-        grid = StandIn({7: lambda message: flower_client.app(message, node)})
-        flower_server.app(grid, Context(1, SERVER_NODE_ID, {}, RecordDict(), run))
+        self.monkeypatch.setattr(server_app, "is_simulator", lambda _: True)
+        self.monkeypatch.setattr(client_app, "in_simulated_node", lambda: True)
+        grid = StandIn({7: lambda message: client_app.app(message, node)})
+        server_app.app(grid, Context(1, SERVER_NODE_ID, {}, RecordDict(), run))
         return self.caplog.text
 
 

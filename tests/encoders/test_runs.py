@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 import fedgen
 from fedgen import FedgenError, files
-from fedgen.api.simulate import prepare
+from fedgen.api.simulation.preparing import prepare
 from fedgen.benchmarks.cells import load_bench
 from fedgen.benchmarks.runner import run_bench
 from fedgen.codecs.base import as_input

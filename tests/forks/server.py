@@ -15,7 +15,13 @@ from pathlib import Path
 from threading import Thread
 
 PRELOADED = (
-    *("fedgen.cli", "fedgen.api.simulate", "fedgen.api.client", "fedgen.api.server", "fedgen.api.trained"),
+    *(
+        "fedgen.cli",
+        "fedgen.api.simulation.running",
+        "fedgen.api.client",
+        "fedgen.api.server",
+        "fedgen.api.trained",
+    ),
     *("torch._dynamo", "torch.onnx", "onnx", "opacus", "diffusers.schedulers.scheduling_ddim"),
     *("diffusers.models.unets.unet_2d", "transformers.models.vit.modeling_vit"),
 )

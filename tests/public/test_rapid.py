@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fedgen
 from fedgen.api.pretrain import make_bundle
-from fedgen.api.simulate import prepare
+from fedgen.api.simulation.preparing import prepare
 from fedgen.config.limits import Limits
 from fedgen.config.loading import load_settings
 from fedgen.data.readers.npz import read_npz

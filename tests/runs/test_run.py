@@ -8,7 +8,7 @@ import pytest
 
 import fedgen
 from fedgen import files
-from fedgen.api.simulate import prepare
+from fedgen.api.simulation.preparing import prepare
 from fedgen.data.readers.npz import write_npz
 from fedgen.federation.collection import SITES_TASK
 from fedgen.federation.site import Site

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import fedgen
-from fedgen.api.simulate import prepare
+from fedgen.api.simulation.preparing import prepare
 from fedgen.data.readers.npz import read_npz
 from fedgen.progress import Notice
 from fedgen.release import open_release

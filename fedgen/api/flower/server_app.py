@@ -1,4 +1,4 @@
-"""The ServerApp that `flwr run` loads. App bundles import it from here, so this module keeps its name."""
+"""The ServerApp that `flwr run` loads."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,9 +7,10 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedgen import files
-from fedgen.api.flower_config import RunConfig, logged
+from fedgen.api.flower.config import RunConfig, logged
 from fedgen.api.server import at_coordinator
-from fedgen.api.simulate import prepare, simulate
+from fedgen.api.simulation.preparing import prepare
+from fedgen.api.simulation.running import simulate
 from fedgen.config.loading import changed
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.flower import FlowerGrid

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedgen import files
-from fedgen.api.simulate import as_begun, prepare, refuse_other_images
+from fedgen.api.simulation.inputs import as_begun, refuse_other_images
+from fedgen.api.simulation.preparing import prepare
 from fedgen.config.loading import load_settings, stated
 from fedgen.config.settings import Settings
 from fedgen.config.yaml_text import dump_yaml
@@ -21,8 +22,8 @@ from fedgen.progress import Progress
 from fedgen.runs.folder import is_run, read_run
 from fedgen.runs.result import Result
 
-_APP = """from fedgen.api.flower_client import app as client
-from fedgen.api.flower_server import app as server
+_APP = """from fedgen.api.flower.client_app import app as client
+from fedgen.api.flower.server_app import app as server
 
 __all__ = ["client", "server"]
 """
@@ -68,7 +69,7 @@ def run_in_flower(settings: Settings, out: Path, progress: Progress) -> Result:
 
 
 def _simulate(app: Path, nodes: int, cpus: int, environment: Mapping[str, str]) -> None:
-    command = [sys.executable, "-Pum", "fedgen.api.flower_process", str(app), str(nodes), str(cpus)]
+    command = [sys.executable, "-Pum", "fedgen.api.flower.process", str(app), str(nodes), str(cpus)]
     with subprocess.Popen(
         command, env=environment, stdin=subprocess.PIPE, stdout=2, start_new_session=True
     ) as process:

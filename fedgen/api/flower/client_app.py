@@ -1,4 +1,4 @@
-"""The ClientApp that `flwr run` loads. App bundles import it from here, so this module keeps its name.
+"""The ClientApp that `flwr run` loads.
 
 A SuperNode starts a new process for each message. So a site reads and checks its images once, for a run's
 first query, and keeps a snapshot of them beside its ledger until it has answered the run's last round.
@@ -18,9 +18,9 @@ from pydantic import TypeAdapter
 
 from fedgen import files
 from fedgen.api.deployed_site import OwnData, open_deployed_site, read_own_data
-from fedgen.api.flower_config import NodeConfig, RunConfig, log, logged
-from fedgen.api.simulate import Simulation, prepare
-from fedgen.api.site import SiteData
+from fedgen.api.flower.config import NodeConfig, RunConfig, log, logged
+from fedgen.api.simulation.preparing import Simulation, prepare
+from fedgen.api.site_data import SiteData
 from fedgen.config.loading import load_settings
 from fedgen.data.images import EncoderFeatures, ImageSet
 from fedgen.errors import FedgenError

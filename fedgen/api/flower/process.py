@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 from typing import NoReturn
 
-from fedgen.api.flower_config import log
+from fedgen.api.flower.config import log
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.flower_private import simulate_app
 

@@ -1,0 +1,100 @@
+"""A simulation's folder, and the record of the images and classifier that it was started with."""
+
+import hashlib
+import json
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from fedgen import files
+from fedgen.api.simulation.preparing import Simulation, refuse_objects_in
+from fedgen.config.baselines import IN_MEMORY
+from fedgen.config.loading import (
+    Config,
+    carrying_on,
+    load_settings,
+    under_revision,
+)
+from fedgen.config.settings import Settings
+from fedgen.errors import FedgenError
+from fedgen.runs.changes import changed_keys, identity, keys_of_the_job
+from fedgen.runs.folder import RunFolder, is_run, read_run
+
+
+def as_begun(config: Config, path: Path) -> Config:
+    """A run that is in `path` already goes on reading its data as it began to."""
+    if not is_run(path):
+        return config
+    refuse_objects_in(config)
+    return carrying_on(load_settings(config), read_run(path).settings)
+
+
+def default_folder(simulation: Simulation) -> Path:
+    """Named after the settings, and numbered where those have met other images before."""
+
+    def is_the_same(earlier: RunFolder) -> bool:
+        # Nothing tells whether a Strategy is the one that it was.
+        return simulation.settings.strategy != IN_MEMORY and has_same_inputs(earlier, simulation)
+
+    def folder(settings: Settings) -> Path:
+        name = f"{settings.strategy.replace(':', '_')}-{_digest(identity(settings))[:8]}"
+        paths = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
+        return next(one for one in paths if not is_run(one) or is_the_same(read_run(one)))
+
+    earlier = folder(under_revision(simulation.settings, 1))
+    return earlier if is_run(earlier) else folder(simulation.settings)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+def private_folder(folder: RunFolder) -> Path:
+    """Where the simulated sites keep what comes from private data and so stays out of the run's folder."""
+    return files.state_folder() / "simulations" / folder.state.id
+
+
+def _fingerprints(simulation: Simulation) -> dict[str, Any]:
+    """`inputs` covers all, `dealt` what the sites hold, and `classifier` the user's own."""
+    inputs = simulation.inputs
+    dealt = _digest([inputs[key] for key in ("pool", "train", "sites")])
+    return {
+        "format": 1,
+        "inputs": _digest(inputs),
+        "dealt": dealt,
+        "classifier": _digest(inputs["classifier"]),
+    }
+
+
+def _recorded(folder: RunFolder, simulation: Simulation) -> dict[str, Any]:
+    record = private_folder(folder) / "inputs.json"
+    return json.loads(record.read_bytes()) if record.exists() else _fingerprints(simulation)
+
+
+def has_same_inputs(folder: RunFolder, simulation: Simulation) -> bool:
+    return _recorded(folder, simulation)["inputs"] == _fingerprints(simulation)["inputs"]
+
+
+def refuse_other_images(folder: RunFolder, simulation: Simulation) -> None:
+    """Changed settings have a message of their own. An older record has only the fingerprint of all."""
+    settings = carrying_on(simulation.settings, folder.settings)
+    if has_same_inputs(folder, simulation) or keys_of_the_job(folder.settings, settings, True):
+        return
+    dealt = _recorded(folder, simulation).get("dealt")
+    is_explained = dealt is None and folder.state.sites and changed_keys(folder.settings, settings)
+    if dealt != _fingerprints(simulation)["dealt"] and not is_explained:
+        raise FedgenError(
+            f"The training images, or their partition, have changed since {folder.path} was started; "
+            "give --out a new folder, which is a new job that every site would pay for again."
+        )
+
+
+def take_inputs(folder: RunFolder, simulation: Simulation) -> None:
+    """Other test images are scored anew, and another classifier is trained anew."""
+    now, evaluation = _fingerprints(simulation), simulation.data.evaluation
+    if not has_same_inputs(folder, simulation):
+        folder.drop_result(samples=_recorded(folder, simulation).get("classifier") != now["classifier"])
+    folder.update(
+        evaluation=evaluation, holds_out=folder.state.holds_out or folder.state.evaluation == "held_out"
+    )
+    files.write_json(private_folder(folder) / "inputs.json", now, owner_only=True)
