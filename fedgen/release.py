@@ -1,7 +1,7 @@
 """The only thing that leaves a site: one safetensors file with tensors and allow-listed metadata."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import safetensors
@@ -15,9 +15,10 @@ from fedgen.config.settings import Job
 from fedgen.errors import ReleaseError
 from fedgen.files import Versioned
 from fedgen.privacy.accounting.events import Event
+from fedgen.privacy.checkpoint import unprefixed
 from fedgen.privacy.plan import Plan
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "fedgen"
 _LARGEST_HEADER = 16 * 2**20
 # No honest tensor comes near this, and sums of such values stay finite in float32.
@@ -58,21 +59,45 @@ def pack(site: str, job: Job, plan: Plan, tensors: Mapping[str, Tensor], round: 
 
 @dataclass(frozen=True)
 class Release:
-    """A release on disk. Tensors are read only when asked for, so that many releases need little memory."""
+    """A release on disk. Tensors are read only when asked for, so that many releases need little memory.
+
+    The `converted` ones are in memory, and `notice` tells the user of anything that the conversion left out.
+    """
 
     path: Path
     metadata: Metadata
     shapes: Shapes
+    converted: Mapping[str, Tensor] = field(default_factory=dict)
+    notice: str = ""
 
     def tensor(self, name: str) -> Tensor:
-        with safetensors.safe_open(self.path, "pt") as file:
-            return file.get_tensor(name).clone()
+        return self._read([name])[name]
 
     def tensors(self, prefix: str) -> dict[str, Tensor]:
         """Those whose name starts with `prefix`, named without it."""
+        return unprefixed(prefix, self._read([name for name in self.shapes if name.startswith(prefix)]))
+
+    def _read(self, names: Collection[str]) -> dict[str, Tensor]:
         with safetensors.safe_open(self.path, "pt") as file:
-            names = [name for name in self.shapes if name.startswith(prefix)]
-            return {name.removeprefix(prefix): file.get_tensor(name).clone() for name in names}
+            return {
+                name: (self.converted[name] if name in self.converted else file.get_tensor(name)).clone()
+                for name in names
+            }
+
+    @property
+    def modelled(self) -> list[int]:
+        """The classes that stood out at a FedDiff site. Its `magnitudes` have a row for each."""
+        return self.tensor("modelled").nonzero().flatten().tolist()
+
+    def row(self, name: str, label: int) -> Tensor:
+        """Of a tensor that has one for each of the `modelled` classes."""
+        return self.tensor(name)[self.modelled.index(label)]
+
+    def changed(self, without: Collection[str], added: Mapping[str, Tensor]) -> "Release":
+        """The file stays as it is."""
+        shapes = {name: shape for name, shape in self.shapes.items() if name not in without}
+        shapes |= {name: tuple(tensor.shape) for name, tensor in added.items()}
+        return replace(self, shapes=shapes, converted={**self.converted, **added})
 
     def require(self, expected: Shapes) -> None:
         """Refuse any other set of tensors, before reading one, and then any wild value."""
@@ -81,10 +106,9 @@ class Release:
                 raise ReleaseError(f"it lacks the tensor {name!r}")
             if self.shapes[name] != expected.get(name):
                 raise ReleaseError(f"its tensor {name[:80]!r} does not fit the job")
-        with safetensors.safe_open(self.path, "pt") as file:
-            for name in expected:
-                if not (file.get_tensor(name).abs() <= LARGEST_VALUE).all():
-                    raise ReleaseError(f"its tensor {name!r} holds non-finite or absurdly large values")
+        for name, tensor in self._read(expected).items():
+            if not (tensor.abs() <= LARGEST_VALUE).all():
+                raise ReleaseError(f"its tensor {name!r} holds non-finite or absurdly large values")
 
 
 def open_release(path: Path) -> Release:
@@ -109,7 +133,7 @@ def open_release(path: Path) -> Release:
 def _metadata(text: str) -> Metadata:
     try:
         version = Versioned.model_validate_json(text).format
-        if version != FORMAT:
+        if not 1 <= version <= FORMAT:
             raise ReleaseError(f"it has format {version}, which needs a newer fedgen")
         return Metadata.model_validate_json(text)
     except ValidationError as error:

@@ -13,7 +13,7 @@ from fedgen.classifier.networks import HEADS, NETWORKS, Ensemble, make_head, mak
 from fedgen.codecs.base import Codec, VectorCodec
 from fedgen.codecs.descriptions import Descriptions
 from fedgen.codecs.encoder import EncoderCodec
-from fedgen.codecs.grids import Grid
+from fedgen.codecs.planes import Planes
 from fedgen.config.base import Channels, Classes, Size
 from fedgen.config.codec import CodecMethod
 from fedgen.config.data import DataSettings, ImageSpec
@@ -76,7 +76,7 @@ class Front(BaseModel):
 
     def build(self, size: tuple[int, int], channels: int, encoder: Encoder | None) -> VectorCodec:
         if not self.codec.is_encoder:
-            return Descriptions(Grid(self.codec, size, channels), self.coefficients)
+            return Descriptions(Planes(self.codec, size, channels), self.coefficients)
         codec = EncoderCodec(self.codec, size, channels)
         codec.encoder = encoder
         return codec

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fedgen.codecs.envelopes import CELLS, Envelopes
-from fedgen.codecs.grids import low_pass, mix_channels, opponent_colours
+from fedgen.codecs.planes import low_pass, mix_channels, opponent_colours
 
 # The thumbnail's pixels along each side of a cell.
 _DETAIL = 2

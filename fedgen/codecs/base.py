@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from fedgen.config.codec import CodecMethod
 from fedgen.data.images import ImageSet
 
 _PIXELS_AT_ONCE = 2**16
@@ -28,13 +30,21 @@ def as_images(pixels: Tensor) -> NDArray[np.uint8]:
 class Codec(nn.Module):
     """A call encodes pixels (N×C×H×W in [0, 1]) and can be traced, so a codec can be a classifier's front.
 
-    A latent has this `shape`. Two codecs with one `fingerprint` give the same latents.
+    A latent has this `shape`. Two codecs with one `fingerprint` give the same latents. They are `separable`
+    if a few records' mean tells a class from the others, as in a pretrained encoder's features.
     """
+
+    separable = False
 
     def __init__(self, size: tuple[int, int], channels: int, shape: tuple[int, ...], fingerprint: str):
         super().__init__()
         self.size, self.channels, self.shape, self.fingerprint = size, channels, shape, fingerprint
         self.at_once = max(1, _PIXELS_AT_ONCE // math.prod(size))
+
+    @classmethod
+    def of(cls, settings: CodecMethod, size: tuple[int, int], channels: int, coefficients: int) -> Self:
+        """For a kind in `config.codec.CODECS`. `coefficients` is the setting `prior.dimensions`."""
+        raise NotImplementedError
 
     @property
     def device(self) -> torch.device:
@@ -73,9 +83,9 @@ class Codec(nn.Module):
         """The slow part of decoding, which makes up whatever detail the latents leave open."""
         return latents
 
-    def on_grid(self, latents: Tensor, grid: "Codec") -> Tensor:
-        """The latents in a job's `grid`, as far as they fix it. Fourier Magnitude Filtering reads these."""
-        return grid.encode(self.decode(latents))
+    def as_planes(self, latents: Tensor, planes: "Codec") -> Tensor:
+        """In a job's `planes`, as far as they fix those. Fourier Magnitude Filtering reads these."""
+        return planes.encode(self.decode(latents))
 
 
 class VectorCodec(Codec):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -10,7 +11,8 @@ from torch import Tensor
 from fedgen.codecs.base import Codec, VectorCodec
 from fedgen.codecs.envelopes import ANGLES, CELLS, SCALES, Envelopes, band_count
 from fedgen.codecs.frequencies import Frequencies, dct_matrix
-from fedgen.codecs.grids import Grid, grid_of, mix_channels, opponent_colours
+from fedgen.codecs.planes import Planes, mix_channels, opponent_colours, planes_of
+from fedgen.config.codec import CodecMethod
 from fedgen.config.settings import Job
 
 # The norm of the coefficients of an all-white image, in the envelopes' units.
@@ -36,43 +38,51 @@ Noise = Callable[[int, int], Tensor]
 
 
 class Descriptions(VectorCodec):
-    """Describes the planes (N×C×h×w) that a `grid` gives, with at most so many `coefficients`."""
+    """Describes what the codec `planes` gives (N×C×h×w), with at most so many `coefficients`."""
 
     longest = 60.0
     opponent: Tensor
     basis: Tensor
 
-    def __init__(self, grid: Grid, coefficients: int) -> None:
-        channels, values = grid.shape[0], math.prod(grid.shape)
+    def __init__(self, planes: Planes, coefficients: int) -> None:
+        channels, values = planes.shape[0], math.prod(planes.shape)
         self.envelope_size, self.coefficients = band_count(channels) * CELLS**2, min(coefficients, values)
-        fingerprint = f"envelopes and {self.coefficients} coefficients of {grid.fingerprint}"
-        super().__init__(grid.size, channels, (self.envelope_size + self.coefficients,), fingerprint)
-        self.grid, self.frequencies, self.envelopes = grid, Frequencies(grid.shape), Envelopes(grid.shape)
+        fingerprint = f"envelopes and {self.coefficients} coefficients of {planes.fingerprint}"
+        super().__init__(planes.size, channels, (self.envelope_size + self.coefficients,), fingerprint)
+        self.planes, self.frequencies, self.envelopes = (
+            planes,
+            Frequencies(planes.shape),
+            Envelopes(planes.shape),
+        )
         self.weight = _COEFFICIENTS_WEIGHT / math.sqrt(values)
         across_bands = [torch.kron(dct_matrix(SCALES), dct_matrix(ANGLES))] + [dct_matrix(2)] * (channels - 1)
         across_cells = torch.kron(dct_matrix(CELLS), dct_matrix(CELLS))
         self.register_buffer("basis", torch.kron(torch.block_diag(*across_bands), across_cells), False)
         self.register_buffer("opponent", opponent_colours(channels), persistent=False)
 
+    @classmethod
+    def of(cls, settings: CodecMethod, size: tuple[int, int], channels: int, coefficients: int) -> Self:
+        return cls(Planes(settings, size, channels), coefficients)
+
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.describe(self.grid(pixels))
+        return self.describe(self.planes(pixels))
 
     def describe(self, planes: Tensor) -> Tensor:
-        envelopes = self.envelopes(mix_channels(self.opponent @ self.grid.colours.T, planes))
+        envelopes = self.envelopes(mix_channels(self.opponent @ self.planes.colours.T, planes))
         coefficients = self.frequencies.coefficients(planes, self.coefficients)
         return torch.cat([envelopes.flatten(1) @ self.basis.T, self.weight * coefficients], dim=1)
 
     def pixels(self, latents: Tensor) -> Tensor:
-        return self.grid.pixels(self.render(latents, torch.Generator().manual_seed(0)))
+        return self.planes.pixels(self.render(latents, torch.Generator().manual_seed(0)))
 
     @property
     def picture_codec(self) -> Codec:
-        return self.grid
+        return self.planes
 
     def render(self, latents: Tensor, generator: torch.Generator) -> Tensor:
         return self.impose(*self.parts(latents, partial(torch.randn, generator=generator)))
 
-    def on_grid(self, latents: Tensor, grid: Codec) -> Tensor:
+    def as_planes(self, latents: Tensor, planes: Codec) -> Tensor:
         return self.frequencies.planes(latents[:, self.envelope_size :] / self.weight)
 
     def grain(self, first: int, end: int) -> Tensor:
@@ -89,7 +99,7 @@ class Descriptions(VectorCodec):
 
     def impose(self, planes: Tensor, envelopes: Tensor, rounds: int = _ROUNDS) -> Tensor:
         """Planes near these that have the `envelopes`, and pixels within their range."""
-        to_opponent = self.opponent @ self.grid.colours.T
+        to_opponent = self.opponent @ self.planes.colours.T
         planes = mix_channels(to_opponent, planes)
         for _ in range(rounds):
             pixels = mix_channels(self.opponent.T, planes).clamp(-1, 1)
@@ -116,10 +126,10 @@ class Descriptions(VectorCodec):
         ring, channel = (
             one[: self.coefficients] for one in (self.frequencies.ring, self.frequencies.channel)
         )
-        by_channel = torch.tensor(_CHANNEL_SPREADS)[channel] if self.grid.bound > 1 else 1
+        by_channel = torch.tensor(_CHANNEL_SPREADS)[channel] if self.planes.bound > 1 else 1
         falling = _MEAN_BRIGHTNESS_SPREAD * _FALL_PER_RING**ring * by_channel
         return torch.cat([torch.tensor(_ENVELOPE_SPREADS)[self._kinds_and_rings], falling])
 
 
 def descriptions_of(job: Job) -> Descriptions:
-    return Descriptions(grid_of(job), job.prior.dimensions)
+    return Descriptions(planes_of(job), job.prior.dimensions)

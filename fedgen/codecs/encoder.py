@@ -1,6 +1,7 @@
 """The codec `encoder`: a pretrained encoder's features, and then a small picture."""
 
 import math
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch.nn import functional
 
 from fedgen.codecs.base import Codec, VectorCodec
 from fedgen.codecs.descriptions import Descriptions
-from fedgen.codecs.grids import Grid
+from fedgen.codecs.planes import Planes
 from fedgen.config.codec import CodecMethod
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
@@ -34,14 +35,16 @@ class Picture(Codec):
     kept: Tensor
     scales: Tensor
 
-    def __init__(self, grid: Grid, entries: int) -> None:
+    def __init__(self, planes: Planes, entries: int) -> None:
         with torch.device("cpu"):  # a stored classifier is first built without memory, where nothing sorts
-            usual = Descriptions(Grid(CodecMethod(), (32, 32), grid.channels), entries)
+            usual = Descriptions(Planes(CodecMethod(), (32, 32), planes.channels), entries)
             spread, first = usual.spread, usual.envelope_size
-        whole = Descriptions(grid, entries)
+        whole = Descriptions(planes, entries)
         widest = spread[:first].argsort(descending=True, stable=True)[:entries]
         kept = torch.cat([widest, torch.arange(first, min(len(spread), *whole.shape), device="cpu")])
-        super().__init__(grid.size, grid.channels, (len(kept),), f"{len(kept)} of the {whole.fingerprint}")
+        super().__init__(
+            planes.size, planes.channels, (len(kept),), f"{len(kept)} of the {whole.fingerprint}"
+        )
         self.whole = whole
         self.register_buffer("kept", kept, persistent=False)
         self.register_buffer("scales", (spread[kept] * spread[kept].sum()).sqrt(), persistent=False)
@@ -62,19 +65,25 @@ class EncoderCodec(VectorCodec):
     `encoder` itself: a site's images come with their features.
     """
 
+    separable = True
+
     def __init__(self, settings: CodecMethod, size: tuple[int, int], channels: int) -> None:
-        grid, odds = Grid(settings, size, channels), settings.pictures / (1 - settings.pictures)
-        picture = Picture(grid, max(_FEWEST_ENTRIES, round(odds * _ENTRIES))) if odds else None
+        planes, odds = Planes(settings, size, channels), settings.pictures / (1 - settings.pictures)
+        picture = Picture(planes, max(_FEWEST_ENTRIES, round(odds * _ENTRIES))) if odds else None
         beside = f", and {settings.pictures:g} for {picture.fingerprint}" if picture else ""
         shape = (settings.features + (picture.shape[0] if picture else 0),)
         super().__init__(size, channels, shape, settings.encoding + beside)
-        self.settings, self.grid, self.picture = settings, grid, picture
+        self.settings, self.planes, self.picture = settings, planes, picture
         self.encoder: Encoder | None = None
         self._length, self._weight = (
             math.sqrt(settings.features) / _RADIUS,
             math.sqrt(odds * settings.features),
         )
         self.longest = math.hypot(self._length, 1.5 * self._weight)
+
+    @classmethod
+    def of(cls, settings: CodecMethod, size: tuple[int, int], channels: int, coefficients: int) -> Self:
+        return cls(settings, size, channels)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self._joined(self._encoder()(pixels), self.picture(pixels) if self.picture else None)
@@ -112,15 +121,15 @@ class EncoderCodec(VectorCodec):
 
     @property
     def picture_codec(self) -> Codec:
-        return self.grid
+        return self.planes
 
     def render(self, latents: Tensor, generator: torch.Generator) -> Tensor:
         codec, descriptions = self._described(latents)
         return codec.render(descriptions, generator)
 
-    def on_grid(self, latents: Tensor, grid: Codec) -> Tensor:
+    def as_planes(self, latents: Tensor, planes: Codec) -> Tensor:
         codec, descriptions = self._described(latents)
-        return codec.on_grid(descriptions, grid)
+        return codec.as_planes(descriptions, planes)
 
     @property
     def groups(self) -> Tensor:

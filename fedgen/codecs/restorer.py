@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from fedgen.codecs.descriptions import Descriptions
 from fedgen.codecs.envelopes import ANGLES, SCALES
-from fedgen.codecs.grids import mix_channels
+from fedgen.codecs.planes import mix_channels
 from fedgen.privacy.randomness import SecretStream
 
 # The noise on the lowest coefficients at levels 0 and 1, for 28×28 planes in about [−1, 1].
@@ -43,7 +43,7 @@ class Restorer:
         by_scale = envelopes[:, : SCALES * ANGLES].unflatten(1, (SCALES, ANGLES)).mean(2)
         inputs = torch.cat([rough, self.codec.envelopes.spread(by_scale)], 1)
         # Overshooting is free, so a flat black or white background is easy to learn.
-        return self.codec.grid.within_range(rough + self.network(inputs, level, labels))
+        return self.codec.planes.within_range(rough + self.network(inputs, level, labels))
 
     def losses(self, planes: Tensor, labels: Tensor, stream: SecretStream) -> Tensor:
         """Each record's mean absolute error (N) at a random level."""
@@ -72,7 +72,7 @@ class Restorer:
         return planes
 
     def _within_bounds(self, restored: Tensor, rendered: Tensor) -> Tensor:
-        colours = self.codec.grid.colours
+        colours = self.codec.planes.colours
         new, old = mix_channels(colours.T, restored), mix_channels(colours.T, rendered)
         bounded = new.clamp(old - _MOST_CHANGE, old + _MOST_CHANGE)
         return mix_channels(colours, torch.where(new.abs() > _SATURATED, new, bounded))

@@ -10,6 +10,7 @@ from fedgen.release import Release, open_release
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.result import Status
 from fedgen.strategies import strategy_named
+from fedgen.strategies.migrations import upgraded
 
 
 def checked_release(path: Path, site: str, job: Job, round: int | None = None) -> Release:
@@ -25,7 +26,10 @@ def checked_release(path: Path, site: str, job: Job, round: int | None = None) -
         raise ReleaseError(f"it is of round {claimed.round}, not {round or job.rounds}")
     if not is_within(claimed.epsilon, claimed.delta, job.privacy) or claimed.private != job.privacy.private:
         raise ReleaseError("the guarantee that it states is not the job's")
-    release.require(strategy_named(job.strategy).shapes(job, release.shapes))
+    release = upgraded(release)
+    strategy = strategy_named(job.strategy)
+    release.require(strategy.shapes(job, release.shapes))
+    strategy.check(release)
     return release
 
 

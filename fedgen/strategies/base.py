@@ -157,6 +157,8 @@ class Strategy:
     site: Callable[[SiteWork], Mapping[str, Tensor]]
     # Given the job and the shapes that a release claims, the shapes that it must have.
     shapes: Callable[[Job, Shapes], Shapes]
+    # Raises a `ReleaseError` if the values of a release of those shapes do not fit together.
+    check: Callable[[Release], None] = lambda _: None
     synthesise: Callable[[ServerWork], Synthesis] | None = None
     # Fills an untrained classifier in place.
     combine: Callable[[ServerWork, nn.Module], None] | None = None

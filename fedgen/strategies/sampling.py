@@ -12,7 +12,7 @@ from torch import Tensor
 from fedgen import fmf
 from fedgen.classifier.choice import reads_latents
 from fedgen.codecs.base import Codec, Decoded, Render, VectorCodec
-from fedgen.codecs.grids import grid_of
+from fedgen.codecs.planes import planes_of
 from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
 from fedgen.progress import Step
@@ -70,8 +70,8 @@ def sample_sites(
         release = work.releases[site] if site < len(work.releases) else None
         scores = torch.rand(len(latents), generator=generator).double().numpy()
         if filtered and release and settings.fmf.score != "random":
-            grid, reference = grid_of(job), release.tensor(f"magnitudes.{label}")
-            planes = (codec.on_grid(part, grid).cpu() for part in parts)
+            grid, reference = planes_of(job), release.row("magnitudes", label)
+            planes = (codec.as_planes(part, grid).cpu() for part in parts)
             shortfall = settings.fmf.score == "shortfall"
             scores = torch.cat([fmf.distances(one, reference, shortfall=shortfall) for one in planes]).numpy()
         # Each site's class is filtered by itself, so that the filter keeps the proportions.

@@ -1,7 +1,7 @@
 """How much weight the server gives to the numbers of records that sites claim."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -27,14 +27,12 @@ class NothingLearned(FedgenError):
     """No class stands out from the noise."""
 
 
-def class_weights(
-    work: ServerWork, usable: Callable[[Release], list[int]] | None = None, required: bool = True
-) -> NDArray[np.float64]:
-    """Sites×classes: the noised counts of the `usable` classes, by default those that stand out.
+def class_weights(work: ServerWork, required: bool = True) -> NDArray[np.float64]:
+    """Sites×classes: the noised counts of the classes that stand out.
 
     Unless some are `required`, all may be zero.
     """
-    counts = _counts(work, usable)
+    counts = _counts(work)
     if required:
         require_some(counts)
     if idle := (~counts.any(axis=1)).sum():
@@ -121,29 +119,25 @@ def _length(state: Mapping[str, Tensor]) -> float:
     return math.hypot(*(float(value.double().norm()) for value in values))
 
 
-def claimed_counts(
-    job: Job, releases: Collection[Release], usable: Callable[[Release], list[int]] | None = None
-) -> NDArray[np.float64]:
+def claimed_counts(job: Job, releases: Collection[Release]) -> NDArray[np.float64]:
     """Sites×classes, as the sites state them: without the cap, and perhaps all zero."""
     counts = np.zeros((len(releases), len(job.classes)))
     for row, release in zip(counts, releases, strict=True):
         claimed = release.tensor("counts")
-        labels = usable(release) if usable else present(claimed, plan_of(release))
+        labels = release.modelled if job.strategy == "feddiff" else present(claimed, plan_of(release))
         row[labels] = claimed.clamp(min=0).numpy()[labels]
     return counts
 
 
-def capped_counts(
-    work: ServerWork, usable: Callable[[Release], list[int]] | None = None
-) -> NDArray[np.float64]:
+def capped_counts(work: ServerWork) -> NDArray[np.float64]:
     """Sites×classes, with the largest site scaled down to `sampling.cap` times the next."""
-    counts = claimed_counts(work.settings.job(), work.releases, usable)
+    counts = claimed_counts(work.settings.job(), work.releases)
     return counts * capped(counts.sum(axis=1), work.settings.sampling.cap)[:, None]
 
 
-def _counts(work: ServerWork, usable: Callable[[Release], list[int]] | None) -> NDArray[np.float64]:
+def _counts(work: ServerWork) -> NDArray[np.float64]:
     """Within each class, a site with more noise gives up weight to those with less."""
-    counts = capped_counts(work, usable)
+    counts = capped_counts(work)
     weighed = counts * np.array([[_clarity(release)] for release in work.releases])
     return weighed * (counts.sum(axis=0) / weighed.sum(axis=0).clip(1e-30))
 

@@ -10,7 +10,7 @@ from scipy import fft
 from fedgen.codecs.descriptions import descriptions_of
 from fedgen.codecs.envelopes import ANGLES, SCALES, Envelopes
 from fedgen.codecs.frequencies import Frequencies, dct_matrix
-from fedgen.codecs.grids import grid_of
+from fedgen.codecs.planes import planes_of
 from fedgen.config.data import DataSettings
 from fedgen.data import sources
 from tests.helpers import settings_for, stripes
@@ -25,7 +25,7 @@ def test_the_dct_is_scipys():
 @given(sides, sides, channels, kinds)
 def test_small_images_pass_through_grid_and_frequencies_unchanged(height, width, channels, kind):
     data = stripes((2, 1, 1), (height, width), channels)
-    grid = grid_of(settings_for(data, {"codec.kind": kind}).job())
+    grid = planes_of(settings_for(data, {"codec.kind": kind}).job())
     frequencies = Frequencies(grid.shape)
     planes = frequencies.planes(frequencies.coefficients(grid.encode(data.images)))
     assert np.array_equal(grid.decode(planes), data.images)
@@ -33,7 +33,7 @@ def test_small_images_pass_through_grid_and_frequencies_unchanged(height, width,
 
 def test_a_large_image_gets_a_small_grid_that_keeps_its_smooth_part():
     data = stripes((1, 0, 0), (128, 96), 3)
-    grid = grid_of(settings_for(data).job())
+    grid = planes_of(settings_for(data).job())
     ramp = np.broadcast_to(np.linspace(0, 255, 128)[None, :, None, None], data.images.shape).astype(np.uint8)
     assert grid.shape == (3, 32, 24)
     assert np.abs(grid.decode(grid.encode(ramp)).astype(int) - ramp).max() <= 3
@@ -66,7 +66,7 @@ def test_decoding_restores_the_envelopes_that_the_low_frequencies_lack():
     latents = codec.encode(data.images)
     before, after = (
         (codec.describe(planes) - latents)[:, : codec.envelope_size].norm()
-        for planes in (codec.on_grid(latents, codec.grid), codec.render(latents, torch.manual_seed(0)))
+        for planes in (codec.as_planes(latents, codec.planes), codec.render(latents, torch.manual_seed(0)))
     )
     assert after < 0.5 * before
 
@@ -74,6 +74,6 @@ def test_decoding_restores_the_envelopes_that_the_low_frequencies_lack():
 def test_codecs_that_give_other_latents_have_other_fingerprints():
     changes = [{}, {"codec.kind": "pixels"}, {"codec.size": 6}]
     jobs = [settings_for(stripes(channels=3), one).job() for one in changes]
-    codecs = [*map(grid_of, jobs), *map(descriptions_of, jobs)]
+    codecs = [*map(planes_of, jobs), *map(descriptions_of, jobs)]
     codecs.append(descriptions_of(settings_for(stripes(channels=3), {"prior.dimensions": 9}).job()))
     assert len({codec.fingerprint for codec in codecs}) == len(codecs)

@@ -49,8 +49,8 @@ def test_the_prior_finds_each_class_and_its_clusters(contrast):
     first, second = prior.mixture(0, 0), prior.mixture(0, 1)
     order = first.weights.argsort()
     assert torch.allclose(first.weights[order], torch.tensor([0.3, 0.7]), atol=0.05)
-    means = CODEC.on_grid(torch.cat([first.means[order], second.mean[None]]), CODEC.grid)
-    planes = CODEC.grid.encode(data.images)
+    means = CODEC.as_planes(torch.cat([first.means[order], second.mean[None]]), CODEC.planes)
+    planes = CODEC.planes.encode(data.images)
     for stripe, mean in enumerate(means):
         assert (mean - planes[data.labels == stripe].mean(0)).abs().mean() < 0.05 * contrast
 

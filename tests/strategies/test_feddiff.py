@@ -70,7 +70,7 @@ def test_the_demo_keeps_its_accuracy_and_both_its_networks_help(demo_run):
         )
         return (
             process.private_losses(denoiser, space.project(codec.encode(images)), labels, stream).mean(),
-            Restorer(codec, networks["restorer"]).losses(codec.grid.encode(images), labels, stream).mean(),
+            Restorer(codec, networks["restorer"]).losses(codec.planes.encode(images), labels, stream).mean(),
         )
 
     trained = variant.networks()

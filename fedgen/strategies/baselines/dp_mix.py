@@ -31,7 +31,7 @@ def pool_of(work: SiteWork, counts: Tensor) -> ImageSet | None:
         torch.Generator().manual_seed(job.seed),
     )
     images = [
-        prior.codec.grid.decode(prior.codec.render(mixture.sample(int(quota), generator), generator))
+        prior.codec.planes.decode(prior.codec.render(mixture.sample(int(quota), generator), generator))
         for mixture, quota in zip(mixtures.values(), quotas, strict=True)
         if quota
     ]

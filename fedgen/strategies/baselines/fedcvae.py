@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedgen.codecs.grids import grid_of
+from fedgen.codecs.planes import planes_of
 from fedgen.config.settings import Job
 from fedgen.devices import seeded
 from fedgen.privacy.checkpoint import prefixed
@@ -34,7 +34,7 @@ class Conditional(nn.Module):
 class Vae(nn.Module):
     def __init__(self, job: Job) -> None:
         super().__init__()
-        self.shape, self.bound = grid_of(job).shape, 1.1 * math.sqrt(job.channels)
+        self.shape, self.bound = planes_of(job).shape, 1.1 * math.sqrt(job.channels)
         values, width, latent = math.prod(self.shape), job.fedcvae.width, job.fedcvae.latent
         with seeded(job.seed):
             self.encoder = Conditional(values, width, 2 * latent, len(job.classes))
@@ -60,7 +60,7 @@ def _plan(job: Job) -> Plan:
 def _site(work: SiteWork) -> dict[str, Tensor]:
     job, vae = work.job, Vae(work.job).to(work.device)
     counts = work.counts()
-    latents = grid_of(job).encode(work.data.images).to(work.device)
+    latents = planes_of(job).encode(work.data.images).to(work.device)
     labels = torch.tensor(work.data.labels, device=work.device)
 
     def losses(batch: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ def _shapes(job: Job, claimed: Shapes) -> Shapes:
 
 def _synthesise(work: ServerWork) -> Synthesis:
     job = work.settings.job()
-    vae, codec = Vae(job).to(work.device).requires_grad_(False), grid_of(job).to(work.device)
+    vae, codec = Vae(job).to(work.device).requires_grad_(False), planes_of(job).to(work.device)
 
     def load(site: int, label: int) -> Sampler:
         def draw(count: int, generator: torch.Generator) -> Tensor:
@@ -102,6 +102,6 @@ STRATEGY = Strategy(
     site=_site,
     shapes=_shapes,
     synthesise=_synthesise,
-    codec=grid_of,
+    codec=planes_of,
     workload=lambda job: (sum(map(math.prod, _weights(job).values())), job.fedcvae.steps),
 )

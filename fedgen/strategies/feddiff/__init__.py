@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from fedgen import fmf
-from fedgen.codecs.grids import grid_of
+from fedgen.codecs.planes import planes_of
 from fedgen.config.settings import Job
 from fedgen.privacy.checkpoint import prefixed
 from fedgen.privacy.plan import Plan
@@ -23,7 +23,7 @@ from fedgen.strategies.base import ServerWork, SiteWork, Strategy, Synthesis
 from fedgen.strategies.feddiff.from_noise import FromNoise
 from fedgen.strategies.feddiff.from_prior import FromPrior
 from fedgen.strategies.feddiff.from_retrieval import FromPriorAndRetrieval
-from fedgen.strategies.feddiff.restored import Restored, RestoredAsPictures
+from fedgen.strategies.feddiff.restored import Restored
 from fedgen.strategies.feddiff.tuned import Tuned, TunedBesidePrior
 from fedgen.strategies.feddiff.variant import Variant, modelled
 from fedgen.strategies.sampling import sample_sites
@@ -36,8 +36,6 @@ def variant_of(job: Job) -> Variant:
         return Tuned(job) if job.public.bundle else FromNoise(job)
     if job.public.bundle and not job.denoiser.is_residual:
         return TunedBesidePrior(job)
-    if job.revision == 1:
-        return RestoredAsPictures(job)
     return FromPriorAndRetrieval(job) if job.public.retrieves else Restored(job)
 
 
@@ -63,15 +61,16 @@ def site(work: SiteWork) -> dict[str, Tensor]:
 
 
 def _magnitudes(work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
-    """A class that the site models always has an entry, which is empty where there are no pictures."""
-    if not work.job.codec.has_pictures:
-        return {f"magnitudes.{label}": torch.zeros(0) for label in work.present(counts)}
-    grid = grid_of(work.job)
-    classes, values = work.by_class("magnitudes", grid.encode(work.data.images)), math.prod(grid.shape)
-    return {
-        f"magnitudes.{label}": fmf.mean_magnitudes(classes[label], float(counts[label]), values)
-        for label in work.present(counts)
-    }
+    held = work.present(counts)
+    found = {"modelled": torch.isin(torch.arange(len(counts)), torch.tensor(held)).float()}
+    if held and work.job.codec.has_pictures:
+        planes = planes_of(work.job)
+        classes = work.by_class("magnitudes", planes.encode(work.data.images))
+        values = math.prod(planes.shape)
+        found["magnitudes"] = torch.stack(
+            [fmf.mean_magnitudes(classes[c], float(counts[c]), values) for c in held]
+        )
+    return found
 
 
 def synthesise(work: ServerWork) -> Synthesis:
@@ -82,9 +81,11 @@ def synthesise(work: ServerWork) -> Synthesis:
 
 def shapes(job: Job, claimed: Shapes) -> Shapes:
     """A site chooses its classes, and the size of its prior within the job's bounds."""
-    labels, values = modelled(job, claimed), math.prod(grid_of(job).shape) * job.codec.has_pictures
-    magnitudes = {f"magnitudes.{label}": (values,) for label in labels}
-    return {"counts": (len(job.classes),), **magnitudes, **variant_of(job).shapes(claimed, labels)}
+    rows = claimed.get("magnitudes", (0,))[0]
+    shapes = {"counts": (len(job.classes),), "modelled": (len(job.classes),)}
+    if rows:
+        shapes["magnitudes"] = (rows, math.prod(planes_of(job).shape) * job.codec.has_pictures)
+    return {**shapes, **variant_of(job).shapes(claimed, list(range(len(job.classes))))}
 
 
 STRATEGY = Strategy(

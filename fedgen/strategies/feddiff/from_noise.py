@@ -7,15 +7,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedgen.codecs.grids import grid_of
+from fedgen.codecs.planes import planes_of
 from fedgen.devices import seeded
 from fedgen.diffusion import process
 from fedgen.diffusion.denoisers import NoisePredictor
 from fedgen.diffusion.networks import make_network
 from fedgen.privacy.views import augmented
 from fedgen.strategies.base import ServerWork, SiteWork
-from fedgen.strategies.feddiff.variant import LEARNING_RATE, Objective, Variant, modelled_counts
+from fedgen.strategies.feddiff.variant import LEARNING_RATE, Objective, Variant
 from fedgen.strategies.sampling import Load, Sampler
+from fedgen.strategies.weighting import class_weights
 
 _SAMPLING_STEPS = 50
 
@@ -31,7 +32,7 @@ class FromNoise(Variant):
             }
 
     def denoiser(self, device: torch.device) -> NoisePredictor:
-        return NoisePredictor(self.networks()["denoiser"], grid_of(self.job).bound).to(device).eval()
+        return NoisePredictor(self.networks()["denoiser"], planes_of(self.job).bound).to(device).eval()
 
     def objectives(self, work: SiteWork, released: Mapping[str, Tensor]) -> Iterator[Objective]:
         denoiser, stream = self.denoiser(work.device), work.budget.stream
@@ -58,4 +59,4 @@ class FromNoise(Variant):
             denoiser.network.load_state_dict(work.releases[site].tensors("denoiser."), strict=False)
             return Sampler(draw)
 
-        return modelled_counts(work), load
+        return class_weights(work), load

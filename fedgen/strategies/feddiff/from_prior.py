@@ -91,8 +91,6 @@ class FromPrior(Variant):
         tensors = self.prior.measure(work, counts)
         if self.job.denoiser.is_residual and not self.is_too_small(work, counts):
             self._mixtures = self.prior.own(tensors, counts, work.present(counts))
-            for label, mixture in self._mixtures.items():
-                tensors[f"axes.{label}"] = leading_axes(mixture, self._residual[0])
         return tensors
 
     def views_of(self, work: SiteWork) -> Callable[[Tensor], Tensor]:
@@ -106,7 +104,7 @@ class FromPrior(Variant):
         labels = torch.tensor(work.data.labels, device=work.device)
         mixtures = self._mixtures or self.prior.own(released, released["counts"], modelled(job, released))
         spaces = {
-            label: Subspace(mixture.to(work.device), released[f"axes.{label}"].to(work.device))
+            label: Subspace(mixture.to(work.device), leading_axes(mixture, self._residual[0]).to(work.device))
             for label, mixture in mixtures.items()
         }
         denoiser = MixtureDenoiser({label: one.mixture for label, one in spaces.items()}, network)
@@ -135,8 +133,12 @@ class FromPrior(Variant):
 
     def reverse_process(self, work: ServerWork, site: int, label: int, mixture: Mixture) -> Reverse:
         """That of a site's class, whose pooled `mixture` this is."""
-        if site < len(work.releases) and f"axes.{label}" in (release := work.releases[site]).shapes:
-            axes, network = release.tensor(f"axes.{label}"), self.trained(release, "denoiser", work.device)
+        if site < len(work.releases) and (release := work.releases[site]).tensors("denoiser."):
+            own = self.prior.own(release.tensors(""), release.tensor("counts"), release.modelled)[label]
+            axes, network = (
+                leading_axes(own, self._residual[0]),
+                self.trained(release, "denoiser", work.device),
+            )
         else:
             axes, network = leading_axes(mixture, self._residual[0]), None
         space, settings = Subspace(mixture, axes.to(work.device)), work.settings.sampling
@@ -164,10 +166,8 @@ class FromPrior(Variant):
     def shapes(self, claimed: Shapes, labels: list[int]) -> Shapes:
         """A site that was too small has no networks."""
         shapes = dict(self.prior.shapes(claimed, labels))
-        if labels and any(name.startswith("denoiser.") for name in claimed):
-            size = (self._residual[0], *self.prior.codec.shape)
-            shapes |= {f"axes.{label}": size for label in labels if self.job.denoiser.is_residual}
-            shapes |= self.weight_shapes()
+        sent = {name.partition(".")[0] for name in claimed}
+        shapes |= {name: one for name, one in self.weight_shapes().items() if name.partition(".")[0] in sent}
         return shapes
 
     def sizes(self) -> list[int]:

@@ -14,7 +14,7 @@ from fedgen.codecs.base import VectorCodec
 from fedgen.codecs.descriptions import Descriptions, descriptions_of
 from fedgen.codecs.encoder import encoder_codec_of
 from fedgen.codecs.envelopes import band_count
-from fedgen.codecs.grids import grid_of
+from fedgen.codecs.planes import planes_of
 from fedgen.config.settings import Job
 from fedgen.diffusion.prior import mixture, shared, statistics
 from fedgen.diffusion.prior.mixture import Mixture
@@ -30,8 +30,7 @@ from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, SiteWork, count_noise, smallest_class
 from fedgen.strategies.belief import least_multiplier
 from fedgen.strategies.feddiff import claims
-from fedgen.strategies.feddiff.variant import modelled_counts
-from fedgen.strategies.weighting import plan_of, remainder, require_some, small_counts
+from fedgen.strategies.weighting import class_weights, plan_of, remainder, require_some, small_counts
 
 # The mixture of a site's class. One past the last site stands for the remainder.
 Mixtures = Callable[[int, int], Mixture]
@@ -65,7 +64,7 @@ class Prior:
 
     def pooled(self, work: ServerWork) -> tuple[NDArray[np.float64], Mixtures]:
         """The counts that the server believes (sites and remainder × classes), and each one's mixture."""
-        counts = modelled_counts(work, required=False)
+        counts = class_weights(work, required=False)
         rest = remainder(work, counts)
         modelled = torch.from_numpy(counts > 0)
         claimed = torch.stack([one.tensor("counts") for one in work.releases]).clamp(min=1)
@@ -83,7 +82,7 @@ class Prior:
 
     def sizes(self) -> list[int]:
         """Of one class's covariances, and of a record's bands, which are held in several copies."""
-        bands = band_count(self.job.channels) * math.prod(grid_of(self.job).shape[1:])
+        bands = band_count(self.job.channels) * math.prod(planes_of(self.job).shape[1:])
         return [self.job.prior.components * self.codec.shape[0] ** 2, 8 * bands]
 
     def _statistics(self, source: Tensors) -> SiteStatistics:
@@ -113,7 +112,7 @@ class FinishedPrior(Prior):
         return {label: self._read(InMemory(tensors), label) for label in labels}
 
     def pooled(self, work: ServerWork) -> tuple[NDArray[np.float64], Mixtures]:
-        return modelled_counts(work), lambda site, label: self._read(work.releases[site], label)
+        return class_weights(work), lambda site, label: self._read(work.releases[site], label)
 
     def shapes(self, claimed: Shapes, labels: list[int]) -> Shapes:
         shapes: dict[str, tuple[int, ...]] = {}
@@ -153,7 +152,7 @@ class PriorOnFeatures(Prior):
         return {label: prior.mixture(label) for label in labels}
 
     def pooled(self, work: ServerWork) -> tuple[NDArray[np.float64], Mixtures]:
-        counts, prior = modelled_counts(work, required=False), self.shared(work)
+        counts, prior = class_weights(work, required=False), self.shared(work)
         return require_some(np.vstack([counts, remainder(work, counts)])), lambda site, label: prior.mixture(
             label
         )

@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedgen.codecs.base import Codec, Render, as_input
+from fedgen.codecs.base import Render, as_input
 from fedgen.codecs.descriptions import descriptions_of
-from fedgen.codecs.grids import grid_of
+from fedgen.codecs.planes import planes_of
 from fedgen.codecs.restorer import Restorer, restorer_inputs
 from fedgen.diffusion.networks import make_convolutional
 from fedgen.privacy.plan import Training
@@ -23,7 +23,6 @@ from fedgen.privacy.views import augmented
 from fedgen.strategies.base import ServerWork, SiteWork
 from fedgen.strategies.feddiff.from_prior import FromPrior
 from fedgen.strategies.feddiff.variant import LEARNING_RATE, Objective
-from fedgen.strategies.sampling import Load, Sampler
 
 # Beside a residual network, the restorer takes one pass over so many of the records.
 _SHARE, _STEPS, _RECORDS = 0.03, 60, 3000
@@ -58,7 +57,7 @@ class Restored(FromPrior):
         return lambda rows: codec.describe(planes(rows))
 
     def _planes_of(self, work: SiteWork) -> Callable[[Tensor], Tensor]:
-        grid = grid_of(self.job).to(work.device)
+        grid = planes_of(self.job).to(work.device)
 
         def planes(rows: Tensor) -> Tensor:
             pixels = as_input(work.data.images[rows.numpy()], work.device)
@@ -107,25 +106,3 @@ class Restored(FromPrior):
             return partial(restorer.render, label=label, share=share, steps=steps)
 
         return render
-
-
-class RestoredAsPictures(Restored):
-    """The first revision. Each site chose its number of coefficients, so only the pictures are comparable."""
-
-    @property
-    def codec(self) -> Codec:
-        return grid_of(self.job)
-
-    def is_too_small(self, work: SiteWork, counts: Tensor) -> bool:
-        return False
-
-    def generators(self, work: ServerWork) -> tuple[NDArray[np.float64], Load]:
-        (counts, load), plain = super().generators(work), descriptions_of(self.job).to(work.device).render
-
-        def rendered(site: int, label: int) -> Sampler:
-            sampler = load(site, label)
-            return Sampler(
-                lambda count, chance: (sampler.render or plain)(sampler.draw(count, chance), chance)
-            )
-
-        return counts, rendered

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from fedgen.codecs.base import Codec, as_input
 from fedgen.codecs.descriptions import descriptions_of
-from fedgen.codecs.grids import grid_of
+from fedgen.codecs.planes import planes_of
 from fedgen.diffusion import process
 from fedgen.privacy.plan import Training
 from fedgen.privacy.views import augmented
@@ -27,9 +27,9 @@ from fedgen.release import Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, rows_clipped_together
 from fedgen.strategies.belief import Claim, beyond_noise, ceilings, least_multiplier
 from fedgen.strategies.feddiff.priors import prior_of
-from fedgen.strategies.feddiff.variant import SHARES, STEPS, Objective, Variant, modelled, modelled_counts
+from fedgen.strategies.feddiff.variant import SHARES, STEPS, Objective, Variant, modelled
 from fedgen.strategies.sampling import Load, Sampler, sample_count
-from fedgen.strategies.weighting import require_some
+from fedgen.strategies.weighting import class_weights, require_some
 
 _STEERING_SHARE = 0.25
 # A public denoiser needs one pass, and smaller steps the more of its weights they move.
@@ -120,7 +120,7 @@ class Tuned(Variant):
         return Retrieval(public, base, entries, self.bundle.manifest.key_step, self.job.public.value_step)
 
     def generators(self, work: ServerWork) -> tuple[NDArray[np.float64], Load]:
-        counts = modelled_counts(work)
+        counts = class_weights(work)
         tuned = TunedSampling(self, work, counts, 1.0)
 
         def load(site: int, label: int) -> Sampler:
@@ -145,7 +145,7 @@ class TunedBesidePrior(Tuned):
 
     @property
     def codec(self) -> Codec:
-        return grid_of(self.job)
+        return planes_of(self.job)
 
     @property
     def first_step(self) -> float:
@@ -176,17 +176,17 @@ class TunedBesidePrior(Tuned):
 
         def load(site: int, label: int) -> Sampler:
             def finished(starts: Tensor, chance: torch.Generator) -> Tensor:
-                return codec.grid.encode(learned.decode(tuned.finish(starts, label, chance)))
+                return codec.planes.encode(learned.decode(tuned.finish(starts, label, chance)))
 
             def draw(count: int, chance: torch.Generator) -> Tensor:
-                planes = torch.empty(count, *codec.grid.shape)
+                planes = torch.empty(count, *codec.planes.shape)
                 retrieved = torch.rand(count, generator=chance) < share
                 if retrieved.any():
                     planes[retrieved] = finished(tuned.starts(label, int(retrieved.sum()), chance), chance)
                 if not retrieved.all():
                     planes[~retrieved] = codec.render(mixture.sample(int((~retrieved).sum()), chance), chance)
                 if some := round(count * refined):
-                    planes[:some] = finished(learned.encode(codec.grid.decode(planes[:some])), chance)
+                    planes[:some] = finished(learned.encode(codec.planes.decode(planes[:some])), chance)
                 return planes.to(work.device)
 
             tuned.load(site)

@@ -1,7 +1,7 @@
 """What a variant of FedDiff says: how it spends the budget, what a site trains, and how it is sampled."""
 
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedgen.codecs.base import Codec
-from fedgen.codecs.grids import grid_of
+from fedgen.codecs.planes import planes_of
 from fedgen.config.settings import Job
 from fedgen.privacy.clipping.gradients import Losses
 from fedgen.privacy.plan import Plan, Training, make_plan
@@ -19,20 +19,14 @@ from fedgen.public.tuning import tuned_weights
 from fedgen.release import Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, rows_clipped_together
 from fedgen.strategies.sampling import Load
-from fedgen.strategies.weighting import class_weights
 
 SHARES = {"counts": 0.02, "magnitudes": 0.01}
 # Of a convolutional network that starts from nothing.
 STEPS, SAMPLE_RATE, LEARNING_RATE = 100, 0.02, 0.015
 
 
-def modelled(job: Job, names: Container[str]) -> list[int]:
-    """The classes that stood out at a site, by the `names` of its tensors."""
-    return [label for label in range(len(job.classes)) if f"magnitudes.{label}" in names]
-
-
-def modelled_counts(work: ServerWork, required: bool = True) -> NDArray[np.float64]:
-    return class_weights(work, lambda release: modelled(release.metadata.job, release.shapes), required)
+def modelled(job: Job, released: Mapping[str, Tensor]) -> list[int]:
+    return released["modelled"].nonzero().flatten().tolist()
 
 
 @dataclass(frozen=True)
@@ -86,7 +80,7 @@ class Variant:
     @property
     def codec(self) -> Codec:
         """That of the samples."""
-        return grid_of(self.job)
+        return planes_of(self.job)
 
     def names(self) -> dict[str, str]:
         """Its codec, start and denoiser, for results."""
@@ -126,7 +120,7 @@ class Variant:
 
     def sizes(self) -> list[int]:
         """How many values its largest parts besides the weights have, such as a record's activations."""
-        channels, *grid = grid_of(self.job).shape
+        channels, *grid = planes_of(self.job).shape
         widths = sum(self.job.denoiser.channels) if self.training() else 0
         return [math.prod(grid) * (channels + widths) * rows_clipped_together(self.job)]
 

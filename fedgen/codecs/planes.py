@@ -1,6 +1,7 @@
-"""The linear codecs `dct` and `pixels`, whose latents are small images."""
+"""The linear codec, whose latents are small images."""
 
 import math
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -22,11 +23,11 @@ def mix_channels(matrix: Tensor, planes: Tensor) -> Tensor:
     return (matrix @ planes.flatten(2)).view(planes.shape)
 
 
-class Grid(Codec):
+class Planes(Codec):
     """A linear map on pixels in [−1, 1], with one matrix (latent × image) for each axis.
 
-    `pixels` changes nothing. `dct` keeps the frequencies that fit a grid of at most `codec.size`. A latent's
-    values lie within about ± `bound`.
+    For `pixels` and `rgb` it changes nothing. Otherwise it keeps the frequencies that fit a side of at most
+    `codec.size`. A latent's values lie within about ± `bound`.
     """
 
     shape: tuple[int, int, int]
@@ -35,16 +36,22 @@ class Grid(Codec):
     columns: Tensor
 
     def __init__(self, settings: CodecMethod, size: tuple[int, int], channels: int) -> None:
-        plain, shrink = settings.kind == "pixels", min(1.0, settings.size / max(size))
+        plain = settings.kind in ("pixels", "rgb")
+        shrink = min(1.0, settings.size / max(size))
         height, width = size if plain else (max(4, round(side * shrink)) for side in size)
-        super().__init__(size, channels, (channels, height, width), f"{settings.kind} {height}x{width}")
+        kind = "pixels" if plain else settings.kind
+        super().__init__(size, channels, (channels, height, width), f"{kind} {height}x{width}")
         self.bound = 1.0 if plain else math.sqrt(channels)
-        # Keeps a flat image's value when the grid shrinks.
+        # Keeps a flat image's value when it shrinks.
         self._gain = math.sqrt(height * width / math.prod(size))
         colours = torch.eye(channels) if plain else opponent_colours(channels)
         self.register_buffer("colours", colours, persistent=False)
         self.register_buffer("rows", low_pass(size[0], height), persistent=False)
         self.register_buffer("columns", low_pass(size[1], width), persistent=False)
+
+    @classmethod
+    def of(cls, settings: CodecMethod, size: tuple[int, int], channels: int, coefficients: int) -> Self:
+        return cls(settings, size, channels)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return mix_channels(self.colours, self.rows @ (2 * pixels - 1) @ self.columns.T) * self._gain
@@ -52,7 +59,7 @@ class Grid(Codec):
     def pixels(self, latents: Tensor) -> Tensor:
         return (self.rows.T @ mix_channels(self.colours.T, latents) @ self.columns / self._gain + 1) / 2
 
-    def on_grid(self, latents: Tensor, grid: Codec) -> Tensor:
+    def as_planes(self, latents: Tensor, planes: Codec) -> Tensor:
         return self.within_range(latents)
 
     def within_range(self, latents: Tensor) -> Tensor:
@@ -60,8 +67,8 @@ class Grid(Codec):
         return mix_channels(self.colours, mix_channels(self.colours.T, latents).clamp(-1, 1))
 
 
-def grid_of(job: Job) -> Grid:
-    return Grid(job.codec, job.size, job.channels)
+def planes_of(job: Job) -> Planes:
+    return Planes(job.codec, job.size, job.channels)
 
 
 def low_pass(side: int, kept: int) -> Tensor:
