@@ -105,7 +105,7 @@ def make_network(settings: DenoiserSettings, shape: tuple[int, ...], classes: in
     """An untrained network for latents of this `shape`. Only an `mlp` can be made `wide`."""
     if settings.is_own:
         return own.build(settings.kind, shape, classes)
-    if settings.kind == "mlp":
+    if settings.kind == "mlp" or len(shape) == 1:
         return Mlp(math.prod(shape), _WIDE if wide else _NARROW, classes)
     return make_convolutional(settings, shape[0], shape[0], classes)
 
