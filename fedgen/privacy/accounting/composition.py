@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from dp_accounting import gaussian_mechanism
 from dp_accounting.pld import privacy_loss_distribution as pld
@@ -32,6 +33,12 @@ def epsilon(events: Sequence[Event], delta: float, accountant: Accountant = "pld
     for event in events:
         if not isinstance(event, Gaussian | Sgd):
             raise PrivacyError(f"The accountant does not know the event {event!r}, so it gives no ε for it.")
+    return _composed(tuple(events), delta, accountant)
+
+
+@lru_cache(maxsize=1024)
+def _composed(events: tuple[Event, ...], delta: float, accountant: Accountant) -> float:
+    """Calibrating, stating and reporting a plan all ask for the same events."""
     if accountant == "rdp":
         return renyi.epsilon(events, delta)
     mu = math.sqrt(sum(event.mu_squared for event in events if isinstance(event, Gaussian)))
@@ -42,12 +49,18 @@ def epsilon(events: Sequence[Event], delta: float, accountant: Accountant = "pld
     # Fine beside one repetition's spread, unless that takes too many points.
     finest = min(0.01, *(_GRID_PER_SPREAD * training.spread for training in trainings))
     grid = max(finest, max(mu * (mu + 20), *(training.span for training in trainings)) / _MOST_GRID_POINTS)
-    total = pld.identity(grid)
-    if mu:
-        total = pld.from_gaussian_mechanism(1 / mu, value_discretization_interval=grid)
+    total = _gaussian(mu, grid)
     for training in trainings:
         total = total.compose(training.on_grid(grid).self_compose(training.times))
     return float(total.get_epsilon_for_delta(delta))
+
+
+@lru_cache(maxsize=8)
+def _gaussian(mu: float, grid: float) -> pld.PrivacyLossDistribution:
+    """It is the same at each noise that a calibration tries, unless the grid changes."""
+    if not mu:
+        return pld.identity(grid)
+    return pld.from_gaussian_mechanism(1 / mu, value_discretization_interval=grid)
 
 
 @dataclass(frozen=True)
