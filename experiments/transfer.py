@@ -29,12 +29,12 @@ PATIENCE = 600
 def serve(root: Path, size: int) -> float:
     before = peak_megabytes()
     with Hub(read_server_kit(root / "server"), root / "uploads", max_upload=size) as hub:
-        hub.assign("a", Task("job", b""))
-        (answer,) = hub.take(PATIENCE)
-        hub.offer("copy", answer.file)
-        hub.settle("a", Outcome.STORED)
+        hub.tasks.post("a", Task("job", b""))
+        (answer,) = hub.tasks.take(PATIENCE)
+        hub.downloads.offer("copy", answer.file)
+        hub.tasks.post("a", Outcome.STORED)
         deadline = time.monotonic() + PATIENCE
-        while not hub.fetched("copy") and time.monotonic() < deadline:
+        while not hub.downloads.fetched("copy") and time.monotonic() < deadline:
             time.sleep(0.05)
     answer.file.unlink()
     return peak_megabytes() - before

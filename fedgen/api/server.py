@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedgen import strategies
-from fedgen.classifier.networks import NETWORKS
-from fedgen.classifier.storage import load_classifier
 from fedgen.config.data import ImageSpec
 from fedgen.config.loading import changed, differences, given_values, load_settings
 from fedgen.config.settings import Settings
@@ -26,7 +24,6 @@ from fedgen.formatting import listing
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.public.opening import with_bundle
-from fedgen.runs import site_latents
 from fedgen.runs.aggregate import AtServer
 from fedgen.runs.folder import RunFolder, is_run
 from fedgen.runs.lifecycle import check_settings, complete_run, require_quorum, try_networks, warn_of_delta
@@ -74,22 +71,20 @@ def serve(
         uploads = run.path / "uploads"
         with Hub(kit, uploads, bind=bind, max_upload=settings.server.max_upload * 10**6) as hub:
             if settings.public.bundle:
-                hub.offer(BUNDLE, store.place(settings.public.bundle))
+                hub.downloads.offer(BUNDLE, store.place(settings.public.bundle))
             late = _late_sites(run, kit, progress)
             if run.state.sites is None or late:
                 progress(Notice(f"Serving {kit.hosts[0]}:{kit.port} for {listing(kit.sites())}."))
             collect_releases(GrpcGrid(hub, kit, uploads, progress), run, progress, reopen=late)
-            hub.turn_away_others()
+            hub.tasks.turn_away_others()
             yield
-            if not run.companions.latents.exists() and run.settings.classifier.kind in NETWORKS:
-                site_latents.store(run, *load_classifier(run.classifier))  # an older run has none
             # The classifier comes last, as sites take it to mean that the rest is there.
             for path in filter(Path.exists, (*run.companions, run.classifier)):
-                hub.offer(path.name, path)
+                hub.downloads.offer(path.name, path)
             if stay:
                 _stay(progress)
             else:
-                _linger(hub, run)
+                _linger(hub, run, kit)
         shutil.rmtree(uploads, ignore_errors=True)
 
     return complete_run(out, settings, releases, at_coordinator(settings, progress), progress)
@@ -122,15 +117,15 @@ def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
     return AtServer(test, classifier, skipped=len(skipped), encoder=encoder)
 
 
-def _linger(hub: Hub, run: RunFolder) -> None:
+def _linger(hub: Hub, run: RunFolder, kit: ServerKit) -> None:
     """Give sites that are still waiting the time to hear their outcome, and to fetch the classifier."""
     start = time.monotonic()
-    answered = {name for name in run.state.answered if (run.state.sites or {}).get(name) != "revoked"}
-    while time.monotonic() < max(start, hub.last_served) + _LINGER_SECONDS:
-        states = hub.states()
-        untold = [name for name in answered if name in states and states[name].stage != "told"]
-        is_wanted = any(hub.wanting(path.name) for path in (run.classifier, *run.companions) if path.exists())
-        if not (untold or is_wanted or time.monotonic() < hub.last_served + _QUIET_SECONDS):
+    answered = set(run.state.answered) & set(kit.sites())
+    offered = [path for path in (run.classifier, *run.companions) if path.exists()]
+    while time.monotonic() < max(start, hub.downloads.last_served) + _LINGER_SECONDS:
+        untold = [name for name in answered if hub.tasks.stage(name) != "told"]
+        is_wanted = any(hub.downloads.wanting(path.name) for path in offered)
+        if not (untold or is_wanted or time.monotonic() < hub.downloads.last_served + _QUIET_SECONDS):
             return
         time.sleep(0.1)
 

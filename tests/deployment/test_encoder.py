@@ -94,10 +94,10 @@ def test_a_job_cannot_make_a_site_use_or_fetch_another_encoder(federation, tmp_p
     kit = read_server_kit(federation.kits / "server")
     job = kit.settings.job().model_dump()
     with Hub(kit, tmp_path / "spool", max_upload=10**6) as hub:
-        hub.assign("a", Task("job", json.dumps(job | {"codec": job["codec"] | change}).encode()))
+        hub.tasks.post("a", Task("job", json.dumps(job | {"codec": job["codec"] | change}).encode()))
         with pytest.raises(FedgenError, match=cause):
             federation.client("a", federation.copy)
-        assert [answer.code for answer in hub.take(5)] == [Code.BAD_JOB]
+        assert [answer.code for answer in hub.tasks.take(5)] == [Code.BAD_JOB]
     assert federation.ledger("a").charges() == ()
 
 

@@ -80,11 +80,9 @@ def serve(nodes, **config):
     server_app.app(StandIn(nodes), context)
 
 
-def test_sites_and_their_replies_come_in_the_order_of_their_names():
+def test_sites_come_in_the_order_of_their_names():
     grid = FlowerGrid(StandIn({5: named("c"), 6: named("a"), 9: named("b")}), 3, 1, silent)
     assert [(node, grid.site_name(node)) for node in grid.get_node_ids()] == [(6, "a"), (9, "b"), (5, "c")]
-    replies = grid.send_and_receive(Message(RecordDict(), node, "query") for node in (5, 6, 9))
-    assert [reply.metadata.src_node_id for reply in replies] == [6, 9, 5]
 
 
 @pytest.mark.parametrize(

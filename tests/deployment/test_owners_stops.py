@@ -38,10 +38,10 @@ def ask(federation, tmp_path, job_id, *more, **privacy):
     kit = read_server_kit(federation.kits / "server")
     job = kit.settings.job().model_dump()
     with Hub(kit, tmp_path / "spool", max_upload=10**7) as hub:
-        hub.assign("a", Task(job_id, json.dumps(job | {"privacy": job["privacy"] | privacy}).encode()))
+        hub.tasks.post("a", Task(job_id, json.dumps(job | {"privacy": job["privacy"] | privacy}).encode()))
         with pytest.raises(FedgenError) as caught:
             federation.client("a", *more, cap=100)
-        return str(caught.value), [answer.code for answer in hub.take(0.2)]
+        return str(caught.value), [answer.code for answer in hub.tasks.take(0.2)]
 
 
 def test_only_a_sites_ledger_says_whether_it_found_people(tmp_path):
@@ -169,7 +169,7 @@ def test_a_fetched_classifier_reads_pixels_as_its_site_does(tmp_path):
         outcome.result(60)
     with Hub(read_server_kit(federation.kits / "server"), tmp_path / "spool", max_upload=1) as hub:
         for path in (tmp_path / "run").glob("classifier.*"):
-            hub.offer(path.name, path)
+            hub.downloads.offer(path.name, path)
         invoke("client", federation.kit("a"), "--fetch", tmp_path / "later", "--timeout", 60)
     for name in ("first", "later"):
         assert fedgen.evaluate(tmp_path / name, tmp_path / "deep.npz").accuracy > 0.9

@@ -87,13 +87,13 @@ def test_a_second_job_is_charged_again_and_refused_beyond_the_total(tmp_path):
 def test_a_refusal_spends_nothing_and_arrives_as_a_code(federation, tmp_path, change, flags, code, cause):
     kit = read_server_kit(federation.kits / "server")
     with Hub(kit, tmp_path / "uploads", max_upload=10**6) as hub:
-        hub.assign("a", Task("job", json.dumps(kit.settings.job().model_dump() | change).encode()))
+        hub.tasks.post("a", Task("job", json.dumps(kit.settings.job().model_dump() | change).encode()))
         with pytest.raises(FedgenError, match=cause):
             federation.client("a", "--check", *flags)
-        assert hub.take(0) == []
+        assert hub.tasks.take(0) == []
         with pytest.raises(FedgenError, match=cause):
             federation.client("a", *flags)
-        assert [(answer.code, answer.file) for answer in hub.take(5)] == [(code, None)]
+        assert [(answer.code, answer.file) for answer in hub.tasks.take(5)] == [(code, None)]
     assert federation.ledger("a").charges() == ()
 
 
@@ -144,7 +144,7 @@ def test_bad_data_is_found_before_the_site_connects(federation, tmp_path):
     with Hub(read_server_kit(federation.kits / "server"), tmp_path / "uploads", max_upload=1) as hub:
         with pytest.raises(FedgenError, match="damaged"):
             federation.client("a")
-        assert hub.states()["a"].stage == "absent"
+        assert hub.tasks.stage("a") == "absent"
 
 
 def test_a_check_spends_and_writes_nothing(federation):

@@ -55,10 +55,8 @@ def ask(grid, name):
     return [reply.content["values"][name] for reply in grid.send_and_receive(to_all(grid))]
 
 
-def counting(message, context):
-    seen = context.state.config_records.get("seen", {"count": 0})["count"] + 1
-    context.state["seen"] = ConfigRecord({"count": seen})
-    return answer(message, site=context.node_config["site"], seen=seen, pid=os.getpid())
+def naming(message, context):
+    return answer(message, site=context.node_config["site"], pid=os.getpid())
 
 
 def raising(error):
@@ -69,22 +67,15 @@ def raising(error):
 
 
 def test_nodes_and_replies_name_their_sites_in_the_given_order(any_grid):
-    with any_grid(dict.fromkeys("cab", counting)) as grid:
+    with any_grid(dict.fromkeys("cab", naming)) as grid:
         assert [grid.site_name(node_id) for node_id in grid.get_node_ids()] == list("cab")
         replies = grid.send_and_receive(reversed(to_all(grid)))
         assert [grid.site_name(reply.metadata.src_node_id) for reply in replies] == list("cab")
         assert [reply.content["values"]["site"] for reply in replies] == list("cab")
 
 
-def test_each_site_keeps_its_state_and_answers_in_order(any_grid):
-    with any_grid(dict.fromkeys("ab", counting)) as grid:
-        assert ask(grid, "seen") == [1, 1]
-        replies = grid.send_and_receive(to_all(grid) + to_all(grid))
-        assert [reply.content["values"]["seen"] for reply in replies] == [2, 3, 2, 3]
-
-
 def test_a_reply_is_pulled_once_and_only_by_its_id(any_grid):
-    with any_grid(dict.fromkeys("ab", counting)) as grid:
+    with any_grid(dict.fromkeys("ab", naming)) as grid:
         for message_id in reversed(grid.push_messages(to_all(grid))):
             while not (replies := grid.pull_messages([message_id])):
                 pass
@@ -129,28 +120,28 @@ def test_flowers_fedavg_runs_unchanged(any_grid):
 
 def test_a_failing_site_gets_three_attempts_and_its_error_stays_out_of_the_reply(any_grid):
     notices = []
-    with any_grid({"bad": raising(ValueError("no\nsmith.png")), "good": counting}, notices.append) as grid:
+    with any_grid({"bad": raising(ValueError("no\nsmith.png")), "good": naming}, notices.append) as grid:
         bad, good = grid.send_and_receive(to_all(grid))
     assert bad.error.reason == Code.FAILED
     assert "smith" not in repr(bad)
     assert good.has_content()
     assert [notice.text for notice in notices] == [
-        "bad failed on attempt 1 of 3 (ValueError: no smith.png); trying again.",
-        "bad failed on attempt 2 of 3 (ValueError: no smith.png); trying again.",
-        "bad failed on attempt 3 of 3 (ValueError: no smith.png); giving up.",
+        "Warning: bad failed on attempt 1 of 3 (ValueError: no smith.png); trying again.",
+        "Warning: bad failed on attempt 2 of 3 (ValueError: no smith.png); trying again.",
+        "Warning: bad failed on attempt 3 of 3 (ValueError: no smith.png); giving up.",
     ]
 
 
-def test_a_retry_starts_from_the_state_before_the_failure(any_grid, tmp_path):
+def test_a_site_that_fails_twice_still_answers(any_grid, tmp_path):
     def flaky(message, context):
-        reply = counting(message, context)
+        reply = naming(message, context)
         if len(list(tmp_path.iterdir())) < 2:
             (tmp_path / str(time.time_ns())).touch()
             raise OSError
         return reply
 
     with any_grid({"a": flaky}) as grid:
-        assert ask(grid, "seen") == [1]
+        assert ask(grid, "site") == ["a"]
 
 
 def test_a_handler_that_returns_no_reply_has_failed(any_grid):
@@ -166,7 +157,7 @@ def test_a_sites_own_error_reply_is_passed_on_without_a_retry(any_grid):
 
 
 def test_a_message_that_outlives_flowers_time_to_live_is_still_answered(any_grid):
-    with any_grid({"a": counting}) as grid:
+    with any_grid({"a": naming}) as grid:
         (message,) = to_all(grid)
         message.metadata.created_at -= 2 * message.metadata.ttl
         assert [reply.has_content() for reply in grid.send_and_receive([message])] == [True]
@@ -187,7 +178,7 @@ def test_an_interrupt_reaches_the_caller(any_grid):
 
 
 def test_a_message_to_an_unknown_node_is_refused(any_grid):
-    with any_grid({"a": counting}) as grid, pytest.raises(ValueError, match="no node 77"):
+    with any_grid({"a": naming}) as grid, pytest.raises(ValueError, match="no node 77"):
         grid.push_messages([Message(RecordDict(), 77, "query")])
 
 
@@ -206,15 +197,15 @@ def test_local_runs_one_message_per_pull():
 
 
 def test_local_never_runs_a_message_that_timed_out():
-    with LocalGrid({"a": counting}) as grid:
+    with LocalGrid({"a": naming}) as grid:
         assert grid.send_and_receive(to_all(grid), timeout=0) == []
-        assert ask(grid, "seen") == [1]
+        assert ask(grid, "site") == ["a"]
 
 
 def test_ray_ends_a_task_that_timed_out_and_frees_its_cpus(ray_grid):
     def handler(message, context):
         time.sleep(message.content["values"].get("seconds", 0))
-        return counting(message, context)
+        return naming(message, context)
 
     with ray_grid({"a": handler}, cpus=ray.cluster_resources()["CPU"]) as grid:
         assert grid.send_and_receive(to_all(grid, seconds=600), timeout=0.5) == []
@@ -245,7 +236,7 @@ def test_ray_ships_handlers_as_slots_free_up_and_reuses_workers(ray_grid):
     class Handlers(dict):
         def __getitem__(self, site):
             shipped.append(site)
-            return counting
+            return naming
 
     slots = int(ray.cluster_resources()["CPU"])
     sites = [str(number) for number in range(20 * slots)]
@@ -316,6 +307,6 @@ def test_ray_workers_have_a_private_home_but_the_users_cache(ray_grid):
     ],
 )
 def test_ray_refuses_a_request_that_cannot_be_met_and_leaves_the_programs_ray(ray_grid, settings, sentence):
-    with pytest.raises(FedgenError, match=sentence), ray_grid({"a": counting}, **settings):
+    with pytest.raises(FedgenError, match=sentence), ray_grid({"a": naming}, **settings):
         pass
     assert ray.is_initialized()

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fedgen.errors import FedgenError
-from fedgen.federation.transport import Answer, Code, Hub, Outcome, SiteState, Task
+from fedgen.federation.transport import Answer, Code, Hub, Outcome, Task
 from fedgen.federation.transport.server import listen_address
 from fedgen.federation.transport.stubs import hub_pb2 as pb
 from fedgen.progress import Notice, Step
@@ -26,24 +26,24 @@ def test_a_site_passes_through_every_stage(federation):
     file, events, task = federation.file(MB + 1), [], Task("big", bytes(8 * MB))
     with Hub(federation.server, federation.uploads, max_upload=MB + 1) as hub:
         site = federation.site(progress=events.append)
-        assert hub.states() == {"a": SiteState("absent"), "b": SiteState("absent")}
-        hub.assign("a", task)
-        assert (site.peek(), hub.states()["a"].stage) == (task, "connected")
-        assert (site.poll(), hub.states()["a"].stage) == (task, "working")
+        assert hub.tasks.stage("a") == hub.tasks.stage("b") == "absent"
+        hub.tasks.post("a", task)
+        assert (site.peek(), hub.tasks.stage("a")) == (task, "connected")
+        assert (site.poll(), hub.tasks.stage("a")) == (task, "working")
         site.upload("big", file)
         site.upload("big", file)
-        assert hub.states()["a"] == SiteState("uploaded", MB + 1, MB + 1)
-        (answer,) = hub.take(0)
+        assert hub.tasks.stage("a") == "uploaded"
+        (answer,) = hub.tasks.take(0)
         assert (answer.site, answer.task, answer.code) == ("a", "big", None)
         assert answer.file.read_bytes() == file.read_bytes()
         assert events[-1] == Step("Uploading", MB + 1, MB + 1)
         start = time.monotonic()
         assert site.poll() is None and time.monotonic() - start > 0.9
-        hub.settle("a", Outcome.STORED)
-        assert (site.peek(), hub.states()["a"].stage) == (Outcome.STORED, "uploaded")
-        assert (site.poll(), hub.states()["a"].stage) == (Outcome.STORED, "told")
-        hub.assign("a", TASK)
-        assert (site.poll(), hub.take(0)) == (TASK, [])
+        hub.tasks.post("a", Outcome.STORED)
+        assert (site.peek(), hub.tasks.stage("a")) == (Outcome.STORED, "uploaded")
+        assert (site.poll(), hub.tasks.stage("a")) == (Outcome.STORED, "told")
+        hub.tasks.post("a", TASK)
+        assert (site.poll(), hub.tasks.take(0)) == (TASK, [])
 
 
 def test_a_code_arrives_once_and_leaves_the_task_in_place(federation):
@@ -51,11 +51,11 @@ def test_a_code_arrives_once_and_leaves_the_task_in_place(federation):
         for code in Code:
             site.answer(TASK.id, Code.UNIT)
             site.answer(TASK.id, code)
-            assert hub.take(0) == [Answer("a", TASK.id, None, code)]
+            assert hub.tasks.take(0) == [Answer("a", TASK.id, None, code)]
         site.answer("another-job", Code.UNIT)
-        assert (hub.take(0), site.poll()) == ([], TASK)
+        assert (hub.tasks.take(0), site.poll()) == ([], TASK)
         stub.Decline(pb.Refusal(task=TASK.id, code=99))
-        assert hub.take(0)[0].code is Code.FAILED
+        assert hub.tasks.take(0)[0].code is Code.FAILED
 
 
 def test_closing_straight_after_told_does_not_cut_the_reply_off(federation):
@@ -63,9 +63,9 @@ def test_closing_straight_after_told_does_not_cut_the_reply_off(federation):
         for outcome in list(Outcome) * 3:
             with federation.site(patience=0) as site:
                 with federation.hub() as hub:
-                    hub.settle("a", outcome)
+                    hub.tasks.post("a", outcome)
                     reply = pool.submit(site.poll)
-                    while hub.states()["a"].stage != "told" and not reply.done():
+                    while hub.tasks.stage("a") != "told" and not reply.done():
                         time.sleep(0)
                 assert reply.result() is outcome
 
@@ -146,10 +146,10 @@ def test_a_hundred_sites_at_once(tmp_path):
 
     with ThreadPoolExecutor(100) as pool, federation.hub() as hub:
         outcomes, answers = pool.map(take_part, names), []
-        until(lambda: answers.extend(hub.take(0.1)) or len(answers) == 100, 60)
+        until(lambda: answers.extend(hub.tasks.take(0.1)) or len(answers) == 100, 60)
         for answer in answers:
             assert answer.file.read_bytes() == (tmp_path / answer.site).read_bytes()
-            hub.settle(answer.site, Outcome.STORED)
+            hub.tasks.post(answer.site, Outcome.STORED)
         assert list(outcomes) == [Outcome.STORED] * 100
 
 

@@ -34,7 +34,7 @@ class Federation:
         """With `TASK` assigned to every site."""
         hub = Hub(self.server, self.uploads, max_upload=max_upload, **options)
         for site in self.server.sites():
-            hub.assign(site, TASK)
+            hub.tasks.post(site, TASK)
         return hub
 
     def site(self, name="a", patience=20, **options):

@@ -27,7 +27,7 @@ def relay(federation):
 
 
 def arrived(hub):
-    (answer,) = hub.take(0)
+    (answer,) = hub.tasks.take(0)
     return answer.file.read_bytes()
 
 
@@ -60,7 +60,7 @@ def test_a_returning_site_takes_over_from_its_old_stream(federation):
         federation.raw() as stub,
         open_upload(stub, announce(content), pb.Piece(data=content[:400])) as (old, _),
     ):
-        until(lambda: hub.states()["a"].received == 400)
+        until(lambda: sum(federation.spooled()) == 400)
         federation.site(patience=0).upload(TASK.id, file)
         assert arrived(hub) == content
         until(old.done)
@@ -72,7 +72,7 @@ def test_an_upload_resumes_after_the_server_restarts(federation, relay):
     with ThreadPoolExecutor(1) as pool, federation.site(address=relay.address) as site:
         with federation.hub() as hub:
             upload = pool.submit(site.upload, TASK.id, file)
-            until(lambda: hub.states()["a"].received > 5 * MB)
+            until(lambda: sum(federation.spooled()) > 5 * MB)
         assert not upload.done()
         relay.cut()
         with federation.hub() as hub:
@@ -104,7 +104,7 @@ def test_a_checksum_that_stays_wrong_ends_the_upload(federation, monkeypatch):
     with federation.hub() as hub:
         with pytest.raises(FedgenError, match="wrong checksum 3 times"):
             federation.site().upload(TASK.id, federation.file(1000))
-        assert (hub.take(0), federation.spooled()) == ([], [])
+        assert (hub.tasks.take(0), federation.spooled()) == ([], [])
 
 
 def test_a_site_cannot_fill_the_disk(federation):
@@ -117,17 +117,17 @@ def test_a_site_cannot_fill_the_disk(federation):
         assert federation.spooled() == []
         for size in (998, 999, 1000):
             stub.Upload(iter([announce(bytes(size)), pb.Piece(data=bytes(size - 1))]))
-        assert (hub.take(0), federation.spooled()) == ([], [999])
+        assert (hub.tasks.take(0), federation.spooled()) == ([], [999])
 
 
 def test_settling_ends_an_upload_under_way(federation):
     with federation.hub() as hub, federation.raw() as stub:
         with open_upload(stub, announce(b"12"), pb.Piece(data=b"12")) as (call, _):
-            until(lambda: hub.states()["a"].received == 2)
-            hub.settle("a", Outcome.CLOSED)
+            until(lambda: sum(federation.spooled()) == 2)
+            hub.tasks.post("a", Outcome.CLOSED)
         assert call.exception(20)
         federation.site().upload(TASK.id, federation.file(2))
-        assert hub.take(0) == []
+        assert hub.tasks.take(0) == []
     assert federation.spooled() == []
 
 
@@ -141,7 +141,7 @@ def test_a_full_disk_is_the_servers_fault(federation, monkeypatch):
             patch.setattr(os, "fsync", full)
             upload = pool.submit(federation.site().upload, TASK.id, file)
             with pytest.raises(WriteError, match="The disk is full"):
-                hub.take(20)
+                hub.tasks.take(20)
         upload.result()
         assert arrived(hub) == file.read_bytes()
 
@@ -151,20 +151,20 @@ def test_a_cut_download_resumes(federation, relay):
     relay.cut_after(20 * MB, "down")
     with federation.hub() as hub, federation.site(address=relay.address) as site:
         assert not site.fetch("model", target, 24 * MB) and not target.exists()
-        hub.offer("model", file)
+        hub.downloads.offer("model", file)
         with pytest.raises(FedgenError, match="this site takes at most"):
             site.fetch("model", target, 24 * MB - 1)
-        assert hub.fetched("model") == set()
+        assert hub.downloads.fetched("model") == set()
         assert site.fetch("model", target, 24 * MB) and target.read_bytes() == file.read_bytes()
-        assert hub.fetched("model") == {"a"}
+        assert hub.downloads.fetched("model") == {"a"}
     assert relay.tripped.is_set() and relay.passed["down"] < 40 * MB
 
 
 def test_a_damaged_download_leaves_the_target_alone(federation):
     file, target = federation.file(1000), federation.file(5, "copy")
     with federation.hub() as hub:
-        hub.offer("model", file)
+        hub.downloads.offer("model", file)
         file.write_bytes(bytes(1000))
         with pytest.raises(FedgenError, match="wrong checksum"):
             federation.site().fetch("model", target, MB)
-        assert (hub.fetched("model"), target.stat().st_size) == (set(), 5)
+        assert (hub.downloads.fetched("model"), target.stat().st_size) == (set(), 5)

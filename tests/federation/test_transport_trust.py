@@ -63,14 +63,14 @@ def test_only_a_listed_certificate_is_served(federation, tmp_path):
             with federation.stub(identity) as stub, pytest.raises(grpc.RpcError) as caught:
                 stub.Poll(pb.PollRequest(), timeout=20)
             assert caught.value.code().name == ("PERMISSION_DENIED" if kind == "unlisted" else "UNAVAILABLE")
-        assert {state.stage for state in hub.states().values()} == {"absent"}
+        assert set(map(hub.tasks.stage, "ab")) == {"absent"}
         assert federation.site().poll() == TASK
 
 
 def test_revoking_and_adding_act_on_a_running_server(federation):
     file = federation.file(10)
     with federation.hub() as hub, federation.site() as old:
-        hub.offer("model", file)
+        hub.downloads.offer("model", file)
         assert old.poll() == TASK
         revoke_sites(federation.folder, ["a"])
         add_sites(federation.folder, ["a", "c"])
@@ -83,7 +83,7 @@ def test_revoking_and_adding_act_on_a_running_server(federation):
         ):
             with pytest.raises(FedgenError, match="refuses the certificate of the site 'a'"):
                 call()
-        hub.assign("c", TASK)
+        hub.tasks.post("c", TASK)
         assert [federation.site(name).poll() for name in "abc"] == [TASK] * 3
 
 
@@ -93,11 +93,11 @@ def test_revoking_ends_an_upload_under_way(federation):
         federation.raw() as stub,
         open_upload(stub, announce(b"12"), pb.Piece(data=b"1")) as (call, send),
     ):
-        until(lambda: hub.states()["a"].received == 1)
+        until(lambda: sum(federation.spooled()) == 1)
         revoke_sites(federation.folder, ["a"])
         send(pb.Piece(data=b"2"))
         assert call.exception(20).code() == grpc.StatusCode.PERMISSION_DENIED
-        assert (hub.take(0), federation.spooled()) == ([], [1])
+        assert (hub.tasks.take(0), federation.spooled()) == ([], [1])
 
 
 def test_a_damaged_list_admits_nobody_and_revokes_nobody(federation):
@@ -139,15 +139,15 @@ def test_a_server_without_tls_is_named(federation):
 
 def test_a_site_cannot_touch_anothers_task_or_upload(federation):
     with federation.hub() as hub, federation.raw("a") as a, federation.raw("b") as b:
-        hub.assign("a", Task("only-a", b""))
+        hub.tasks.post("a", Task("only-a", b""))
         a.Upload(iter([announce(b"12", task="only-a"), pb.Piece(data=b"1")]))
         rest = [announce(b"12", task="only-a", offset=1), pb.Piece(data=b"2")]
         assert b.Upload(iter(rest)).status == pb.Receipt.NOT_WANTED
         b.Decline(pb.Refusal(task="only-a"))
         assert b.Poll(pb.PollRequest()).task.id == TASK.id
-        hub.assign("b", Task("only-a", b""))
+        hub.tasks.post("b", Task("only-a", b""))
         assert b.Upload(iter(rest)) == pb.Receipt(status=pb.Receipt.INCOMPLETE, offset=0)
-        assert (hub.take(0), federation.spooled()) == ([], [1, 0])
+        assert (hub.tasks.take(0), federation.spooled()) == ([], [1, 0])
 
 
 def test_one_site_holds_only_a_few_calls_open(federation):

@@ -65,10 +65,6 @@ class FlowerGrid(SiteGrid):
             time.sleep(_PAUSE_SECONDS)
         return replies
 
-    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
-        replies = super().send_and_receive(messages, timeout=timeout)
-        return sorted(replies, key=lambda reply: self._names.get(reply.metadata.src_node_id, ""))
-
     def withdraw(self, message_ids: Iterable[str]) -> None:
         """Flower cannot take a message back, so its node still works on it."""
         for message_id in message_ids:

@@ -64,13 +64,13 @@ class GrpcGrid(SiteGrid):
             name = self.site_name(message.metadata.dst_node_id)
             set_message_id(message, name)
             self._sent[name] = message
-            self._hub.assign(name, self._offered(messages.read_job(message)))
+            self._hub.tasks.post(name, self._offered(messages.read_job(message)))
             names.append(name)
         return names
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         wanted, replies = set(message_ids) & self._sent.keys(), []
-        answers = self._hub.take(_PULL_SECONDS)
+        answers = self._hub.tasks.take(_PULL_SECONDS)
         self._show_stages(wanted)
         for answer in answers:
             if answer.site not in wanted or answer.task != self._task:
@@ -88,7 +88,7 @@ class GrpcGrid(SiteGrid):
         self._progress(Notice(f"{name}: stored, {size(path.stat().st_size)}"))
 
     def acknowledge(self, node_id: int, status: Status) -> None:
-        self._hub.settle(self.site_name(node_id), _OUTCOMES.get(status, Outcome.CLOSED))
+        self._hub.tasks.post(self.site_name(node_id), _OUTCOMES.get(status, Outcome.CLOSED))
 
     def withdraw(self, message_ids: Iterable[str]) -> None:
         for name in message_ids:
@@ -102,13 +102,12 @@ class GrpcGrid(SiteGrid):
         task = Task.of(request.id, request.round, request.job)
         if request.start and task.id != self._task:
             files.write_bytes(start := self._uploads / "start" / "weights", request.start)
-            self._hub.offer(task.id, start)
+            self._hub.downloads.offer(task.id, start)
         self._task = task.id
         return task
 
     def _show_stages(self, awaited: set[str]) -> None:
-        states = self._hub.states()
-        stages = {name: states[name].stage for name in sorted(awaited & self._allowed & states.keys())}
+        stages = {name: self._hub.tasks.stage(name) for name in sorted(awaited & self._allowed)}
         for name, stage in stages.items():
             if stage in _STAGES and stage != self._shown.get(name, "absent"):
                 self._progress(Notice(f"{name}: {_STAGES[stage]}"))

@@ -96,20 +96,17 @@ class RayGrid(SimulatedGrid):
             return
         limit = TASKS_PER_SLOT * count_slots(self._settings)
         threads = max(1, math.floor(self._settings.cpus))
-        busy = {delivery.node_id for delivery in self._running.values()}
-        for delivery in self._pending.values():
-            if len(self._running) >= limit:
-                break
-            if delivery.node_id not in busy:
-                busy.add(delivery.node_id)
-                try:
-                    call = cloudpickle.dumps(self._call(delivery))
-                except (TypeError, PicklingError) as error:
-                    raise FedgenError(
-                        f"The strategy cannot be sent to Ray's workers ({summary(error)}); "
-                        "put it in a module and name it as strategy=MODULE:NAME."
-                    ) from error
-                self._running[self._task.remote(call, threads)] = delivery
+        submitted = {delivery.id for delivery in self._running.values()}
+        waiting = [delivery for delivery in self._pending.values() if delivery.id not in submitted]
+        for delivery in waiting[: max(0, limit - len(submitted))]:
+            try:
+                call = cloudpickle.dumps(self._call(delivery))
+            except (TypeError, PicklingError) as error:
+                raise FedgenError(
+                    f"The strategy cannot be sent to Ray's workers ({summary(error)}); "
+                    "put it in a module and name it as strategy=MODULE:NAME."
+                ) from error
+            self._running[self._task.remote(call, threads)] = delivery
 
 
 def outcome_of(task: ray.ObjectRef) -> Any:

@@ -1,25 +1,24 @@
 """All that the Ray grid needs from outside Ray's public API. Check it when Ray's minor version changes."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from types import ModuleType
+from contextlib import AbstractContextManager
+from unittest.mock import patch
 
 import grpc
 from ray._private import ray_constants, services, worker
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 
-def without_route_lookup() -> AbstractContextManager[None]:
+def without_route_lookup() -> AbstractContextManager[object]:
     """Keep Ray from replacing a loopback address by that of the route to a public host.
 
     Ray copies `RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER` when it is imported, so the variable alone comes too late.
     """
-    return _switched_off(ray_constants, "ENABLE_RAY_CLUSTER")
+    return patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False)
 
 
-def without_cluster_messages() -> AbstractContextManager[None]:
+def without_cluster_messages() -> AbstractContextManager[object]:
     """Keep the cluster's reports, of a dead worker for one, off the terminal; `log_to_driver` does not."""
-    return _switched_off(worker, "_worker_logs_enabled")
+    return patch.object(worker, "_worker_logs_enabled", False)
 
 
 def reload_authentication() -> None:
@@ -48,13 +47,3 @@ def head_answers(address: str, timeout: float) -> bool:
 
 def machine_has_a_node() -> bool:
     return bool(services.find_node_ids())
-
-
-@contextmanager
-def _switched_off(module: ModuleType, flag: str) -> Iterator[None]:
-    before = getattr(module, flag)
-    setattr(module, flag, False)
-    try:
-        yield
-    finally:
-        setattr(module, flag, before)

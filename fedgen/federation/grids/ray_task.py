@@ -7,12 +7,14 @@ import pickle
 import sys
 from contextlib import suppress
 
+from flwr.app import Message
+
 from fedgen.errors import summary
 from fedgen.federation.grids.flower_private import allow_messages
-from fedgen.federation.grids.simulated import Failure, Success, attempt
+from fedgen.federation.grids.simulated import Failure, attempt
 from fedgen.files import WriteError
 
-Outcome = Success | Failure | WriteError | KeyboardInterrupt
+Outcome = Message | Failure | WriteError | KeyboardInterrupt
 
 
 def run_call(call: bytes, threads: int) -> Outcome:
@@ -30,7 +32,7 @@ def run_call(call: bytes, threads: int) -> Outcome:
         _free_memory()
 
 
-def _attempt(call: bytes) -> Success | Failure:
+def _attempt(call: bytes) -> Message | Failure:
     try:
         handler, message, context = pickle.loads(call)
     except Exception as error:

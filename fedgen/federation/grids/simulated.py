@@ -1,4 +1,4 @@
-"""The bookkeeping that the local and Ray grids share: waiting messages, sites' state, retries, replies."""
+"""The bookkeeping that the local and Ray grids share: waiting messages, retries and replies."""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -17,19 +17,13 @@ from fedgen.progress import Notice, Progress, silent
 
 
 @dataclass(frozen=True)
-class Success:
-    reply: Message
-    state: RecordDict
-
-
-@dataclass(frozen=True)
 class Failure:
     """`cause` may quote private data: it is for the simulation's user, never for a message."""
 
     cause: str
 
 
-def attempt(handler: Handler, message: Message, context: Context) -> Success | Failure:
+def attempt(handler: Handler, message: Message, context: Context) -> Message | Failure:
     """Call the handler. A disk that cannot be written is not the site's failure, so that error is raised."""
     message_id = message.metadata.message_id
     try:
@@ -40,7 +34,7 @@ def attempt(handler: Handler, message: Message, context: Context) -> Success | F
         return Failure(summary(error))
     if not isinstance(reply, Message) or reply.metadata.reply_to_message_id != message_id:
         return Failure("its handler returned no reply to the message")
-    return Success(reply, context.state)
+    return reply
 
 
 ATTEMPTS = 3
@@ -63,13 +57,12 @@ class Delivery:
 
 
 class SimulatedGrid(SiteGrid):
-    """A grid that calls the sites' handlers itself. A site answers its messages one by one, in order."""
+    """A grid that calls the sites' handlers itself. A site keeps no state in its context."""
 
     def __init__(self, handlers: Mapping[str, Handler], progress: Progress = silent) -> None:
         super().__init__(handlers)
         self._handlers = handlers
         self._progress = progress
-        self._states = {node_id: RecordDict() for node_id in self.get_node_ids()}
         self._serials = itertools.count(1)
         self._pending: dict[str, Delivery] = {}
         self._replies: dict[str, Message] = {}
@@ -77,7 +70,7 @@ class SimulatedGrid(SiteGrid):
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         accepted = {}
         for message in messages:
-            if message.metadata.dst_node_id not in self._states:
+            if message.metadata.dst_node_id not in self._names:
                 raise ValueError(f"This grid has no node {message.metadata.dst_node_id}.")
             message_id = str(next(self._serials))
             set_message_id(message, message_id)
@@ -95,17 +88,14 @@ class SimulatedGrid(SiteGrid):
         self.withdraw([*self._pending, *self._replies])
 
     def _call(self, delivery: Delivery) -> tuple[Handler, Message, Context]:
-        """The arguments of one attempt. They are copies, so a failed attempt leaves no trace."""
         site = self.site_name(delivery.node_id)
-        message, state = deepcopy((delivery.message, self._states[delivery.node_id]))
-        context = Context(self.run.run_id, delivery.node_id, {"site": site}, state, run_config={})
-        return self._handlers[site], message, context
+        context = Context(self.run.run_id, delivery.node_id, {"site": site}, RecordDict(), run_config={})
+        return self._handlers[site], delivery.message, context
 
-    def _settle(self, delivery: Delivery, outcome: Success | Failure) -> None:
+    def _settle(self, delivery: Delivery, outcome: Message | Failure) -> None:
         """Record an attempt. The message stays pending if it deserves another."""
-        if isinstance(outcome, Success):
-            self._states[delivery.node_id] = deepcopy(outcome.state)
-            self._answer(delivery, outcome.reply)
+        if isinstance(outcome, Message):
+            self._answer(delivery, outcome)
             return
         delivery.failures += 1
         last = delivery.failures == ATTEMPTS

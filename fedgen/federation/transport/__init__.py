@@ -1,7 +1,7 @@
 """Tasks, answers and files between a server and its sites, over gRPC with mutual TLS."""
 
 from fedgen.federation.transport.client import Connection
-from fedgen.federation.transport.protocol import Answer, Code, Outcome, SiteState, Task, UploadTooLarge
+from fedgen.federation.transport.protocol import Answer, Code, Outcome, Task, UploadTooLarge
 from fedgen.federation.transport.server import Hub
 
-__all__ = ["Answer", "Code", "Connection", "Hub", "Outcome", "SiteState", "Task", "UploadTooLarge"]
+__all__ = ["Answer", "Code", "Connection", "Hub", "Outcome", "Task", "UploadTooLarge"]

@@ -31,6 +31,8 @@ class _Offer:
 
 
 class Downloads:
+    """`last_served` is when, on the monotonic clock, a site last got a part of a file or confirmed one."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._offers: dict[str, _Offer] = {}
@@ -39,6 +41,7 @@ class Downloads:
         self.last_served = -math.inf
 
     def offer(self, name: str, path: Path) -> None:
+        """Let sites fetch this file. Offer it again if it changes."""
         require_file_name(name)
         offer = _Offer(path, *measure(path))
         with self._lock:
@@ -50,6 +53,7 @@ class Downloads:
             return set(self._offers[name].fetched) if name in self._offers else set()
 
     def wanting(self, name: str) -> set[str]:
+        """The sites that have asked for this file, and do not have it yet."""
         with self._lock:
             asking = {site for site, asked in self._last_asked.items() if asked == name}
         return asking - self.fetched(name)

@@ -96,15 +96,6 @@ class Answer:
     code: Code | None
 
 
-@dataclass(frozen=True)
-class SiteState:
-    """`received` and `total` count the bytes of the site's upload."""
-
-    stage: Stage = "absent"
-    received: int = 0
-    total: int = 0
-
-
 def require_task_id(text: str) -> None:
     if not re.fullmatch(r"[0-9a-z-]{1,64}", text):
         raise ValueError("A task's id is 1 to 64 of 0-9, a-z and '-'.")

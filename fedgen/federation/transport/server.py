@@ -20,10 +20,7 @@ from fedgen.federation.transport.protocol import (
     CHUNK,
     CODES,
     SERVICE,
-    Answer,
     Code,
-    Outcome,
-    SiteState,
     Task,
     grpc_options,
 )
@@ -54,19 +51,17 @@ def listen_address(kit: ServerKit, bind: str | None) -> tuple[str, int]:
 
 
 class Hub:
-    """Listens while open, and opens once. Its methods are thread-safe.
+    """Listens while open, and opens once. Its `tasks` and `downloads` are thread-safe.
 
-    They also work before it opens: assign first, and a site that waited out a restart finds its task.
+    They also work before it opens: post first, and a site that waited out a restart finds its task.
     """
 
     def __init__(self, kit: ServerKit, uploads: Path, *, bind: str | None = None, max_upload: int) -> None:
-        self._kit, self._auth, self._tasks, self._downloads = (
-            kit,
-            Authenticator(kit),
-            TaskTable(),
-            Downloads(),
-        )
-        self._uploads = UploadStore(uploads, self._tasks, max_upload)
+        self._kit = kit
+        self._auth = Authenticator(kit)
+        self.tasks = TaskTable()
+        self.downloads = Downloads()
+        self._uploads = UploadStore(uploads, self.tasks, max_upload)
         self._host, self._port = listen_address(kit, bind)
         self._open = ExitStack()
 
@@ -83,7 +78,7 @@ class Hub:
         with ExitStack() as opening:
             # Threads start only as they are needed, and the authenticator bounds each site's share.
             threads = opening.enter_context(ThreadPoolExecutor(MAX_SITES * CALLS_PER_SITE, "fedgen-hub"))
-            handler = service(self._auth, self._tasks, self._uploads, self._downloads)
+            handler = self._service()
             server = grpc.server(threads, [handler], options=[*grpc_options(CHUNK), *_OPTIONS])
             try:
                 self._port = server.add_secure_port(self.address, credentials)
@@ -103,66 +98,29 @@ class Hub:
 
     def __exit__(self, *_: object) -> None:
         self._open.close()
-        for site in self._tasks.settled():
+        for site in self.tasks.settled():
             self._uploads.discard(site)
 
     def _stop(self, server: grpc.Server) -> None:
         """Replies on their way get time to arrive. Transfers do not, as they can resume."""
         stopped = server.stop(_GRACE_SECONDS)
-        self._tasks.close()
+        self.tasks.close()
         self._auth.cancel_transfers()
         stopped.wait()
 
-    def assign(self, site: str, task: Task) -> None:
-        """The site's polls get this task until an upload for it is complete. A code does not clear it."""
-        self._tasks.post(site, task)
-
-    def settle(self, site: str, outcome: Outcome) -> None:
-        """The site's polls get this outcome, and its uploads are no longer wanted."""
-        self._tasks.post(site, outcome)
-
-    def turn_away_others(self) -> None:
-        """From now on, a site that was given nothing hears that collection is over."""
-        self._tasks.turn_away_others()
-
-    def take(self, timeout: float | None) -> list[Answer]:
-        """New answers, each once, waiting for the first. Raises `WriteError` if one was not stored."""
-        return self._tasks.take(timeout)
-
-    def offer(self, name: str, path: Path) -> None:
-        """Let sites fetch this file. Offer it again if it changes."""
-        self._downloads.offer(name, path)
-
-    def fetched(self, name: str) -> set[str]:
-        return self._downloads.fetched(name)
-
-    def wanting(self, name: str) -> set[str]:
-        """The sites that have asked for this file, and do not have it yet."""
-        return self._downloads.wanting(name)
-
-    @property
-    def last_served(self) -> float:
-        """When, on the monotonic clock, a site last got a part of a file or confirmed one."""
-        return self._downloads.last_served
-
-    def states(self) -> dict[str, SiteState]:
-        """Of every allowed site, and of any revoked one that had called or been given something."""
-        return dict(sorted((dict.fromkeys(self._kit.sites(), SiteState()) | self._tasks.states()).items()))
-
-
-def service(
-    auth: Authenticator, tasks: TaskTable, uploads: UploadStore, downloads: Downloads
-) -> grpc.GenericRpcHandler:
-    behaviours: dict[str, Callable[[Call, Any], Any]] = {
-        "Poll": partial(_poll, tasks),
-        "Decline": partial(_decline, tasks),
-        "Upload": uploads.receive,
-        "Describe": downloads.describe,
-        "Fetch": downloads.fetch,
-        "Confirm": downloads.confirm,
-    }
-    handlers = {name: _guarded(name, behaviour, auth, tasks) for name, behaviour in behaviours.items()}
-    return grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)
+    def _service(self) -> grpc.GenericRpcHandler:
+        behaviours: dict[str, Callable[[Call, Any], Any]] = {
+            "Poll": partial(_poll, self.tasks),
+            "Decline": partial(_decline, self.tasks),
+            "Upload": self._uploads.receive,
+            "Describe": self.downloads.describe,
+            "Fetch": self.downloads.fetch,
+            "Confirm": self.downloads.confirm,
+        }
+        handlers = {
+            name: _guarded(name, behaviour, self._auth, self.tasks) for name, behaviour in behaviours.items()
+        }
+        return grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)
 
 
 def _guarded(

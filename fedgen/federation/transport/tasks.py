@@ -2,10 +2,10 @@
 
 import threading
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from fedgen.federation.transport.protocol import POLL_SECONDS, Answer, Code, Outcome, SiteState, Task
+from fedgen.federation.transport.protocol import POLL_SECONDS, Answer, Code, Outcome, Stage, Task
 from fedgen.files import WriteError
 
 
@@ -14,7 +14,7 @@ class _Assignment:
     """`next` is what a poll gets. `upload` is the ticket of the one stream that may complete the task."""
 
     next: Task | Outcome | None = None
-    state: SiteState = field(default_factory=SiteState)
+    stage: Stage = "absent"
     upload: object = None
 
     def wants(self, task: str) -> bool:
@@ -32,22 +32,26 @@ class TaskTable:
         self._otherwise: Outcome | None = None
 
     def post(self, site: str, next: Task | Outcome) -> None:
+        """What its polls get: a task until its upload is complete, or an outcome, which ends its uploads."""
         with self._lock:
             assignment = self._assignments[site]
             if assignment.next == next:
                 return
-            assignment.next, assignment.upload = next, None
-            keeps_upload = assignment.state.stage == "uploaded" and isinstance(next, Outcome)
-            if assignment.state.stage != "absent" and not keeps_upload:
-                assignment.state = SiteState("connected")
+            assignment.next = next
+            assignment.upload = None
+            keeps_upload = assignment.stage == "uploaded" and isinstance(next, Outcome)
+            if assignment.stage != "absent" and not keeps_upload:
+                assignment.stage = "connected"
             self._for_sites.notify_all()
 
     def turn_away_others(self) -> None:
+        """From now on, a site that was given nothing hears that collection is over."""
         with self._lock:
             self._otherwise = Outcome.CLOSED
             self._for_sites.notify_all()
 
     def take(self, timeout: float | None) -> list[Answer]:
+        """New answers, each once, waiting for the first. Raises `WriteError` if one was not stored."""
         with self._lock:
             self._for_owner.wait_for(lambda: self._answers or self._failure, timeout)
             answers, self._answers = self._answers, []
@@ -56,9 +60,9 @@ class TaskTable:
                 raise failure
             return answers
 
-    def states(self) -> dict[str, SiteState]:
+    def stage(self, site: str) -> Stage:
         with self._lock:
-            return {site: assignment.state for site, assignment in self._assignments.items()}
+            return self._assignments[site].stage
 
     def settled(self) -> list[str]:
         with self._lock:
@@ -78,8 +82,8 @@ class TaskTable:
 
     def greet(self, site: str) -> None:
         with self._lock:
-            if self._assignments[site].state.stage == "absent":
-                self._assignments[site].state = SiteState("connected")
+            if self._assignments[site].stage == "absent":
+                self._assignments[site].stage = "connected"
 
     def next(self, site: str, wait: bool) -> Task | Outcome | None:
         with self._lock:
@@ -91,17 +95,16 @@ class TaskTable:
     def delivered(self, site: str, sent: Task | Outcome) -> None:
         with self._lock:
             assignment = self._assignments[site]
-            if assignment.next is sent and assignment.state.stage != "uploading":
-                assignment.state = replace(
-                    assignment.state, stage="working" if isinstance(sent, Task) else "told"
-                )
+            if assignment.next is sent and assignment.stage != "uploading":
+                assignment.stage = "working" if isinstance(sent, Task) else "told"
 
     def decline(self, site: str, task: str, code: Code) -> None:
         """A code replaces the site's last one if that is still waiting, so no site can grow the queue."""
         with self._lock:
             assignment = self._assignments[site]
             if assignment.wants(task):
-                assignment.state, assignment.upload = SiteState("connected"), None
+                assignment.stage = "connected"
+                assignment.upload = None
                 others = [old for old in self._answers if old.file or (old.site, old.task) != (site, task)]
                 self._answers = [*others, Answer(site, task, None, code)]
                 self._for_owner.notify_all()
@@ -115,11 +118,12 @@ class TaskTable:
             assignment.upload = object()
             return assignment.upload
 
-    def advance(self, site: str, ticket: object, received: int, total: int) -> bool:
+    def advance(self, site: str, ticket: object) -> bool:
+        """Whether the upload with this ticket is still wanted."""
         with self._lock:
             assignment = self._assignments[site]
             if assignment.upload is ticket:
-                assignment.state = SiteState("uploading", received, total)
+                assignment.stage = "uploading"
             return assignment.upload is ticket
 
     def complete(self, site: str, ticket: object, task: str, file: Path) -> bool:
@@ -127,11 +131,9 @@ class TaskTable:
             assignment = self._assignments[site]
             if assignment.upload is not ticket:
                 return False
-            assignment.next, assignment.upload, assignment.state = (
-                None,
-                None,
-                replace(assignment.state, stage="uploaded"),
-            )
+            assignment.next = None
+            assignment.upload = None
+            assignment.stage = "uploaded"
             self._answers.append(Answer(site, task, file, None))
             self._for_owner.notify_all()
             return True

@@ -82,7 +82,7 @@ class UploadStore:
     ) -> pb.Receipt:
         with partial.open("a+b") as file:
             received = file.tell()
-            self._tasks.advance(call.site, ticket, received, announced.size)
+            self._tasks.advance(call.site, ticket)
             for piece in pieces if announced.offset == received else ():
                 call.check()
                 data = piece.data
@@ -90,7 +90,7 @@ class UploadStore:
                     return pb.Receipt(status=pb.Receipt.CORRUPT)
                 received += file.write(data)
                 file.flush()
-                if not self._tasks.advance(call.site, ticket, received, announced.size):
+                if not self._tasks.advance(call.site, ticket):
                     call.postpone()
             if received < announced.size:
                 return pb.Receipt(status=pb.Receipt.INCOMPLETE, offset=received)
@@ -106,7 +106,6 @@ class UploadStore:
     ) -> pb.Receipt:
         if receipt.status == pb.Receipt.CORRUPT:
             partial.unlink()
-            self._tasks.advance(call.site, ticket, 0, 0)
         elif receipt.status == pb.Receipt.COMPLETE:
             whole = partial.replace(partial.with_name(f"{partial.stem}+{secrets.token_hex(6)}.whole"))
             if not self._tasks.complete(call.site, ticket, task, whole):
