@@ -10,13 +10,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from fedgen.errors import FedgenError
 
 PARTIAL = ".partial"
+
+Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class Versioned(BaseModel):
@@ -116,6 +118,7 @@ def link(source: Path, target: Path) -> None:
     """Like `copy`, but without taking room where the file system lets one file have two names."""
     partial = _partial(target)
     try:
+        target.parent.mkdir(exist_ok=True)
         partial.hardlink_to(source)
     except OSError:
         copy(source, target)
@@ -147,6 +150,17 @@ def write_bytes(path: Path, content: bytes, *, owner_only: bool = False) -> None
 def write_json(path: Path, value: Any, *, owner_only: bool = False) -> None:
     text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
     write_bytes(path, f"{text}\n".encode(), owner_only=owner_only)
+
+
+def read_json(path: Path, model: type[Stored], remedy: str, format: int | None = None) -> Stored:
+    """A file that `write_json` wrote. With a `format`, one of another is told from a damaged one."""
+    try:
+        text = path.read_bytes()
+        if format and (version := Versioned.model_validate_json(text).format) != format:
+            raise FedgenError(f"{path} has format {version}; install a newer fedgen to open it.")
+        return model.model_validate_json(text)
+    except (OSError, ValidationError) as error:
+        raise FedgenError(f"{path} is damaged; {remedy}.") from error
 
 
 def remove_partial(folder: Path) -> None:

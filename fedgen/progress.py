@@ -1,6 +1,5 @@
 """How the library tells its caller what is going on. It never prints."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,19 +35,24 @@ def silent(event: Step | Notice) -> None:
     """Report nothing."""
 
 
-@contextmanager
-def noted_in_errors(progress: Progress) -> Iterator[Progress]:
-    """The last notices often hold an error's cause, so its traceback shows them to a caller who saw none."""
-    last: deque[str] = deque(maxlen=3)
+def recording(progress: Progress, notices: list[Notice]) -> Progress:
+    """Reports to `progress`, and appends to `notices`."""
 
     def report(event: Step | Notice) -> None:
         if isinstance(event, Notice):
-            last.append(event.text)
+            notices.append(event)
         progress(event)
 
+    return report
+
+
+@contextmanager
+def noted_in_errors(progress: Progress) -> Iterator[Progress]:
+    """The last notices often hold an error's cause, so its traceback shows them to a caller who saw none."""
+    notices: list[Notice] = []
     try:
-        yield report
+        yield recording(progress, notices)
     except FedgenError as error:
-        for text in last:
-            error.add_note(text)
+        for notice in notices[-3:]:
+            error.add_note(notice.text)
         raise

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from fedgen import files
 from fedgen.api import out_files
 from fedgen.api.deployed_site import own_settings
@@ -37,16 +35,10 @@ def known_reading(kit: SiteKit, overrides: Iterable[str]) -> DataSettings | None
     data, path = own_settings(overrides).data, kit.folder / _READING
     if data.model_fields_set & Reading.model_fields.keys():
         return data
-    try:
-        return (
-            DataSettings(**Reading.model_validate_json(path.read_bytes()).model_dump())
-            if path.exists()
-            else None
-        )
-    except ValidationError as error:
-        raise FedgenError(
-            f"{path} is damaged; delete it, and give your data.window or data.range."
-        ) from error
+    if not path.exists():
+        return None
+    kept = files.read_json(path, Reading, "delete it, and give your data.window or data.range")
+    return DataSettings(**kept.model_dump())
 
 
 def fetch_classifier(
@@ -76,7 +68,7 @@ def free_companions(classifier: Path, progress: Progress) -> dict[str, Path]:
 def fetch_companions(
     connection: Connection, places: Mapping[str, Path], reading: DataSettings | None, progress: Progress
 ) -> list[Path]:
-    """Those that the server has, which for an older one is none. The classifier is of use without them."""
+    """Those that the server has. The classifier is of use without them."""
     fetched = []
     try:
         for name, path in places.items():

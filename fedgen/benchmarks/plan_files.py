@@ -6,6 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from fedgen import files
+from fedgen.benchmarks.csv_files import as_csv
 from fedgen.benchmarks.planning import Forecast
 from fedgen.benchmarks.plots import AXES, Line, Series, draw_on
 from fedgen.errors import FedgenError
@@ -23,21 +24,17 @@ def require_free(folder: Path) -> None:
 
 
 def write_plan(folder: Path, found: Forecast) -> None:
-    rows = (
-        (
-            f"{one.epsilon:g}",
-            one.sites,
-            found.site_size,
-            found.measure,
-            found.alone,
-            one.federated,
-            one.adapted,
-            "false",
-        )
+    lines = [
+        {
+            "epsilon": one.epsilon,
+            "sites": one.sites,
+            "images_per_site": found.site_size,
+            "score": found.measure,
+        }
+        | {"alone": found.alone, "federated": one.federated, "adapted": one.adapted, "private": False}
         for one in found.points
-    )
-    lines = (",".join("" if cell is None else str(cell) for cell in row) + "\n" for row in rows)
-    files.write_bytes(folder / "plan.csv", (_HEADER + "".join(lines)).encode())
+    ]
+    files.write_bytes(folder / "plan.csv", as_csv(lines).encode())
     figure = _plot(found)
     for kind in ("png", "pdf"):
         figure.savefig(content := io.BytesIO(), format=kind, dpi=150, bbox_inches="tight")

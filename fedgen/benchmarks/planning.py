@@ -124,9 +124,8 @@ def _cut_down(simulation: Simulation, size: int | None) -> tuple[Simulation, Ima
     places = np.split(np.arange(sum(map(len, parts))), np.cumsum([len(part) for part in parts])[:-1])
     sites = replace(simulation.sites, images=train.subset(np.concatenate(parts)))
     shares = dict(zip(simulation.shares, places, strict=True))
-    return replace(simulation, sites=sites, shares=shares), test.subset(
-        random.permutation(len(test))[:_TEST_IMAGES]
-    )
+    test = test.subset(random.permutation(len(test))[:_TEST_IMAGES])
+    return replace(simulation, sites=sites, shares=shares), test
 
 
 class _Trial:
@@ -144,18 +143,15 @@ class _Trial:
         simulation, releases = replace(self.simulation, settings=settings), []
         with tempfile.TemporaryDirectory() as folder:
             for name in simulation.shares:
-                (path := Path(folder, name)).write_bytes(
-                    simulation.site(name, silent).answer("plan", settings.job())
-                )
+                path = Path(folder, name)
+                path.write_bytes(simulation.site(name, silent).answer("plan", settings.job()))
                 releases.append(open_release(path))
             for count in counts:
+                work = ServerWork(settings, releases[:count], choose_device(settings.device), silent)
                 try:
-                    scores = self._scores(
-                        ServerWork(settings, releases[:count], choose_device(settings.device), silent)
-                    )
+                    yield Point(epsilon, count, *self._scores(work))
                 except NothingLearned:
-                    scores = None, None
-                yield Point(epsilon, count, *scores)
+                    yield Point(epsilon, count)
 
     def _scores(self, work: ServerWork) -> tuple[float | None, float | None]:
         simulation, test, strategy = self.simulation, self.test, strategy_named("feddiff")
@@ -163,20 +159,15 @@ class _Trial:
         model, card = train_classifier(work, synthesis, strategy.codec(work.settings.job()), self.at_server)
         federated = self._accuracy(probabilities(model, test.images, work.device, self.progress))
         codec, names = codec_for_sites(model, card), tuple(simulation.shares)[: len(work.releases)]
-        synthetic, test_latents = (
-            site_latents.chosen_from(synthesis, card, codec, names),
-            codec.latents_of(test),
-        )
+        synthetic = site_latents.chosen_from(synthesis, card, codec, names)
+        test_latents = codec.latents_of(test)
 
         def mean_over_sites(aided: bool) -> float:
             found = []
             for name in names[:_SCORED_SITES]:
                 own = simulation.sites.images.subset(simulation.shares[name])
-                real, others = (
-                    Examples(codec.latents_of(own), own.labels, own.people),
-                    synthetic.for_site(name),
-                )
-                made = adapt(real, others if aided else None, len(own.classes))
+                real = Examples(codec.latents_of(own), own.labels, own.people)
+                made = adapt(real, synthetic.for_site(name) if aided else None, len(own.classes))
                 found.append(self._accuracy(made.probabilities(test_latents)))
             return fmean(found)
 

@@ -117,7 +117,8 @@ def _looks(summaries: Sequence[Summary]) -> dict[str, int]:
     """The first case of each built-in method has that method's. The rest take those that are left."""
     firsts: dict[str, str] = {}
     for one in summaries:
-        firsts.setdefault(one.strategy + " in rounds" * (one.row.cells[0].settings.rounds > 1), _method(one))
+        kind = f"{one.strategy} in rounds" if one.row.cells[0].settings.rounds > 1 else one.strategy
+        firsts.setdefault(kind, _method(one))
     fixed = {firsts[kind]: look for look, kind in enumerate(_METHODS) if kind in firsts}
     free = (look for look in itertools.count() if look not in fixed.values())
     return {

@@ -24,7 +24,7 @@ from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.weights import read_weights
 from fedgen.errors import FedgenError, summary
-from fedgen.progress import Notice, Progress, Step, silent
+from fedgen.progress import Notice, Progress, recording, silent
 from fedgen.quality.scores import sample_quality
 from fedgen.runs.folder import RunFolder, is_run, open_run, read_run
 
@@ -34,12 +34,7 @@ def attempt(
 ) -> str | None:
     """Finish the cell, or return the cause of its failure. A disk that cannot be written is raised."""
     notices: list[Notice] = []
-
-    def listen(event: Step | Notice) -> None:
-        if isinstance(event, Notice):
-            notices.append(event)
-        progress(event)
-
+    listen = recording(progress, notices)
     try:
         with files.writing(store.lock(cell)):
             store.lock(cell).parent.mkdir(parents=True, exist_ok=True)
@@ -90,13 +85,7 @@ def _borrow(cell: Cell, folder: Path, lender: RunFolder) -> None:
     prepared, theirs = prepare(changed(cell.settings, {"engine": "local"})), lender.state
     with open_run(folder, prepared.settings, **prepared.first_state()) as run:
         for site in theirs.sites or {}:
-            source, target = lender.release(site), run.release(site)
-            try:
-                target.parent.mkdir(exist_ok=True)
-                target.unlink(missing_ok=True)
-                target.hardlink_to(source)
-            except OSError:
-                files.copy(source, target)
+            files.link(lender.release(site), run.release(site))
         run.update(sites=theirs.sites, answered=theirs.answered, stages={"sites": theirs.stages["sites"]})
 
 

@@ -211,6 +211,6 @@ def _seeds(summary: Summary) -> str:
 def _spent(summary: Summary) -> str:
     if summary.epsilon is None:
         return ""
-    return (
-        "off" if math.isinf(summary.epsilon) else formatting.at_most(summary.epsilon) + "†" * summary.seeded
-    )
+    if math.isinf(summary.epsilon):
+        return "off"
+    return formatting.at_most(summary.epsilon) + ("†" if summary.seeded else "")

@@ -1,6 +1,5 @@
 """`fedgen bench`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,7 +37,6 @@ def command(
     columns: Annotated[
         str | None, typer.Option(metavar="accuracy,time", help="Show only these figures in the tables.")
     ] = None,
-    no_quality: Annotated[bool, typer.Option("--no-quality", help="Leave out sample quality.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cells; write nothing.")] = False,
     tables_only: Annotated[
         bool, typer.Option("--tables-only", help="Write the tables and plots again; run nothing.")
@@ -65,8 +63,6 @@ def command(
             across=across,
             columns=columns or (),
         )
-        if no_quality:
-            bench = replace(bench, quality=None)
         if dry_run:
             _list_cells(bench, store, cases)
             return

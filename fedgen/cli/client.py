@@ -123,7 +123,7 @@ def command(
             if fetch and line and not check:
                 fetching.fetch_classifier(line, fetch, reading, progress)
                 outcome = f"Wrote the classifier to {fetch}"
-                # An older server leaves as soon as the classifier is fetched, so this does not wait for it.
+                # The server may leave once the classifier is fetched, so this does not wait for it.
                 with Connection(
                     site_kit, address=server, patience=_CHECK_PATIENCE, progress=progress
                 ) as brief:

@@ -40,17 +40,12 @@ def command(
         plan_files.write_plan(out, found)
     score = measure_name(found.measure).capitalize()
     say(f"{score} on {found.test_images:,} images, for sites of {found.site_size:,} images each\n")
-    rows = (
-        (
-            f"{one.epsilon:g}",
-            f"{one.sites:,}",
-            *(
-                "–" if value is None else percent(value)
-                for value in (found.alone, one.federated, one.adapted)
-            ),
+    rows = []
+    for one in found.points:
+        scores = (
+            "–" if value is None else percent(value) for value in (found.alone, one.federated, one.adapted)
         )
-        for one in found.points
-    )
+        rows.append((f"{one.epsilon:g}", f"{one.sites:,}", *scores))
     table(("ε", "Sites", "Alone", "Federated", "Adapted"), rows, left=())
     if any(one.federated is None for one in found.points):
         say("A dash means that no class stood out from the noise.")

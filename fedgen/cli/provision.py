@@ -88,31 +88,21 @@ def _items(values: list[str] | None) -> list[str]:
 def _found(
     folder: Path, words: list[str] | None, hosts: list[str], port: int, sites: list[str] | None
 ) -> None:
+    from fedgen import strategies
+    from fedgen.api.server import with_public_facts
     from fedgen.federation import kits
     from fedgen.federation.kits.addresses import is_loopback, join
+    from fedgen.public.store import keep_in
     from fedgen.runs.lifecycle import warn_of_delta
 
     settings, repeated = settings_from(words), kits.is_provisioned(folder)
-    if settings.codec.is_encoder:
-        from fedgen.encoders.opening import with_encoder
-
-        with reporting() as progress:
-            settings, _ = with_encoder(settings, progress)
-    settings = kits.with_facts(settings)
-    if ":" in settings.strategy:
-        from fedgen import strategies
-
-        strategies.allow(settings.strategy)
+    with reporting() as progress:
+        settings = with_public_facts(settings, progress, folder / "server")
+    strategies.allow(settings.strategy)
     warn_of_delta(settings.privacy, lambda notice: say(getattr(notice, "text", "")))
-    if settings.public.bundle:
-        from fedgen.public.opening import with_bundle
-
-        settings = with_bundle(settings, folder / "server")
     kits.provision(folder, settings, hosts, port, sites)
     sites = sites or []
     if settings.public.bundle:
-        from fedgen.public.store import keep_in
-
         keep_in(folder / "server", settings.public.bundle)
     if repeated:
         say(f"{folder} is already provisioned with these settings; nothing was changed.")
@@ -125,7 +115,7 @@ def _found(
     say(f"  data.classes   {listing(job.classes, 30)}")
     say(f"  data.size      {job.size[0]}×{job.size[1]}")
     say(f"  data.channels  {job.channels}")
-    if job.codec.is_encoder:
+    if job.codec.weights:
         say(f"  codec.weights  {job.codec.weights}")
     say(f"\nKeep {folder / 'authority'} to yourself; it is needed only to add sites.")
     say(f"Put {kit.folder} on the server, and run there:")
@@ -182,7 +172,7 @@ def _say_hand_out(folder: Path, sites: Sequence[str], settings: Settings) -> Non
         say(f"  and likewise {len(sites) - _SITES_SHOWN:,} more")
     if settings.strategy != "feddiff":
         say(f"Each adds --allow-strategy {settings.strategy}.")
-    if settings.codec.is_encoder:
+    if settings.codec.weights:
         say(f"Each adds codec.model=..., to name its own copy of the encoder {settings.codec.model}.")
     if settings.privacy.unit == "record":
         say("The job protects each image, so a site whose data names people will stop before it spends.")

@@ -11,7 +11,7 @@ from fedgen.formatting import at_most, duration, listing, measure_name, percent,
 from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import mechanism_of
 from fedgen.privacy.plan import Plan
-from fedgen.runs.result import Client, Result
+from fedgen.runs.result import COMPARED, Client, Result
 
 _MOST_CLIENTS = 30
 _MAIN_CLASSES = 3
@@ -46,14 +46,8 @@ def _print_plan(plan: Plan, privacy: PrivacySettings) -> None:
         say("Privacy is off: nothing is clipped or noised.")
         return
     say(f"Each client's budget, ε={at_most(plan.epsilon)} and δ={plan.delta:g} in all:")
-    rows = [
-        (
-            event.name,
-            ", ".join(mechanism_of(event)),
-            at_most(composition.epsilon([event], plan.delta, privacy.accountant)),
-        )
-        for event in plan.events
-    ]
+    costs = composition.alone(plan.events, plan.delta, privacy.accountant)
+    rows = ((event.name, ", ".join(mechanism_of(event)), at_most(epsilon)) for event, epsilon in costs)
     table(("Release", "Mechanism", "ε alone"), rows, left=(0, 1))
     say("Together the releases cost less than the sum of that column.")
     if privacy.reproducible:
@@ -83,7 +77,7 @@ def print_result(result: Result) -> None:
 def _print_site_scores(result: Result) -> None:
     if not (means := result.site_scores):
         return
-    kinds = [kind for kind in ("alone", "federated", "adapted") if kind in means]
+    kinds = [kind for kind in COMPARED if kind in means]
     rows = [
         (one.name, f"{found.images:,} {'own' if found.own_images else 'common'}", found.accuracies)
         for one in result.clients

@@ -51,13 +51,10 @@ def status(
     if as_json:
         typer.echo(json.dumps(found))
         return
-    round = f" round {found['round']} of {found['rounds']}" * (
-        found["stage"] == "collecting" and found["rounds"] > 1
-    )
-    say(
-        f"{found['path']}: {found['stage']}{round}; "
-        f"the server is {'running' if found['running'] else 'not running'}\n"
-    )
+    stage = found["stage"]
+    if stage == "collecting" and found["rounds"] > 1:
+        stage += f" round {found['round']} of {found['rounds']}"
+    say(f"{found['path']}: {stage}; the server is {'running' if found['running'] else 'not running'}\n")
     if found["keeps_earlier_result"]:
         say("That is of a change which is not finished. The earlier result is still in the folder.\n")
     rows = (

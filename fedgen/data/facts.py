@@ -21,7 +21,9 @@ _SHORTEST_SIDE = 4
 def left_open(settings: DataSettings) -> tuple[str, ...]:
     """The settings whose facts come from the data. A site column or field gives the clients their names."""
     inferred = [name for name in ImageSpec._fields if getattr(settings, name) is None]
-    return (*inferred, *["site_column" if settings.site_column else "pattern"] * settings.has_sites)
+    if settings.has_sites:
+        inferred.append("site_column" if settings.site_column else "pattern")
+    return tuple(inferred)
 
 
 def settle_classes(listings: Sequence[Listing], origin: str, request: Request) -> tuple[str, ...]:

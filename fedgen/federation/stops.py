@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from fedgen import files
 from fedgen.config.limits import Limits
 from fedgen.config.settings import PrivacySettings
-from fedgen.errors import FedgenError, PrivacyError
+from fedgen.errors import FedgenError
 from fedgen.privacy.ledger import Ledger
 
 HOW_TO_NAME_PEOPLE = "set data.group to a table's column, a folder level such as 2, or PatientID"
@@ -82,11 +82,7 @@ def _require_consent(classes: tuple[str, ...], ledger: Ledger, limits: Limits) -
     """
     if not (record := _record(ledger)).exists():
         return
-    try:
-        is_the_same = _Stopped.model_validate_json(record.read_bytes()).classes == classes
-    except ValidationError:
-        raise PrivacyError(f"{record} is damaged; delete it only if you trust this kit's classes.") from None
-    if is_the_same:
+    if files.read_json(record, _Stopped, "delete it only if you trust this kit's classes").classes == classes:
         return
     if not limits.accept_classes:
         raise Stop(

@@ -150,10 +150,8 @@ def train_classifier(
         settings.classifier, len(card.classes), settings.seed, work.device, work.progress, settings.effort
     )
     with seeded(settings.seed):
-        model, latents = (
-            build(card, given.classifier, given.encoder),
-            synthesis.latents if synthesis else None,
-        )
+        model = build(card, given.classifier, given.encoder)
+        latents = synthesis.latents if synthesis else None
         if latents and card.front:
             trainer.on_latents(model, latents.values, latents.labels, usual_strength(work))
         elif synthesis:

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from filelock import AcquireReturnProxy, FileLock, Timeout
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from fedgen import files
 from fedgen.config.loading import flat, load_stored, to_yaml
@@ -28,8 +28,6 @@ _OUTDATED = "outdated"
 _STAGES_OF_SCORES = ("evaluation", "site scores")
 _STAGES_OF_SAMPLES = ("sampling", "classifier")
 _HARMLESS = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
-
-Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class State(BaseModel):
@@ -112,9 +110,8 @@ class RunFolder:
     def set_aside(self, site: str) -> Path:
         names = (self.path / "rejected" / f"{site}.{number}.safetensors" for number in count(1))
         target = next(name for name in names if not name.exists())
-        with files.writing(target):
-            target.parent.mkdir(exist_ok=True)
-            return self.release(site).replace(target)
+        files.move(self.release(site), target)
+        return target
 
     def update(self, **changes: Any) -> None:
         self.state = self.state.model_copy(update=changes)
@@ -138,8 +135,11 @@ class RunFolder:
         if not self.is_draft and self.classifier.exists():
             self._move_to(draft.place(self.path))
             _write_config(self)
-        draft.delete(self.home, draft.OF_SCORES + draft.OF_SAMPLES * samples)
-        redone = _STAGES_OF_SCORES + _STAGES_OF_SAMPLES * samples
+        draft.delete(self.home, draft.OF_SCORES)
+        redone = set(_STAGES_OF_SCORES)
+        if samples:
+            draft.delete(self.home, draft.OF_SAMPLES)
+            redone.update(_STAGES_OF_SAMPLES)
         self.update(stages={name: time for name, time in self.state.stages.items() if name not in redone})
 
     def give_up_needless_draft(self) -> None:
@@ -282,11 +282,5 @@ def _write_config(run: RunFolder) -> None:
     files.write_bytes(run.home / "config.yaml", text.encode())
 
 
-def _read(path: Path, model: type[Stored]) -> Stored:
-    try:
-        text = path.read_bytes()
-        if (version := files.Versioned.model_validate_json(text).format) != FORMAT:
-            raise FedgenError(f"{path} has format {version}; install a newer fedgen to open it.")
-        return model.model_validate_json(text)
-    except (OSError, ValidationError) as error:
-        raise FedgenError(f"{path} is damaged; restore it, or give --out a new folder.") from error
+def _read(path: Path, model: type[files.Stored]) -> files.Stored:
+    return files.read_json(path, model, "restore it, or give --out a new folder", FORMAT)

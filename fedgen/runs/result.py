@@ -15,6 +15,7 @@ from fedgen.metrics import Measure, barely_recognised, class_sizes, headline
 
 FORMAT = 1
 _MOST_WEAK_CLASSES = 10
+COMPARED = ("alone", "federated", "adapted")
 
 Status = Literal["ok", "failed", "rejected", "refused", "missing", "revoked"]
 

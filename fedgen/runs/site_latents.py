@@ -76,10 +76,8 @@ def chosen_from(synthesis: Synthesis, card: Card, codec: VectorCodec, sites: tup
     """For a classifier that reads pixels, the samples' pictures are encoded anew."""
     latents = synthesis.latents
     labels = latents.labels if latents and card.front else synthesis.images.labels
-    order, most = (
-        np.random.default_rng(0).permutation(len(labels)),
-        max(_FEWEST_OF_A_CLASS, _SAMPLES // len(card.classes)),
-    )
+    order = np.random.default_rng(0).permutation(len(labels))
+    most = max(_FEWEST_OF_A_CLASS, _SAMPLES // len(card.classes))
     chosen = order[np.concatenate([one[:most] for one in group(labels[order], len(card.classes))])]
     values = (
         latents.values[chosen] if latents and card.front else codec.encode(synthesis.images.images[chosen])

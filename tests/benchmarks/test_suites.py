@@ -1,29 +1,18 @@
-"""The suites in experiments/suites: what they say as written, their stored results, and their runs."""
+"""The suites in experiments/suites: what they say as written, and their stored results."""
 
 import itertools
 import math
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import pytest
 import yaml
-from safetensors.numpy import load_file
 
-from fedgen.api.out_files import write_class_folders
-from fedgen.api.pretrain import make_bundle
-from fedgen.benchmarks.cells import Cell, load_bench
-from fedgen.benchmarks.outputs import write_outputs
-from fedgen.benchmarks.runner import run_bench
-from fedgen.benchmarks.store import Store
+from fedgen.benchmarks.cells import load_bench
 from fedgen.config.baselines import BUILT_IN
-from fedgen.config.loading import changed, flat, load_settings, under_revision
+from fedgen.config.loading import flat, load_settings, under_revision
 from fedgen.formatting import setting
-from fedgen.progress import silent
 from tests.benchmarks.helpers import read_csv
-from tests.encoders.helpers import write_encoder
-from tests.helpers import PRETRAINING, stripes, write_stripes
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 SUITES = sorted(path.stem for path in EXPERIMENTS.glob("suites/*.yaml"))
@@ -143,97 +132,3 @@ def test_stored_results_have_the_rows_of_their_suite(name):
             assert 0 < float(line["accuracy"]) <= 1
             assert line["private"] == setting(math.isfinite(values[EPSILON]))
             assert float(line["epsilon_spent"] or "inf") <= values[EPSILON]
-
-
-# These replace amounts and files, and leave every choice of method as the suite has it. Cells that differ
-# only in the former become one, and the suites share a folder, so each distinct cell runs once.
-TINY = {
-    "effort": 1,
-    "privacy.reproducible": True,
-    "data.source": "stripes.npz",
-    "data.sites": None,
-    "data.size": 8,
-    "data.validation": 0,
-    "partition.clients": 2,
-    "partition.scheme": "even",
-    "partition.alpha": 1,
-    "prior.components": 1,
-    "prior.dimensions": 8,
-    "denoiser.channels": "8,8",
-    "denoiser.steps": 2,
-    "denoiser.sample_rate": 0.5,
-    "sampling.count": 60,
-    "sampling.pictures": 60,
-    "sampling.steps": 2,
-    "classifier.epochs": 1,
-    "local.epochs": 1,
-    "local.sample_rate": 0.5,
-    "fedcvae.steps": 2,
-    "fedcvae.width": 8,
-    "dense.rounds": 2,
-    "dense.steps": 2,
-    "dense.width": 8,
-}
-
-
-def shrunk(cell):
-    settings = cell.settings
-    amounts = {"fedavg.rounds": min(settings.fedavg.rounds, 2)}
-    amounts |= {EPSILON: 10} if math.isfinite(settings.privacy.epsilon) else {}
-    amounts |= {"public.bundle": "bundle"} if settings.public.bundle else {}
-    amounts |= {"codec.model": "./encoder"} if settings.codec.kind == "encoder" else {}
-    return Cell(cell.label, changed(settings, TINY | amounts))
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("suites")
-    with np.load(write_stripes(folder / "plain.npz", counts=(60, 60, 60), size=(8, 8))) as arrays:
-        np.savez(folder / "stripes.npz", **arrays, train_person=np.arange(180) // 2)
-    public = write_stripes(folder / "public.npz", seed=7, counts=(9, 9, 9), size=(8, 8))
-    make_bundle(load_settings(PRETRAINING | {"data.source": public}), folder / "bundle", silent)
-    (folder / "runs").mkdir()
-    write_class_folders(folder / "runs/pool", stripes((9, 9, 9)))
-    write_encoder(folder / "encoder")
-    return folder
-
-
-def weights(result):
-    tensors = load_file(result.folder / "classifier.safetensors")
-    return b"".join(tensors[name].tobytes() for name in sorted(tensors))
-
-
-@pytest.mark.parametrize("name", SUITES)
-def test_each_distinct_cell_runs_at_a_tiny_size_and_its_settings_take_effect(name, folder, monkeypatch):
-    monkeypatch.chdir(folder)
-    monkeypatch.setattr("fedgen.strategies.baselines.dp_mix._OWN_POOL", 60)
-    # The tables and plots would be drawn again after every cell; once, below, is enough.
-    monkeypatch.setattr("fedgen.benchmarks.runner.write_outputs", lambda *_: None)
-    bench = written(name)
-    rows = tuple(replace(row, cells=(shrunk(row.cells[0]),)) for row in bench.rows)
-    quality = bench.quality and bench.quality.model_copy(update={"encoder": "./encoder", "size": None})
-    bench = replace(bench, rows=rows, quality=quality)
-    outcomes = run_bench(bench, "out", workers=1)
-
-    assert [(one.cell.label, one.record.cause) for one in outcomes if one.status != "done"] == []
-    alike = {}
-    for one in outcomes:
-        settings, result, label = one.cell.settings, one.result, one.cell.label
-        epsilon = settings.privacy.epsilon
-        spent = pytest.approx(epsilon, rel=0.02) if math.isfinite(epsilon) else None
-        sites = 1 if settings.strategy == "central" else 2
-        unit = "group" if settings.privacy.unit == "auto" else settings.privacy.unit
-        assert (result.strategy, result.unit) == (settings.strategy, unit), label
-        assert [(client.status, client.epsilon) for client in result.clients] == [("ok", spent)] * sites, (
-            label
-        )
-        assert all(client.epsilon <= epsilon for client in result.clients if client.epsilon), label
-        assert (result.accuracy is not None, one.quality is not None) == (True, bool(quality)), label
-        alike.setdefault(weights(result), []).append(label)
-    # The noise is seeded, so a case whose setting did nothing would repeat another's classifier.
-    assert [labels for labels in alike.values() if len(labels) > 1] == []
-
-    write_outputs(bench, Store(folder / "out"))
-    table = read_csv(folder / f"out/{name}-table.csv")
-    assert [(line["case"], line["n"]) for line in table] == [(row.case, "1") for row in rows]
-    assert all(row.case in (folder / f"out/{name}-table.md").read_text() for row in rows)

@@ -8,16 +8,16 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from fedgen import files, strategies
+from fedgen.api.server import with_public_facts
 from fedgen.config.base import SiteName
 from fedgen.config.limits import Limits
 from fedgen.config.loading import changed, given_values, load_settings
 from fedgen.config.settings import Job, Settings
-from fedgen.encoders.opening import owners_model, with_encoder
+from fedgen.encoders.opening import owners_model
 from fedgen.errors import FedgenError
-from fedgen.federation.kits.facts import job_of, with_facts
+from fedgen.federation.kits.facts import job_of
 from fedgen.privacy.ledger import Ledger
 from fedgen.progress import Notice, Progress, Step
-from fedgen.public.opening import with_bundle
 
 
 def _words(value: Any) -> Any:
@@ -73,7 +73,7 @@ class RunConfig(_Scalars):
         return load_settings({"partition.clients": self.sites} | self._given())
 
     def deployed(self) -> Settings:
-        settings = _with_public_facts(load_settings(self._given()))
+        settings = with_public_facts(load_settings(self._given()))
         job_of(settings)
         strategies.allow(settings.strategy, settings.denoiser.kind)
         return settings
@@ -103,11 +103,7 @@ class NodeConfig(_Scalars, Limits):
         settings = load_settings(self.config)
         if settings.codec.is_encoder:
             settings = changed(settings, {"codec.model": owners_model(settings.codec, self.settings)})
-        return job_of(_with_public_facts(settings), f"The settings in {self.config}")
-
-
-def _with_public_facts(settings: Settings) -> Settings:
-    return with_bundle(with_facts(with_encoder(settings)[0]))
+        return job_of(with_public_facts(settings), f"The settings in {self.config}")
 
 
 log = logging.getLogger("flwr")

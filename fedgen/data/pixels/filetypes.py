@@ -71,7 +71,7 @@ def unsupported(name: str) -> Unreadable | None:
     if suffix["volume"]:
         cause = f"is a {'NIfTI' if 'nii' in kind else kind} file, a volume that fedgen does not read"
         return Unreadable(cause, f"save its slices as PNG (with nibabel or SimpleITK) {_BY_PERSON}")
-    cause = f"is a {kind} file{' (HEIC)' * ('hei' in kind)}, which fedgen does not read"
+    cause = f"is a {kind} file{' (HEIC)' if 'hei' in kind else ''}, which fedgen does not read"
     return Unreadable(cause, f"convert it to PNG, or {AS_ARRAYS}")
 
 

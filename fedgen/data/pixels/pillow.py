@@ -135,5 +135,6 @@ def _jpeg(content: bytes) -> bytes:
         if not (0xE0 <= (marker := head[1]) <= 0xEF or marker == 0xFE):
             break
         segment = content[start : (start := start + 2 + int.from_bytes(head[2:]))]
-        kept += [segment] * (marker in _JPEG_KEPT and len(segment) - 2 >= _JPEG_KEPT[marker])
+        if marker in _JPEG_KEPT and len(segment) - 2 >= _JPEG_KEPT[marker]:
+            kept.append(segment)
     return b"".join([*kept, content[start:]])

@@ -55,8 +55,11 @@ def _check_subfolders(folders: str, layout: Layout, request: Request) -> None:
     splits = {split_within(name) for *_, name in inner} - {None}
     if {"train"} < splits and not (layout.has_splits or request.settings.folder_level):
         depth = min(at for _, at, name in inner if split_within(name))
-        rests = ["{site}/{class}/{split}/**"] * (depth == 1) + ["{class}/" + "*/" * depth + "{split}/**"]
-        rests = ["{site}/{split}/{class}/**"] * any(at > depth == 0 for _, at, _ in inner) + rests
+        rests = ["{class}/" + "*/" * depth + "{split}/**"]
+        if depth == 1:
+            rests.insert(0, "{site}/{class}/{split}/**")
+        elif depth == 0 and any(at > 0 for _, at, _ in inner):
+            rests.insert(0, "{site}/{split}/{class}/**")
         raise FedgenError(f"There are splits within {folders}; set {layout.setting(*rests)} to read them.")
     depth = min((at for _, at, name in inner if not are_parts([name])), default=0)
     counts = Counter(name for _, at, name in inner if at == depth and not are_parts([name]))

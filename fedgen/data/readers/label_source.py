@@ -51,11 +51,13 @@ class LabelSource:
                 except FedgenError as error:
                     failed[split := split_within(file.name)] = error
                     is_needed = kind is not _OTHERS and (not rivalled or bool(split and not self.plausible))
-                    doubts += [error] * (is_needed or self._looks_like_labels(file))
+                    if is_needed or self._looks_like_labels(file):
+                        doubts.append(error)
                     if kind is DELIMITED and _LABEL_LIKE.search(file.name) and not self.stated:
                         self.warnings.append(f"Warning: the folders are taken as the classes, since {error}")
                 else:
-                    tables += [table] * (not rivalled or self._beats_folders(table))
+                    if not rivalled or self._beats_folders(table):
+                        tables.append(table)
             unmarked = [one for one in tables if one.possible or kind is not _OTHERS]
             if tables := [one for one in tables if one.marked] or unmarked:
                 if splits := {split_within(one.name) for one in tables} - {None}:
@@ -151,7 +153,7 @@ class LabelSource:
             raise self._refusal(error) from error
         rows = [replace(one, split=one.split or split) for part, split in parts for one in part]
         rather = self.plausible and any(one.split in (None, "train") for one in rows)
-        folders = f" rather than its folders, which {self.layout.setting()} would read" * rather
+        folders = f" rather than its folders, which {self.layout.setting()} would read" if rather else ""
         self.request.note(f"Taking labels for {self.path} from {brief(names)}{folders}.")
         return rows
 

@@ -47,7 +47,8 @@ class Layout:
 
     def setting(self, *endings: str) -> str:
         """By default, the pattern that reads the folders as the conventions do."""
-        start = "".join(f"{literal(name)}/" for name in self.wrapper) + "{split}/" * self.has_splits
+        start = "".join(f"{literal(name)}/" for name in self.wrapper)
+        start += "{split}/" if self.has_splits else ""
         return option("pattern", *(start + ending for ending in endings or ["{class}/**"]))
 
 

@@ -58,7 +58,10 @@ def read_rows(
     """`images` head the columns that hold some. A row without a path is named by `prefix` and its number."""
     choice = [column for column in table.besides() if table.headings[column] in images]
     stated = columns.stated(table, request.settings, "file_column")
-    choice = table.headed(words.FILE, choice) or choice if stated is None else [stated] * (stated in choice)
+    if stated is None:
+        choice = table.headed(words.FILE, choice) or choice
+    else:
+        choice = [column for column in choice if column == stated]
     if len(choice) != 1:
         remedy = f"set {option('file_column', *images)} to choose" if images else "add one"
         raise FedgenError(f"{table.origin} does not have exactly one column of images; {remedy}.")

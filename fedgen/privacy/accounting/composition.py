@@ -36,6 +36,11 @@ def epsilon(events: Sequence[Event], delta: float, accountant: Accountant = "pld
     return _composed(tuple(events), delta, accountant)
 
 
+def alone(events: Sequence[Event], delta: float, accountant: Accountant) -> list[tuple[Event, float]]:
+    """Each event, with the ε that it would cost if nothing else were released."""
+    return [(event, epsilon([event], delta, accountant)) for event in events]
+
+
 @lru_cache(maxsize=1024)
 def _composed(events: tuple[Event, ...], delta: float, accountant: Accountant) -> float:
     """Calibrating, stating and reporting a plan all ask for the same events."""

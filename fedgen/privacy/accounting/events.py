@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from fedgen.formatting import counted
+
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -67,5 +69,7 @@ def mechanism_of(event: Event) -> tuple[str, str]:
     else:
         sampling = f"Poisson rate {event.sample_rate:g}"
         sampling += f", {event.submodels:,} submodels" if event.submodels > 1 else ""
-    steps = f"{event.steps:,} step{'s' * (event.steps > 1)}"
-    return "DP-SGD", f"{steps}, {sampling}, noise multiplier {event.noise_multiplier:.3g}"
+    return (
+        "DP-SGD",
+        f"{counted(event.steps, 'step')}, {sampling}, noise multiplier {event.noise_multiplier:.3g}",
+    )

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedgen.config.settings import Accountant
-from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import Event, Gaussian
 from fedgen.runs.result import Result
 
@@ -25,24 +23,12 @@ class Guarantee:
         return 1 - (1 - self.delta) / (1 + self.factor)
 
 
-@dataclass(frozen=True)
-class Cost:
-    """`epsilon` is what the event would cost if nothing else were released."""
-
-    event: Event
-    epsilon: float
-
-
 def accounted(result: Result) -> Guarantee | None:
     """The weakest (ε, δ) among the clients. It protects nobody unless `result.private`."""
     spent = [(c.epsilon, c.delta) for c in result.clients if c.epsilon is not None and c.delta is not None]
     if not spent:
         return None
     return Guarantee(max(epsilon for epsilon, _ in spent), max(delta for _, delta in spent))
-
-
-def costs(events: Sequence[Event], delta: float, accountant: Accountant) -> list[Cost]:
-    return [Cost(event, composition.epsilon([event], delta, accountant)) for event in events]
 
 
 def count_noise(events: Sequence[Event]) -> float:

@@ -15,7 +15,7 @@ from fedgen import files, formatting
 from fedgen.classifier.networks import HEADS
 from fedgen.config.baselines import caveat
 from fedgen.config.loading import flat, load_settings
-from fedgen.config.settings import Settings
+from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import mechanism_of
 from fedgen.runs.locations import shared_settings
 from fedgen.runs.report import guarantee, heatmaps, pictures, rarity, sites
@@ -41,15 +41,13 @@ def _facts(contents: Contents) -> dict[str, Any]:
     matrix = result.metrics.get("confusion")
     confusion = heatmaps.confusion(matrix, classes) if matrix else None
     counts = {"true": contents.true_counts or {}, "noised": contents.noised_counts}
-    defaults, accountant = (
-        flat(load_settings({"strategy": result.strategy})),
-        contents.settings.privacy.accountant,
-    )
+    defaults = flat(load_settings({"strategy": result.strategy}))
+    accountant = contents.settings.privacy.accountant
     job_keys = flat(contents.settings.job()) if contents.is_for_sites else {}
     return {
         "contents": contents,
         "result": result,
-        "network": _network(contents.settings),
+        "network": _network(contents),
         "metrics": result.metrics,
         "sample": "synthetic latent" if contents.on_latents else "synthetic image",
         "noised_units": formatting.unit_plural(contents.noised_unit),
@@ -57,7 +55,7 @@ def _facts(contents: Contents) -> dict[str, Any]:
         "used": [client for client in result.clients if client.status == "ok"],
         "promise": promise,
         "stricter": result.has_stricter_sites,
-        "costs": guarantee.costs(contents.events, promise.delta, accountant) if promise else [],
+        "costs": composition.alone(contents.events, promise.delta, accountant) if promise else [],
         "count_noise": guarantee.count_noise(contents.events),
         "partitions": {kind: heatmaps.partition(found, classes) for kind, found in counts.items() if found},
         "unmodelled": _unmodelled(contents),
@@ -86,9 +84,10 @@ def _unmodelled(contents: Contents) -> list[tuple[str, list[str]]]:
     return [(site, classes) for site, classes in found if classes]
 
 
-def _network(settings: Settings) -> str:
+def _network(contents: Contents) -> str:
+    settings = contents.settings
     kind = "linear" if settings.strategy == "statistics" else settings.classifier_kind
-    if settings.codec.is_encoder and kind in HEADS:
+    if contents.result.encoder and kind in HEADS:
         return f"{settings.job().network or kind.replace('envelopes', 'mlp')} head on a frozen encoder"
     return kind
 

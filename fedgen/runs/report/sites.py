@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from fedgen.runs.result import Client, Result
+from fedgen.runs.result import COMPARED, Client, Result
 
 _MOST_ROWS, _MOST_COLUMNS = 30, 12
 
@@ -38,9 +38,5 @@ def sites(result: Result) -> Sites | None:
         for client, found in shown
         if len(homes) > 1
     ]
-    means: dict[str, float] = {
-        kind: result.site_scores[kind]
-        for kind in ("alone", "federated", "adapted")
-        if kind in result.site_scores
-    }
+    means = {kind: result.site_scores[kind] for kind in COMPARED if kind in result.site_scores}
     return Sites(means, [client for client, _ in shown], len(scored) - len(shown), ticks, homes, matrix)

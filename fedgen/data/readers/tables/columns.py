@@ -143,7 +143,9 @@ def label_columns(table: Table, free: Sequence[int], known: Collection[str], is_
         return hot
     if chosen := next((one for one in (alike, columns, familiar) if len(one) == 1), None):
         return chosen
-    names = [*table.names(one for one in columns if one not in hot), *[ONE_HOT] * bool(hot)]
+    names = table.names(one for one in columns if one not in hot)
+    if hot:
+        names.append(ONE_HOT)
     cause, choice = "could have its labels in the columns", option("label_column", *names)
     raise FedgenError(f"{table.origin} {cause} {table.describe(columns)}; set {choice} to choose.")
 
