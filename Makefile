@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+INSTALL ?= $(BIN)/python -m pip install
 
 .PHONY: demo test lint install docs stubs
 
@@ -30,6 +31,6 @@ stubs:
 		fedgen/federation/transport/stubs/hub.proto
 
 $(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) --constraint constraints.txt --editable '.[dev]'
 	touch $@
