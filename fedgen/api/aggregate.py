@@ -113,7 +113,6 @@ def _usable(
 
 def _settings(job: Job, given: Mapping[str, object]) -> Settings:
     fixed = {f"data.{key}" if key in ImageSpec._fields else key: value for key, value in flat(job).items()}
-    fixed["revision"] = job.revision
     if network := fixed.pop("network"):
         fixed["classifier.kind"] = network
     settings = load_settings(fixed | dict(given))

@@ -4,23 +4,21 @@ import hashlib
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from fedgen import strategies
+from fedgen.benchmarks.migrations import stored_cells
 from fedgen.benchmarks.suite import Layout, Quality, Quote, Source, Suite, name_of, read_suite, require_case
 from fedgen.config.base import listed
 from fedgen.config.baselines import TRAINED_AT_SITES
-from fedgen.config.loading import any_job, changed, flat, given_values, load_settings, stated, under_revision
-from fedgen.config.migrations import FORMER_DEFAULTS
+from fedgen.config.loading import any_job, changed, flat, given_values, load_settings
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError
 from fedgen.runs.changes import identity
-from fedgen.runs.folder import is_run, read_run
+from fedgen.runs.folder import runs_of_earlier_formats
 
 CELLS = "cells"
 
@@ -42,12 +40,12 @@ def axis_value(value: Any) -> str:
 class Cell:
     """One run. `label` is for people; only the settings decide where it is kept.
 
-    The first release did not put the `defaults` in its cells' hashes.
+    A cell of an earlier format keeps the name that it was `stored` under.
     """
 
     label: str
     settings: Settings
-    hashes_defaults: bool = True
+    stored: str = ""
 
     @cached_property
     def job(self) -> Job:
@@ -61,46 +59,22 @@ class Cell:
 
     @cached_property
     def _identity(self) -> dict[str, Any]:
-        return identity(self.settings) | (self.defaults if self.hashes_defaults else {})
+        return identity(self.settings) | self.defaults
 
     @cached_property
     def training(self) -> str:
         """Equal for the cells whose sites do the same work."""
+        if self.stored:
+            return self.stored.rpartition("-")[0]
         job = self.job.at_the_sites()
-        data = {
-            key.removeprefix("data."): one for key, one in self._identity.items() if key.startswith("data.")
-        }
-        parts = [
-            job.model_dump(),
-            data,
-            self.settings.partition.model_dump(),
-            self.settings.public.model_dump(),
-        ]
-        parts += [self.settings.codec.model_dump()] if job.codec.is_encoder else []
-        parts += [self.defaults] if self.defaults and self.hashes_defaults else []
+        dealt = self.settings.model_dump(include={"data", "partition", "public", "codec"})
+        parts = [job.model_dump(), dealt, self.defaults] if job.rounds == 1 else self._identity
         strategy = "".join(letter if letter.isalnum() else "_" for letter in job.strategy)
-        return f"{strategy}-{digest(parts if self.job.rounds == 1 else self._identity)}"
+        return f"{strategy}-{digest(parts)}"
 
     @cached_property
     def name(self) -> str:
-        return f"{self.training}-{digest(self._identity)}"
-
-    def as_stored(self, folder: Path | None) -> "Cell":
-        """The cell that the same words gave in an earlier release, if the bench in `folder` has run it."""
-        if folder is None or not (folder / CELLS).exists():
-            return self
-        settings = load_settings({"privacy.unit": FORMER_DEFAULTS["privacy.unit"]} | stated(self.settings))
-        earlier = [Cell(self.label, settings)]
-        if not settings.codec.is_encoder:
-            earlier.append(Cell(self.label, under_revision(settings, 1), hashes_defaults=False))
-        return next((cell for cell in earlier if _is_from_before(folder / CELLS / cell.name)), self)
-
-
-def _is_from_before(path: Path) -> bool:
-    """A later cell that states the former unit has the same name, but is no stand-in for the default."""
-    with suppress(FedgenError):
-        return read_run(path).settings.data.copies == FORMER_DEFAULTS["data.copies"]
-    return is_run(path)
+        return self.stored or f"{self.training}-{digest(self._identity)}"
 
 
 @dataclass(frozen=True)
@@ -167,7 +141,9 @@ def load_bench(
         raise FedgenError("There are no seeds; list at least one.")
     if len(set(numbers)) < len(numbers):
         raise FedgenError(f"The seeds {axis_value(numbers)} hold one twice; list each once.")
-    rows = tuple(_rows(suite, words, numbers, folder))
+    rows = tuple(_rows(suite, words, numbers))
+    if folder:
+        rows = _as_stored(rows, folder)
     for quote in suite.quoted:
         if not words and not any(quote in row.quotes for row in rows):
             raise FedgenError(f"The quoted figure {quote.accuracy:g} fits no row; correct its case or where.")
@@ -179,12 +155,20 @@ def load_bench(
     return Bench(name_of(source), suite.title, rows, suite.quality, local, layout)
 
 
-def _value(settings: Settings, key: str) -> Any:
-    """Also of a setting that a dump leaves out."""
-    return flat(settings).get(key) if key.startswith("options.") else attrgetter(key)(settings)
+def _as_stored(rows: Sequence[Row], folder: Path) -> tuple[Row, ...]:
+    """With the cells that the same words gave in an earlier format, where the bench in `folder` has them."""
+    runs = list(runs_of_earlier_formats(folder.glob(f"{CELLS}/*")))
+    if not runs:
+        return tuple(rows)
+    found = stored_cells({cell.name: cell.settings for row in rows for cell in row.cells}, runs)
+
+    def stored(cell: Cell) -> Cell:
+        return Cell(cell.label, *found[cell.name]) if cell.name in found else cell
+
+    return tuple(replace(row, cells=tuple(map(stored, row.cells))) for row in rows)
 
 
-def _rows(suite: Suite, words: dict[str, Any], seeds: Sequence[int], folder: Path | None) -> Iterator[Row]:
+def _rows(suite: Suite, words: dict[str, Any], seeds: Sequence[int]) -> Iterator[Row]:
     axes = [key for key in suite.grid if key not in words]
     for case, own in (suite.cases or {"": {}}).items():
         free = [key for key in axes if key not in own]
@@ -194,8 +178,9 @@ def _rows(suite: Suite, words: dict[str, Any], seeds: Sequence[int], folder: Pat
                 settings = load_settings(suite.base | dict(zip(free, values, strict=True)) | own | words)
             except FedgenError as error:
                 raise FedgenError(f"Case {case!r}: {error}" if case else str(error)) from None
-            point = {key: _value(settings, key) for key in axes}
-            parts = [case] * bool(case) + [f"{key}={axis_value(value)}" for key, value in point.items()]
+            point = {key: flat(settings).get(key) for key in axes}
+            parts = [case] if case else []
+            parts += [f"{key}={axis_value(value)}" for key, value in point.items()]
             if point in points:
                 raise FedgenError(f"The grid gives {', '.join(parts)} twice; list each value once.")
             points.append(point)
@@ -205,4 +190,4 @@ def _rows(suite: Suite, words: dict[str, Any], seeds: Sequence[int], folder: Pat
                 for quote in suite.quoted
                 if quote.case in (None, case) and changed(settings, quote.where) == settings
             )
-            yield Row(case, point, tuple(cell.as_stored(folder) for cell in cells), tuple(quotes))
+            yield Row(case, point, tuple(cells), tuple(quotes))

@@ -7,7 +7,7 @@ from fedgen.benchmarks.cells import Bench, Row, axis_value
 from fedgen.benchmarks.store import Outcome
 from fedgen.benchmarks.summary import Summary, measure_of, site_measures
 from fedgen.config.baselines import caveat
-from fedgen.config.loading import flat, load_settings
+from fedgen.config.loading import flat
 from fedgen.config.settings import Settings
 from fedgen.formatting import counted, measure_name, protected, setting
 from fedgen.quality.distances import NEIGHBOURS
@@ -97,7 +97,7 @@ def _settings(bench: Bench) -> Iterator[str]:
 
 
 def _stated(settings: Settings) -> dict[str, Any]:
-    """The task, as far as it applies, and whatever else is not the strategy's default."""
+    """The task, as far as it applies, and whatever else is not the default."""
     data, values = settings.data, flat(settings)
     is_dealt = not (data.sites or data.has_sites or settings.strategy == "central")
     applies = {
@@ -108,8 +108,8 @@ def _stated(settings: Settings) -> dict[str, Any]:
         "privacy.epsilon": True,
         "privacy.delta": True,
     }
-    defaults = flat(load_settings({"strategy": settings.strategy})) | {"strategy": Settings().strategy}
-    keys = [key for key in (*identity(settings), "revision") if key not in (*applies, "seed")]
+    defaults = flat(Settings())
+    keys = [key for key in identity(settings) if key not in (*applies, "seed")]
     changed = [key for key in keys if values[key] != defaults.get(key)]
     return {key: values[key] for key in (*filter(applies.get, applies), *changed)}
 

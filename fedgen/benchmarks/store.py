@@ -87,8 +87,7 @@ class Store:
                 run = read_run(path)
             except FedgenError:
                 continue
-            # One from before copies were dropped has the same name, but may have held out other images.
-            sites = (run.state.sites or {}) if run.settings.data.copies == cell.settings.data.copies else {}
+            sites = run.state.sites
             if sites and all(status == "ok" and run.release(name).exists() for name, status in sites.items()):
                 return run
         return None

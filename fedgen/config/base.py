@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
+# Of stored settings and jobs. It rises with every change to their keys or meaning; see migrations.py.
+FORMAT = 2
 MAX_CLASSES = 10_000
 MAX_SIDE = 4096
 

@@ -122,7 +122,7 @@ class DenseSettings(Section):
     """Of the disagreement loss."""
     student_rate: float = Field(default=0.001, gt=0, le=1)
     """The student's learning rate."""
-    warm_start: bool = Field(default=True, exclude_if=lambda warm: warm)
-    """Start the student from the largest site's teacher, if it is the same network; not in revision 1."""
+    warm_start: bool = True
+    """Start the student from the largest site's teacher, if it is the same network."""
     temperature: float = Field(default=20, gt=0)
     """Of the distillation."""

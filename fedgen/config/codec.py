@@ -1,8 +1,8 @@
 """The settings that choose the latent."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field
 
 from fedgen.config.base import Section
 from fedgen.config.data import Location
@@ -48,14 +48,6 @@ class CodecMethod(Section):
     @property
     def has_pictures(self) -> bool:
         return bool(self.pictures) or not self.is_encoder
-
-    @model_serializer(mode="wrap")
-    def _only_what_applies(
-        self, dump: SerializerFunctionWrapHandler, info: SerializationInfo
-    ) -> dict[str, Any]:
-        """So that other jobs keep the hashes under which ledgers charged them."""
-        whole = self.is_encoder or info.exclude_unset
-        return {key: one for key, one in dump(self).items() if whole or key not in ENCODER_SETTINGS}
 
 
 class CodecSettings(CodecMethod):

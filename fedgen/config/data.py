@@ -104,7 +104,7 @@ class DataSettings(Section):
     """One source for each client, in place of `data.source`."""
     site_column: Column | None = None
     """The column that names each image's client."""
-    pattern: Patterns | None = Field(default=None, exclude_if=lambda patterns: patterns is None)
+    pattern: Patterns | None = None
     """Where the labels are in a path, such as `'{site}/images/{class}/*'`; `'!*_mask*'` leaves files out."""
     file_column: Column | None = None
     """A table's column of files, by heading or by number from 1."""

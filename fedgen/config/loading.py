@@ -3,30 +3,24 @@
 import difflib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from fedgen.config.base import FORMAT
 from fedgen.config.baselines import plug_in
 from fedgen.config.data import ImageSpec
-from fedgen.config.migrations import FORMER_DEFAULTS, upgrade, upgrade_kit
+from fedgen.config.keys import flatten, nest
+from fedgen.config.migrations import REMOVED, former_readings, upgrade, upgrade_kit
 from fedgen.config.public import PREFIX
 from fedgen.config.settings import Job, Settings
 from fedgen.config.yaml_text import dump_yaml, parse_yaml, read_yaml
 from fedgen.errors import FedgenError
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | Settings | None
-
-
-def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested sections as dotted keys. Keys that are dotted already stay so."""
-    for key, value in tree.items():
-        if isinstance(value, Mapping) and prefix.count(".") < 2 and f"{prefix}{key}" != "data.rename":
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def flat(settings: BaseModel) -> dict[str, Any]:
@@ -40,26 +34,27 @@ def stated(settings: Settings) -> dict[str, Any]:
 
 def differences(one: BaseModel, other: BaseModel) -> list[str]:
     """The dotted keys whose values differ."""
-    first, second = flat(one), flat(other)
+    first = flat(one)
+    second = flat(other)
     return [key for key in first | second if first.get(key) != second.get(key)]
 
 
-def _keys(model: BaseModel, prefix: str = "") -> Iterator[str]:
-    """Also those that a dump leaves out."""
-    for name, value in model:
-        if isinstance(value, BaseModel):
-            yield from _keys(value, f"{name}.")
-        elif name != "options":
-            yield prefix + name
-
-
-_KEYS = tuple(_keys(Settings()))
+_KEYS = tuple(flat(Settings()))
 _SECTIONS = {key.partition(".")[0] for key in _KEYS if "." in key} | {"options"}
+# In place of the pattern that a value did not match.
+_EXPECTED = {
+    "device": "auto, cpu, cuda or one such as cuda:1",
+    "codec.weights": "sha256: and 64 hexadecimal digits",
+    "classifier.kind": "envelopes, cnn, resnet, mlp, linear or MODULE:FUNCTION",
+    "strategy": "a name or MODULE:NAME",
+    "partition.scheme": "by_client, by_class, even, classes or MODULE:FUNCTION",
+    "denoiser.kind": "auto, mlp, conv, unet, none or MODULE:FUNCTION",
+}
 
 
 def given_values(config: Config = None, overrides: Iterable[str] = ()) -> dict[str, Any]:
     """What the user wrote, by dotted key, as yet unchecked."""
-    return _from_config(config) | dict(map(_override, overrides))
+    return upgrade(_from_config(config)) | dict(map(_override, overrides))
 
 
 def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Settings:
@@ -67,47 +62,46 @@ def load_settings(config: Config = None, overrides: Iterable[str] = ()) -> Setti
     return _validated(given_values(config, overrides))
 
 
-def load_stored(config: Config) -> Settings:
-    """Settings that fedgen wrote for a run."""
-    return load_settings(upgrade(given_values(config)))
+def load_kit_settings(path: Path) -> Settings:
+    return _validated(upgrade_kit(_from_config(path)))
 
 
-def load_kit_settings(config: Config) -> Settings:
-    return load_settings(upgrade_kit(given_values(config)))
+def readings(settings: Settings) -> list[Settings]:
+    """These settings, and what the words that gave them have meant in earlier formats."""
+    found = [settings]
+    for values in former_readings(stated(settings)):
+        with suppress(FedgenError):
+            found.append(_validated(values))
+    return found
 
 
-def under_revision(settings: Settings, revision: int) -> Settings:
-    """What the same words mean under this revision, unless they name one themselves."""
-    return load_settings({"revision": revision} | stated(settings))
-
-
-def carrying_on(settings: Settings, stored: Settings) -> Settings:
-    """What the same words mean for something `stored`, which keeps the defaults that it began with."""
-    began = {key: value for key, value in flat(stored).items() if (key, value) in FORMER_DEFAULTS.items()}
-    given = {key: value for key, value in stated(settings).items() if not (value is None and key in began)}
-    return load_settings(began | {"revision": stored.revision} | given)
+def carrying_on(settings: Settings, stored: Settings, began_in: int) -> Settings:
+    """What the same words mean for something `stored`, which keeps the meanings of the format it `began_in`."""
+    if began_in == FORMAT:
+        return settings
+    return min(readings(settings), key=lambda reading: len(differences(reading, stored)))
 
 
 def _validated(values: Mapping[str, Any]) -> Settings:
-    tree: dict[str, Any] = {}
-    for key, value in values.items():
-        if key in _SECTIONS and value is None:
-            continue
-        if key.startswith("options."):
-            tree.setdefault("options", {})[key.removeprefix("options.")] = value
-            continue
-        if key not in _KEYS:
-            raise FedgenError(_unknown(key))
-        if isinstance(value, os.PathLike):
-            value = os.fspath(value)
-        elif isinstance(value, str):
-            value = _text(key, value)
-        section, _, name = key.rpartition(".")
-        (tree.setdefault(section, {}) if section else tree)[name] = value
+    if str(version := values.get("format", FORMAT)) != str(FORMAT):
+        raise FedgenError(f"The settings have format {version!s:.20}; install the fedgen that wrote them.")
+    checked = {
+        key: _checked(key, value) for key, value in values.items() if not (key in _SECTIONS and value is None)
+    }
     try:
-        return Settings.model_validate(tree)
+        return Settings.model_validate(nest(checked))
     except ValidationError as error:
         raise FedgenError(_explain(error, values)) from None
+
+
+def _checked(key: str, value: Any) -> Any:
+    if key.startswith("options."):
+        return value
+    if key not in _KEYS:
+        raise FedgenError(_unknown(key))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return _text(key, value) if isinstance(value, str) else value
 
 
 def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
@@ -118,7 +112,9 @@ def changed(settings: Settings, values: Mapping[str, Any]) -> Settings:
 def any_job(settings: Settings) -> Job:
     """The job, with stand-ins for the facts that only files would settle. No plan depends on those."""
     facts = ImageSpec.of(settings.data).filled_from(ImageSpec(("a", "b"), (32, 32), 1)).settings()
-    return changed(settings, facts | {"public.bundle": settings.public.bundle and PREFIX + "0" * 64}).job()
+    if settings.public.bundle:
+        facts["public.bundle"] = PREFIX + "0" * 64
+    return changed(settings, facts).job()
 
 
 def to_yaml(settings: Settings) -> str:
@@ -168,6 +164,8 @@ def _override(word: str) -> tuple[str, Any]:
 
 
 def _unknown(key: str) -> str:
+    if key in REMOVED:
+        return f"The setting '{key}' has been removed; leave it out, and see CHANGELOG.md."
     if key in _SECTIONS:
         inside = ", ".join(known for known in _KEYS if known.startswith(f"{key}."))
         return f"'{key}' is a section, not a setting; use one of {inside or 'options.NAME'}."
@@ -190,20 +188,10 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
         plug_in(values[key][:80])
     if key == "data.size" and re.fullmatch(r"\d+ *[,*; ] *\d+", str(values[key])):
         reason = f"should be written as {'x'.join(re.findall('[0-9]+', values[key]))}"
-    if key == "device":
-        reason = "should be auto, cpu, cuda or one such as cuda:1"
-    if key == "codec.weights":
-        reason = "should be sha256: and 64 hexadecimal digits"
-    if key == "classifier.kind":
-        reason = "should be envelopes, cnn, resnet, mlp, linear or MODULE:FUNCTION"
-    if key == "strategy":
-        reason = "should be a name or MODULE:NAME"
-    if key == "partition.scheme":
-        reason = "should be by_client, by_class, even, classes or MODULE:FUNCTION"
+    if key in _EXPECTED:
+        reason = f"should be {_EXPECTED[key]}"
     if key.startswith("options.") and "[key]" not in first["loc"]:
         reason = "should be one finite number or, for a strategy of your own, true, false or a short text"
-    if key == "denoiser.kind":
-        reason = "should be auto, mlp, conv, unet, none or MODULE:FUNCTION"
     if "should" in reason:
         reason = "it should" + reason.partition("should")[2].partition(", unable")[0]
     given = "an empty value" if values[key] is None else str(values[key])[:80]

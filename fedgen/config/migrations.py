@@ -1,36 +1,146 @@
-"""What earlier releases stored, in today's terms. No code behind these functions knows of the old forms."""
+"""What earlier releases stored, in today's terms. No code behind these functions knows of the old forms.
+
+Settings and jobs of format 1 do not state it. They list every setting, and have a `revision` of 1 (unstated in
+most) or 2. Values may still be text or crafted, since they are validated afterwards.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fedgen.config.base import FORMAT
+from fedgen.config.keys import flatten, is_among, nest
 from fedgen.config.pattern import compile_pattern
 
-# The values that were meant where a setting was left out, for each whose default has changed since.
-FORMER_DEFAULTS = {"privacy.unit": "record", "data.group": "none", "data.copies": "keep"}
-_ADDED = {"data.rename": None, "data.copies": "drop"}
+Values = Mapping[str, Any]
+
+REMOVED = ("revision", "privacy.shared", "classifier.mixup")
+# Only a full listing of format 1 has all of these.
+_LISTED = {"privacy.shared", "denoiser.ema", "local.pool_epochs", "fedcvae.latent", "public.key_step"}
+# Revision 1 filled these in for every strategy, also for those that never read them.
+_FIRST_DEFAULTS = {
+    "prior.dimensions": 256,
+    "denoiser.kind": "conv",
+    "denoiser.steps": 100,
+    "sampling.retrieved": 0.7,
+    "dense.steps": 8,
+    "dense.learning_rate": 0.02,
+    "dense.student_rate": 0.002,
+    "dense.warm_start": False,
+}
+_TUNING = ("public.tune", "public.rank", "public.steer")
 
 
-def upgrade(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The stored settings of a run, by dotted key, with every changed default written out.
+def upgrade(values: Values) -> dict[str, Any]:
+    """Settings by dotted key. Any that fedgen did not write in an earlier format are left as they are.
 
-    Those of the first revision do not state it. Those without `data.copies` are from before fedgen looked for
-    people and copies by itself.
+    Those without `data.copies` are from before fedgen looked for people and copies by itself.
     """
-    values = {"revision": 1, **values}
-    if "data.copies" in values:
-        return values
-    has_people = values.get("data.group") or "{group}" in str(values.get("data.pattern"))
-    return FORMER_DEFAULTS | values | {"data.group": values.get("data.group") if has_people else "none"}
+    if not values.keys() >= _LISTED:
+        return dict(values)
+    if "data.holdout" in values and "data.copies" not in values:
+        values = _without_safe_defaults(values)
+    if "dense.steps" in values and str(values.get("revision", 1)) == "1":
+        values = {"dense.warm_start": False, **values}
+    return _converted(values) | {"format": FORMAT}
 
 
-def upgrade_kit(values: Mapping[str, Any]) -> dict[str, Any]:
+def upgrade_kit(values: Values) -> dict[str, Any]:
     """A kit fixes the sites' job, and not how the images of its later runs are read."""
-    return {"revision": 1, "privacy.unit": FORMER_DEFAULTS["privacy.unit"], **values}
+    upgraded = upgrade({"data.copies": "drop", **values})
+    if "data.copies" not in values:
+        del upgraded["data.copies"]
+    return upgraded
 
 
-def as_first_hashed(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings by dotted key, without the defaults of those that stored folders were named without."""
-    return {key: value for key, value in values.items() if (key, value) not in _ADDED.items()}
+def upgrade_job(tree: Any) -> Any:
+    """A job, or whole settings, as nested sections."""
+    if not isinstance(tree, Mapping) or "format" in tree:
+        return tree
+    return nest(upgrade(dict(flatten(tree))))
+
+
+def upgrade_card(card: Any) -> Any:
+    """A classifier's card. No classifier reads the latents of today's `pixels`."""
+    match card:
+        case {"front": {"codec": {"kind": "pixels"} as codec} as front}:
+            return card | {"front": front | {"codec": codec | {"kind": "rgb"}}}
+    return card
+
+
+def former_readings(given: Values) -> list[dict[str, Any]]:
+    """What a command's values have meant in format 1, in today's terms and the latest reading first."""
+    tunes = any(key in given for key in _TUNING) or _is_off(given, "public.retrieval")
+    is_convolutional = _is_off(given, "prior.enabled") or (given.get("public.bundle") and tunes)
+    second = {"denoiser.kind": "conv" if is_convolutional else "mlp", "public.tune": "adapters", **given}
+    first = {**_FIRST_DEFAULTS, "public.tune": "adapters", **given}
+    if given.get("strategy", "feddiff") not in ("feddiff", "ensemble", "dense"):
+        second = first
+    readings = [second, _without_safe_defaults(second), _without_safe_defaults(first)]
+    return list(map(_converted, readings))
+
+
+def _without_safe_defaults(values: Values) -> dict[str, Any]:
+    has_people = values.get("data.group") or "{group}" in str(values.get("data.pattern"))
+    group = values.get("data.group") if has_people else "none"
+    return {"privacy.unit": "record", "data.copies": "keep", **values, "data.group": group}
+
+
+def _converted(values: Values) -> dict[str, Any]:
+    """With today's words for the same parts, and without the values that had no effect."""
+    is_feddiff = values.get("strategy", "feddiff") == "feddiff"
+    converted = _of_feddiff(values) if is_feddiff else _of_baseline(values)
+    has_prior = not _is_off(values, "prior.enabled") if is_feddiff else values.get("local.pool_share")
+    if has_prior and values.get("codec.kind") == "pixels":
+        converted["codec.kind"] = "rgb"
+    unused = [*REMOVED]
+    if values.get("strategy") != "dense":
+        unused += _filled_in(values, "dense")
+    if not values.get("public.bundle"):
+        unused += [*_TUNING, *_filled_in(values, "sampling")]
+    return _without(converted, *unused)
+
+
+def _of_feddiff(values: Values) -> dict[str, Any]:
+    """A convolutional `denoiser.kind` stood for tuning beside a bundle, and for a restorer beside the prior."""
+    kind = values.get("denoiser.kind")
+    has_bundle = bool(values.get("public.bundle"))
+    has_prior = not _is_off(values, "prior.enabled")
+    is_tuned = has_bundle and kind in ("conv", "unet")
+    unused = [] if has_prior else ["prior.components", "prior.dimensions", "denoiser.share"]
+    if not is_tuned and kind != "auto":
+        unused += _TUNING if has_prior else ["public.tune", "public.rank"]
+
+    if is_tuned:
+        kind = "auto"
+        unused += ["denoiser.channels"]
+    elif kind == "none" or (kind == "unet" and has_prior):
+        kind = "auto" if has_bundle and not has_prior else "none"
+        unused += ["denoiser"]
+    elif kind == "conv" or (kind == "mlp" and has_prior):
+        kind = "auto"
+    return _without(values, *unused) | {"denoiser.kind": kind}
+
+
+def _of_baseline(values: Values) -> dict[str, Any]:
+    unused = ["denoiser.kind"] if values.get("denoiser.kind") == "mlp" else []
+    unused += _filled_in(values, "denoiser")
+    if not values.get("local.pool_share"):
+        unused += _filled_in(values, "prior")
+    return _without(values, *unused)
+
+
+def _filled_in(values: Values, section: str) -> list[str]:
+    """The section's keys that have revision 1's defaults."""
+    keys = [key for key in _FIRST_DEFAULTS if is_among(key, (section,))]
+    return [key for key in keys if str(values.get(key)) == str(_FIRST_DEFAULTS[key])]
+
+
+def _without(values: Values, *names: str) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if not is_among(key, names)}
+
+
+def _is_off(values: Values, key: str) -> bool:
+    return str(values.get(key)).lower() in ("false", "no", "off", "0")
 
 
 def former_people(patterns: Sequence[str], files: Sequence[str]) -> list[str] | None:

@@ -24,7 +24,7 @@ class PublicMethod(Section):
     retrieval: bool = True
     """Use RAPID's retrieval."""
     steer: bool = True
-    """Without the prior, spend 25% of the budget on steering each class's retrieval."""
+    """Where a bundle's U-Net is the denoiser, spend 25% of the budget on steering each class's retrieval."""
     tune: Literal["none", "adapters", "attention", "all"] = "none"
     """What a site trains in the bundle's U-Net, besides a class embedding. `none` spends nothing on it."""
     rank: int = Field(default=4, ge=1, le=256)

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from fedgen.config.base import Augmentations, Channels, Classes, Scalar, Section, Size, Width, listed
+from fedgen.config.base import FORMAT, Augmentations, Channels, Classes, Scalar, Section, Size, Width, listed
 from fedgen.config.baselines import (
     IN_MEMORY,
     ON_FEATURES,
@@ -61,7 +61,7 @@ class PartitionSettings(Section):
     """The Dirichlet concentration of the label skew. Smaller is more non-IID."""
     scheme: Scheme = "by_client"
     """Dirichlet shares `by_client` or `by_class`, `even` (IID), `classes` or `MODULE:FUNCTION`."""
-    classes: int | None = Field(default=None, ge=1, le=10_000, exclude_if=lambda count: count is None)
+    classes: int | None = Field(default=None, ge=1, le=10_000)
     """With the scheme `classes`, how many each client holds: 2."""
 
     @property
@@ -103,8 +103,6 @@ class PrivacySettings(Section):
     """Divide the hidden channels among this many submodels, of which a record trains one."""
     dropout: bool = False
     """Each record trains a secret half of the hidden channels."""
-    shared: float = Field(default=0.25, ge=0.001, lt=1)
-    """With either kind of splitting, the undivided weights' part of the squared clip norm."""
 
     @field_validator("epsilon")
     @classmethod
@@ -207,8 +205,7 @@ class SamplingSettings(Section):
     """With a tuned bundle, a sample starts from one of this many nearest entries."""
     scheduler: Literal["ddim", "ddpm"] = "ddim"
     """The scheduler of diffusers."""
-    # Unstated by default, so that stored runs keep the hashes that name their folders.
-    pictures: int | None = Field(default=None, ge=1, le=10_000_000, exclude_if=lambda most: most is None)
+    pictures: int | None = Field(default=None, ge=1, le=10_000_000)
     """The most samples that are stored as pictures too: 256 MB, and 2,000 with an encoder."""
 
 
@@ -232,8 +229,6 @@ class ClassifierSettings(Section):
     """Samples in a step."""
     learning_rate: float = Field(default=0.003, gt=0, le=1)
     """AdamW's peak rate."""
-    mixup: float = Field(default=0.2, ge=0, le=100)
-    """The α of mixup's Beta(α, α); 0 turns it off."""
 
 
 class ReportSettings(Section):
@@ -245,7 +240,7 @@ class ReportSettings(Section):
     """In a simulation, attack the samples."""
     tensorboard: bool = False
     """Also write TensorBoard files, which needs the `tensorboard` extra."""
-    site_scores: bool | None = Field(default=None, exclude_if=lambda asked: asked is None)
+    site_scores: bool | None = None
     """In a simulation, score each site alone, federated and adapted; by default for 2 to 50 natural sites."""
 
 
@@ -267,13 +262,15 @@ class RaySettings(Section):
     """A cluster's `host:port`, or `auto`. By default a private Ray starts."""
     cpus: float = Field(default=1, gt=0)
     """For each worker; also its number of threads."""
-    gpus: float | None = Field(default=None, ge=0, exclude_if=lambda gpus: gpus is None)
+    gpus: float | None = Field(default=None, ge=0)
     """For each worker: 1 if the cluster has a GPU and `device` is not `cpu`."""
 
 
 class Method(Section):
     """The settings that decide what a site computes."""
 
+    format: int = Field(default=FORMAT, ge=FORMAT, le=FORMAT)
+    """Of stored settings, which fedgen writes. Leave it out of your own."""
     strategy: StrategyName = "feddiff"
     """`feddiff`, a baseline, an installed plug-in or `MODULE:NAME`."""
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -290,8 +287,6 @@ class Method(Section):
     public: PublicMethod = PublicMethod()
     options: dict[Name, Scalar] = Field(default={}, max_length=64)
     """A plug-in's own settings: numbers, or any scalars for a strategy that is `MODULE:NAME` or an object."""
-    revision: int = Field(default=2, ge=1, le=2)
-    """Of the methods and their defaults. What was stored under one revision stays under it."""
 
     def __hash__(self) -> int:
         return hash((self.strategy, self.seed, self.privacy))
@@ -299,8 +294,9 @@ class Method(Section):
     @field_validator("options", mode="before")
     @classmethod
     def _numbers_unless_own(cls, options: Any, given: ValidationInfo) -> Any:
-        """Installed plug-ins rely on getting floats, and ledgers have charged their jobs with 1 as 1.0."""
-        is_own = ":" in (strategy := given.data.get("strategy", "")) or strategy == IN_MEMORY
+        """Installed plug-ins rely on getting floats."""
+        strategy = given.data.get("strategy", "")
+        is_own = ":" in strategy or strategy == IN_MEMORY
         return options if is_own else _NUMBERS.validate_python(options)
 
     @property
@@ -341,8 +337,6 @@ class Job(Method):
     size: Size
     channels: Channels
     network: Network | None = None
-    # The first revision goes unstated, so that its jobs keep the hashes under which ledgers charged them.
-    revision: int = Field(default=1, ge=1, le=2, exclude_if=lambda revision: revision == 1)
 
     __hash__ = Method.__hash__
 
@@ -391,8 +385,8 @@ class Settings(Method):
     @property
     def classifier_kind(self) -> str:
         """Of the server's classifier. DENSE's images teach the default one next to nothing."""
-        is_student = self.strategy == "dense" and self.revision > 1
-        return "cnn" if is_student and self.classifier.kind == "envelopes" else self.classifier.kind
+        is_student = self.strategy == "dense" and self.classifier.kind == "envelopes"
+        return "cnn" if is_student else self.classifier.kind
 
     def job(self) -> Job:
         """The sites' part of these settings. The data's classes, size and channels must be filled in."""

@@ -16,6 +16,8 @@ _MARGIN = 1 - 1e-9
 _RATE_TOLERANCE = 0.2
 # Two machines' accountants may differ in the last digits.
 _ROUNDING = 1e-6
+# With either kind of splitting, the undivided weights' part of the squared clip norm.
+_SHARED = 0.25
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,7 @@ def _calibrated_plan(
 def _amplified(training: Training, privacy: PrivacySettings) -> Training:
     """With the settings' sampling and splitting. No epoch reaches from one round into the next."""
     parts = 2 if privacy.dropout else privacy.submodels
-    split = Split(parts, privacy.shared, privacy.dropout) if parts > 1 else None
+    split = Split(parts, _SHARED, privacy.dropout) if parts > 1 else None
     passes = training.sample_rate * training.steps
     epochs = round(passes)
     if privacy.sampling == "balanced" and not epochs:

@@ -2,8 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -13,7 +13,8 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, Field
 
 from fedgen import files
-from fedgen.config.loading import flat, load_stored, to_yaml
+from fedgen.config import base
+from fedgen.config.loading import carrying_on, flat, load_settings, to_yaml
 from fedgen.config.settings import Settings
 from fedgen.data.sources import Evaluation
 from fedgen.errors import FedgenError
@@ -35,7 +36,8 @@ class State(BaseModel):
 
     In a later `round`, `dropped` has the sites that are out, and `sent` the others' bytes so far.
     `activity` has what the server last saw of each site, and when. `holds_out` is true for a simulation whose
-    sites do not have the held-out images, although it is now scored on others.
+    sites do not have the held-out images, although it is now scored on others. `began_in` is the format of
+    the settings that the run began with.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -53,6 +55,7 @@ class State(BaseModel):
     stages: dict[str, float] = {}
     activity: dict[str, tuple[str, str]] = {}
     holds_out: bool = False
+    began_in: int = 1
 
     @property
     def used_sites(self) -> tuple[str, ...]:
@@ -96,6 +99,10 @@ class RunFolder:
     @property
     def is_draft(self) -> bool:
         return self.home != self.path
+
+    def carrying_on(self, settings: Settings) -> Settings:
+        """What the words that gave `settings` mean for this run."""
+        return carrying_on(settings, self.settings, self.state.began_in)
 
     def release(self, site: str) -> Path:
         """Of the current round. Only the last round's are kept."""
@@ -207,10 +214,18 @@ def read_latest(path: Path) -> RunFolder:
     return _read_home(path, draft.place(path) if draft.exists(path) else path)
 
 
+def runs_of_earlier_formats(paths: Iterable[Path]) -> Iterator[RunFolder]:
+    """Their folders are named by hashes that today's settings do not give."""
+    for path in sorted(paths):
+        with suppress(FedgenError):
+            if _read(path / "run.json", State).began_in < base.FORMAT:
+                yield read_run(path)
+
+
 def _read_home(path: Path, home: Path) -> RunFolder:
     if not is_run(path):
         raise FedgenError(f"{path} is not a run's folder; give the one that `fedgen run` printed.")
-    return RunFolder(path, load_stored(home / "config.yaml"), _read(home / "run.json", State), home)
+    return RunFolder(path, load_settings(home / "config.yaml"), _read(home / "run.json", State), home)
 
 
 @contextmanager
@@ -231,10 +246,10 @@ def open_run(path: Path, settings: Settings, **facts: Any) -> Iterator[RunFolder
         if state.exists():
             run = RunFolder(path, settings, _read(home / "run.json", State), home)
         else:
-            run = RunFolder(path, settings, State(id=secrets.token_hex(16), **facts))
+            run = RunFolder(path, settings, State(id=secrets.token_hex(16), began_in=base.FORMAT, **facts))
             run.update()
         if config.exists():
-            _take_changes(run, load_stored(config))
+            _take_changes(run, load_settings(config))
         elif run.state.stages:
             raise FedgenError(f"{config} is missing, so its run cannot go on; give --out a new folder.")
         else:
@@ -267,7 +282,7 @@ def _is_foreign(entry: Path) -> bool:
 def _take_changes(run: RunFolder, stored: Settings) -> None:
     """Keep the releases, and make anew what the server made of them under other settings."""
     for key in keys_of_the_job(stored, run.settings, is_simulated(run.settings)):
-        before, now = (flat(one).get(key, 1 if key == "revision" else None) for one in (stored, run.settings))
+        before, now = (flat(one).get(key) for one in (stored, run.settings))
         raise FedgenError(
             f"{run.path} holds a run with {key}={before}, not {now}; repeat that run's settings, or give "
             "--out a new folder, which is a new job that every site would pay for again."
@@ -278,8 +293,7 @@ def _take_changes(run: RunFolder, stored: Settings) -> None:
 
 
 def _write_config(run: RunFolder) -> None:
-    text = f"# fedgen settings, format {FORMAT}\n{to_yaml(run.settings)}"
-    files.write_bytes(run.home / "config.yaml", text.encode())
+    files.write_bytes(run.home / "config.yaml", to_yaml(run.settings).encode())
 
 
 def _read(path: Path, model: type[files.Stored]) -> files.Stored:

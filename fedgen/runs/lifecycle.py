@@ -12,7 +12,6 @@ from fedgen import files
 from fedgen.classifier import storage
 from fedgen.classifier.choice import Card, Own, Reading, build
 from fedgen.classifier.networks import HEADS
-from fedgen.config.loading import carrying_on
 from fedgen.config.settings import PrivacySettings, Settings
 from fedgen.devices import choose_device, keep_freed_memory, seeded
 from fedgen.errors import FedgenError
@@ -40,7 +39,7 @@ def complete_run(
 ) -> Result:
     """A run in `path` carries on under the defaults that it began with. `facts` start a new one's state."""
     if is_run(path):
-        settings = carrying_on(settings, read_run(path).settings)
+        settings = read_run(path).carrying_on(settings)
     was_finished = (path / "result.json").exists()
     with open_run(path, settings, **facts) as run, releases(run):
         run.give_up_needless_draft()

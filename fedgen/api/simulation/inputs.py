@@ -9,16 +9,10 @@ from typing import Any
 from fedgen import files
 from fedgen.api.simulation.preparing import Simulation, refuse_objects_in
 from fedgen.config.baselines import IN_MEMORY
-from fedgen.config.loading import (
-    Config,
-    carrying_on,
-    load_settings,
-    under_revision,
-)
-from fedgen.config.settings import Settings
+from fedgen.config.loading import Config, load_settings
 from fedgen.errors import FedgenError
 from fedgen.runs.changes import changed_keys, identity, keys_of_the_job
-from fedgen.runs.folder import RunFolder, is_run, read_run
+from fedgen.runs.folder import RunFolder, is_run, read_run, runs_of_earlier_formats
 
 
 def as_begun(config: Config, path: Path) -> Config:
@@ -26,7 +20,7 @@ def as_begun(config: Config, path: Path) -> Config:
     if not is_run(path):
         return config
     refuse_objects_in(config)
-    return carrying_on(load_settings(config), read_run(path).settings)
+    return read_run(path).carrying_on(load_settings(config))
 
 
 def default_folder(simulation: Simulation) -> Path:
@@ -36,13 +30,14 @@ def default_folder(simulation: Simulation) -> Path:
         # Nothing tells whether a Strategy is the one that it was.
         return simulation.settings.strategy != IN_MEMORY and has_same_inputs(earlier, simulation)
 
-    def folder(settings: Settings) -> Path:
-        name = f"{settings.strategy.replace(':', '_')}-{_digest(identity(settings))[:8]}"
-        paths = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
-        return next(one for one in paths if not is_run(one) or is_the_same(read_run(one)))
-
-    earlier = folder(under_revision(simulation.settings, 1))
-    return earlier if is_run(earlier) else folder(simulation.settings)
+    settings = simulation.settings
+    strategy = settings.strategy.replace(":", "_")
+    for run in runs_of_earlier_formats(Path("runs").glob(f"{strategy}-{'[0-9a-f]' * 8}*")):
+        if identity(run.carrying_on(settings)) == identity(run.settings) and is_the_same(run):
+            return run.path
+    name = f"{strategy}-{_digest(identity(settings))[:8]}"
+    paths = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(one for one in paths if not is_run(one) or is_the_same(read_run(one)))
 
 
 def _digest(value: Any) -> str:
@@ -77,7 +72,7 @@ def has_same_inputs(folder: RunFolder, simulation: Simulation) -> bool:
 
 def refuse_other_images(folder: RunFolder, simulation: Simulation) -> None:
     """Changed settings have a message of their own. An older record has only the fingerprint of all."""
-    settings = carrying_on(simulation.settings, folder.settings)
+    settings = folder.carrying_on(simulation.settings)
     if has_same_inputs(folder, simulation) or keys_of_the_job(folder.settings, settings, True):
         return
     dealt = _recorded(folder, simulation).get("dealt")

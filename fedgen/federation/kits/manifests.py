@@ -4,8 +4,9 @@ import stat
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from fedgen.config.migrations import upgrade_job
 from fedgen.config.settings import Job
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.addresses import public_host
@@ -56,7 +57,7 @@ class SiteManifest(Document):
     federation: str
     host: Host
     port: Port
-    job: Job
+    job: Annotated[Job, BeforeValidator(upgrade_job)]
 
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from fedgen.config.base import SiteName
+from fedgen.config.base import FORMAT, SiteName
 from fedgen.config.loading import carrying_on, flat, load_kit_settings
+from fedgen.config.migrations import upgrade_job
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.addresses import public_host
@@ -42,11 +43,6 @@ from fedgen.formatting import listing
 _ORDER = Path("authority", "provision.json")
 
 
-def _with_revision(settings: Any) -> Any:
-    """Settings of the first revision do not state it."""
-    return {"revision": 1} | settings if isinstance(settings, dict) else settings
-
-
 class _Order(Document):
     """What was asked for. It is stored first, so that a repeat can tell its own leavings from other files."""
 
@@ -54,7 +50,8 @@ class _Order(Document):
     hosts: tuple[Host, ...]
     port: Port
     sites: tuple[SiteName, ...]
-    settings: Annotated[Settings, BeforeValidator(_with_revision)]
+    settings: Annotated[Settings, BeforeValidator(upgrade_job)]
+    began_in: int = 1
 
     def terms(self) -> dict[str, object]:
         return {"--host": self.hosts, "--port": self.port, "--sites": self.sites} | flat(self.settings)
@@ -73,9 +70,12 @@ def provision(
     """
     if sites is not None:
         check_names(sites)
+    began_in = FORMAT
     if (folder / _ORDER).exists():
-        settings = carrying_on(settings, read_document(folder / _ORDER, _Order).settings)
-    order = _order(settings, hosts, port, sites or ())
+        earlier = read_document(folder / _ORDER, _Order)
+        began_in = earlier.began_in
+        settings = carrying_on(settings, earlier.settings, began_in)
+    order = _order(settings, hosts, port, sites or (), began_in)
     if _is_done(folder, order):
         return
     with locked(folder):
@@ -85,14 +85,14 @@ def provision(
             write_document(folder / _ORDER, order.model_copy(update={"finished": True}))
 
 
-def _order(settings: Settings, hosts: Sequence[str], port: int, sites: Sequence[str]) -> _Order:
+def _order(settings: Settings, hosts: Sequence[str], port: int, sites: Sequence[str], began_in: int) -> _Order:
     job_of(settings)
     distinct = tuple(dict.fromkeys(map(public_host, hosts)))
     if not 1 <= len(distinct) <= MAX_HOSTS:
         raise FedgenError(f"The server has {len(distinct)} hosts; give 1 to {MAX_HOSTS} names or addresses.")
     if not 1 <= port <= 65535:
         raise FedgenError(f"The port cannot be {port}; give one from 1 to 65535, such as 8443.")
-    order = _Order(hosts=distinct, port=port, sites=tuple(sorted(sites)), settings=settings)
+    order = _Order(hosts=distinct, port=port, sites=tuple(sorted(sites)), settings=settings, began_in=began_in)
     if len(order.model_dump_json(indent=2).encode()) > LARGEST // 4:
         raise FedgenError("The settings are too large for a kit; shorten the names in data.classes.")
     return order
@@ -133,7 +133,8 @@ def _write_kits(folder: Path, order: _Order) -> None:
     authority = read_identity(home, AUTHORITY)
     federation = federation_id(authority.certificate)
     server = ServerManifest(federation=federation, hosts=order.hosts, port=order.port)
-    manifest, allowed = site_manifest(server, order.settings.job()), {}
+    manifest = site_manifest(server, order.settings.job())
+    allowed = {}
     for name in order.sites:
         kit = folder / "sites" / name
         allowed[name] = existing_site(kit, name, federation) or write_site_kit(kit, name, authority, manifest)

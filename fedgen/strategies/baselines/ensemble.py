@@ -1,7 +1,6 @@
 """Each site trains a classifier, and the server takes the mean of their probabilities, weighted by size.
 
-Under DP-SGD, a site that has one class raises its logit into the hundreds; label smoothing bounds it. The
-first revision has no smoothing, and takes the plain mean of the logits.
+Under DP-SGD, a site that has one class raises its logit into the hundreds; label smoothing bounds it.
 """
 
 from typing import Any
@@ -22,7 +21,7 @@ def _members(work: ServerWork) -> tuple[list[Release], tuple[float, ...]]:
     """The sites that had something to train on, the largest first, and their shares."""
     sizes = site_weights(work)
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-    shares = (sizes[order] / sizes.sum()).tolist() if work.settings.revision > 1 else ()
+    shares = (sizes[order] / sizes.sum()).tolist()
     return [work.releases[site] for site in order], tuple(shares)
 
 

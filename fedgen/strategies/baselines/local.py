@@ -75,7 +75,6 @@ class Local:
             self.on_encoder if self.on_encoder and job.codec.is_encoder else (private, self.plain)
         )
         default = plain if math.isinf(job.privacy.epsilon) else private
-        default = replace(default, label_smoothing=0) if job.revision == 1 else default
         return replace(default, **job.local.model_dump(include=set(vars(default)), exclude_none=True))
 
     def has_batch_norm(self, job: Job) -> bool:

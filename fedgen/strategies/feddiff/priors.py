@@ -169,4 +169,4 @@ class PriorOnFeatures(Prior):
 def prior_of(job: Job) -> Prior:
     if job.codec.is_encoder:
         return PriorOnFeatures(job, encoder_codec_of(job))
-    return (FinishedPrior if job.revision == 1 else Prior)(job, descriptions_of(job))
+    return Prior(job, descriptions_of(job))

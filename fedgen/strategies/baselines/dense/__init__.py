@@ -26,7 +26,7 @@ def distil(work: ServerWork, student: nn.Module) -> None:
     """The last student is kept: there is no data to choose another by."""
     settings, job, device = work.settings.dense, work.settings.job(), work.device
     teachers = ensemble_of(work).to(device).requires_grad_(False)
-    if settings.warm_start and job.revision > 1 and work.settings.classifier_kind == job.network:
+    if settings.warm_start and work.settings.classifier_kind == job.network:
         student.load_state_dict(_without_batch_norm(teachers[0]).state_dict())
     optimizer = torch.optim.Adam(student.to(device).parameters(), fused=True)
     batches = invert(teachers, student, job, settings, device)
