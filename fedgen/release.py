@@ -3,14 +3,16 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated
 
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from torch import Tensor
 
 from fedgen.config.base import SiteName
+from fedgen.config.migrations import upgrade_job
 from fedgen.config.settings import Job
 from fedgen.errors import ReleaseError
 from fedgen.files import Versioned
@@ -34,7 +36,7 @@ class Metadata(BaseModel):
 
     format: int
     site: SiteName
-    job: Job
+    job: Annotated[Job, BeforeValidator(upgrade_job)]
     round: int = 1
     private: bool
     epsilon: float | None

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +26,7 @@ from fedgen.federation.client_app import handle
 from fedgen.federation.grids.base import RUN_ID
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_messages
 from fedgen.federation.kits import SiteKit
-from fedgen.federation.policy import Refusal, admit_kind, require_as_strict
+from fedgen.federation.policy import Refusal, admit_kind
 from fedgen.federation.site import FILE_JOB, Site
 from fedgen.federation.stops import HOW_TO_NAME_PEOPLE, Stop
 from fedgen.federation.transport import Code, Connection, Outcome, Task, UploadTooLarge
@@ -79,43 +78,50 @@ def join(
 
 def check(member: Member, connection: Connection | None, progress: Progress) -> bool:
     """Say what taking part would do, or raise what it would raise; False if it is done. Nothing is spent."""
-    site, data, limits = member.site, member.site.data, member.limits
-    progress(Notice(f"Kit: sound, for {site.name} in the federation {member.kit.federation[:16]}."))
+    _describe(member, progress)
+    if connection is None:
+        _check_budget(member, file_job(member), member.kit.job, 1, progress)
+        return True
+    task = connection.peek()
+    progress(Notice("Connection: the server and this site accept each other's certificates."))
+    if isinstance(task, Outcome):
+        _require_stored(task, member)
+        return False
+    job_id, round = task.turn if task else ("", 1)
+    job = member.site.asked_job(job_id, task.body, round) if task else member.kit.job
+    fetch_bundle(member, job, connection, progress)
+    _check_budget(member, job_id, job, round, progress)
+    return True
+
+
+def _describe(member: Member, progress: Progress) -> None:
+    kit = member.kit
+    data = member.site.data
+    progress(Notice(f"Kit: sound, for {kit.name} in the federation {kit.federation[:16]}."))
     held = f"{np.count_nonzero(data.counts())} of the {len(data.classes)} classes"
     whose = "" if data.people is None else f" of {counted(len(np.unique(data.people)), 'person', 'people')}"
     progress(Notice(f"Data: {counted(len(data), 'image')}{whose} in {held}."))
-    if member.kit.job.privacy.by_person:
+    if kit.job.privacy.by_person:
         progress(Notice(_whom_it_protects(data)))
     if data.features:
-        progress(Notice(f"Encoder: this site's copy works, and has the hash {member.kit.job.codec.weights}."))
-    job, job_id, round = member.kit.job, file_job(member), 1
-    if connection:
-        found = connection.peek()
-        progress(Notice("Connection: the server and this site accept each other's certificates."))
-        if isinstance(found, Outcome):
-            _require_stored(found, member)
-            return False
-        job, (job_id, round) = (site.read_job(found.body), found.turn) if found else (job, ("", 1))
-        fetch_bundle(member, job, connection, progress)
+        progress(Notice(f"Encoder: this site's copy works, and has the hash {kit.job.codec.weights}."))
 
-    cost, earlier = site.cost(job), [charge.cost for charge in member.ledger.charges()]
-    if member.ledger.stored(order := site.charged_order(job_id, job), round).exists():
-        require_as_strict(member.ledger.charges(), order, cost)
+
+def _check_budget(member: Member, job_id: str, job: Job, round: int, progress: Progress) -> None:
+    site = member.site
+    order, cost = site.admitted(job_id, job, round)
     if member.ledger.is_paid(order, cost, site.fingerprint, round):
         progress(Notice("Budget: this job is in the ledger already, and costs nothing more."))
     else:
+        earlier = [charge.cost for charge in member.ledger.charges()]
         site.approve(job, earlier, cost)
-        progress(Notice(f"Budget: {bill([*earlier, cost], member.ledger, limits)}."))
-    counts = unit_counts(data, job)
-    unit = counted_unit(data, job)
+        progress(Notice(f"Budget: {bill([*earlier, cost], member.ledger, member.limits)}."))
+    counts = unit_counts(site.data, job)
+    unit = counted_unit(site.data, job)
     if cost.delta * counts.sum() > _LOOSE_DELTA:
-        progress(
-            Notice(
-                f"Warning: δ={cost.delta:g} is loose for {counts.sum():,.0f} {unit}; ask for a smaller one."
-            )
-        )
+        warning = f"δ={cost.delta:g} is loose for {counts.sum():,.0f} {unit}; ask for a smaller one"
+        progress(Notice(f"Warning: {warning}."))
     warn_of_small_classes(counts[None], site.as_answered(job), progress, alone=True, unit=unit)
-    return True
 
 
 def _whom_it_protects(data: ImageSet) -> str:
@@ -129,17 +135,18 @@ def _whom_it_protects(data: ImageSet) -> str:
 
 def take_part(member: Member, connection: Connection, progress: Progress) -> None:
     """Return once the server has stored the site's release. One call answers one job at most."""
-    answered: tuple[str, bytes] | None = None
+    answered: Task | None = None
     connection.advise(_whereabouts(member))
-    idle = count(1)
+    idle_polls = 0
     while not isinstance(found := connection.poll(), Outcome):
         if found is None:
-            if next(idle) == _IDLE_POLLS and answered is None:
+            idle_polls += 1
+            if idle_polls == _IDLE_POLLS and answered is None:
                 progress(
                     Notice("The server has no job for this site; waiting, in case its run has not ended.")
                 )
             continue
-        if answered not in (None, (found.turn[0], found.body)):
+        if answered and not _is_same_job(answered, found):
             raise FedgenError(
                 "The server has moved on to another job; repeat the command to take part in it."
             )
@@ -147,10 +154,12 @@ def take_part(member: Member, connection: Connection, progress: Progress) -> Non
             time.sleep(1)
             continue
         if answered is None:
-            _warn_of_another_job(member, found, progress)
             with suppress(Refusal):  # which is raised again, and told, below
-                fetch_bundle(member, member.site.read_job(found.body), connection, progress)
-        answered = found.turn[0], found.body
+                job = member.site.read_job(found.body)
+                if changes := differences(member.kit.job, job):
+                    progress(Notice(f"The server's job differs from the kit's in {', '.join(changes)}."))
+                fetch_bundle(member, job, connection, progress)
+        answered = found
         release = _compute(member.site, found, start, connection)
         connection.advise(_whereabouts(member))
         try:
@@ -177,7 +186,8 @@ def _require_stored(outcome: Outcome, member: Member) -> None:
 def _whereabouts(member: Member) -> str:
     """Of the site's last release for this federation, if it has one."""
     last = member.ledger.last_charge(member.kit.federation, member.site.name)
-    if not (last and last.is_finished and (path := member.ledger.stored(last.order, last.released)).exists()):
+    path = member.ledger.last_stored(last.order) if last and last.is_finished else None
+    if path is None:
         return ""
     return (
         f"This site's release is paid for and kept as {path}. "
@@ -186,10 +196,8 @@ def _whereabouts(member: Member) -> str:
     )
 
 
-def _warn_of_another_job(member: Member, task: Task, progress: Progress) -> None:
-    with suppress(Refusal):
-        if changes := differences(member.kit.job, member.site.read_job(task.body)):
-            progress(Notice(f"The server's job differs from the kit's in {', '.join(changes)}."))
+def _is_same_job(one: Task, other: Task) -> bool:
+    return one.turn[0] == other.turn[0] and one.body == other.body
 
 
 def fetch_bundle(member: Member, job: Job, connection: Connection, progress: Progress) -> None:
@@ -249,15 +257,17 @@ def _tell(connection: Connection, task: Task, code: Code) -> None:
 
 def release_to(member: Member, path: Path) -> None:
     """Write the release for the kit's job. One that this site has made for it already is used again."""
-    site, job = member.site, member.kit.job
+    site = member.site
+    job = member.kit.job
     if job.rounds > 1:
         raise FedgenError(
             f"The job has {job.rounds} rounds, which need a connection; leave out --release-to."
         )
     job_id = file_job(member)
-    stored = member.ledger.stored(site.order(job_id, job))
+    charge = site.charge_for(job_id, job)
+    stored = member.ledger.last_stored(charge.order) if charge else None
     if path.exists():
-        if not (path.is_file() and stored.exists() and filecmp.cmp(path, stored, shallow=False)):
+        if not (path.is_file() and stored and filecmp.cmp(path, stored, shallow=False)):
             raise FedgenError(f"{path} exists, and fedgen will not overwrite it; choose another name.")
     else:
         files.require_writable(path)
@@ -265,12 +275,15 @@ def release_to(member: Member, path: Path) -> None:
 
 
 def file_job(member: Member) -> str:
-    """The id of the last job with the kit's settings on these very images, or else a new id."""
-    site, charges = member.site, member.ledger.charges()
-    for charge in reversed(charges):
-        if (charge.order, charge.fingerprint) == (
-            site.order(charge.order.job, member.kit.job),
-            site.fingerprint,
-        ):
+    """The id of a charge that pays for the kit's job on these very images, or else a new id."""
+    site = member.site
+    job = member.kit.job
+    charges = member.ledger.charges_of(site.federation, site.name)
+    alike = [charge for charge in charges if charge.fingerprint == site.fingerprint]
+    for charge in alike:
+        if site.is_for(charge, job):
             return charge.order.job
-    return f"{FILE_JOB}{len(charges)}"
+    for charge in alike:
+        if member.ledger.unused_charge(charge.order, site.cost(job)):
+            return charge.order.job
+    return f"{FILE_JOB}{len(member.ledger.charges())}"

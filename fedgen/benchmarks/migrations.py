@@ -44,7 +44,12 @@ def _fixed(settings: Settings) -> dict[str, Any]:
     inferred = [key for key in _INFERRED if values[key] is None]
     if settings.privacy.unit == "auto":
         inferred.append("privacy.unit")
-    if settings.data.sites or settings.data.has_sites or settings.partition.is_own or settings.strategy == "central":
+    if (
+        settings.data.sites
+        or settings.data.has_sites
+        or settings.partition.is_own
+        or settings.strategy == "central"
+    ):
         inferred.append("partition.clients")
     if "features" not in settings.codec.model_fields_set:
         inferred.append("codec.features")

@@ -17,6 +17,7 @@ from fedgen.codecs.planes import Planes
 from fedgen.config.base import Channels, Classes, Size
 from fedgen.config.codec import CodecMethod
 from fedgen.config.data import DataSettings, ImageSpec
+from fedgen.config.migrations import upgrade_card
 from fedgen.config.settings import PriorSettings, Settings
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.weights import Architecture, shared_name
@@ -113,6 +114,8 @@ class Card(BaseModel):
     front: Front | None = None
     landmarks: int = Field(default=0, ge=0, le=10_000, exclude_if=lambda count: not count)
     unlearned: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+
+    _upgraded = model_validator(mode="before")(upgrade_card)
 
     @property
     def is_adapted(self) -> bool:

@@ -18,7 +18,8 @@ def handle(site: Site, message: Message, context: Context, *, by_path: bool = Fa
     @app.train()
     def train(message: Message, context: Context) -> Message:
         request = messages.read_job(message)
-        asked = request.id, site.read_job(request.job), request.round, request.start
+        job = site.asked_job(request.id, request.job, request.round)
+        asked = request.id, job, request.round, request.start
         if by_path:
             return messages.file_message(site.stored_answer(*asked), message)
         return messages.release_message(site.answer(*asked), message)

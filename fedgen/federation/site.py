@@ -1,22 +1,25 @@
 """One holder of private images, and how it answers a job."""
 
 import hashlib
+import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import torch
-from pydantic import ValidationError
 from torch import Tensor
 
 from fedgen import release
+from fedgen.config.base import FORMAT
 from fedgen.config.data import ImageSpec
 from fedgen.config.limits import Limits
+from fedgen.config.migrations import upgrade_job
 from fedgen.config.settings import Job, PrivacySettings
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, keep_freed_memory
-from fedgen.errors import PrivacyError
+from fedgen.errors import PrivacyError, ReleaseError
 from fedgen.federation import stops
 from fedgen.federation.policy import (
     Refusal,
@@ -32,7 +35,7 @@ from fedgen.federation.policy import (
 from fedgen.federation.transport import Code
 from fedgen.privacy.budget import Budget
 from fedgen.privacy.checkpoint import Checkpoint
-from fedgen.privacy.ledger import Cost, Ledger, Order
+from fedgen.privacy.ledger import Charge, Cost, Ledger, Order
 from fedgen.privacy.plan import Plan
 from fedgen.privacy.randomness import SecretStream
 from fedgen.public import store
@@ -47,9 +50,13 @@ def _nothing(*_: object) -> None:
     """Do nothing."""
 
 
+def _hash(job: Job) -> str:
+    return hashlib.sha256(job.model_dump_json().encode()).hexdigest()
+
+
 @dataclass(frozen=True)
 class Site:
-    """Only a simulated site may lack an `ledger` or `limits`.
+    """Only a simulated site may lack a `ledger` or `limits`.
 
     `on_step` takes the share of the training that is done. `on_paid` is called when a job is in the
     ledger, before any of it is computed or sent. A simulation can hand its sites a job that it has
@@ -96,9 +103,27 @@ class Site:
 
     def read_job(self, text: bytes) -> Job:
         try:
-            return Job.model_validate_json(text)
-        except ValidationError:
+            return Job.model_validate(upgrade_job(json.loads(text)))
+        except (ValueError, RecursionError):
             raise Refusal(Code.BAD_JOB, "it does not follow the schema that this fedgen knows") from None
+
+    def asked_job(self, job_id: str, text: bytes, round: int) -> Job:
+        """A server that writes an earlier format can read only the releases that were stored in one."""
+        job = self.read_job(text)
+        if json.loads(text).get("format", 1) == FORMAT:
+            return job
+        charge = self.charge_for(job_id, job)
+        if (
+            self.ledger
+            and charge
+            and charge.job_format < FORMAT
+            and self.ledger.stored(charge.order, round).exists()
+        ):
+            return job
+        raise stops.Stop(
+            "The server runs an older fedgen, which could not read this site's release. Nothing was spent; "
+            "ask the coordinator to upgrade fedgen and repeat its command, and then repeat this one."
+        )
 
     def answer(self, job_id: str, job: Job, round: int = 1, start: bytes = b"") -> bytes:
         if self.ledger is not None:
@@ -109,17 +134,11 @@ class Site:
     def stored_answer(self, job_id: str, job: Job, round: int = 1, start: bytes = b"") -> Path:
         if self.ledger is None:
             raise PrivacyError("A site without a ledger has nowhere to keep a release.")
-        order, cost = self.charged_order(job_id, job), self.cost(job)
+        order, cost = self.admitted(job_id, job, round)
         tensors = checked_start(job, self.name, round, start)
-        if (
-            job.rounds > 1
-            and round <= self.ledger.released(order)
-            and not self.ledger.stored(order, round).exists()
-        ):
+        is_spent = round <= self.ledger.released(order) and not self.ledger.stored(order, round).exists()
+        if job.rounds > 1 and is_spent:
             raise Refusal(Code.BAD_JOB, f"it goes back to round {round}")
-
-        if self.ledger.stored(order, round).exists():
-            require_as_strict(self.ledger.charges(), order, cost)
 
         def compute(checkpoint: Checkpoint) -> bytes:
             self.on_paid()
@@ -134,32 +153,58 @@ class Site:
             self.on_released()
         return stored
 
+    def admitted(self, job_id: str, job: Job, round: int) -> tuple[Order, Cost]:
+        """The job's order and cost, unless what the ledger has for it would break the owner's limits."""
+        charge = self.charge_for(job_id, job)
+        order = charge.order if charge else self.order(job_id, job)
+        cost = self.cost(job)
+        if self.ledger is None:
+            return order, cost
+        if self.ledger.stored(order, round).exists():
+            require_as_strict(self.ledger.charges(), order, cost)
+        unused = self.ledger.unused_charge(order, cost)
+        if unused and (cost.epsilon or 0) > (unused.cost.epsilon or 0):
+            self._admit_cost(job, [one.cost for one in self.ledger.charges() if one != unused], cost)
+        return order, cost
+
     def approve(self, job: Job, earlier: Sequence[Cost], cost: Cost) -> None:
         """Raise unless the job may be charged. The refusals come first, so that no stop can replace one."""
+        self._admit_cost(job, earlier, cost)
+        if self.findings and self.ledger and self.limits:
+            stops.require_none(self.findings, job.privacy, job.classes, self.ledger, self.limits)
+
+    def _admit_cost(self, job: Job, earlier: Sequence[Cost], cost: Cost) -> None:
         if self.agreed:
             admit_guarantee(self.agreed, job)
         if self.limits:
             afford(self.limits, earlier, cost)
-        if self.findings and self.ledger and self.limits:
-            stops.require_none(self.findings, job.privacy, job.classes, self.ledger, self.limits)
 
     def order(self, job_id: str, job: Job) -> Order:
-        settings = hashlib.sha256(job.model_dump_json().encode()).hexdigest()
-        return Order(federation=self.federation, site=self.name, job=job_id, settings=settings)
+        return Order(federation=self.federation, site=self.name, job=job_id, settings=_hash(job))
 
-    def charged_order(self, job_id: str, job: Job) -> Order:
+    def charge_for(self, job_id: str, job: Job) -> Charge | None:
         """A release that was written to a file for these settings and images also answers a server."""
-        order, charges = self.order(job_id, job), self.ledger.charges() if self.ledger else ()
-        if self.ledger is None or any(one.order == order for one in charges):
-            return order
-        as_files = (
-            one.order
-            for one in reversed(charges)
+        if self.ledger is None:
+            return None
+        charges = self.ledger.charges_of(self.federation, self.name)
+        by_id = [one for one in charges if one.order.job == job_id]
+        as_files = [
+            one
+            for one in charges
             if one.order.job.startswith(FILE_JOB)
-            and (one.order, one.fingerprint) == (self.order(one.order.job, job), self.fingerprint)
-            and self.ledger.stored(one.order).exists()
-        )
-        return next(as_files, order)
+            and one.fingerprint == self.fingerprint
+            and self.ledger.last_stored(one.order)
+        ]
+        return next((one for one in by_id + as_files if self.is_for(one, job)), None)
+
+    def is_for(self, charge: Charge, job: Job) -> bool:
+        """A job of an earlier format keeps the hash that it had then, so its release must say which it was."""
+        if charge.order.settings == _hash(job):
+            return True
+        with suppress(ReleaseError):
+            if self.ledger and (stored := self.ledger.last_stored(charge.order)):
+                return _hash(release.open_release(stored).metadata.job) == _hash(job)
+        return False
 
     def cost(self, job: Job) -> Cost:
         """What a job would cost, unless it is refused for what it is. No refusal depends on a record.
@@ -168,9 +213,8 @@ class Site:
         """
         if ImageSpec.of(self.data) != ImageSpec.of(job):
             raise Refusal(Code.BAD_JOB, "its classes, size or channels are not those that the site loaded")
-        if job.codec.is_encoder and job.codec.encoding != (
-            self.data.features and self.data.features.encoding
-        ):
+        loaded = self.data.features and self.data.features.encoding
+        if job.codec.is_encoder and job.codec.encoding != loaded:
             raise Refusal(Code.BAD_JOB, f"it needs {job.codec.encoding}, which is not what the site loaded")
         if self.limits:
             admit_kind(self.limits, job)
@@ -225,7 +269,8 @@ class Site:
         plan = self._plan(job)
         if repeatable:
             # A checkpoint holds no stream, so a job that must repeat itself starts again instead.
-            stream, checkpoint = SecretStream.guessable(job.seed, f"{self.name}/{round}"), Checkpoint()
+            stream = SecretStream.guessable(job.seed, f"{self.name}/{round}")
+            checkpoint = Checkpoint()
         else:
             stream = SecretStream()
         keep_freed_memory()

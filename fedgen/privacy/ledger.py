@@ -11,19 +11,22 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from fedgen import files
+from fedgen.config import base
 from fedgen.errors import FedgenError, PrivacyError
 from fedgen.privacy.accounting.events import Event, Frozen
 from fedgen.privacy.checkpoint import Checkpoint
 
-FORMAT = 1
+FORMAT = 2
 # The server sees an attempt fail, and how long it took. So one charge pays for only so many failures.
 MOST_FAILURES = 3
+# Noise is calibrated to a few thousandths, so two plans for one ε spend amounts that differ by less than this.
+_CALIBRATION = 1.01
 
 
 class Order(Frozen):
@@ -48,15 +51,24 @@ class Cost(Frozen):
     epsilon: float | None
     delta: float
     events: tuple[Event, ...]
-    stricter: float | None = Field(default=None, exclude_if=lambda epsilon: epsilon is None)
+    stricter: float | None = None
 
     def rounded(self) -> object:
         """For comparing costs: on another machine, the accountant's last digits differ."""
         return json.loads(self.model_dump_json(), parse_float=lambda text: f"{float(text):.7g}")
 
+    def is_within(self, other: "Cost") -> bool:
+        """Whether its guarantee is no weaker, up to the calibration's precision."""
+        is_alike = self.unit == other.unit and self.private >= other.private
+        most = (other.epsilon or math.inf) * _CALIBRATION
+        return is_alike and (self.epsilon or math.inf) <= most and self.delta <= other.delta
+
 
 class Charge(Frozen):
-    """`released` is the last round whose release may have left the site, and `sha256` has each one's hash."""
+    """`released` is the last round whose release may have left the site, and `sha256` has each one's hash.
+
+    The order's hash is of the job as it was written in `job_format`.
+    """
 
     order: Order
     cost: Cost
@@ -65,6 +77,7 @@ class Charge(Frozen):
     released: int = 0
     sha256: tuple[str, ...] = ()
     failures: int = 0
+    job_format: int = 1
 
     @property
     def is_finished(self) -> bool:
@@ -104,7 +117,8 @@ class Ledger:
     """The `marker` lies apart from the folder, and shows if the ledger is lost or rolled back."""
 
     def __init__(self, folder: Path, marker: Path | None = None) -> None:
-        self.folder, self.marker = folder, marker
+        self.folder = folder
+        self.marker = marker
         self.path = folder / "ledger.json"
 
     def read(self) -> LedgerFile | None:
@@ -115,7 +129,7 @@ class Ledger:
             return None
         try:
             text = self.path.read_bytes()
-            if (version := files.Versioned.model_validate_json(text).format) != FORMAT:
+            if not 1 <= (version := files.Versioned.model_validate_json(text).format) <= FORMAT:
                 raise PrivacyError(f"The ledger {self.path} has format {version}; install a newer fedgen.")
             return LedgerFile.model_validate_json(text)
         except ValidationError as error:
@@ -153,13 +167,28 @@ class Ledger:
         key = hashlib.sha256(order.model_dump_json().encode()).hexdigest()[:32]
         return self.folder / "jobs" / key / f"release.{round}.safetensors"
 
+    def last_stored(self, order: Order) -> Path | None:
+        """The release of whichever round is kept."""
+        return next(self.stored(order).parent.glob("release.*.safetensors"), None)
+
+    def charges_of(self, federation: str, site: str) -> list[Charge]:
+        """The latest first."""
+        charges = reversed(self.charges())
+        return [one for one in charges if one.order.federation == federation and one.order.site == site]
+
     def last_charge(self, federation: str, site: str) -> Charge | None:
-        own = (
-            one
-            for one in reversed(self.charges())
-            if (one.order.federation, one.order.site) == (federation, site)
-        )
-        return next(own, None)
+        return next(iter(self.charges_of(federation, site)), None)
+
+    def unused_charge(self, order: Order, cost: Cost) -> Charge | None:
+        """A charge of an earlier format for this job's id, which has bought nothing yet and covers `cost`.
+
+        Its hash cannot tell which job it was for. That does no harm, since no value of that job has left.
+        """
+        charges = [one for one in self.charges_of(order.federation, order.site) if one.order.job == order.job]
+        if not charges or (last := charges[0]).job_format == base.FORMAT:
+            return None
+        is_unused = not (last.released or self.last_stored(last.order)) and last.failures < MOST_FAILURES
+        return last if is_unused and cost.is_within(last.cost) else None
 
     def released(self, order: Order) -> int:
         """The last round of `order` that may have left, under any charge."""
@@ -167,7 +196,9 @@ class Ledger:
 
     def is_paid(self, order: Order, cost: Cost, fingerprint: str, round: int = 1) -> bool:
         """Whether answering `order` would cost nothing more."""
-        return self.stored(order, round).exists() or _is_open(self.charges(), order, cost, fingerprint, round)
+        if self.stored(order, round).exists() or self.unused_charge(order, cost):
+            return True
+        return _is_open(self.charges(), order, cost, fingerprint, round)
 
     def release_once(
         self,
@@ -185,16 +216,24 @@ class Ledger:
         One charge covers each `round` once, in rising order; going back is a new charge.
         """
         stored = self.stored(order, round)
-        saved = stored.with_name("checkpoint.safetensors")
+        saved = self._checkpoint(order)
+        work: dict[str, Any] = {
+            "order": order,
+            "cost": cost,
+            "fingerprint": fingerprint,
+            "job_format": base.FORMAT,
+        }
         with self._working_on(stored.parent):
             if not stored.exists():
                 with self._charges_for_update() as charges:
-                    if not _is_open(charges, order, cost, fingerprint, round):
+                    if unused := self.unused_charge(order, cost):
+                        self._checkpoint(unused.order).unlink(missing_ok=True)
+                        charges[charges.index(unused)] = unused.model_copy(update=work)
+                    elif not _is_open(charges, order, cost, fingerprint, round):
                         if approve:
                             approve([charge.cost for charge in charges], cost)
                         saved.unlink(missing_ok=True)
-                        now = datetime.now(UTC).isoformat(timespec="seconds")
-                        charges.append(Charge(order=order, cost=cost, fingerprint=fingerprint, time=now))
+                        charges.append(Charge(**work, time=datetime.now(UTC).isoformat(timespec="seconds")))
                 with self._counting_failures(order):
                     content = compute(Checkpoint(saved, f"{fingerprint}/{round}"))
                 files.write_bytes(stored, content, owner_only=True)
@@ -212,6 +251,9 @@ class Ledger:
         with files.writing(folder):
             for level in (self.folder, folder.parent, folder):
                 level.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def _checkpoint(self, order: Order) -> Path:
+        return self.stored(order).with_name("checkpoint.safetensors")
 
     @contextmanager
     def _counting_failures(self, order: Order) -> Iterator[None]:
@@ -247,7 +289,7 @@ class Ledger:
             charges = list(content.charges)
             yield charges
             if tuple(charges) != content.charges:
-                changed = content.model_copy(update={"charges": tuple(charges)})
+                changed = LedgerFile(id=content.id, charges=tuple(charges))
                 files.write_json(self.path, changed.model_dump(), owner_only=True)
 
 

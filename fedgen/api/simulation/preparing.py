@@ -14,10 +14,10 @@ from fedgen.api.units import simulated_unit
 from fedgen.classifier.choice import Own
 from fedgen.config.baselines import IN_MEMORY, TRAINED_AT_SITES
 from fedgen.config.data import ImageSpec
+from fedgen.config.keys import flatten
 from fedgen.config.loading import (
     Config,
     changed,
-    flatten,
     load_settings,
 )
 from fedgen.config.public import PublicSettings

@@ -85,14 +85,18 @@ def provision(
             write_document(folder / _ORDER, order.model_copy(update={"finished": True}))
 
 
-def _order(settings: Settings, hosts: Sequence[str], port: int, sites: Sequence[str], began_in: int) -> _Order:
+def _order(
+    settings: Settings, hosts: Sequence[str], port: int, sites: Sequence[str], began_in: int
+) -> _Order:
     job_of(settings)
     distinct = tuple(dict.fromkeys(map(public_host, hosts)))
     if not 1 <= len(distinct) <= MAX_HOSTS:
         raise FedgenError(f"The server has {len(distinct)} hosts; give 1 to {MAX_HOSTS} names or addresses.")
     if not 1 <= port <= 65535:
         raise FedgenError(f"The port cannot be {port}; give one from 1 to 65535, such as 8443.")
-    order = _Order(hosts=distinct, port=port, sites=tuple(sorted(sites)), settings=settings, began_in=began_in)
+    order = _Order(
+        hosts=distinct, port=port, sites=tuple(sorted(sites)), settings=settings, began_in=began_in
+    )
     if len(order.model_dump_json(indent=2).encode()) > LARGEST // 4:
         raise FedgenError("The settings are too large for a kit; shorten the names in data.classes.")
     return order
