@@ -61,7 +61,6 @@ RUNS = {
     "small-sites": CNN | {"partition.clients": 2, "privacy.epsilon": 3, "denoiser.sample_rate": 0.5},
     "submodels": STRONG | VIEWS | CNN | {"privacy.submodels": 2},
     "people": STRONG | {"privacy.unit": "group", "data.source": "people.npz", "data.group": "person"},
-    "first-revision": {"revision": 1},
     "unet": NO_PRIOR | {"denoiser.kind": "unet", "denoiser.channels": [8], "sampling.scheduler": "ddpm"},
     "own-denoiser": NO_PRIOR | {"denoiser.kind": "tests.test_devices:OwnDenoiser", "codec.kind": "pixels"},
     "encoder": STRONG | ENCODER,

@@ -76,7 +76,7 @@ def readings(settings: Settings) -> list[Settings]:
 
 
 def carrying_on(settings: Settings, stored: Settings, began_in: int) -> Settings:
-    """What the same words mean for something `stored`, which keeps the meanings of the format it `began_in`."""
+    """What the same words mean for something `stored`, under the format that it `began_in`."""
     if began_in == FORMAT:
         return settings
     return min(readings(settings), key=lambda reading: len(differences(reading, stored)))

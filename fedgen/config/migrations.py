@@ -1,7 +1,7 @@
 """What earlier releases stored, in today's terms. No code behind these functions knows of the old forms.
 
-Settings and jobs of format 1 do not state it. They list every setting, and have a `revision` of 1 (unstated in
-most) or 2. Values may still be text or crafted, since they are validated afterwards.
+Settings and jobs of format 1 do not state it. They list every setting, and have a `revision` of 1 (mostly
+unstated) or 2. Values may still be text or crafted, since they are validated afterwards.
 """
 
 from collections.abc import Mapping, Sequence
@@ -41,6 +41,8 @@ def upgrade(values: Values) -> dict[str, Any]:
         values = _without_safe_defaults(values)
     if "dense.steps" in values and str(values.get("revision", 1)) == "1":
         values = {"dense.warm_start": False, **values}
+    if "revision" not in values and str(values.get("ray.gpus")) in ("0", "0.0"):
+        values = _without(values, "ray.gpus")  # the first release's default
     return _converted(values) | {"format": FORMAT}
 
 
@@ -101,7 +103,7 @@ def _converted(values: Values) -> dict[str, Any]:
 
 
 def _of_feddiff(values: Values) -> dict[str, Any]:
-    """A convolutional `denoiser.kind` stood for tuning beside a bundle, and for a restorer beside the prior."""
+    """`conv` and `unet` stood for tuning beside a bundle, and else for a restorer beside the prior."""
     kind = values.get("denoiser.kind")
     has_bundle = bool(values.get("public.bundle"))
     has_prior = not _is_off(values, "prior.enabled")

@@ -198,7 +198,7 @@ class Site:
         return next((one for one in by_id + as_files if self.is_for(one, job)), None)
 
     def is_for(self, charge: Charge, job: Job) -> bool:
-        """A job of an earlier format keeps the hash that it had then, so its release must say which it was."""
+        """A job of an earlier format keeps the hash that it had then, so its release says which it was."""
         if charge.order.settings == _hash(job):
             return True
         with suppress(ReleaseError):

@@ -25,7 +25,7 @@ from fedgen.privacy.checkpoint import Checkpoint
 FORMAT = 2
 # The server sees an attempt fail, and how long it took. So one charge pays for only so many failures.
 MOST_FAILURES = 3
-# Noise is calibrated to a few thousandths, so two plans for one ε spend amounts that differ by less than this.
+# Noise is calibrated to a few thousandths, so what two plans for one ε spend differs by less than this.
 _CALIBRATION = 1.01
 
 

@@ -10,7 +10,7 @@ import yaml
 
 from fedgen.benchmarks.cells import load_bench
 from fedgen.config.baselines import BUILT_IN
-from fedgen.config.loading import flat, load_settings, under_revision
+from fedgen.config.loading import flat, load_settings
 from fedgen.formatting import setting
 from tests.benchmarks.helpers import read_csv
 
@@ -78,8 +78,7 @@ def dotted(tree, prefix=""):
 
 
 def varying(cells):
-    """Under one revision, since the baselines keep the first one's defaults."""
-    values = [flat(under_revision(cell.settings, 1)) for cell in cells]
+    values = [flat(cell.settings) for cell in cells]
     return {key for one in values for key in one if any(one[key] != other.get(key) for other in values)}
 
 

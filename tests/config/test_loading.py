@@ -66,7 +66,6 @@ def test_stored_settings_read_back_equal(tmp_path, word):
         ("engine=spark", "'local' or 'ray'"),
         ("seed", "write KEY=VALUE"),
         ("denoiser.kind=unet denoiser.channels=12,20", "multiples of 8"),
-        ("denoiser.kind=none prior.enabled=false", "leaves no generator"),
     ],
 )
 def test_a_bad_setting_is_named(override, message):

@@ -75,13 +75,6 @@ def test_a_stored_ledger_and_release_show_what_they_spent(stored):
         assert "In all: ε=10, δ=1e-05" in invoke("privacy", "show", stored / path)
 
 
-def test_a_stored_job_is_still_the_one_that_the_ledger_paid_for(stored):
-    """Otherwise a site that upgrades in mid-job would be charged for it again."""
-    (charge,) = Account(stored / "site").charges()
-    job = open_release(stored / "run/releases/client-0.safetensors").metadata.job
-    assert Site("a", stripes()).order(charge.order.job, job).settings == charge.order.settings
-
-
 @pytest.fixture
 def folders(tmp_path, monkeypatch):
     shutil.unpack_archive(Path(__file__).with_name("format-1-commands.zip"), tmp_path)

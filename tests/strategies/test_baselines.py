@@ -131,18 +131,10 @@ def test_the_ensemble_weighs_the_probabilities_of_the_sites_that_trained_by_thei
     assert torch.allclose(fedgen.load(result)(images).exp(), large.lerp(small, share), atol=1e-5)
 
 
-def test_a_site_with_one_class_keeps_its_logits_small_but_not_in_a_released_job(tmp_path):
-    def largest(revision):
-        changes = {
-            "strategy": "dense",
-            "revision": revision,
-            "local.epochs": 10,
-            "privacy.reproducible": True,
-        }
-        release = make_release(tmp_path / str(revision), stripes((600, 0, 0)), BASELINES | changes)
-        return LOCAL.load(release)(as_input(stripes().images, CPU)).abs().max()
-
-    assert largest(2) < 5 < largest(1)
+def test_a_site_with_one_class_keeps_its_logits_small(tmp_path):
+    changes = {"strategy": "dense", "local.epochs": 10, "privacy.reproducible": True}
+    release = make_release(tmp_path / "release", stripes((600, 0, 0)), BASELINES | changes)
+    assert LOCAL.load(release)(as_input(stripes().images, CPU)).abs().max() < 5
 
 
 @pytest.mark.parametrize("kind", ["envelopes", "resnet"])

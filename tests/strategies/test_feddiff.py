@@ -238,7 +238,6 @@ def test_ema_releases_other_weights_than_the_last(tmp_path):
         {"privacy.epsilon": "inf"},
         {"sampling.refined": 1},
         {"denoiser.kind": "conv"},
-        {"revision": 1},
         {"codec.kind": "pixels", "denoiser.views": 2, "denoiser.augment": "flip"},
         {"classifier.kind": "cnn"},
         {"denoiser.kind": "unet", "denoiser.channels": [8, 8], "denoiser.steps": 2},

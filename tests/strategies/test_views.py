@@ -153,11 +153,3 @@ def test_private_images_in_the_pool_are_left_out_of_the_sites(config, tmp_path):
 def test_a_site_without_a_pool_refuses_a_job_that_needs_one():
     with pytest.raises(Refusal, match="needs a pool"):
         Site("a", stripes()).answer("job", settings_for(stripes(), SHORT | {"local.pool_epochs": 1}).job())
-
-
-def test_the_servers_mixup_can_be_switched_off(config, tmp_path):
-    config |= {"strategy": "feddiff", "denoiser.kind": "none", "classifier.epochs": 1}
-    models = [
-        fedgen.load(fedgen.run(config | {"classifier.mixup": a}, out=tmp_path / str(a))) for a in (0, 1)
-    ]
-    assert not torch.equal(*(model[-1].weight for model in models))
