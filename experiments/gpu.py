@@ -30,8 +30,8 @@ import fedgen
 from fedgen.api.pretrain import make_bundle
 from fedgen.config.baselines import BUILT_IN
 from fedgen.config.codec import DEFAULT_ENCODER, CodecMethod
+from fedgen.config.feddiff import DenoiserSettings
 from fedgen.config.loading import given_values, load_settings
-from fedgen.config.settings import DenoiserSettings
 from fedgen.devices import choose_device, keep_freed_memory, seeded
 from fedgen.diffusion.networks import make_network
 from fedgen.encoders.features import features, precision_on

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen.config.baselines import IN_MEMORY
-from fedgen.config.settings import PartitionSettings
+from fedgen.config.partition import PartitionSettings
 from fedgen.errors import FedgenError, summary
 from fedgen.user_code import imported
 

@@ -20,7 +20,7 @@ from torch import nn
 import fedgen
 from fedgen import devices
 from fedgen.config.loading import load_settings
-from fedgen.config.settings import RaySettings
+from fedgen.config.running import RaySettings
 from fedgen.errors import OUT_OF_MEMORY, FedgenError
 from fedgen.privacy import checkpoint
 from fedgen.privacy.budget import Budget

@@ -13,7 +13,7 @@ from PIL import Image
 import fedgen
 from fedgen.api.simulation.preparing import prepare
 from fedgen.config.loading import load_settings
-from fedgen.config.settings import PartitionSettings
+from fedgen.config.partition import PartitionSettings
 from fedgen.data.partition import partition
 from tests.benchmarks.helpers import TINY
 from tests.helpers import CLASSES, stripes, write_stripes

@@ -12,7 +12,8 @@ from fedgen.api.site_data import SiteData, checked_data, open_site
 from fedgen.config.data import DataSettings, ImageSpec
 from fedgen.config.limits import Limits
 from fedgen.config.loading import changed, given_values, load_settings
-from fedgen.config.settings import Job, PrivacySettings, Settings
+from fedgen.config.privacy import PrivacySettings
+from fedgen.config.settings import Job, Settings
 from fedgen.data.images import ImageSet
 from fedgen.data.names import identity
 from fedgen.devices import choose_device

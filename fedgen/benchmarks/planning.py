@@ -20,7 +20,8 @@ from fedgen.classifier.adaptation import Examples, adapt
 from fedgen.classifier.choice import codec_for_sites
 from fedgen.classifier.training import probabilities
 from fedgen.config.loading import changed, load_settings, stated
-from fedgen.config.settings import PartitionSettings, PrivacySettings
+from fedgen.config.partition import PartitionSettings
+from fedgen.config.privacy import PrivacySettings
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device
 from fedgen.errors import FedgenError

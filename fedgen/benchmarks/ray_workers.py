@@ -14,7 +14,7 @@ from fedgen.benchmarks.run_cell import attempt
 from fedgen.benchmarks.store import Store
 from fedgen.benchmarks.suite import Quality
 from fedgen.config.loading import changed
-from fedgen.config.settings import RaySettings
+from fedgen.config.running import RaySettings
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.ray import check_shares, count_slots, outcome_of, with_gpus, worker_device
 from fedgen.federation.grids.ray_runtime import running_ray

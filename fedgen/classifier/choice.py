@@ -17,8 +17,9 @@ from fedgen.codecs.planes import Planes
 from fedgen.config.base import Channels, Classes, Size
 from fedgen.config.codec import CodecMethod
 from fedgen.config.data import DataSettings, ImageSpec
+from fedgen.config.feddiff import PriorSettings
 from fedgen.config.migrations import upgrade_card
-from fedgen.config.settings import PriorSettings, Settings
+from fedgen.config.settings import Settings
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.weights import Architecture, shared_name
 from fedgen.errors import FedgenError, summary

@@ -15,7 +15,7 @@ from fedgen.classifier.augment import jitter, mix_up, roughen
 from fedgen.classifier.features import Features
 from fedgen.classifier.networks import Standardise, encoder_codec_in
 from fedgen.codecs.base import Images, as_input
-from fedgen.config.settings import ClassifierSettings
+from fedgen.config.running import ClassifierSettings
 from fedgen.progress import Progress, Step
 
 # An epoch over stored features costs far less than one over pixels.

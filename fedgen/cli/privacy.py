@@ -11,7 +11,7 @@ from fedgen.cli.arguments import AsJson, PlainCommand, Words, settings_from
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
 from fedgen.config.baselines import caveat
-from fedgen.config.settings import Accountant
+from fedgen.config.privacy import Accountant
 from fedgen.errors import FedgenError
 from fedgen.formatting import at_most, protected
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedgen.api.simulation.preparing import Simulation
 from fedgen.cli.output import say, say_assumed, table
-from fedgen.config.settings import PrivacySettings
+from fedgen.config.privacy import PrivacySettings
 from fedgen.formatting import at_most, duration, listing, measure_name, percent, size
 from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import mechanism_of

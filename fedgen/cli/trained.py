@@ -14,7 +14,7 @@ from fedgen.cli.arguments import AsJson, Overrides, Source
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
 from fedgen.config.loading import given_values
-from fedgen.config.settings import PrivacySettings
+from fedgen.config.privacy import PrivacySettings
 from fedgen.errors import FedgenError
 from fedgen.formatting import at_most, protected, scored_images
 

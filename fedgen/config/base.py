@@ -46,6 +46,10 @@ Scalar = Annotated[
     | None,
     BeforeValidator(_typed),
 ]
+# The case of a word is free, but not that of MODULE:NAME.
+WordOrCode = Annotated[
+    str, BeforeValidator(lambda kind: kind.lower() if isinstance(kind, str) and ":" not in kind else kind)
+]
 Side = Annotated[int, Field(ge=4, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_pair)]
 Channels = Annotated[Literal[1, 3], BeforeValidator(lambda value: {"1": 1, "3": 3}.get(str(value), value))]

@@ -1,6 +1,8 @@
-"""Every setting, with its bounds, default and meaning. `make docs` writes docs/settings.md from them."""
+"""The sections put together: a run's `Settings`, and the `Job` that its sites get.
 
-import math
+`make docs` writes docs/settings.md from each setting's bounds, default and docstring.
+"""
+
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -14,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from fedgen.config.base import FORMAT, Augmentations, Channels, Classes, Scalar, Section, Size, Width, listed
+from fedgen.config.base import FORMAT, Channels, Classes, Scalar, Section, Size, WordOrCode
 from fedgen.config.baselines import (
     IN_MEMORY,
     ON_FEATURES,
@@ -27,243 +29,22 @@ from fedgen.config.baselines import (
 )
 from fedgen.config.codec import CodecMethod, CodecSettings
 from fedgen.config.data import DataSettings, ImageSpec
+from fedgen.config.feddiff import DenoiserSettings, FmfSettings, PriorSettings, SamplingSettings
+from fedgen.config.partition import PartitionSettings
+from fedgen.config.privacy import PrivacySettings
 from fedgen.config.public import PretrainSettings, PublicMethod, PublicSettings, is_bundle_name
+from fedgen.config.running import ClassifierSettings, RaySettings, ReportSettings, ServerSettings
 from fedgen.errors import FedgenError
 
 Network = Literal["envelopes", "cnn", "resnet", "mlp", "linear"]
-Accountant = Literal["pld", "rdp"]
 Name = Annotated[
     str, BeforeValidator(lambda name: str(name).lower()), Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")
 ]
-# The case of a word is free, but not that of MODULE:NAME.
-_WordOrCode = Annotated[
-    str, BeforeValidator(lambda kind: kind.lower() if isinstance(kind, str) and ":" not in kind else kind)
-]
-DenoiserKind = Annotated[
-    _WordOrCode, Field(pattern=r"^(auto|mlp|conv|unet|none|[\w.]+:\w+)$", max_length=200)
-]
 StrategyName = Annotated[
-    _WordOrCode, Field(pattern=r"^([a-z][a-z0-9_-]{0,39}|_own|[\w.]+:\w+)$", max_length=100)
-]
-Scheme = Annotated[
-    _WordOrCode, Field(pattern=r"^(by_client|by_class|even|classes|_own|[\w.]+:\w+)$", max_length=200)
+    WordOrCode, Field(pattern=r"^([a-z][a-z0-9_-]{0,39}|_own|[\w.]+:\w+)$", max_length=100)
 ]
 _ON_PIXELS = "works on pixels, and so not with codec.kind=encoder; leave one out"
 _NUMBERS = TypeAdapter(dict[Any, FiniteFloat])
-
-
-class PartitionSettings(Section):
-    """How a simulation divides its data among clients; see docs/data.md."""
-
-    clients: int = Field(default=10, ge=1, le=10_000)
-    """The number of simulated sites."""
-    alpha: float = Field(default=0.01, ge=1e-6, le=1e6)
-    """The Dirichlet concentration of the label skew. Smaller is more non-IID."""
-    scheme: Scheme = "by_client"
-    """Dirichlet shares `by_client` or `by_class`, `even` (IID), `classes` or `MODULE:FUNCTION`."""
-    classes: int | None = Field(default=None, ge=1, le=10_000)
-    """With the scheme `classes`, how many each client holds: 2."""
-
-    @property
-    def is_dirichlet(self) -> bool:
-        return self.scheme in ("by_client", "by_class")
-
-    @property
-    def is_own(self) -> bool:
-        return ":" in self.scheme or self.scheme == IN_MEMORY
-
-    @property
-    def clients_are_known(self) -> bool:
-        """A partitioner brings its own number."""
-        return not self.is_own or "clients" in self.model_fields_set
-
-    @model_validator(mode="after")
-    def _fits_its_scheme(self) -> Self:
-        if self.classes and self.scheme != "classes":
-            raise ValueError("partition.classes needs partition.scheme=classes")
-        return self
-
-
-class PrivacySettings(Section):
-    """The guarantee, and how DP-SGD is sampled and accounted; see docs/privacy.md."""
-
-    epsilon: float = Field(default=10, gt=0, allow_inf_nan=True)
-    """For all that a site releases in one job: 0.01 to 500, or `inf` for no privacy."""
-    delta: float = Field(default=1e-5, gt=0, lt=1)
-    """At least 1e-11. Keep it well under one over the number of records."""
-    unit: Literal["auto", "record", "group"] = "auto"
-    """`auto` is each person that the data names, and otherwise each image. `group` needs people."""
-    reproducible: bool = False
-    """Draw the noise from `seed`. Every release is then marked as not private."""
-    accountant: Accountant = "pld"
-    """Privacy-loss distributions, or the looser Rényi bounds."""
-    sampling: Literal["auto", "balanced", "poisson"] = "auto"
-    """`auto` is balanced if whole epochs change the rate by at most 20% and nothing is split."""
-    submodels: int = Field(default=1, ge=1, le=64)
-    """Divide the hidden channels among this many submodels, of which a record trains one."""
-    dropout: bool = False
-    """Each record trains a secret half of the hidden channels."""
-
-    @field_validator("epsilon")
-    @classmethod
-    def _epsilon_can_be_accounted(cls, epsilon: float) -> float:
-        if not (0.01 <= epsilon <= 500 or epsilon == math.inf):
-            raise ValueError("should lie between 0.01 and 500, or be inf to turn privacy off")
-        return epsilon
-
-    @field_validator("delta")
-    @classmethod
-    def _delta_can_be_accounted(cls, delta: float) -> float:
-        if delta < 1e-11:
-            raise ValueError("should be at least 1e-11, below which the accountant loses precision")
-        return delta
-
-    @model_validator(mode="after")
-    def _splits_one_way(self) -> Self:
-        if self.dropout and self.submodels > 1:
-            raise ValueError("privacy.dropout and privacy.submodels both divide the channels; keep one")
-        return self
-
-    @property
-    def by_person(self) -> bool:
-        return self.unit != "record" and math.isfinite(self.epsilon)
-
-    @property
-    def private(self) -> bool:
-        return math.isfinite(self.epsilon) and not self.reproducible
-
-
-class PriorSettings(Section):
-    """The private Gaussian mixture; see docs/method.md."""
-
-    enabled: bool = True
-    """Without the prior, sampling starts from pure noise."""
-    components: int = Field(default=12, ge=1, le=64)
-    """The most Gaussians for one class."""
-    dimensions: int = Field(default=128, ge=4, le=2048)
-    """The DCT coefficients in a `dct` latent."""
-
-
-class DenoiserSettings(Section):
-    """The diffusion network. It is residual if it is an `mlp` or your own, beside the prior."""
-
-    kind: DenoiserKind = "auto"
-    """`mlp` beside the prior, `conv` or `unet` without it, `none` or `MODULE:FUNCTION`. `auto` is a bundle's
-    U-Net if that is tuned or there is no prior, else `mlp` beside the prior, else `conv`."""
-    channels: Annotated[tuple[Width, ...], BeforeValidator(listed)] = Field(
-        default=(12, 12, 12), min_length=1, max_length=8
-    )
-    """The widths of a convolutional network, or of a U-Net's levels (multiples of 8)."""
-    steps: int | None = Field(default=None, ge=1, le=1_000_000)
-    """Of DP-SGD: `effort` × 150 for a residual network (× 1,500 without privacy), and 100 for any other."""
-    sample_rate: float | None = Field(default=None, ge=1e-6, le=1)
-    """0.1 for a residual network (0.03 without privacy), else `effort` × 0.02 (× 0.01 to tune a bundle)."""
-    learning_rate: float | None = Field(default=None, gt=0, le=1)
-    """0.003 if residual, else 0.015; to tune `adapters`, `attention` or `all`, 0.02, 0.1 or 0.003."""
-    ema: float = Field(default=0, ge=0, lt=1)
-    """The decay of the weights' moving average."""
-    views: int = Field(default=1, ge=1, le=256)
-    """Noise multiplicity: draws of the diffusion noise for each record."""
-    augment: Augmentations = ()
-    """`flip` is left to right, and `shift` is by up to a fourteenth of the side."""
-    share: float = Field(default=0.1, ge=0.01, le=0.99)
-    """The network's part of the budget beside a prior."""
-
-    @property
-    def is_own(self) -> bool:
-        return ":" in self.kind
-
-    @property
-    def is_residual(self) -> bool:
-        """Whether the network corrects the prior's closed form, where there is a prior."""
-        return self.kind in ("auto", "mlp") or self.is_own
-
-    @model_validator(mode="after")
-    def _fits_group_norm(self) -> Self:
-        if self.kind == "unet" and any(width % 8 for width in self.channels):
-            raise ValueError("denoiser.kind=unet needs multiples of 8, such as denoiser.channels=32,64")
-        return self
-
-
-class SamplingSettings(Section):
-    """How the server draws samples."""
-
-    count: int | None = Field(default=None, ge=1, le=10_000_000)
-    """The number of samples: the sites' noised total (twice that for a classifier of pixels, and four times
-    under `privacy.unit=group`), within 24,000 (72,000 with an encoder) to 100,000, times √`effort`."""
-    steps: int | None = Field(default=None, ge=1, le=1000)
-    """Reverse steps: 10, or 50 from pure noise."""
-    cap: float = Field(default=5, ge=1)
-    """No site counts for more than this many times the next, except in moments that the others bear out."""
-    balance: bool | None = None
-    """Weight all classes equally; by default, if one is over twice the size of another."""
-    refined: float | None = Field(default=None, ge=0, le=1)
-    """The share of pictures that are restored: 0.7, less for small sites; 0.3 with a tuned bundle."""
-    retrieved: float | None = Field(default=None, ge=0, le=1)
-    """The share that starts from retrieval: at most 0.5, or 0.7 with a tuned bundle."""
-    neighbours: int = Field(default=8, ge=1, le=1024)
-    """With a tuned bundle, a sample starts from one of this many nearest entries."""
-    scheduler: Literal["ddim", "ddpm"] = "ddim"
-    """The scheduler of diffusers."""
-    pictures: int | None = Field(default=None, ge=1, le=10_000_000)
-    """The most samples that are stored as pictures too: 256 MB, and 2,000 with an encoder."""
-
-
-class FmfSettings(Section):
-    """Fourier Magnitude Filtering."""
-
-    drop: float = Field(default=0.05, ge=0, lt=1)
-    """The share of samples that is removed."""
-    score: Literal["shortfall", "magnitudes", "random"] = "shortfall"
-    """`magnitudes` is the paper's L2 distance, and `random` is a control."""
-
-
-class ClassifierSettings(Section):
-    """The server's classifier; see docs/running.md."""
-
-    kind: str = Field(default="envelopes", pattern=r"^(envelopes|cnn|resnet|mlp|linear|own|[\w.]+:\w+)$")
-    """`envelopes`, `cnn`, `resnet`, `mlp`, `linear` or `MODULE:FUNCTION`."""
-    epochs: int | None = Field(default=None, ge=1, le=10_000)
-    """6 on latents (15 without privacy, 2 with an encoder), else 3 (10 for `envelopes`); times √`effort`."""
-    batch_size: int = Field(default=128, ge=1, le=65_536)
-    """Samples in a step."""
-    learning_rate: float = Field(default=0.003, gt=0, le=1)
-    """AdamW's peak rate."""
-
-
-class ReportSettings(Section):
-    """Optional parts of a run's report."""
-
-    real_images: bool = False
-    """Show a few real images of each class."""
-    leakage: bool = False
-    """In a simulation, attack the samples."""
-    tensorboard: bool = False
-    """Also write TensorBoard files, which needs the `tensorboard` extra."""
-    site_scores: bool | None = None
-    """In a simulation, score each site alone, federated and adapted; by default for 2 to 50 natural sites."""
-
-
-class ServerSettings(Section):
-    """How the server collects releases. These may change between attempts at one run."""
-
-    deadline: float | None = Field(default=None, gt=0)
-    """The seconds that each round waits. By default it waits for every site."""
-    quorum: int = Field(default=1, ge=1)
-    """The fewest usable releases to go on with."""
-    max_upload: int = Field(default=2000, ge=1)
-    """The largest release over gRPC, in MB."""
-
-
-class RaySettings(Section):
-    """Ray, for `engine=ray` and benchmarks. A share is a whole number, or a fraction below 1."""
-
-    address: str | None = None
-    """A cluster's `host:port`, or `auto`. By default a private Ray starts."""
-    cpus: float = Field(default=1, gt=0)
-    """For each worker; also its number of threads."""
-    gpus: float | None = Field(default=None, ge=0)
-    """For each worker: 1 if the cluster has a GPU and `device` is not `cpu`."""
 
 
 class Method(Section):

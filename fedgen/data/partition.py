@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgen.config.settings import PartitionSettings
+from fedgen.config.partition import PartitionSettings
 from fedgen.errors import FedgenError
 from fedgen.partitioners import assign, group
 

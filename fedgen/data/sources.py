@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen.config.data import DataSettings
-from fedgen.config.settings import PartitionSettings
+from fedgen.config.partition import PartitionSettings
 from fedgen.data import copies, facts, overlap, partition, people, sites
 from fedgen.data.classes import match
 from fedgen.data.images import ImageSet, Skipped

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedgen.config.settings import DenoiserSettings
+from fedgen.config.feddiff import DenoiserSettings
 from fedgen.diffusion import own
 
 TIMESTEPS = 1000

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from fedgen.config.limits import Limits
-from fedgen.config.settings import Job, PrivacySettings
+from fedgen.config.privacy import PrivacySettings
+from fedgen.config.settings import Job
 from fedgen.errors import FedgenError
 from fedgen.federation.transport import Code
 from fedgen.formatting import at_most, setting

@@ -16,7 +16,8 @@ from fedgen.config.base import FORMAT
 from fedgen.config.data import ImageSpec
 from fedgen.config.limits import Limits
 from fedgen.config.migrations import upgrade_job
-from fedgen.config.settings import Job, PrivacySettings
+from fedgen.config.privacy import PrivacySettings
+from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import PrivacyError, ReleaseError

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from fedgen import files
 from fedgen.config.limits import Limits
-from fedgen.config.settings import PrivacySettings
+from fedgen.config.privacy import PrivacySettings
 from fedgen.errors import FedgenError
 from fedgen.privacy.ledger import Ledger
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from fedgen.config.settings import Accountant
+from fedgen.config.privacy import Accountant
 from fedgen.errors import FedgenError
 from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import Sgd

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
-from fedgen.config.settings import Accountant, PrivacySettings
+from fedgen.config.privacy import Accountant, PrivacySettings
 from fedgen.errors import FedgenError, PrivacyError
 from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import BalancedSgd, Event, Gaussian, PoissonSgd, Sgd

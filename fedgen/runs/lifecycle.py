@@ -12,7 +12,8 @@ from fedgen import files
 from fedgen.classifier import storage
 from fedgen.classifier.choice import Card, Own, Reading, build
 from fedgen.classifier.networks import HEADS
-from fedgen.config.settings import PrivacySettings, Settings
+from fedgen.config.privacy import PrivacySettings
+from fedgen.config.settings import Settings
 from fedgen.devices import choose_device, keep_freed_memory, seeded
 from fedgen.errors import FedgenError
 from fedgen.formatting import counted, unit_noun

@@ -7,7 +7,7 @@ import pytest
 
 from fedgen.cli.data import command
 from fedgen.config.data import DataSettings
-from fedgen.config.settings import PartitionSettings
+from fedgen.config.partition import PartitionSettings
 from fedgen.data.partition import hold_out_by_class, partition
 from fedgen.data.readers import npz
 from fedgen.data.sources import load, read_for_scoring, read_for_training

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from fedgen.config.settings import PrivacySettings
+from fedgen.config.privacy import PrivacySettings
 from fedgen.devices import seeded
 from fedgen.diffusion import process
 from fedgen.diffusion.denoisers import MixtureDenoiser

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import fedgen
-from fedgen.config.settings import RaySettings
+from fedgen.config.running import RaySettings
 from fedgen.errors import FedgenError
 from fedgen.federation.grids import ray_runtime
 from fedgen.federation.grids.local import LocalGrid
@@ -30,7 +30,7 @@ from pathlib import Path
 import ray  # before fedgen, so that Ray has read its variables already
 from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 
-from fedgen.config.settings import RaySettings
+from fedgen.config.running import RaySettings
 from fedgen.federation.grids.ray import RayGrid
 from flwr.app import Message, RecordDict
 

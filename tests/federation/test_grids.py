@@ -14,7 +14,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 
-from fedgen.config.settings import RaySettings
+from fedgen.config.running import RaySettings
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.local import LocalGrid
 from fedgen.federation.grids.ray import RayGrid

@@ -12,7 +12,7 @@ import fedgen
 from fedgen.api.pretrain import make_bundle
 from fedgen.config.baselines import BUILT_IN
 from fedgen.config.loading import load_settings
-from fedgen.config.settings import RaySettings
+from fedgen.config.running import RaySettings
 from fedgen.errors import FedgenError
 from fedgen.federation.grids import ray_runtime
 from fedgen.federation.grids.ray import RayGrid

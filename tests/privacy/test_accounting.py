@@ -4,7 +4,7 @@ import pytest
 from dp_accounting import dp_event
 from dp_accounting.pld import PLDAccountant
 
-from fedgen.config.settings import PrivacySettings
+from fedgen.config.privacy import PrivacySettings
 from fedgen.errors import PrivacyError
 from fedgen.privacy.accounting.composition import epsilon
 from fedgen.privacy.accounting.events import Gaussian, PoissonSgd

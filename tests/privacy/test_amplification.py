@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from fedgen.config.settings import PrivacySettings
+from fedgen.config.privacy import PrivacySettings
 from fedgen.errors import FedgenError
 from fedgen.privacy.accounting import allocation, renyi
 from fedgen.privacy.accounting.composition import epsilon

@@ -7,7 +7,7 @@ import torch
 from scipy import stats
 from torch import nn
 
-from fedgen.config.settings import PrivacySettings
+from fedgen.config.privacy import PrivacySettings
 from fedgen.errors import PrivacyError
 from fedgen.privacy.budget import Budget
 from fedgen.privacy.clipping.gradients import refuse_unsafe

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fedgen.config.settings import PrivacySettings
+from fedgen.config.privacy import PrivacySettings
 from fedgen.devices import seeded
 from fedgen.federation.site import Site
 from fedgen.privacy import training

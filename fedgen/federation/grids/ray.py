@@ -14,7 +14,7 @@ from flwr.app import Message
 from ray import cloudpickle
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
-from fedgen.config.settings import RaySettings
+from fedgen.config.running import RaySettings
 from fedgen.errors import FedgenError, summary
 from fedgen.federation.grids.base import Handler
 from fedgen.federation.grids.ray_runtime import running_ray

@@ -9,7 +9,7 @@ from dp_accounting import gaussian_mechanism
 from dp_accounting.pld import privacy_loss_distribution as pld
 from scipy.optimize import brentq
 
-from fedgen.config.settings import Accountant
+from fedgen.config.privacy import Accountant
 from fedgen.errors import PrivacyError
 from fedgen.privacy.accounting import allocation, renyi
 from fedgen.privacy.accounting.events import BalancedSgd, Event, Gaussian, Sgd

@@ -13,7 +13,8 @@ from torch.optim.swa_utils import update_bn
 from fedgen.classifier.networks import layers_of, make_head, make_network
 from fedgen.classifier.training import Trainer
 from fedgen.codecs.base import VectorCodec, as_input
-from fedgen.config.settings import ClassifierSettings, Job
+from fedgen.config.running import ClassifierSettings
+from fedgen.config.settings import Job
 from fedgen.devices import seeded
 from fedgen.diffusion import moments
 from fedgen.errors import FedgenError

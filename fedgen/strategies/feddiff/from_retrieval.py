@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fedgen.classifier.networks import make_head
 from fedgen.classifier.training import Trainer
-from fedgen.config.settings import ClassifierSettings
+from fedgen.config.running import ClassifierSettings
 from fedgen.devices import seeded
 from fedgen.progress import Notice, silent
 from fedgen.public import store
