@@ -10,10 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validato
 from torch import nn
 
 from fedgen.classifier.networks import HEADS, NETWORKS, Ensemble, make_head, make_kernel_layers, make_network
+from fedgen.codecs import make_codec
 from fedgen.codecs.base import Codec, VectorCodec
-from fedgen.codecs.descriptions import Descriptions
 from fedgen.codecs.encoder import EncoderCodec
-from fedgen.codecs.planes import Planes
 from fedgen.config.base import Channels, Classes, Size
 from fedgen.config.codec import CodecMethod
 from fedgen.config.data import DataSettings, ImageSpec
@@ -77,17 +76,19 @@ class Front(BaseModel):
         return cls(codec=method, coefficients=settings.prior.dimensions, encoder=pretrained)
 
     def build(self, size: tuple[int, int], channels: int, encoder: Encoder | None) -> VectorCodec:
-        if not self.codec.is_encoder:
-            return Descriptions(Planes(self.codec, size, channels), self.coefficients)
-        codec = EncoderCodec(self.codec, size, channels)
-        codec.encoder = encoder
+        codec = make_codec(self.codec, size, channels, self.coefficients)
+        if not isinstance(codec, VectorCodec):
+            raise FedgenError(f"No classifier reads the latents of codec.kind={self.codec.kind}.")
+        if isinstance(codec, EncoderCodec):
+            codec.encoder = encoder
         return codec
 
 
 def reads_latents(settings: Settings, codec: Codec | None) -> bool:
     """Whether the classifier is a head on the latents of the strategy's `codec`."""
-    kinds = HEADS if settings.codec.is_encoder else ("envelopes",)
-    return settings.classifier.kind in kinds and isinstance(codec, VectorCodec)
+    return isinstance(codec, VectorCodec) and settings.classifier.kind in (
+        HEADS if codec.separable else HEADS[:1]
+    )
 
 
 class Card(BaseModel):

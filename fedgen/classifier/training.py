@@ -20,7 +20,7 @@ from fedgen.progress import Progress, Step
 
 # An epoch over stored features costs far less than one over pixels.
 _EPOCHS, _EPOCHS_ON_FEATURES, _EPOCHS_ON_LATENTS, _EPOCHS_ON_EXACT_LATENTS = 3, 10, 6, 15
-_EPOCHS_ON_AN_ENCODER = 2
+_EPOCHS_IF_SEPARABLE = 2
 # In units of the latents' spread.
 _JITTER, _LEAST_JITTER, _MOST_JITTER = 0.7, 0.05, 0.8
 _WARM_UP = 0.1
@@ -58,7 +58,7 @@ class Trainer:
 
         The noisier those were, the more noise the latents get, so that the head does not trust their errors.
         """
-        standardise, *layers = list(model.to(self.device).children())[1:]
+        codec, standardise, *layers = model.to(self.device).children()
         cast(Standardise, standardise).fit(latents)
         noise = min(_MOST_JITTER, max(_LEAST_JITTER, _JITTER * (latents.shape[1] / strength) ** (1 / 3)))
 
@@ -66,7 +66,7 @@ class Trainer:
             return jitter(standardise(latents[batch].to(self.device)), generator, noise)
 
         epochs = _EPOCHS_ON_LATENTS if math.isfinite(strength) else _EPOCHS_ON_EXACT_LATENTS
-        epochs = _EPOCHS_ON_AN_ENCODER if encoder_codec_in(model) else epochs
+        epochs = _EPOCHS_IF_SEPARABLE if codec.separable else epochs
         _fit(self, nn.Sequential(*layers), inputs, labels, epochs)
         model.eval()
 

@@ -35,6 +35,8 @@ class Codec(nn.Module):
     """
 
     separable = False
+    # Every value of a latent lies within about plus or minus this.
+    bound = math.inf
 
     def __init__(self, size: tuple[int, int], channels: int, shape: tuple[int, ...], fingerprint: str):
         super().__init__()
@@ -105,6 +107,16 @@ class VectorCodec(Codec):
     def spread(self) -> Tensor:
         """Each entry's usual standard deviation over a set of images. It is public, and may be rough."""
         raise NotImplementedError
+
+
+def recoded(latents: Tensor, source: Codec, target: Codec, generator: torch.Generator) -> Tensor:
+    """The `target`'s latents for the pictures of the `source`'s, on the device of those."""
+    if source.fingerprint == target.fingerprint:
+        return latents
+    rendered = source.render(latents, generator)
+    if source.picture_codec.fingerprint == target.fingerprint:
+        return rendered
+    return target.encode(source.picture_codec.decode(rendered)).to(latents.device)
 
 
 # A codec's `render`, or a better one.

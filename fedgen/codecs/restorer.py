@@ -20,7 +20,7 @@ from fedgen.privacy.randomness import SecretStream
 # The noise on the lowest coefficients at levels 0 and 1, for 28×28 planes in about [−1, 1].
 _LEAST_NOISE, _MOST_NOISE, _SIDE = 0.4, 2.0, 28
 _ENVELOPE_NOISE = 0.15
-_FIRST_LEVEL, _LAST_LEVEL = 0.5, 0.3
+_LEVEL = 0.5
 # Left to itself the network smooths away what tells classes apart. So it may make a pixel black or white,
 # but otherwise change it by only so much.
 _SATURATED, _MOST_CHANGE = 0.95, 0.1
@@ -57,17 +57,15 @@ class Restorer:
         return (self.restored(noisy, level, labels, envelopes) - planes).abs().mean((1, 2, 3))
 
     @torch.no_grad()
-    def render(
-        self, latents: Tensor, generator: torch.Generator, *, label: int, share: float, steps: int
-    ) -> Tensor:
-        """As the codec's own, with a random `share` of the pictures taken through the network's `steps`."""
+    def render(self, latents: Tensor, generator: torch.Generator, *, label: int, share: float) -> Tensor:
+        """As the codec's own, with a random `share` of the pictures taken through the network."""
         planes, envelopes = self.codec.parts(latents, partial(torch.randn, generator=generator))
         planes, chosen = self.codec.impose(planes, envelopes), torch.rand(len(latents), generator=generator)
         at_once = len(planes) if planes.is_cuda else max(1, _PIXELS_IN_CACHE // planes[0, 0].numel())
         for part in filter(len, (chosen < share).nonzero().flatten().split(at_once)):
-            restored, labels = planes[part], torch.full((len(part),), label, device=planes.device)
-            for level in torch.linspace(_FIRST_LEVEL, _LAST_LEVEL, steps, device=planes.device):
-                restored = self.restored(restored, level.expand(len(part)), labels, envelopes[part])
+            labels = torch.full((len(part),), label, device=planes.device)
+            level = torch.full((len(part),), _LEVEL, device=planes.device)
+            restored = self.restored(planes[part], level, labels, envelopes[part])
             planes[part] = self._within_bounds(restored, planes[part])
         return planes
 

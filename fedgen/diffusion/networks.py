@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedgen.config.feddiff import DenoiserSettings
 from fedgen.diffusion import own
 
 TIMESTEPS = 1000
@@ -101,14 +100,12 @@ def _start_at_zero(layer: nn.Module) -> None:
         nn.init.zeros_(parameter)
 
 
-def make_network(settings: DenoiserSettings, shape: tuple[int, ...], classes: int, wide: bool) -> nn.Module:
-    """An untrained network for latents of this `shape`. Only an `mlp` can be made `wide`."""
-    if settings.is_own:
-        return own.build(settings.kind, shape, classes)
-    if settings.kind == "mlp" or len(shape) == 1:
+def make_network(
+    kind: str, widths: tuple[int, ...], shape: tuple[int, ...], classes: int, wide: bool
+) -> nn.Module:
+    """An untrained network for latents of this `shape`. An `mlp` takes no `widths`, but can be `wide`."""
+    if kind == "mlp":
         return Mlp(math.prod(shape), _WIDE if wide else _NARROW, classes)
-    return make_convolutional(settings, shape[0], shape[0], classes)
-
-
-def make_convolutional(settings: DenoiserSettings, inputs: int, outputs: int, classes: int) -> nn.Module:
-    return (UNet if settings.kind == "unet" else ConvNet)(inputs, outputs, settings.channels, classes)
+    if kind in ("conv", "unet"):
+        return (UNet if kind == "unet" else ConvNet)(shape[0], shape[0], widths, classes)
+    return own.build(kind, shape, classes)

@@ -8,11 +8,22 @@ from torch import Tensor
 
 from fedgen.diffusion.prior.mixture import Mixture
 
+_ITERATIONS = 6
+
 
 def leading_axes(mixture: Mixture, count: int) -> Tensor:
-    """count×d. Along them the mixture is half-way to white, and has a mean variance of 1."""
-    variances, directions = torch.linalg.eigh(mixture.covariance().double())
-    variances, directions = variances.flip(0)[:count].clamp(min=1e-9), directions.flip(1)[:, :count]
+    """count×d. Along them the mixture is half-way to white, and has a mean variance of 1.
+
+    A site and the server must find the same axes. Eigenvectors would flip or swap with the last digits of the
+    covariance, but subspace iteration from a fixed start is smooth in it.
+    """
+    covariance = mixture.covariance().double()
+    steps = torch.arange(1, len(covariance) + 1).to(covariance)
+    directions = torch.outer(steps, steps[:count]).sin()
+    for _ in range(_ITERATIONS):
+        directions, triangle = torch.linalg.qr(covariance @ directions)
+        directions = directions * triangle.diagonal().sign()
+    variances = (covariance @ directions * directions).sum(0).clamp(min=1e-9)
     return (directions / variances**0.25 / variances.sqrt().mean().sqrt()).T.float()
 
 
@@ -22,6 +33,9 @@ class Subspace:
 
     whole: Mixture
     axes: Tensor
+
+    def to(self, device: torch.device) -> "Subspace":
+        return Subspace(self.whole.to(device), self.axes.to(device))
 
     @cached_property
     def mixture(self) -> Mixture:

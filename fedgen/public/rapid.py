@@ -5,7 +5,7 @@ public trajectory at k gives the state at v. Only the late steps, from v down, a
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -15,7 +15,7 @@ from fedgen.diffusion import process
 from fedgen.diffusion.denoisers import Denoiser
 from fedgen.privacy.randomness import SecretStream
 from fedgen.public.bundle import Base
-from fedgen.public.networks import Networks
+from fedgen.public.networks import Manifest, Networks
 
 _LATENT_PIXELS_AT_ONCE = 2**14
 _FEWEST_QUERIES = 64
@@ -35,6 +35,21 @@ def keys_of(public: Networks, latents: Tensor, noise: Tensor, key_step: float) -
 def _whole(keys: Tensor) -> Tensor:
     """Whole numbers whose products add up without rounding, so that no tie turns on the size of a batch."""
     return (keys.nan_to_num().clamp(-1, 1) * _KEY_LEVELS).round()
+
+
+def entries_of(
+    manifest: Manifest, labels: Tensor, classes: Sequence[str], alike: Mapping[int, Tensor | None]
+) -> dict[int, Tensor]:
+    """Of public images with these `labels`, a class has those of its name, or those `alike`, or else all."""
+    entries = {}
+    for label, chosen in alike.items():
+        named = (
+            labels == manifest.classes.index(classes[label]) if classes[label] in manifest.classes else None
+        )
+        if named is not None and named.any():
+            chosen = named.nonzero().flatten()
+        entries[label] = torch.arange(len(labels)) if chosen is None else chosen
+    return entries
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,8 +23,8 @@ from fedgen.strategies.weighting import apportion, is_balancing
 # A classifier that reads pixels has more to learn than one that reads latents.
 _PICTURES_PER_RECORD, _RECORDS_PER_PERSON = 2, 4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 24_000, 100_000
-# On an encoder's features, few records can give classes that differ by less than so few samples would err.
-_FEWEST_ON_FEATURES = 72_000
+# In a separable codec, few records can give classes that differ by less than so few samples would err.
+_FEWEST_IF_SEPARABLE = 72_000
 _VALUES_AT_ONCE, _PICTURE_BYTES = 2**20, 2**28
 # The pictures beside an encoder's features are for looking at.
 _SMALL_PICTURES = 2000
@@ -35,11 +35,17 @@ _LONGEST = 1.5
 _REMAINDER = "(several sites)"
 
 
+# Sites×classes, perhaps with one more row for what only several sites together can model.
+Counts = NDArray[np.float64]
+# Gives so many latents.
+Draw = Callable[[int, torch.Generator], Tensor]
+
+
 @dataclass(frozen=True)
 class Sampler:
-    """Of one site's class. `draw` gives so many latents, and `render` replaces the codec's own."""
+    """Of one site's class. `render` replaces the codec's own."""
 
-    draw: Callable[[int, torch.Generator], Tensor]
+    draw: Draw
     render: Render | None = None
 
 
@@ -47,16 +53,11 @@ class Sampler:
 Load = Callable[[int, int], Sampler]
 
 
-def sample_sites(
-    work: ServerWork, codec: Codec, counts: NDArray[np.float64], load: Load, *, filtered: bool
-) -> Synthesis:
-    """`counts` is sites×classes, perhaps with one more row for what only several sites together can model.
-
-    If `filtered`, each release has the magnitudes of the classes that count.
-    """
+def sample_sites(work: ServerWork, codec: Codec, counts: Counts, load: Load, *, filtered: bool) -> Synthesis:
+    """If `filtered`, each release has the magnitudes of the classes that count."""
     settings, job = work.settings, work.settings.job()
     per_record = 1 if reads_latents(settings, codec) else _PICTURES_PER_RECORD
-    total, totals = sample_count(settings, per_record * counts.sum()), counts.sum(axis=0)
+    total, totals = sample_count(settings, codec, per_record * counts.sum()), counts.sum(axis=0)
     quotas = apportion(counts / totals.clip(1e-9) if is_balancing(settings, totals) else counts, total)
     generator = torch.Generator().manual_seed(settings.seed)
     largest = set(np.argsort(-quotas, axis=None, kind="stable")[: gallery.MOST_GROUPS].tolist())
@@ -70,8 +71,8 @@ def sample_sites(
         release = work.releases[site] if site < len(work.releases) else None
         scores = torch.rand(len(latents), generator=generator).double().numpy()
         if filtered and release and settings.fmf.score != "random":
-            grid, reference = planes_of(job), release.row("magnitudes", label)
-            planes = (codec.as_planes(part, grid).cpu() for part in parts)
+            reference = release.row("magnitudes", label)
+            planes = (codec.as_planes(part, planes_of(job)).cpu() for part in parts)
             shortfall = settings.fmf.score == "shortfall"
             scores = torch.cat([fmf.distances(one, reference, shortfall=shortfall) for one in planes]).numpy()
         # Each site's class is filtered by itself, so that the filter keeps the proportions.
@@ -101,7 +102,7 @@ class _Collection:
 
     def __init__(self, work: ServerWork, codec: Codec, total: int) -> None:
         self.codec, self.classes = codec, work.settings.job().classes
-        fitting = _most_pictures(work.settings, math.prod(codec.size) * codec.channels)
+        fitting = _most_pictures(work.settings, codec)
         self.share = min(1.0, fitting / total / (1 - work.settings.fmf.drop))
         self.images = np.empty((min(total, fitting), *codec.size, codec.channels), dtype=np.uint8)
         self.latents = torch.empty(total, *codec.shape, dtype=torch.float16)
@@ -138,21 +139,19 @@ class _Collection:
         return Synthesis(images, drawn, shown, latents)
 
 
-def _most_pictures(settings: Settings, each: int) -> int:
-    """To store, at so many bytes `each`."""
+def _most_pictures(settings: Settings, codec: Codec) -> int:
+    """To store."""
     if not settings.codec.has_pictures:
         return 0
-    fitting = _PICTURE_BYTES // each
-    return settings.sampling.pictures or (
-        min(fitting, _SMALL_PICTURES) if settings.codec.is_encoder else fitting
-    )
+    fitting = _PICTURE_BYTES // (math.prod(codec.size) * codec.channels)
+    return settings.sampling.pictures or (min(fitting, _SMALL_PICTURES) if codec.separable else fitting)
 
 
-def sample_count(settings: Settings, records: float) -> int:
+def sample_count(settings: Settings, codec: Codec, records: float) -> int:
     # How many records a person has is not released. Under the unit `auto`, it may be one.
     privacy = settings.privacy
     records *= _RECORDS_PER_PERSON if privacy.by_person and privacy.unit == "group" else 1
-    wanted = min(
-        max(records, _FEWEST_ON_FEATURES if settings.codec.is_encoder else _FEWEST_SAMPLES), _MOST_SAMPLES
+    fewest = _FEWEST_IF_SEPARABLE if codec.separable else _FEWEST_SAMPLES
+    return settings.sampling.count or int(
+        min(max(records, fewest), _MOST_SAMPLES) * math.sqrt(settings.effort)
     )
-    return settings.sampling.count or int(wanted * math.sqrt(settings.effort))

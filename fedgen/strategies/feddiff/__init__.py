@@ -4,96 +4,145 @@ Each site trains a class-conditioned latent diffusion model under differential p
 with its noised class counts and mean Fourier magnitudes. The server samples every model in proportion to
 those counts, drops the samples whose magnitudes stray most, and trains the classifier on the rest.
 
-Which codec, denoiser and start that model has is its variant, which `variant_of` chooses from the job.
+The model is a `Variant`: a codec, a prior, a denoiser and a start, which `variant_of` chooses from the job.
 """
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fedgen import fmf
 from fedgen.codecs.planes import planes_of
 from fedgen.config.settings import Job
-from fedgen.privacy.checkpoint import prefixed
-from fedgen.privacy.plan import Plan
-from fedgen.public.tuning import tuned_weights
-from fedgen.release import Shapes
+from fedgen.errors import ReleaseError
+from fedgen.privacy.plan import Plan, make_plan
+from fedgen.release import Release, Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, Strategy, Synthesis
-from fedgen.strategies.feddiff.from_noise import FromNoise
-from fedgen.strategies.feddiff.from_prior import FromPrior
-from fedgen.strategies.feddiff.from_retrieval import FromPriorAndRetrieval
-from fedgen.strategies.feddiff.restored import Restored
-from fedgen.strategies.feddiff.tuned import Tuned, TunedBesidePrior
-from fedgen.strategies.feddiff.variant import Variant, modelled
-from fedgen.strategies.sampling import sample_sites
+from fedgen.strategies.feddiff.starts import Model
+from fedgen.strategies.feddiff.variant import variant_of
+from fedgen.strategies.sampling import Sampler, sample_sites
+from fedgen.strategies.weighting import class_weights
 
-
-def variant_of(job: Job) -> Variant:
-    if job.codec.is_encoder:
-        return FromPrior(job)
-    if not job.prior.enabled:
-        return Tuned(job) if job.public.bundle else FromNoise(job)
-    if job.public.bundle and not job.denoiser.is_residual:
-        return TunedBesidePrior(job)
-    return FromPriorAndRetrieval(job) if job.public.retrieves else Restored(job)
+# Shares of the budget. Fewer records show a class in a separable codec, so its count must stand out sooner.
+_COUNTS = 0.02
+_COUNTS_IF_SEPARABLE = 0.05
+_MAGNITUDES = 0.01
 
 
 def plan(job: Job) -> Plan:
-    return variant_of(job).plan()
+    """The small statistics come first. The prior and the denoiser divide what those leave."""
+    variant = variant_of(job)
+    shares = {"counts": _COUNTS_IF_SEPARABLE if variant.codec.separable else _COUNTS}
+    if job.codec.has_pictures:
+        shares["magnitudes"] = _MAGNITUDES
+    shares |= variant.start.shares
+    further = tuple((one.training, one.share) for one in variant.networks[1:] if one.training)
+    if variant.prior:
+        left = 1 - sum(shares.values()) - sum(share for _, share in further)
+        shares["prior"] = left * (1 - variant.denoiser.share)
+    return make_plan(job.privacy, shares, variant.denoiser.training, 1, further)
 
 
 def site(work: SiteWork) -> dict[str, Tensor]:
     """Every choice follows from the noised counts, so an empty site takes the same path as any other."""
-    variant, counts = variant_of(work.job), work.counts()
-    if too_small := variant.is_too_small(work, counts):
+    variant = variant_of(work.job)
+    counts = work.counts()
+    held = work.present(counts)
+    is_too_small = variant.denoiser.needs_more_than(float(counts[held].sum()), work.budget.plan)
+    if is_too_small:
         work.budget.forgo_training("prior")
-    released = work.checkpoint.once(
-        "statistics",
-        lambda: {"counts": counts} | _magnitudes(work, counts) | variant.statistics(work, counts),
-    )
-    if too_small or not modelled(work.job, released):
-        return released
-    for objective in variant.objectives(work, released):
-        objective.train(work, released)
-        released = released | prefixed(f"{objective.name}.", tuned_weights(objective.network))
+
+    def statistics() -> dict[str, Tensor]:
+        found = {"counts": counts, "modelled": torch.from_numpy(np.isin(range(len(counts)), held)).float()}
+        if held and work.job.codec.has_pictures:
+            found["magnitudes"] = _mean_magnitudes(work, counts)
+        found |= variant.start.measure(work, counts)
+        return found | variant.prior.measure(work, counts) if variant.prior else found
+
+    released = work.checkpoint.once("statistics", statistics)
+    if held and not is_too_small:
+        for network in variant.networks:
+            released = released | network.train(work, released)
     return released
 
 
-def _magnitudes(work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
-    held = work.present(counts)
-    found = {"modelled": torch.isin(torch.arange(len(counts)), torch.tensor(held)).float()}
-    if held and work.job.codec.has_pictures:
-        planes = planes_of(work.job)
-        classes = work.by_class("magnitudes", planes.encode(work.data.images))
-        values = math.prod(planes.shape)
-        found["magnitudes"] = torch.stack(
-            [fmf.mean_magnitudes(classes[c], float(counts[c]), values) for c in held]
-        )
-    return found
+def _mean_magnitudes(work: SiteWork, counts: Tensor) -> Tensor:
+    planes = planes_of(work.job)
+    classes = work.by_class("magnitudes", planes.encode(work.data.images))
+    values = math.prod(planes.shape)
+    return torch.stack(
+        [fmf.mean_magnitudes(classes[c], float(counts[c]), values) for c in work.present(counts)]
+    )
 
 
+@torch.no_grad()
 def synthesise(work: ServerWork) -> Synthesis:
-    variant, filtered = variant_of(work.settings.job()), work.settings.codec.has_pictures
-    with torch.no_grad():
-        return sample_sites(work, variant.codec.to(work.device), *variant.generators(work), filtered=filtered)
+    """A sample begins at the start, and the denoiser of its site takes it down the reverse process."""
+    variant = variant_of(work.settings.job())
+    counts, mixtures = variant.prior.pooled(work) if variant.prior else (class_weights(work), None)
+    reverse = variant.denoiser.reverse_processes(work)
+    draw = variant.start.draws(work, counts, mixtures)
+    render = variant.denoiser.renderers(work, counts)
+
+    def load(site: int, label: int) -> Sampler:
+        mixture = mixtures(site, label).to(work.device) if mixtures else None
+        return Sampler(draw(Model(label, mixture, reverse(site, label, mixture))), render(site, label))
+
+    filtered = work.settings.codec.has_pictures
+    return sample_sites(work, variant.codec.to(work.device), counts, load, filtered=filtered)
 
 
 def shapes(job: Job, claimed: Shapes) -> Shapes:
-    """A site chooses its classes, and the size of its prior within the job's bounds."""
-    rows = claimed.get("magnitudes", (0,))[0]
-    shapes = {"counts": (len(job.classes),), "modelled": (len(job.classes),)}
-    if rows:
-        shapes["magnitudes"] = (rows, math.prod(planes_of(job).shape) * job.codec.has_pictures)
-    return {**shapes, **variant_of(job).shapes(claimed, list(range(len(job.classes))))}
+    """A site chooses its classes, the size of its prior within the job's bounds, and whether it trains."""
+    variant = variant_of(job)
+    classes = len(job.classes)
+    expected: dict[str, tuple[int, ...]] = {"counts": (classes,), "modelled": (classes,)}
+    for name, width in _widths(job).items():
+        if claimed.get(name):
+            expected[name] = (min(claimed[name][0], classes), width)
+    if variant.prior:
+        expected |= variant.prior.shapes(claimed, list(range(classes)))
+    for network in variant.networks:
+        if network.is_in(claimed):
+            expected |= network.shapes()
+    return expected
+
+
+def check(release: Release) -> None:
+    job = release.metadata.job
+    for name in _widths(job):
+        if release.shapes.get(name, (0,))[0] != len(release.modelled):
+            raise ReleaseError(f"its tensor {name!r} lacks a row for each class that it models")
+    denoiser = variant_of(job).denoiser
+    if (
+        release.modelled
+        and denoiser.training
+        and not (denoiser.least_strength or denoiser.is_in(release.shapes))
+    ):
+        raise ReleaseError("it lacks the denoiser's tensors")
+
+
+def _names(job: Job) -> dict[str, str]:
+    variant = variant_of(job)
+    codec = "public" if variant.denoiser.title.startswith("public") else job.codec.kind
+    return {"codec": codec, "start": variant.start.title, "denoiser": variant.denoiser.title}
+
+
+def _widths(job: Job) -> dict[str, int]:
+    """Of the tensors that have a row for each modelled class."""
+    magnitudes = {"magnitudes": math.prod(planes_of(job).shape)} if job.codec.has_pictures else {}
+    return magnitudes | variant_of(job).start.widths
 
 
 STRATEGY = Strategy(
     plan=plan,
     site=site,
     shapes=shapes,
+    check=check,
     synthesise=synthesise,
     workload=lambda job: variant_of(job).workload(),
-    variant=lambda job: variant_of(job).names(),
+    variant=_names,
     codec=lambda job: variant_of(job).codec,
 )

@@ -1,153 +1,100 @@
-"""What a variant of FedDiff says: how it spends the budget, what a site trains, and how it is sampled."""
+"""FedDiff's four parts, which follow from the values of a job's settings alone."""
 
 import math
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
-
-from fedgen.codecs.base import Codec
+from fedgen.codecs import codec_of
+from fedgen.codecs.base import Codec, VectorCodec
+from fedgen.codecs.descriptions import Descriptions
 from fedgen.codecs.planes import planes_of
 from fedgen.config.settings import Job
-from fedgen.privacy.clipping.gradients import Losses
-from fedgen.privacy.plan import Plan, Training, make_plan
-from fedgen.privacy.training import Optimiser, train
-from fedgen.public.tuning import tuned_weights
-from fedgen.release import Shapes
-from fedgen.strategies.base import ServerWork, SiteWork, rows_clipped_together
-from fedgen.strategies.sampling import Load
-
-SHARES = {"counts": 0.02, "magnitudes": 0.01}
-# Of a convolutional network that starts from nothing.
-STEPS, SAMPLE_RATE, LEARNING_RATE = 100, 0.02, 0.015
-
-
-def modelled(job: Job, released: Mapping[str, Tensor]) -> list[int]:
-    return released["modelled"].nonzero().flatten().tolist()
+from fedgen.errors import FedgenError
+from fedgen.public import store
+from fedgen.strategies.feddiff.networks import Denoiser, Network, Standalone
+from fedgen.strategies.feddiff.priors import Prior
+from fedgen.strategies.feddiff.residual import Residual
+from fedgen.strategies.feddiff.restoring import Restoring
+from fedgen.strategies.feddiff.retrieval import Labelled, Steered
+from fedgen.strategies.feddiff.starts import FromPrior, Start
+from fedgen.strategies.feddiff.tuned import Tuned
 
 
 @dataclass(frozen=True)
-class Objective:
-    """The plan's training of this `name`. `losses` maps indices of images to the loss of one view of each.
-
-    It uses about the `most` records, chosen in secret. `untrusted` is as for `sgd.noised_gradients`.
-    """
-
-    name: str
-    network: nn.Module
-    losses: Losses
-    optimiser: Optimiser
-    views: int = 1
-    most: float = math.inf
-    untrusted: int | None = None
-
-    def train(self, work: SiteWork, released: Mapping[str, Tensor]) -> None:
-        held, names = modelled(work.job, released), list(work.budget.plan.trainings)
-        count = float(released["counts"][held].sum())
-        used, share = (
-            torch.isin(torch.tensor(work.data.labels), torch.tensor(held)),
-            min(1, self.most / count),
-        )
-        if share < 1:
-            drawn = work.checkpoint.once(
-                f"{self.name} records", lambda: {"": work.budget.stream.uniform(len(used))}
-            )
-            used &= drawn[""] < share
-        train(
-            self.network,
-            lambda batch: self.losses(batch.repeat_interleave(self.views)).view(len(batch), -1).mean(1),
-            used.nonzero().flatten(),
-            share * count,
-            self.optimiser,
-            work.budget,
-            work.checkpoint,
-            lambda done: work.on_step((names.index(self.name) + done) / len(names)),
-            self.views,
-            self.untrusted,
-            self.name,
-        )
-
-
 class Variant:
-    """The defaults here are those of one network, the denoiser, and no statistics of the variant's own."""
+    """`codec` is that of the samples."""
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    codec: Codec
+    prior: Prior | None
+    denoiser: Denoiser
+    start: Start
 
     @property
-    def codec(self) -> Codec:
-        """That of the samples."""
-        return planes_of(self.job)
-
-    def names(self) -> dict[str, str]:
-        """Its codec, start and denoiser, for results."""
-        raise NotImplementedError
-
-    def shares(self) -> dict[str, float]:
-        """Of the budget, for each statistic. The training has what is left."""
-        return SHARES
-
-    def training(self) -> Training | None:
-        return self.denoiser_training(SAMPLE_RATE * self.job.effort, STEPS)
-
-    def further_trainings(self) -> tuple[tuple[Training, float], ...]:
-        return ()
-
-    def networks(self) -> dict[str, nn.Module]:
-        """An untrained one for each training, by its name."""
-        raise NotImplementedError
-
-    def is_too_small(self, work: SiteWork, counts: Tensor) -> bool:
-        """Whether a site of these noised `counts` gives its training's budget to the prior."""
-        return False
-
-    def statistics(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
-        return {}
-
-    def objectives(self, work: SiteWork, released: Mapping[str, Tensor]) -> Iterator[Objective]:
-        raise NotImplementedError
-
-    def generators(self, work: ServerWork) -> tuple[NDArray[np.float64], Load]:
-        """The counts in proportion to which the sites' classes are sampled, and how to load each."""
-        raise NotImplementedError
-
-    def shapes(self, claimed: Shapes, labels: list[int]) -> Shapes:
-        """Of its own tensors, in a release that models these `labels`."""
-        return self.weight_shapes() if labels else {}
-
-    def sizes(self) -> list[int]:
-        """How many values its largest parts besides the weights have, such as a record's activations."""
-        channels, *grid = planes_of(self.job).shape
-        widths = sum(self.job.denoiser.channels) if self.training() else 0
-        return [math.prod(grid) * (channels + widths) * rows_clipped_together(self.job)]
-
-    def plan(self) -> Plan:
-        shares = tuple(self.shares().items())
-        return make_plan(self.job.privacy, shares, self.training(), 1, self.further_trainings())
-
-    def denoiser_training(self, sample_rate: float, steps: int) -> Training | None:
-        """With these values where the job leaves them open."""
-        settings = self.job.denoiser
-        if settings.kind == "none":
-            return None
-        return Training("denoiser", settings.sample_rate or sample_rate, settings.steps or steps)
-
-    def denoiser_optimiser(self, learning_rate: float) -> Optimiser:
-        return Optimiser(self.job.denoiser.learning_rate or learning_rate, self.job.denoiser.ema)
-
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        with torch.device("meta"):
-            networks = self.networks()
-        return {
-            f"{prefix}.{name}": tuple(weight.shape)
-            for prefix, network in networks.items()
-            for name, weight in tuned_weights(network).items()
-        }
+    def networks(self) -> list[Network]:
+        return [one for one in (self.denoiser, self.denoiser.restorer) if one and one.training]
 
     def workload(self) -> tuple[int, int]:
-        main, weights = self.training(), sum(map(math.prod, self.weight_shapes().values()))
-        steps = sum(one.steps for one, _ in self.further_trainings())
-        return max(weights, *self.sizes()), steps + (main.steps * self.job.views if main else 0)
+        weights = sum(math.prod(shape) for one in self.networks for shape in one.shapes().values())
+        sizes = self.denoiser.sizes() + (self.prior.sizes() if self.prior else [])
+        return max(weights, *sizes), sum(
+            one.training.steps * one.views for one in self.networks if one.training
+        )
+
+
+def variant_of(job: Job) -> Variant:
+    """It refuses parts that cannot work together."""
+    codec = codec_of(job)
+    kind = job.denoiser.kind
+    prior = Prior(job, codec) if job.prior.enabled and isinstance(codec, VectorCodec) else None
+    bundle = store.bundle_named(job.public.bundle) if job.public.bundle else None
+    _refuse_misfits(job, codec, prior)
+
+    denoiser: Denoiser
+    if bundle and (job.public.tune != "none" or not prior):
+        denoiser = Tuned(job, bundle, from_noise=not (prior or job.public.retrieval))
+        # Only as pictures are the U-Net's samples and the prior's comparable.
+        codec = planes_of(job) if prior else denoiser.codec
+    elif prior:
+        denoiser = Residual(prior, "mlp" if kind == "auto" else kind)
+        if denoiser.training and isinstance(codec, Descriptions):
+            denoiser.restorer = Restoring(job, codec)
+    else:
+        codec = codec.picture_codec
+        denoiser = Standalone(job, codec, "conv" if kind == "auto" else kind)
+
+    start = FromPrior(denoiser, codec, prior.codec) if prior else Start(denoiser, codec)
+    if bundle and job.public.retrieval:
+        start = (Steered if isinstance(denoiser, Tuned) else Labelled)(start, bundle)
+    return Variant(codec, prior, denoiser, start)
+
+
+def _refuse_misfits(job: Job, codec: Codec, prior: Prior | None) -> None:
+    kind = f"denoiser.kind={job.denoiser.kind}"
+    is_tuned = job.public.bundle and job.public.tune != "none"
+    is_chosen = job.denoiser.kind not in ("auto", "none")
+    splits = job.privacy.dropout or job.privacy.submodels > 1
+    on_pixels = f"works on pixels, and so not with codec.kind={job.codec.kind}; leave one out"
+    misfits = {
+        f"public.bundle {on_pixels}": codec.separable and job.public.bundle,
+        f"prior.enabled=false {on_pixels}": codec.separable and not prior,
+        f"denoiser.augment {on_pixels}": codec.separable and job.denoiser.augment,
+        f"{kind} cannot work beside the prior; add prior.enabled=false or codec.kind=pixels": (
+            prior and job.denoiser.kind in ("conv", "unet")
+        ),
+        "A bundle's U-Net has its own latent; leave out codec.kind=pixels": (
+            job.public.bundle and job.codec.kind == "pixels"
+        ),
+        f"The bundle's U-Net is the denoiser of this job; leave out {kind}": (
+            job.denoiser.kind != "auto" if is_tuned else job.public.bundle and not prior and is_chosen
+        ),
+        f"Without the prior, {kind} leaves no generator; keep one": (
+            not prior and not job.public.bundle and job.denoiser.kind == "none"
+        ),
+        "With a tuned bundle, privacy.submodels and privacy.dropout need public.tune=all": (
+            splits and is_tuned and job.public.tune != "all"
+        ),
+        "privacy.submodels and privacy.dropout need one of fedgen's own denoisers": splits
+        and job.denoiser.is_own,
+    }
+    for message, applies in misfits.items():
+        if applies:
+            raise FedgenError(f"{message}.")

@@ -1,0 +1,199 @@
+"""RAPID's start: a public image's latent, noised to `public.value_step`.
+
+A class takes the public class of its name. Otherwise the prior says which images are like it, which costs no
+budget, or the sites' steering does, for a bundle's U-Net.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedgen.classifier.networks import make_head
+from fedgen.classifier.training import Trainer
+from fedgen.codecs.base import recoded
+from fedgen.config.running import ClassifierSettings
+from fedgen.devices import seeded
+from fedgen.progress import Notice, silent
+from fedgen.public import steering
+from fedgen.public.bundle import Bundle
+from fedgen.public.rapid import entries_of
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import ServerWork, SiteWork
+from fedgen.strategies.belief import Claim, beyond_noise, ceilings, least_multiplier
+from fedgen.strategies.feddiff.priors import Mixtures
+from fedgen.strategies.feddiff.starts import FromPrior, Model, Start, mixed
+from fedgen.strategies.feddiff.tuned import Tuned
+from fedgen.strategies.sampling import Counts, Draw, sample_count
+from fedgen.strategies.weighting import apportion, usual_strength
+
+_STEERING_SHARE = 0.25
+_MOST_QUERIES = 8192
+# By default, the share of a class that is retrieved beside a prior, and the most samples of a labelled image.
+_RETRIEVED_IF_STEERED = 0.7
+_RETRIEVED_IF_LABELLED = 0.5
+_USES = 3
+_MOST_ENTRIES = 20_000
+_LABELLING_SAMPLES = 24_000
+# The squared distance between the means of the public and the synthetic latents, over the latter's variance.
+# It is 0.05 for other images of Fashion-MNIST, and 0.4 for CIFAR-100 beside CIFAR-10.
+_MOST_SHIFT = 0.15
+_UNLIKE = (
+    "The bundle's images are unlike the sites', so no sample starts from them; "
+    "sampling.retrieved would override that."
+)
+
+
+@dataclass(frozen=True)
+class Found:
+    """Public `latents` in the denoiser's codec, each class's `entries` among them, and its usual `share`."""
+
+    latents: Tensor
+    entries: Mapping[int, Tensor]
+    share: Callable[[Model], float]
+
+
+class FromRetrieval(Start):
+    """Beside a prior, the samples that are not retrieved start `otherwise`."""
+
+    def __init__(self, otherwise: Start, bundle: Bundle) -> None:
+        super().__init__(otherwise.denoiser, otherwise.codec)
+        self.otherwise = otherwise
+        self.bundle = bundle
+        self.title = "retrieval and prior" if isinstance(otherwise, FromPrior) else "retrieval"
+
+    def find(self, work: ServerWork, counts: Counts, mixtures: Mixtures | None) -> Found:
+        raise NotImplementedError
+
+    def draws(self, work: ServerWork, counts: Counts, mixtures: Mixtures | None) -> Callable[[Model], Draw]:
+        found = self.find(work, counts, mixtures)
+        others = self.otherwise.draws(work, counts, mixtures)
+        asked = work.settings.sampling.retrieved if mixtures else 1.0
+
+        def of(model: Model) -> Draw:
+            entries = found.entries.get(model.label, torch.empty(0))
+
+            def starts(count: int, chance: torch.Generator) -> Tensor:
+                picked = entries[torch.randint(len(entries), (count,), generator=chance)]
+                return found.latents[picked].to(work.device)
+
+            if not len(entries):
+                return others(model)
+            retrieved = self.denoised(model, starts, work.settings.public.value_step)
+            return mixed(retrieved, others(model), found.share(model) if asked is None else asked)
+
+        return of
+
+
+class Labelled(FromRetrieval):
+    """A classifier of the prior gives each public image to a class, unless they are unlike the sites'."""
+
+    def find(self, work: ServerWork, counts: Counts, mixtures: Mixtures | None) -> Found:
+        mixtures = cast(Mixtures, mixtures)
+        seed = work.settings.seed
+        generator = torch.Generator().manual_seed(seed)
+        base = self.bundle.base
+        chosen = torch.randperm(len(base.latents), generator=generator)[:_MOST_ENTRIES]
+        learned = self.bundle.networks(work.device).codec
+        parts = base.latents[chosen].split(8 * learned.at_once)
+        public = torch.cat([recoded(part, learned, self.codec, generator).cpu() for part in parts])
+
+        quotas = apportion(counts, _LABELLING_SAMPLES).T
+        pairs = np.argwhere(quotas).tolist()
+        latents = torch.cat(
+            [mixtures(site, label).sample(quotas[label, site], generator) for label, site in pairs]
+        )
+        shift = latents.mean(0) - public.mean(0)
+        if (
+            work.settings.sampling.retrieved is None
+            and shift.square().sum() > _MOST_SHIFT * latents.var(0).sum()
+        ):
+            work.progress(Notice(_UNLIKE))
+            return Found(public, {}, lambda model: 0)
+
+        with seeded(seed), torch.enable_grad():
+            head = make_head(self.codec, len(quotas))
+            labels = np.repeat(np.arange(len(quotas)), quotas.sum(axis=1))
+            trainer = Trainer(ClassifierSettings(), len(quotas), seed, work.device, silent)
+            trainer.on_latents(head, latents, labels, usual_strength(work))
+        # The autoencoder smooths every image alike, and this takes that out.
+        public += shift
+        given = head[1:](public.to(work.device)).argmax(1).cpu()
+        labelled = {label: (given == label).nonzero().flatten() for label in range(len(quotas))}
+        entries = entries_of(self.bundle.manifest, base.labels[chosen], work.settings.job().classes, labelled)
+
+        def share(model: Model) -> float:
+            # A class that could afford clusters has a better shape than public images can give it.
+            if model.mixture and len(model.mixture.weights) > 1:
+                return 0
+            return min(
+                _RETRIEVED_IF_LABELLED, _USES * len(entries[model.label]) / counts[:, model.label].sum()
+            )
+
+        return Found(public, entries, share)
+
+
+class Steered(FromRetrieval):
+    """The U-Net's own trajectories find the entries. Steering keeps them to those like a class's mean."""
+
+    denoiser: Tuned
+
+    def __init__(self, otherwise: Start, bundle: Bundle) -> None:
+        super().__init__(otherwise, bundle)
+        if self.denoiser.job.public.steer:
+            self.shares = {"steering": _STEERING_SHARE}
+            self.widths = {"steering": bundle.manifest.descriptors}
+
+    def measure(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
+        if not self.shares or not (held := work.present(counts)):
+            return {}
+        rows = self.bundle.networks(work.device).describer.describe(work.data.images, work.budget.stream)
+        classes = work.by_class("steering", rows)
+        means = [
+            steering.mean_descriptor(classes[label], float(counts[label]), rows.shape[1]) for label in held
+        ]
+        return {"steering": torch.stack(means)}
+
+    def find(self, work: ServerWork, counts: Counts, mixtures: Mixtures | None) -> Found:
+        settings = work.settings
+        held = np.flatnonzero(counts.any(axis=0)).tolist()
+        steered = self._steered(work, counts[: len(work.releases)]) if self.shares else dict.fromkeys(held)
+        rapid = self.denoiser.retrieval(work.device, steered)
+        count = min(_MOST_QUERIES, sample_count(settings, self.codec, counts.sum()))
+        steps = settings.sampling.steps or self.denoiser.sampling_steps
+        queries = rapid.queries(count, steps, torch.Generator().manual_seed(settings.seed + 1))
+        entries = rapid.candidates(queries, settings.sampling.neighbours)
+        return Found(self.bundle.base.latents, entries, lambda model: _RETRIEVED_IF_STEERED)
+
+    def _steered(self, work: ServerWork, counts: Counts) -> dict[int, Tensor]:
+        """Every site's mean descriptors are pooled, so that each class is told from all the others."""
+        descriptors = self.bundle.base.descriptors
+        longest = steering.longest_descriptor(descriptors.shape[1])
+        multiplier = least_multiplier(strategy_named("feddiff").plan(self.denoiser.job), "steering")
+
+        def claims(site: int) -> dict[int, Claim]:
+            found = {}
+            for label in np.flatnonzero(counts[site]).tolist():
+                mean = work.releases[site].row("steering", label).double()
+                noise = multiplier * math.sqrt(len(mean)) / counts[site, label]
+                excess = beyond_noise(mean, noise) / longest
+                found[label] = Claim(
+                    label, mean[None].renorm(2, 0, longest)[0], counts[site, label], noise, excess=excess
+                )
+            return found
+
+        sums = torch.zeros(counts.shape[1], descriptors.shape[1], dtype=torch.float64)
+        # A mean's noise falls with the count, so its precision grows with the square.
+        weights = counts**2
+        for site, most in enumerate(ceilings(claims, len(counts), work.settings.sampling.cap)):
+            for label, claim in claims(site).items():
+                weights[site, label] *= max(1e-30, min(1.0, most.get(label, math.inf) / claim.precision()))
+                sums[label] += weights[site, label] * claim.value
+        held = np.flatnonzero(counts.any(axis=0)).tolist()
+        means = sums[held] / torch.from_numpy(weights.sum(0)[held, None])
+        sizes = torch.from_numpy(counts.sum(0)[held])
+        return dict(zip(held, steering.among_classes(descriptors, means, sizes) if held else [], strict=True))
