@@ -8,7 +8,7 @@ import numpy as np
 
 from fedgen import pretrained
 from fedgen.config.baselines import ON_FEATURES
-from fedgen.config.codec import DEFAULT_ENCODER, ENCODER_SETTINGS, ITS_RESOLUTION, CodecMethod
+from fedgen.config.codec import DEFAULT_ENCODER, ITS_RESOLUTION, CodecMethod
 from fedgen.config.loading import any_job, changed, given_values
 from fedgen.config.settings import Settings
 from fedgen.data.images import EncoderFeatures, ImageSet
@@ -45,8 +45,6 @@ def _how_to_name(codec: CodecMethod) -> str:
 def with_encoder(settings: Settings, progress: Progress = silent) -> tuple[Settings, Encoder | None]:
     """With the encoder's hash, resolution and number of features filled in."""
     if not settings.codec.is_encoder:
-        for name in sorted(settings.codec.model_fields_set.intersection(ENCODER_SETTINGS)):
-            progress(Notice(f"Warning: codec.{name} needs codec.kind=encoder, and is ignored."))
         return settings, None
     any_job(settings)  # refuses settings that cannot go with an encoder, before it is fetched
     encoder = open_encoder(settings.codec, settings.codec.model, progress)

@@ -12,6 +12,7 @@ from fedgen import files
 from fedgen.classifier import storage
 from fedgen.classifier.choice import Card, Own, Reading, build
 from fedgen.classifier.networks import HEADS
+from fedgen.config.effects import refuse_idle
 from fedgen.config.privacy import PrivacySettings
 from fedgen.config.settings import Settings
 from fedgen.devices import choose_device, keep_freed_memory, seeded
@@ -77,6 +78,7 @@ def _update_reading(run: RunFolder) -> None:
 
 def check_settings(settings: Settings, own_classifier: bool) -> None:
     """Refuse what the server's half could not do, before any site has spent."""
+    refuse_idle(settings)
     keep_freed_memory()
     choose_device(settings.device)
     if settings.report.tensorboard:
