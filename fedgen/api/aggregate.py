@@ -32,7 +32,7 @@ def aggregate_files(
         values["public.bundle"] = store.add(files.user_path(bundle))
     releases, left_out = _usable(_expanded(paths), [*map(files.user_path, paths), out], progress)
     job = next(iter(releases.values())).metadata.job
-    if job.codec.is_encoder:
+    if job.codec.weights:
         for earlier in map(read_run, filter(is_run, map(files.user_path, paths))):
             values.setdefault("codec.model", earlier.settings.codec.model)
     settings = _settings(job, values)

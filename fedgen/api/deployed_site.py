@@ -31,9 +31,19 @@ from fedgen.public.opening import own_copy
 
 _FEATURES = "features"
 OWN_SETTINGS = (
-    *("data.file_column", "data.label_column", "data.range", "data.background", "data.unreadable"),
-    *("data.pattern", "data.rename", "data.group", "data.window"),
-    *("public.pool", "public.bundle", "codec.model", "device"),
+    "data.file_column",
+    "data.label_column",
+    "data.range",
+    "data.background",
+    "data.unreadable",
+    "data.pattern",
+    "data.rename",
+    "data.group",
+    "data.window",
+    "public.pool",
+    "public.bundle",
+    "codec.model",
+    "device",
 )
 
 
@@ -58,16 +68,14 @@ def own_settings(overrides: Iterable[str]) -> Settings:
 def read_own_data(job: Job, source: str, overrides: Sequence[str], progress: Progress) -> OwnData:
     settings = changed(own_settings(overrides), ImageSpec.of(job).settings() | {"data.source": source})
     classes = set(map(identity, job.classes))
-    for name in (
-        name for name in (settings.data.rename or {}).values() if name and identity(name) not in classes
-    ):
-        raise FedgenError(
-            f"data.rename gives the label {name!r}; give one of the job's classes, {listing(job.classes)}."
-        )
+    for name in (settings.data.rename or {}).values():
+        if name and identity(name) not in classes:
+            remedy = f"give one of the job's classes, {listing(job.classes)}"
+            raise FedgenError(f"data.rename gives the label {name!r}; {remedy}.")
     choose_device(settings.device)
     bundle = own_copy(settings, job.public.bundle)
     encoder = None
-    if job.codec.is_encoder:
+    if job.codec.weights:
         encoder = open_encoder(job.codec, owners_model(job.codec, overrides), progress)
     found = read_site_images(settings.data, progress)
     fingerprints = _fingerprints(found, job, settings.data)
@@ -169,7 +177,8 @@ def _receipts(ledger: Ledger, limits: Limits, progress: Progress) -> Callable[[]
     def record() -> None:
         nonlocal known
         costs = [charge.cost for charge in ledger.charges()]
-        new, known = len(costs) > known, len(costs)
+        new = len(costs) > known
+        known = len(costs)
         if new:
             progress(Notice(f"Charged: {bill(costs, ledger, limits)}."))
         try:
@@ -185,9 +194,11 @@ def _receipts(ledger: Ledger, limits: Limits, progress: Progress) -> Callable[[]
 
 def bill(costs: Sequence[Cost], ledger: Ledger, limits: Limits) -> str:
     """The last of the `costs`, and their total."""
-    cost, (epsilon, delta) = costs[-1], total(costs)
-    units = {one.unit for one in costs}
-    mixed = "; its jobs' units differ, so that holds only for a person with one image" * (len(units) > 1)
+    cost = costs[-1]
+    epsilon, delta = total(costs)
+    mixed = ""
+    if len({one.unit for one in costs}) > 1:
+        mixed = "; its jobs' units differ, so that holds only for a person with one image"
     guarantee = f"ε={at_most(cost.epsilon or 0)}, δ={cost.delta:g} for each {unit_noun(cost.unit)}"
     price = guarantee if cost.private else "ALL PRIVACY"
     return (

@@ -65,8 +65,10 @@ def weaker_than(kit: PrivacySettings, job: PrivacySettings) -> str | None:
         "delta": job.delta > kit.delta,
         "reproducible": job.reproducible > kit.reproducible,
     }
-    for key in (key for key, is_short in shortfalls.items() if is_short):
-        return f"privacy.{key}={setting(getattr(job, key))}, where the kit has {setting(getattr(kit, key))}"
+    for key, is_short in shortfalls.items():
+        if is_short:
+            asked = setting(getattr(job, key))
+            return f"privacy.{key}={asked}, where the kit has {setting(getattr(kit, key))}"
     return None
 
 

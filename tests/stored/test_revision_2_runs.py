@@ -14,7 +14,11 @@ import pytest
 import torch
 
 import fedgen
+from fedgen.benchmarks.cells import load_bench
+from fedgen.config.loading import load_settings
+from fedgen.release import open_release
 from tests.deployment.federation import invoke
+from tests.stored.helpers import answer_anew
 
 SIMULATIONS = "dct", "encoder", "bundle", "tuned", "fedavg", "statistics", "statistics-encoder", "people"
 ANEW = "sampling.count=2000", "sampling.pictures=30", "data.test=test.npz"
@@ -79,6 +83,7 @@ def test_a_finished_run_takes_other_settings_for_the_server_and_keeps_its_releas
     before = contents("people/releases", "*")
     assert "at no cost to the sites" in invoke(*recorded.words("people"), "sampling.count=300")
     assert result_of("people")["samples"] > 200
+    assert "finished already" in invoke(*recorded.words("people"), "sampling.count=300")
     assert contents("people/releases", "*") == before
 
 
@@ -98,6 +103,27 @@ def test_stored_releases_aggregate_anew_and_lose_at_most_two_points(recorded, na
     assert [client["status"] for client in result["clients"]] == ["ok"] * len(before)
     assert result["accuracy"] >= recorded.anew[name] - 0.02
     assert sorted(contents("anew/releases", "*").values()) == sorted(before.values())
+
+
+@pytest.mark.parametrize("name", ["dct", "encoder", "people", "statistics-encoder"])
+def test_stored_releases_lose_at_most_two_points_beside_a_new_one(recorded, name):
+    answer_anew(Path(recorded.paths[name]), "client-1")
+    invoke("aggregate", recorded.paths[name], *ANEW, "--out", "anew")
+    result = result_of("anew")
+    assert [client["status"] for client in result["clients"]] == ["ok", "ok"]
+    assert result["accuracy"] >= recorded.anew[name] - 0.02
+
+
+@pytest.mark.parametrize("name", [*SIMULATIONS, "first"])
+def test_stored_settings_give_the_job_of_their_releases(recorded, name):
+    run = Path(recorded.paths[name])
+    jobs = {open_release(path).metadata.job for path in run.glob("releases/*")}
+    assert jobs == {load_settings(run / "config.yaml").job()}
+
+
+@pytest.mark.parametrize("name", ["bundle", "tuned", "fedavg"])
+def test_a_stored_runs_settings_file_is_a_command_for_that_run(recorded, name):
+    assert "finished already" in invoke("run", f"{name}/config.yaml", "--out", name)
 
 
 @pytest.mark.parametrize("name", ["dct", "tuned"])
@@ -132,3 +158,9 @@ def test_the_command_of_a_stored_bench_computes_nothing_again(recorded):
     assert "Finished already: 2 of 2 cells" in invoke(*recorded.words("bench"))
     assert all(f"{100 * one:.1f}" in Path("bench/suite-table.md").read_text() for one in accuracies)
     assert contents("bench/cells", "*.safetensors") == before
+
+
+def test_a_stored_cell_stands_in_only_for_its_own_settings(recorded):
+    for other in ("prior.components=3", "data.size=16", "partition.clients=2", "data.copies=drop"):
+        bench = load_bench("suite.yaml", [other], folder=Path("bench"))
+        assert not any(Path("bench/cells", cell.name).exists() for cell in bench.cells())

@@ -27,7 +27,7 @@ def with_facts(settings: Settings) -> Settings:
 
     data = settings.data
     if "source" not in data.model_fields_set or data.source not in FORMS or data.sites:
-        resolution = settings.codec.resolution if settings.codec.is_encoder else None
+        resolution = settings.codec.resolution if settings.codec.weights else None
         return changed(settings, {"data.size": resolution}) if resolution and not data.size else settings
     side, channels = FORMS[data.source]
     published = ImageSpec(NAMED[data.source].classes, (side, side), channels)

@@ -71,10 +71,12 @@ class Local:
         return {f"local.{name}": value for name, value in vars(self.recipe(job)).items() if value}
 
     def recipe(self, job: Job) -> Recipe:
-        private = self.on_features if self.on_features and job.network == "envelopes" else self.private
-        private, plain = (
-            self.on_encoder if self.on_encoder and job.codec.is_encoder else (private, self.plain)
-        )
+        private = self.private
+        plain = self.plain
+        if self.on_encoder and feature_codec(job):
+            private, plain = self.on_encoder
+        elif self.on_features and job.network == "envelopes":
+            private = self.on_features
         default = plain if math.isinf(job.privacy.epsilon) else private
         return replace(default, **job.local.model_dump(include=set(vars(default)), exclude_none=True))
 
@@ -98,8 +100,11 @@ class Local:
     def plan(self, job: Job) -> Plan:
         if job.network == "linear" and (job.privacy.dropout or job.privacy.submodels > 1):
             raise FedgenError("classifier.kind=linear has no hidden layer to split; choose another network.")
-        shares = {"counts": _COUNTS} | ({"prior": job.local.pool_share} if job.local.pool_share else {})
-        shares |= {"mean": _MEAN} if self.alone and job.codec.is_encoder else {}
+        shares = {"counts": _COUNTS}
+        if job.local.pool_share:
+            shares["prior"] = job.local.pool_share
+        if self.alone and feature_codec(job):
+            shares["mean"] = _MEAN
         return make_plan(job.privacy, shares, self._training(job), job.rounds)
 
     def shapes(self, job: Job, claimed: Shapes) -> Shapes:
