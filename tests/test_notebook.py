@@ -14,7 +14,7 @@ def test_the_tour_runs_and_shows_tables_and_a_picture(tmp_path, monkeypatch):
     nbclient.execute(notebook, cwd=tmp_path, timeout=300)
     run, samples, _, own, bench = (cell.outputs[-1].data for cell in notebook.cells if "outputs" in cell)
     for shown in (run, own):
-        assert float(re.search(r"<td>([\d.]+)% on test images", shown["text/html"])[1]) > 40
+        assert float(re.search(r"<td>([\d.]+)% on [\d,]+ test images", shown["text/html"])[1]) > 40
     assert "image/png" in samples
     assert len(re.findall(r"<td><b>[\d.]+</b></td>", bench["text/html"])) == 2
     assert "Failed" not in bench["text/plain"]

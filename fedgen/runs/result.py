@@ -104,6 +104,10 @@ class Result(BaseModel):
     folder: Path = Field(default=Path(), exclude=True)
     notices: tuple[str, ...] = Field(default=(), exclude=True)
 
+    def __eq__(self, other: object) -> bool:
+        """A run's result is the same whichever call returned it."""
+        return isinstance(other, Result) and vars(self) | {"notices": other.notices} == vars(other)
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def measure(self) -> Measure:

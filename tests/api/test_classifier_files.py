@@ -101,7 +101,7 @@ def test_an_earlier_classifier_takes_what_it_lacks_from_its_run(run, tmp_path):
         assert np.array_equal(probabilities(given), probabilities(run))
         assert "no example of 'bottom'" in notices(probabilities, given)
     lone = shutil.copy(named, tmp_path)
-    assert "does not say how its pixels were read" in notices(probabilities, lone)
+    assert "does not say how it reads pixels" in notices(probabilities, lone)
     assert not notices(probabilities, lone, settings={"data.range": "0,4095"})
 
 

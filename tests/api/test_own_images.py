@@ -172,7 +172,7 @@ def test_scoring_the_training_images_is_warned_of(
     work, tmp_path, capsys, monkeypatch, setting, trained_on, scored, warned
 ):
     monkeypatch.chdir(tmp_path)
-    for folder in ("flat", "split/train", "split/test"):
-        save(tmp_path / folder, stripes((2, 2, 2)))
+    for seed, folder in enumerate(("flat", "split/train", "split/test")):
+        save(tmp_path / folder, stripes((2, 2, 2), seed=seed))
     trained.evaluate(copy_of_run(work, tmp_path / "run", {setting: trained_on}), scored)
     assert ("include its training images" in capsys.readouterr().err) == warned

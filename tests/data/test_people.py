@@ -54,7 +54,8 @@ def test_a_lone_person_is_no_wrapper(tmp_path):
 
 @pytest.mark.parametrize("folder", ["r/b", "b", "b/more"])
 def test_scoring_finds_the_classes_with_or_without_people_above_them(tmp_path, folder):
-    written(tmp_path, ["train/p/a/1.png", "train/q/b/1.png", f"test/{folder}/1.png"])
+    names = ["train/p/a/1.png", "train/q/b/1.png", f"test/{folder}/1.png"]
+    written(tmp_path, {name: plain(100 + at) for at, name in enumerate(names)})
     data = loaded(tmp_path, progress=(heard := Heard()), group=1)
     assert data.test.labels.tolist() == scored(tmp_path, group=1).labels.tolist() == [1]
     assert "Warning" not in heard.text

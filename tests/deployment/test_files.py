@@ -34,7 +34,7 @@ def test_a_site_joins_late_and_another_withdraws_without_retraining(tmp_path):
         *(["a", "b"], ["a", "b", "c"], ["a", "c"])
     ]
     assert json.loads((tmp_path / "without/result.json").read_text())["accuracy"] > 0.9
-    assert "In all: ε=10, δ=1e-05 for each record" in invoke("privacy", "show", a)
+    assert "In all: ε=10, δ=1e-05 for each person that" in invoke("privacy", "show", a)
 
     federation.client("a", "--release-to", tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == a.read_bytes()

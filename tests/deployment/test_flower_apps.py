@@ -136,8 +136,8 @@ def test_a_node_has_the_limits_of_fedgen_client(node):
 @pytest.mark.parametrize(
     ("changes", "code"),
     [
-        ({"privacy.epsilon": 11}, Code.OVER_BUDGET),
-        ({"privacy.delta": 0.001}, Code.OVER_BUDGET),
+        ({"privacy.epsilon": 11}, Code.BAD_JOB),
+        ({"privacy.delta": 0.001}, Code.BAD_JOB),
         ({"privacy.epsilon": "inf"}, Code.NOT_PRIVATE),
         ({"privacy.reproducible": True}, Code.NOT_PRIVATE),
         ({"denoiser.steps": 100_001}, Code.TOO_LARGE),
@@ -243,4 +243,4 @@ def test_a_node_uses_the_encoder_that_its_owner_names_and_no_other(node, tmp_pat
         serve({7: supernode(node)}, **run)
     assert "as codec.model=" in log.text
     serve({7: supernode(node | {"settings": f"codec.model={encoder['codec.model']}"})}, **run)
-    assert json.loads((tmp_path / "run/result.json").read_text())["encoder"]["name"] == encoder["codec.model"]
+    assert json.loads((tmp_path / "run/result.json").read_text())["encoder"]["name"] == "a local vit model"

@@ -54,7 +54,7 @@ def test_a_second_job_is_charged_again_and_refused_beyond_the_total(tmp_path):
             second.result(60)
     assert "a refused the job, as it would pass the site's privacy budget" in federation.notices[-1]
     with federation.serving(out="second") as second:
-        assert "costs ε=6, δ=1e-05, which brings" in federation.client("a", cap=12)
+        assert "costs ε=6, δ=1e-05 for each record, which brings" in federation.client("a", cap=12)
         assert statuses(second.result(60)) == {"a": "ok"}
     spent = json.loads(invoke("privacy", "show", federation.ledger("a").folder, "--json"))
     assert (spent["epsilon"], spent["delta"]) == (pytest.approx(12, rel=0.01), 2e-5)
@@ -64,8 +64,10 @@ def test_a_second_job_is_charged_again_and_refused_beyond_the_total(tmp_path):
 @pytest.mark.parametrize(
     ("change", "flags", "code", "cause"),
     [
-        ({"privacy": {"epsilon": 10.5}}, (), Code.OVER_BUDGET, "more than --max-epsilon 10"),
-        ({"privacy": {"delta": 0.01}}, (), Code.OVER_BUDGET, "more than --max-delta 0.0001"),
+        ({"privacy": {"epsilon": 10.5}}, (), Code.BAD_JOB, "where the kit has 10"),
+        ({}, ("--max-epsilon", 9), Code.OVER_BUDGET, "more than --max-epsilon 9"),
+        ({"privacy": {"delta": 0.01}}, (), Code.BAD_JOB, "where the kit has 1e-05"),
+        ({}, ("--max-delta", 1e-6), Code.OVER_BUDGET, "more than --max-delta"),
         ({"privacy": {"epsilon": "inf"}}, (), Code.NOT_PRIVATE, "turns privacy off"),
         ({"privacy": {"reproducible": True}}, (), Code.NOT_PRIVATE, "seeds the noise"),
         ({"denoiser": {"kind": "unet", "channels": [1024] * 8}}, (), Code.TOO_LARGE, "--max-parameters"),

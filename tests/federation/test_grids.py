@@ -135,9 +135,9 @@ def test_a_failing_site_gets_three_attempts_and_its_error_stays_out_of_the_reply
     assert "smith" not in repr(bad)
     assert good.has_content()
     assert [notice.text for notice in notices] == [
-        "bad failed on attempt 1 of 3 (ValueError: no smith.png); trying again.",
-        "bad failed on attempt 2 of 3 (ValueError: no smith.png); trying again.",
-        "bad failed on attempt 3 of 3 (ValueError: no smith.png); giving up.",
+        "Warning: bad failed on attempt 1 of 3 (ValueError: no smith.png); trying again.",
+        "Warning: bad failed on attempt 2 of 3 (ValueError: no smith.png); trying again.",
+        "Warning: bad failed on attempt 3 of 3 (ValueError: no smith.png); giving up.",
     ]
 
 
@@ -234,7 +234,7 @@ def test_ray_retries_a_site_whose_worker_is_killed_and_prints_nothing(ray_grid, 
         once, always = grid.send_and_receive(to_all(grid))
     assert once.has_content()
     assert always.error.reason == Code.FAILED
-    assert sorted(notice.text.split()[0] for notice in notices) == ["always"] * 3 + ["once"]
+    assert sorted(notice.text.split()[1] for notice in notices) == ["always"] * 3 + ["once"]
     assert all("its worker died" in notice.text for notice in notices)
     assert capfd.readouterr() == ("", "")
 

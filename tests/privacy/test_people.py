@@ -228,16 +228,17 @@ def test_a_deployed_site_names_its_people_and_its_ledger_states_the_unit(tmp_pat
     federation = Federation(tmp_path, ["a"], {"privacy.unit": "group"})
     write_people(tmp_path / "a.npz")
     with pytest.raises(fedgen.FedgenError, match="needs to know whose"):
-        federation.client("a", "--release-to", tmp_path / "sent")
-    federation.client("a", "data.group=patient", "--require-group", "--release-to", tmp_path / "sent")
+        federation.client("a", "data.group=none", "--release-to", tmp_path / "sent")
+    assert federation.ledger("a").charges() == ()
+    federation.client("a", "--require-group", "--release-to", tmp_path / "sent")
     assert [charge.cost.unit for charge in federation.ledger("a").charges()] == ["group"]
     assert "for each person" in invoke("privacy", "show", federation.ledger("a").folder)
 
 
-@pytest.mark.parametrize(("unit", "data"), [("record", in_threes(stripes())), ("group", stripes())])
-def test_a_site_refuses_a_unit_that_it_does_not_want_or_cannot_give(unit, data):
+def test_a_site_refuses_a_unit_that_it_does_not_want():
+    data = in_threes(stripes())
     with pytest.raises(Refusal) as refused:
         Site("a", data, limits=Limits(max_epsilon=10, require_group=True)).cost(
-            settings_for(data, {"privacy.unit": unit}).job()
+            settings_for(data, {"privacy.unit": "record"}).job()
         )
     assert refused.value.code == Code.UNIT

@@ -162,7 +162,7 @@ def test_the_run_goes_on_without_failed_and_unsound_clients(config, tmp_path, mo
     result = fedgen.run(config, out=tmp_path / "run", progress=events.append)
     assert [client.status for client in result.clients] == ["failed", "rejected", "ok"]
     assert result.accuracy > 0.9
-    assert Notice("client-0 failed; the run goes on without it.") in events
+    assert Notice("Warning: client-0 failed; the run goes on without it.") in events
     assert "rejected/client-1.1.safetensors" in contents(result.folder)
     assert not any(b"patient-17" in content for content in contents(result.folder).values())
 
