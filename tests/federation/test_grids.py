@@ -225,7 +225,7 @@ def test_ray_retries_a_site_whose_worker_is_killed_and_prints_nothing(ray_grid, 
         once, always = grid.send_and_receive(to_all(grid))
     assert once.has_content()
     assert always.error.reason == Code.FAILED
-    assert sorted(notice.text.split()[0] for notice in notices) == ["always"] * 3 + ["once"]
+    assert sorted(notice.text.split()[1] for notice in notices) == ["always"] * 3 + ["once"]
     assert all("its worker died" in notice.text for notice in notices)
     assert capfd.readouterr() == ("", "")
 
