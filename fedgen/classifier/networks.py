@@ -10,11 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from fedgen.classifier.features import Features
-from fedgen.classifier.scattering import Scattering
 from fedgen.codecs.base import Codec
 from fedgen.codecs.encoder import EncoderCodec
-
-_WORKING_SIDE = 32
+from fedgen.codecs.scattering import Scattering, shrinking
 
 # From the height and width after shrinking, the channels and the number of classes.
 Layers = Callable[[tuple[int, int], int, int], list[nn.Module]]
@@ -176,9 +174,7 @@ def make_network(
     kind: str, size: tuple[int, int], channels: int, classes: int, batch_norm: bool = False
 ) -> nn.Sequential:
     """The first layer averages large images down to at most 32 pixels a side."""
-    down, across = (math.ceil(side / _WORKING_SIDE) for side in size)
-    shrink = nn.AvgPool2d((down, across), ceil_mode=True) if down * across > 1 else nn.Identity()
-    working = math.ceil(size[0] / down), math.ceil(size[1] / across)
+    shrink, working = shrinking(size)
     layers = NETWORKS[kind](working, channels, classes)
     network = nn.Sequential(shrink, Centre(), *(_normalised(layers) if batch_norm else layers))
     # CPUs convolve fastest with the channels last in memory.

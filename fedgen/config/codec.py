@@ -12,6 +12,7 @@ CODECS = {
     "dct": "fedgen.codecs.descriptions:Descriptions",
     "rgb": "fedgen.codecs.descriptions:Descriptions",
     "pixels": "fedgen.codecs.planes:Planes",
+    "scattering": "fedgen.codecs.scattering:ScatteringCodec",
     "encoder": "fedgen.codecs.encoder:EncoderCodec",
 }
 DEFAULT_ENCODER = "facebook/dinov2-small"

@@ -11,7 +11,7 @@ classes and clusters W adds up to 1, which gives a person the bound that a recor
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -57,15 +57,19 @@ class Members:
         return Members(self.people[chosen], self.weights[chosen])
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Records:
-    """One row for each private record. It has no length and no way to read a row."""
+    """One row for each private record, and perhaps a label. It has no length and no way to read either."""
 
-    def __init__(
-        self, rows: Tensor, allowance: Allowance, stream: SecretStream, members: Members | None = None
-    ) -> None:
-        if members is not None and len(members.people) != len(rows):
+    _rows: Tensor
+    _allowance: Allowance
+    _stream: SecretStream
+    _members: Members | None = None
+    _labels: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        if self._members is not None and len(self._members.people) != len(self._rows):
             raise PrivacyError("With privacy.unit=group, a mechanism needs one row for each image, in order.")
-        self._rows, self._allowance, self._stream, self._members = rows, allowance, stream, members
 
     @property
     def by_person(self) -> bool:
@@ -77,19 +81,32 @@ class Records:
 
     def map(self, function: RowWise) -> "Records":
         """The same records, and the same allowance, with each row transformed."""
-        return Records(self._apply(function), self._allowance, self._stream, self._members)
+        return replace(self, _rows=self._apply(function))
+
+    def labelled(self, labels: Tensor) -> "Records":
+        """The same records, each with its own label (N)."""
+        return replace(self, _labels=labels)
+
+    def less(self, point: Tensor) -> "Records":
+        """Each row less a public or released `point` (D), or less its label's (classes×D)."""
+        own = point if point.ndim == 1 else point[self._own_labels()]
+        return replace(self, _rows=self._rows - own.to(self._rows))
 
     def portion(self, share: float) -> "Records":
         """The same records with `share` of the allowance as their own, for a step that divides it further."""
-        return Records(self._rows, Allowance(self._allowance.take(share)), self._stream, self._members)
+        return replace(self, _allowance=Allowance(self._allowance.take(share)))
 
     def split(self, part_of: RowWise, parts: int, share: float) -> list["Records"]:
         """Divide the records. Each is in at most one part, so every part can spend the whole `share`."""
         return self.split_by(self._apply(part_of), parts, share)
 
+    def by_label(self, classes: int, share: float) -> list["Records"]:
+        return self.split_by(self._own_labels(), classes, share)
+
     def split_by(self, part: Tensor, parts: int, share: float) -> list["Records"]:
         """As `split`, where `part` (N) is a field of the records themselves, such as the label."""
-        amount, members = self._allowance.take(share), self._members
+        amount = self._allowance.take(share)
+        members = self._members
         return [
             Records(self._rows[chosen], Allowance(amount), self._stream, members and members.among(chosen))
             for chosen in (part == index for index in range(parts))
@@ -119,7 +136,12 @@ class Records:
 
         That is the norm of their total over √W. Where their records differ, it is well below its bound.
         """
-        return Records(self._reaches(clip_norm, power)[:, None], self._allowance, self._stream, self._members)
+        return replace(self, _rows=self._reaches(clip_norm, power)[:, None])
+
+    def _own_labels(self) -> Tensor:
+        if self._labels is None:
+            raise PrivacyError("These records were not given their labels.")
+        return self._labels
 
     def _reaches(self, clip_norm: float, power: int) -> Tensor:
         if self._members is None:

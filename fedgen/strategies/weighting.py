@@ -47,14 +47,14 @@ def remainder(work: ServerWork, modelled: NDArray[np.float64]) -> NDArray[np.flo
     left = modelled == 0
     stated = np.array([count_noise(plan_of(release)) for release in work.releases])
     weights = plausibility_among(stated)
-    totals = weights @ (small_counts(work) * left)
+    totals = weights @ (_small_counts(work) * left)
     noises = np.sqrt((weights * stated) ** 2 @ left)
     is_learning = modelled.any() or (totals >= np.maximum(1, EVIDENCE * noises)).any()
     evidence = np.where(left.all(axis=0) & is_learning, _EVIDENCE_IF_UNMODELLED, EVIDENCE)
     return totals * (totals >= np.maximum(1, evidence * noises))
 
 
-def small_counts(work: ServerWork) -> NDArray[np.float64]:
+def _small_counts(work: ServerWork) -> NDArray[np.float64]:
     """Sites×classes: the noised counts, within what an honest site has of a class that it does not model."""
     claimed = np.stack([one.tensor("counts").numpy() for one in work.releases]).astype(np.float64)
     bounds = np.array([[smallest_class(plan_of(release))] for release in work.releases])

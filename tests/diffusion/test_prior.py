@@ -1,14 +1,16 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 from fedgen.codecs.descriptions import descriptions_of
-from fedgen.diffusion.prior.pooling import PooledPrior
+from fedgen.diffusion.prior.estimate import Estimate
+from fedgen.diffusion.prior.measuring import Measurement
+from fedgen.diffusion.prior.released import SiteMoments
 from fedgen.diffusion.prior.scatter import Covariance, Scatter
-from fedgen.diffusion.prior.site import Measurement
-from fedgen.diffusion.prior.statistics import InMemory, SiteStatistics
+from fedgen.privacy.checkpoint import unprefixed
 from fedgen.privacy.randomness import SecretStream
 from fedgen.privacy.statistics import Allowance, Records
 from tests.helpers import private, settings_for, stripes
@@ -18,14 +20,17 @@ CODEC = descriptions_of(settings_for(stripes()).job())
 
 def pooled(sets, mu_squared, components=1):
     """The prior of sites with these images. Every class that a site has stands out."""
-    counts, sites = torch.tensor(np.array([data.counts() for data in sets])).float(), []
-    for index, (data, sizes) in enumerate(zip(sets, counts.tolist(), strict=True)):
-        rows = torch.cat([CODEC.encode(data.images), torch.tensor(data.labels)[:, None]], 1)
-        held = {label: size for label, size in enumerate(sizes) if size}
+    counts = torch.tensor(np.array([data.counts() for data in sets])).float()
+    sites = []
+    for index, (data, sizes) in enumerate(zip(sets, counts, strict=True)):
+        held = {label: size for label, size in enumerate(sizes.tolist()) if size}
         measurement = Measurement(CODEC, 3, held, len(data), components, torch.manual_seed(0))
-        records = Records(rows, Allowance(mu_squared), SecretStream.guessable(index, "site"))
-        sites.append(SiteStatistics(InMemory(measurement.tensors(records)), CODEC.shape[0]))
-    return PooledPrior(CODEC, sites, counts, counts > 0, torch.zeros(counts.shape))
+        records = Records(
+            CODEC.encode(data.images), Allowance(mu_squared), SecretStream.guessable(index, "site")
+        )
+        tensors = measurement.tensors(records.labelled(torch.tensor(data.labels)))
+        sites.append(SiteMoments(partial(unprefixed, values=tensors), sizes))
+    return Estimate(CODEC, sites, counts > 0)
 
 
 def errors(mixture, data):
@@ -36,7 +41,10 @@ def errors(mixture, data):
 def test_the_covariance_estimate_removes_most_of_the_noise():
     spread = torch.cat([torch.tensor([1.5, 1.0]), torch.full((98,), 0.3)])
     rows = torch.randn(3000, 100, generator=torch.manual_seed(0)) * spread
-    scatter, truth = Scatter.measure(private(rows, 0.02), 3000, 60), torch.diag(spread**2)
+    scatter, truth = (
+        Scatter.measure(private(rows, 0.02), 3000, float(spread.norm()), 1.0),
+        torch.diag(spread**2),
+    )
     estimate = scatter.covariance(Covariance.diagonal(torch.full((100,), 0.2))).matrix()
     assert (estimate - truth).norm() < 0.6 * (scatter.matrix - truth).norm()
 

@@ -9,13 +9,14 @@ import safetensors.torch
 import torch
 
 from fedgen.classifier.training import probabilities
+from fedgen.codecs import codec_of
 from fedgen.data.images import EncoderFeatures
 from fedgen.progress import silent
 from fedgen.runs.aggregate import AtServer, train_classifier
 from fedgen.runs.checks import checked_release
 from fedgen.strategies import belief, strategy_named
 from fedgen.strategies.base import ServerWork
-from fedgen.strategies.feddiff.priors import prior_of
+from fedgen.strategies.feddiff.priors import Prior
 from fedgen.strategies.weighting import claimed_counts, remainder
 from tests.helpers import BASELINES, make_release, settings_for, stripes
 
@@ -73,7 +74,8 @@ def times(*factors):
 
 
 def mixture(work, label, site=1):
-    return prior_of(work.settings.job()).pooled(work)[1](site, label)
+    job = work.settings.job()
+    return Prior(job, codec_of(job)).pooled(work)[1](site, label)
 
 
 def confidence(work):

@@ -1,5 +1,4 @@
-"""The private prior: a Gaussian mixture for each class, in closed form from noised moments.
+"""The private prior: a Gaussian mixture for each class, in closed form from noised sums and scatter matrices.
 
-A site measures them (`site`), and the server pools all sites' into mixtures (`pooling`). On a pretrained
-encoder's features, `shared` has both halves of a simpler one.
+`measuring` is a site's half, `released` what it sends, and `estimate` the server's half.
 """

@@ -12,7 +12,6 @@ from fedgen.privacy.statistics import Records
 
 # In units of the rows' typical norm. Nearly all rows are clipped, so `_MEAN_SQUARE` restores the scale.
 _CLIP, _MEAN_SQUARE = 0.9, 1.05
-_NORM_SHARE = 0.03
 # Noise hides less in a smaller block, so the leading directions are looked at again by themselves.
 _LEADING_BLOCKS = (96, 24)
 # Where one matrix is all that there is, directions just below the noise's edge still hold some signal.
@@ -23,7 +22,7 @@ _EDGE, _LEAST_REST = 0.85, 0.05
 class Scatter:
     """The mean of x·xᵀ (d×d) over `count` centred rows, with this `noise` on each entry off the diagonal.
 
-    It is pooled with a precision of at most the `ceiling`.
+    Its weight beside others is at most the `ceiling`.
     """
 
     matrix: Tensor
@@ -32,14 +31,8 @@ class Scatter:
     ceiling: float = math.inf
 
     @classmethod
-    def measure(cls, centred: Records, count: float, longest: float) -> "Scatter":
-        """Spend the whole allowance."""
-        radius = moments.typical_norm(centred, count, longest, _NORM_SHARE)
-        return cls.of_radius(centred, count, radius, 1 - _NORM_SHARE)
-
-    @classmethod
-    def of_radius(cls, centred: Records, count: float, radius: float, share: float) -> "Scatter":
-        """For rows whose typical norm is known."""
+    def measure(cls, centred: Records, count: float, radius: float, share: float) -> "Scatter":
+        """For rows of this typical norm."""
         clip_norm = _CLIP * radius
         reach, share = moments.sensitivity(centred, count, clip_norm, 2, share)
         noise = reach * centred.noise_multiplier(share) / math.sqrt(2)
@@ -47,7 +40,7 @@ class Scatter:
         return cls(scale * centred.second_moment(clip_norm, share, reach), scale * noise, count)
 
     @classmethod
-    def pooled(cls, parts: Sequence["Scatter"]) -> "Scatter":
+    def combined(cls, parts: Sequence["Scatter"]) -> "Scatter":
         """Each part weighs by its precision, which is limited by its noise and by its number of rows."""
         size = len(parts[0].matrix)
         typical = float(torch.stack([one.matrix.trace() for one in parts]).median().clamp(min=1e-9)) / size
@@ -87,8 +80,10 @@ class Scatter:
         return {"scatter": lower, "scatter_noise_and_count": torch.tensor([self.noise, self.count])}
 
     @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor], size: int) -> "Scatter":
-        matrix, (rows, columns) = torch.empty(size, size), torch.tril_indices(size, size)
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> "Scatter":
+        size = math.isqrt(2 * len(tensors["scatter"]))
+        matrix = torch.empty(size, size)
+        rows, columns = torch.tril_indices(size, size)
         matrix[rows, columns] = matrix[columns, rows] = tensors["scatter"].float()
         noise, count = tensors["scatter_noise_and_count"].tolist()
         return cls(matrix, abs(noise), max(1.0, count))
@@ -113,6 +108,11 @@ class Covariance:
 
     def matrix(self) -> Tensor:
         return self.directions * self.variances @ self.directions.T
+
+    def shrunk(self, offset: Tensor, noise: float | Tensor) -> Tensor:
+        """The `offset` (d) between two means, less its `noise`. Means differ most where records vary most."""
+        groups = moments.half_octaves(len(offset))
+        return self.directions @ moments.shrunk(self.directions.T @ offset, noise, groups)
 
 
 def _above_noise(matrix: Tensor, noise: float) -> Tensor:

@@ -10,28 +10,32 @@ from torch.nn import functional
 
 from fedgen.codecs.base import as_input
 from fedgen.codecs.descriptions import descriptions_of
+from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.privacy.views import augmented, mixup_shares
 from fedgen.strategies.base import SiteWork
-from fedgen.strategies.feddiff.priors import FinishedPrior
+from fedgen.strategies.feddiff.priors import Prior
 from fedgen.strategies.weighting import apportion
 
 _OWN_POOL = 4000
 
 
+def prior_of(job: Job) -> Prior:
+    return Prior(job, descriptions_of(job))
+
+
 def pool_of(work: SiteWork, counts: Tensor) -> ImageSet | None:
     """The public pool or, with `local.pool_share`, samples of the site's own private prior."""
-    job, held = work.job, work.present(counts)
+    job = work.job
     if not job.local.pool_share:
         return work.pool
-    prior = FinishedPrior(job, descriptions_of(job))
+    prior = prior_of(job)
+    held = work.present(counts)
     mixtures = prior.own(work.checkpoint.once("pool", lambda: prior.measure(work, counts)), counts, held)
-    quotas, generator = (
-        apportion(counts[held].double().numpy(), _OWN_POOL),
-        torch.Generator().manual_seed(job.seed),
-    )
+    quotas = apportion(counts[held].double().numpy(), _OWN_POOL)
+    generator = torch.Generator().manual_seed(job.seed)
     images = [
-        prior.codec.planes.decode(prior.codec.render(mixture.sample(int(quota), generator), generator))
+        prior.codec.picture_codec.decode(prior.codec.render(mixture.sample(int(quota), generator), generator))
         for mixture, quota in zip(mixtures.values(), quotas, strict=True)
         if quota
     ]

@@ -26,7 +26,6 @@ from fedgen.progress import silent
 from fedgen.release import Release, Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, Strategy, feature_codec, rows_clipped_together
 from fedgen.strategies.baselines import dp_mix
-from fedgen.strategies.feddiff.priors import prior_of
 from fedgen.strategies.weighting import class_weights, is_balancing
 
 _COUNTS, _MEAN = 0.02, 0.03
@@ -117,7 +116,7 @@ class Local:
             sum(map(math.prod, self.shapes(job, {}).values())),
             rows_clipped_together(job) * math.prod(job.size) * job.channels,
         ]
-        sizes += prior_of(job).sizes() if job.local.pool_share else []
+        sizes += dp_mix.prior_of(job).sizes() if job.local.pool_share else []
         return max(sizes), self._training(job).steps * job.rounds * job.views
 
     def site(self, work: SiteWork) -> dict[str, Tensor]:

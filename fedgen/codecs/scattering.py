@@ -1,15 +1,22 @@
 """Scattering features (Bruna and Mallat, arXiv 1203.1513): fixed wavelets, moduli and averages."""
 
 import math
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedgen.codecs.base import VectorCodec
+from fedgen.config.codec import CodecMethod
+
+_WORKING_SIDE = 32
 _ANGLES = 8
 _GRID = 4
 # Below this a coefficient is mostly noise, and its logarithm is flattened.
 _FLOOR = 0.02
+# Cancels most of any image's logarithms, so that a clip norm is spent on the differences.
+OFFSET = 2.5
 
 
 def morlets(scale: int) -> Tensor:
@@ -58,6 +65,42 @@ class Scattering(nn.Module):
     def _average(self, planes: Tensor, stride: int) -> Tensor:
         rows, columns = self.get_buffer(f"rows_{stride}"), self.get_buffer(f"columns_{stride}")
         return (rows @ (planes @ columns.T)).flatten(1)
+
+
+class ScatteringCodec(VectorCodec):
+    """The features of an image that is averaged down to at most 32 pixels a side. They do not decode."""
+
+    separable = True
+
+    def __init__(self, size: tuple[int, int], channels: int) -> None:
+        shrink, working = shrinking(size)
+        scattering = Scattering(working, channels)
+        super().__init__(size, channels, (scattering.features,), f"scattering at {working[0]}x{working[1]}")
+        self.shrink = shrink
+        self.scattering = scattering
+        self.longest = 4 * math.sqrt(scattering.features)
+
+    @classmethod
+    def of(cls, settings: CodecMethod, size: tuple[int, int], channels: int, coefficients: int) -> Self:
+        return cls(size, channels)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.scattering((self.shrink(pixels) - 0.5) * 4) + OFFSET
+
+    @property
+    def groups(self) -> Tensor:
+        return torch.zeros(self.shape, dtype=torch.long)
+
+    @property
+    def spread(self) -> Tensor:
+        return torch.ones(self.shape)
+
+
+def shrinking(size: tuple[int, int]) -> tuple[nn.Module, tuple[int, int]]:
+    """A layer that averages large images down to at most 32 pixels a side, and the size that it gives."""
+    down, across = (math.ceil(side / _WORKING_SIDE) for side in size)
+    layer = nn.AvgPool2d((down, across), ceil_mode=True) if down * across > 1 else nn.Identity()
+    return layer, (math.ceil(size[0] / down), math.ceil(size[1] / across))
 
 
 def _moduli(planes: Tensor, wavelets: Tensor, stride: int) -> Tensor:

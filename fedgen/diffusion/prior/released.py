@@ -5,9 +5,8 @@ coarse directions would use up the clip norm of the fine ones.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 from torch import Tensor
 
@@ -15,7 +14,6 @@ from fedgen.codecs.base import VectorCodec
 from fedgen.diffusion.prior import mixture, scatter
 from fedgen.diffusion.prior.mixture import Mixture
 from fedgen.diffusion.prior.scatter import Scatter
-from fedgen.privacy.checkpoint import unprefixed
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -24,54 +22,40 @@ def scale_of(codec: VectorCodec) -> Tensor:
     return codec.spread.sqrt()
 
 
-class Tensors(Protocol):
-    """A release, or `InMemory`."""
-
-    def tensors(self, prefix: str) -> dict[str, Tensor]: ...
-
-
-@dataclass(frozen=True)
-class InMemory:
-    named: Mapping[str, Tensor]
-
-    def tensors(self, prefix: str) -> dict[str, Tensor]:
-        return unprefixed(prefix, self.named)
-
-
 @dataclass(frozen=True, eq=False)
-class SiteStatistics:
-    """Read from its `source` when asked for, so that many sites need little memory.
+class SiteMoments:
+    """`read` gives the site's tensors under a prefix when they are needed, so many sites take little memory.
 
     Every site has `prior.all.centre` (d), each class's `prior.all.sums` about it (classes×d), and the
     `prior.all.noise` on those (classes). If it is large enough, it has the scatter within all its classes
     together, `prior.joint.*`, that of a class c, `prior.c.scatter*`, and that class's clusters as a finished
     mixture, `prior.c.{weights,means,factors}`.
 
-    The ceilings are the most precision with which the server pools a class's mean, or a scatter.
+    The sums are taken to be of so many records as the `counts` (classes) say. The ceilings are the most
+    weight that the server gives to a class's mean, or to a scatter.
     """
 
-    source: Tensors
-    size: int
+    read: Callable[[str], dict[str, Tensor]]
+    counts: Tensor
     mean_ceilings: Mapping[int | str, float] = field(default_factory=dict)
     scatter_ceilings: Mapping[int | str, float] = field(default_factory=dict)
 
-    def sums(self) -> tuple[Tensor, Tensor, Tensor]:
-        found = self.source.tensors("prior.all.")
-        return found["centre"].double(), found["sums"].double(), found["noise"].double().abs()
-
-    def mean_ceiling(self, label: int) -> float:
-        """It is never 0, because a class may have no other mean."""
-        return max(1e-30, self.mean_ceilings.get(label, math.inf))
+    def means(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The centre (d), each class's mean about it (classes×d), and the noise on those (classes)."""
+        found = self.read("prior.all.")
+        counts = self.counts.double().clamp(min=1e-6)
+        return found["centre"].double(), found["sums"] / counts[:, None], found["noise"].abs() / counts
 
     def scatter(self, of: int | str) -> Scatter | None:
         """`of` a label, or "joint"."""
-        found = self.source.tensors(f"prior.{of}.scatter")
-        named = {f"scatter{name}": value for name, value in found.items()}
+        found = self.read(f"prior.{of}.")
         ceiling = self.scatter_ceilings.get(of, math.inf)
-        return replace(Scatter.from_tensors(named, self.size), ceiling=ceiling) if found and ceiling else None
+        if "scatter" not in found or not ceiling:
+            return None
+        return replace(Scatter.from_tensors(found), ceiling=ceiling)
 
     def clusters(self, label: int) -> Mixture | None:
-        found = self.source.tensors(f"prior.{label}.")
+        found = self.read(f"prior.{label}.")
         return Mixture.from_tensors(found) if "means" in found else None
 
 

@@ -1,0 +1,196 @@
+"""The site's half of the prior: noised moments, in as much detail as its records can show.
+
+Every share and clip norm follows from the settings, a noised count or an earlier release. The strength of
+some records is their noised count over the noise multiplier of their whole allowance.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from fedgen.codecs.base import VectorCodec
+from fedgen.diffusion import moments
+from fedgen.diffusion.prior.mixture import Mixture, factor
+from fedgen.diffusion.prior.released import scale_of
+from fedgen.diffusion.prior.scatter import Covariance, Scatter
+from fedgen.privacy.checkpoint import prefixed
+from fedgen.privacy.statistics import Records
+
+_STRENGTH_FOR_A_SCATTER = 300.0
+_STRENGTH_PER_COMPONENT = 1250.0
+_RECORDS_PER_COMPONENT = 200.0
+# The share for the scatter within a site's several classes together, beside each one's own.
+_JOINT_SHARE = 0.15
+# For the classes' sums, where they have no scatters of their own.
+_LEAST_SUMS_SHARE = 0.3
+# A site whose largest class has this part of its records is taken to have no other.
+_ONE_CLASS = 0.95
+# Of what a clustered class has left after its mean. The rest is for each cluster's own moments.
+_AXES_SHARE = 0.1
+_K_MEANS_SHARE = 0.1
+_WITHIN_SHARE = 0.35
+_CLUSTER_DIRECTIONS = 12
+_K_MEANS_ROUNDS = 5
+# In units of the rows' typical norm: about their own mean, and about a point that may be far from it.
+_MEAN_CLIP = 1.2
+_FAR_CLIP = 1.5
+# Separable latents lie at about one distance from their centre. All are clipped, and the sum is scaled back.
+_TIGHT_CLIP = 0.8
+_NORM_SHARE = 0.05
+# How far the logarithm of a set's typical norm usually lies from that of the codec's spread.
+_RADIUS_SPREAD = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """`counts` has the noised sizes of the classes that stand out, and `total` the site's, or else 0.
+
+    A class has at most so many `components`. With 0, it has no covariance of its own.
+    """
+
+    codec: VectorCodec
+    classes: int
+    counts: Mapping[int, float]
+    total: float
+    components: int
+    generator: torch.Generator
+
+    def tensors(self, latents: Records) -> dict[str, Tensor]:
+        """Spend the allowance of these labelled rows. See `SiteMoments`."""
+        scale = scale_of(self.codec)
+        records, centre, radius = self._centre(latents.map(lambda rows: rows / scale))
+        centred = records.less(centre)
+        joint = self._joint_share(centred)
+
+        tensors: dict[str, Tensor] = {}
+        sums = torch.zeros(self.classes, len(centre))
+        offsets = torch.zeros_like(sums)
+        noises = torch.zeros(self.classes)
+        for label, part in enumerate(centred.by_label(self.classes, 1 - joint)):
+            # The server may find a class that does not stand out in many sites' sums together.
+            count = self.counts.get(label, 0)
+            strength = _strength(centred, count)
+            has_scatter = count and self.components and (not joint or strength >= _STRENGTH_FOR_A_SCATTER)
+            share = _mean_share(strength) if has_scatter else 1.0
+            sums[label], noises[label] = self._class_sum(part.portion(share), count, radius)
+            if count:
+                offsets[label] = moments.shrunk(sums[label], noises[label], self.codec.groups) / count
+            if has_scatter:
+                own = part.portion(1 - share).less(offsets[label])
+                tensors |= prefixed(f"prior.{label}.", self._shape(own, count, centre + offsets[label]))
+        if joint:
+            within = centred.portion(joint).less(offsets)
+            tensors |= prefixed("prior.joint.", self._scatter(within, self.total).tensors())
+        return tensors | prefixed("prior.all.", {"centre": centre, "sums": sums, "noise": noises})
+
+    def _centre(self, records: Records) -> tuple[Records, Tensor, float]:
+        """The records with what allowance is left, their rough mean, and a typical distance from it."""
+        if not self.total:
+            return records, torch.zeros(self.codec.shape), self._usual_radius
+        share = min(0.3, max(0.015, 1.2 * _strength(records, self.total) ** -0.5))
+        spent = records.portion(share)
+        total, noise = self._sum(spent.portion(0.9), self.total)
+        centre = moments.shrunk(total, noise, self.codec.groups).float() / self.total
+        radius = self._radius(spent.less(centre), self.total, 0.1)
+        return records.portion(1 - share), centre, radius
+
+    def _joint_share(self, records: Records) -> float:
+        largest = max(self.counts.values(), default=0)
+        strength = _strength(records, largest)
+        if not self.total or (self.components and largest >= _ONE_CLASS * self.total):
+            return 0.0
+        if self.components and strength >= _STRENGTH_FOR_A_SCATTER:
+            return _JOINT_SHARE
+        return 1 - max(_LEAST_SUMS_SHARE, _mean_share(strength))
+
+    def _class_sum(self, records: Records, count: float, radius: float) -> tuple[Tensor, float]:
+        if self.codec.separable:
+            total, noise = moments.noised_sum(records, count, _TIGHT_CLIP * radius, 1.0)
+            return (total / _TIGHT_CLIP, noise / _TIGHT_CLIP) if noise else (total, noise)
+        if count:
+            return self._sum(records, count)
+        return moments.noised_sum(records, count, _FAR_CLIP * radius, 1.0)
+
+    def _sum(self, records: Records, count: float) -> tuple[Tensor, float]:
+        radius = self._radius(records, count, _NORM_SHARE)
+        return moments.noised_sum(records, count, _MEAN_CLIP * radius, 1 - _NORM_SHARE)
+
+    def _scatter(self, centred: Records, count: float) -> Scatter:
+        radius = self._radius(centred, count, _NORM_SHARE / 2)
+        return Scatter.measure(centred, count, radius, 1 - _NORM_SHARE / 2)
+
+    def _radius(self, records: Records, count: float, share: float) -> float:
+        """The rows' typical norm. A noisy one is drawn to the usual: too small a one overstates precision."""
+        trust = 1 / (1 + (moments.typical_norm_noise(records, count, share) / _RADIUS_SPREAD) ** 2)
+        found = moments.typical_norm(records, count, self.codec.longest, share)
+        return found**trust * self._usual_radius ** (1 - trust)
+
+    @property
+    def _usual_radius(self) -> float:
+        return float(scale_of(self.codec).norm())
+
+    def _shape(self, centred: Records, count: float, mean: Tensor) -> dict[str, Tensor]:
+        """One class's scatter and, if it is large enough, a Gaussian for each cluster along its main axes."""
+        affordable = min(_strength(centred, count) / _STRENGTH_PER_COMPONENT, count / _RECORDS_PER_COMPONENT)
+        if (wanted := int(min(self.components, affordable))) < 2:
+            return self._scatter(centred, count).tensors()
+        scale = scale_of(self.codec).double()
+        scatter = self._scatter(centred.portion(_AXES_SHARE), count)
+        whole = scatter.covariance(Covariance.diagonal(scale**2))
+        axes = whole.directions[:, :_CLUSTER_DIRECTIONS].float()
+        along = centred.portion(_K_MEANS_SHARE).map(lambda rows: rows @ axes)
+        centres = _k_means(along, whole.variances[:_CLUSTER_DIRECTIONS].float(), wanted, self.generator)
+
+        def cluster_of(rows: Tensor) -> Tensor:
+            return _nearest(centres, rows @ axes)
+
+        offsets = centres.float() @ axes.T
+        found = {}
+        parts = centred.split(cluster_of, wanted, 1 - _AXES_SHARE - _K_MEANS_SHARE - _WITHIN_SHARE)
+        for index, part in enumerate(parts):
+            if (size := part.count(0.02)) > max(count / wanted / 10, 3 * part.noise_multiplier(0.02)):
+                share = _mean_share(_strength(part, size))
+                total, noise = self._sum(part.portion(share).less(offsets[index]), size)
+                offsets[index] += whole.shrunk(total, noise) / size
+                found[index] = self._scatter(part.portion(0.98 - share).less(offsets[index]), size)
+        if not found:
+            return scatter.tensors()
+        within = centred.portion(_WITHIN_SHARE).map(lambda rows: rows - offsets[cluster_of(rows)])
+        common = Scatter.combined([self._scatter(within, count), *found.values()]).covariance(whole)
+        factors = torch.stack([factor(one.covariance(common).matrix()) for one in found.values()])
+        weights = torch.tensor([one.count / count for one in found.values()])
+        mixture = Mixture(weights, (mean + offsets[list(found)]) * scale, factors * scale[:, None])
+        return scatter.tensors() | mixture.to(torch.device("cpu")).tensors()
+
+
+def _strength(records: Records, count: float) -> float:
+    return count / max(records.noise_multiplier(), 1e-3)
+
+
+def _mean_share(strength: float) -> float:
+    """The weaker the records, the more of what can be learned about them lies in their mean."""
+    return min(0.7, max(0.03, 6 / math.sqrt(max(1.0, strength))))
+
+
+def _k_means(points: Records, variances: Tensor, clusters: int, generator: torch.Generator) -> Tensor:
+    """Centres (K×m) among `points` that have mean zero and these `variances` (m)."""
+    centres = torch.randn(clusters, len(variances), generator=generator) * variances.sqrt() / 2
+    clip_norm = 1.3 * math.sqrt(variances.sum()) + 1e-9
+    for _ in range(_K_MEANS_ROUNDS):
+        parts = points.split(partial(_nearest, centres), clusters, 1 / _K_MEANS_ROUNDS)
+        sizes = torch.tensor([part.count(0.2) for part in parts])
+        sums = torch.stack([part.sum(clip_norm, 0.8) for part in parts])
+        centres = sums / sizes.clamp(min=1)[:, None]
+        # A nearly empty cluster starts again beside the largest, to take half of it.
+        for index in (sizes < sizes.sum() / clusters / 5).nonzero().flatten():
+            nudge = torch.randn(len(variances), generator=generator) * variances.sqrt() / 20
+            centres[index] = centres[sizes.argmax()] + nudge
+    return centres
+
+
+def _nearest(centres: Tensor, points: Tensor) -> Tensor:
+    return ((points[:, None] - centres.float()) ** 2).sum(2).argmin(1)
