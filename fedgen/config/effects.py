@@ -6,10 +6,17 @@ from fedgen.config.codec import ENCODER_SETTINGS
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 
-_OF_TRAINING = (
-    *(f"denoiser.{name}" for name in ("steps", "sample_rate", "learning_rate", "ema", "views", "augment")),
-    *("privacy.submodels", "privacy.dropout", "privacy.sampling"),
-)
+_OF_TRAINING = [
+    "denoiser.steps",
+    "denoiser.sample_rate",
+    "denoiser.learning_rate",
+    "denoiser.ema",
+    "denoiser.views",
+    "denoiser.augment",
+    "privacy.submodels",
+    "privacy.dropout",
+    "privacy.sampling",
+]
 
 
 def idle_settings(settings: Settings) -> dict[str, str]:

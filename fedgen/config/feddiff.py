@@ -49,11 +49,6 @@ class DenoiserSettings(Section):
     def is_own(self) -> bool:
         return ":" in self.kind
 
-    @property
-    def is_residual(self) -> bool:
-        """Whether the network corrects the prior's closed form, where there is a prior."""
-        return self.kind in ("auto", "mlp") or self.is_own
-
     @model_validator(mode="after")
     def _fits_group_norm(self) -> Self:
         if self.kind == "unet" and any(width % 8 for width in self.channels):

@@ -7,9 +7,13 @@ unstated) or 2. Values may still be text or crafted, since they are validated af
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pydantic import ValidationError
+
 from fedgen.config.base import FORMAT
+from fedgen.config.effects import idle_settings
 from fedgen.config.keys import flatten, is_among, nest
 from fedgen.config.pattern import compile_pattern
+from fedgen.config.settings import Settings
 
 Values = Mapping[str, Any]
 
@@ -28,6 +32,7 @@ _FIRST_DEFAULTS = {
     "dense.warm_start": False,
 }
 _TUNING = ("public.tune", "public.rank", "public.steer")
+_OF_PARTS = ("codec", "prior", "denoiser", "public", "sampling", "fmf", "privacy")
 
 
 def upgrade(values: Values) -> dict[str, Any]:
@@ -89,17 +94,12 @@ def _without_safe_defaults(values: Values) -> dict[str, Any]:
 
 def _converted(values: Values) -> dict[str, Any]:
     """With today's words for the same parts, and without the values that had no effect."""
-    is_feddiff = values.get("strategy", "feddiff") == "feddiff"
-    converted = _of_feddiff(values) if is_feddiff else _of_baseline(values)
-    has_prior = not _is_off(values, "prior.enabled") if is_feddiff else values.get("local.pool_share")
-    if has_prior and values.get("codec.kind") == "pixels":
-        converted["codec.kind"] = "rgb"
-    unused = [*REMOVED]
+    values = _without(values, *REMOVED)
     if values.get("strategy") != "dense":
-        unused += _filled_in(values, "dense")
-    if not values.get("public.bundle"):
-        unused += [*_TUNING, *_filled_in(values, "sampling")]
-    return _without(converted, *unused)
+        values = _without(values, *_filled_in(values, "dense"))
+    if values.get("strategy", "feddiff") == "feddiff":
+        return _without_idle(_of_feddiff(values))
+    return _of_baseline(values)
 
 
 def _of_feddiff(values: Values) -> dict[str, Any]:
@@ -108,32 +108,47 @@ def _of_feddiff(values: Values) -> dict[str, Any]:
     has_bundle = bool(values.get("public.bundle"))
     has_prior = not _is_off(values, "prior.enabled")
     is_tuned = has_bundle and kind in ("conv", "unet")
-    unused = [] if has_prior else ["prior.components", "prior.dimensions", "denoiser.share"]
-    if not is_tuned and kind != "auto":
-        unused += _TUNING if has_prior else ["public.tune", "public.rank"]
-
-    if is_tuned:
-        kind = "auto"
-        unused += ["denoiser.channels"]
-    elif kind == "none" or (kind == "unet" and has_prior):
-        kind = "auto" if has_bundle and not has_prior else "none"
-        unused += ["denoiser"]
-    elif kind == "conv" or (kind == "mlp" and has_prior):
-        kind = "auto"
-    return _without(values, *unused) | {"denoiser.kind": kind}
+    converted = dict(values) if is_tuned or kind == "auto" else _without(values, "public.tune")
+    is_public = kind == "none" and has_bundle and not has_prior
+    if is_tuned or is_public or kind == "conv" or (kind == "mlp" and has_prior):
+        converted["denoiser.kind"] = "auto"
+    elif kind == "unet" and has_prior:
+        converted["denoiser.kind"] = "none"
+    if values.get("codec.kind") == "pixels" and (has_prior or has_bundle):
+        converted["codec.kind"] = "rgb"
+    return converted
 
 
 def _of_baseline(values: Values) -> dict[str, Any]:
-    unused = ["denoiser.kind"] if values.get("denoiser.kind") == "mlp" else []
-    unused += _filled_in(values, "denoiser")
-    if not values.get("local.pool_share"):
+    """Only DP-Mix's own pool came from the prior, and `statistics` had a codec of its own."""
+    has_prior = values.get("local.pool_share")
+    unused = ["public.tune", *_filled_in(values, "denoiser", "sampling")]
+    if not has_prior:
         unused += _filled_in(values, "prior")
-    return _without(values, *unused)
+    if values.get("denoiser.kind") == "mlp":
+        unused.append("denoiser.kind")
+    converted = _without(values, *unused)
+    if values.get("codec.kind") == "pixels" and has_prior:
+        converted["codec.kind"] = "rgb"
+    if values.get("strategy") == "statistics" and values.get("codec.kind") != "encoder":
+        converted = _without(converted, "codec.size") | {"codec.kind": "scattering"}
+    return converted
 
 
-def _filled_in(values: Values, section: str) -> list[str]:
-    """The section's keys that have revision 1's defaults."""
-    keys = [key for key in _FIRST_DEFAULTS if is_among(key, (section,))]
+def _without_idle(values: dict[str, Any]) -> dict[str, Any]:
+    """Such values are refused today. Leaving one out can make another idle."""
+    of_parts = {key: value for key, value in values.items() if is_among(key, _OF_PARTS)}
+    of_parts.pop("privacy.epsilon", None)  # YAML's `.inf` is no number yet
+    try:
+        idle = idle_settings(Settings.model_validate(nest(of_parts)))
+    except ValidationError:
+        return values
+    return _without_idle(_without(values, *idle)) if idle else values
+
+
+def _filled_in(values: Values, *sections: str) -> list[str]:
+    """The sections' keys that have revision 1's defaults."""
+    keys = [key for key in _FIRST_DEFAULTS if is_among(key, sections)]
     return [key for key in keys if str(values.get(key)) == str(_FIRST_DEFAULTS[key])]
 
 

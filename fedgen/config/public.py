@@ -40,14 +40,6 @@ class PublicMethod(Section):
             raise ValueError("public.value_step should not be above public.key_step; lower it")
         return self
 
-    @property
-    def retrieves(self) -> bool:
-        return self.bundle is not None and self.retrieval
-
-    @property
-    def steers(self) -> bool:
-        return self.retrieves and self.steer
-
 
 class PublicSettings(PublicMethod):
     """Public data; see docs/method.md."""

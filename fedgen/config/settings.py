@@ -94,9 +94,8 @@ class Method(Section):
     @property
     def pools_moments(self) -> bool:
         """Whether the server can model a class that is too small at every site."""
-        if self.strategy == "statistics":
-            return self.codec.is_encoder
-        return self.strategy == "feddiff" and self.prior.enabled and self.codec.kind != "pixels"
+        has_prior = self.prior.enabled and self.codec.kind != "pixels"
+        return self.strategy == "statistics" or (self.strategy == "feddiff" and has_prior)
 
     @property
     def needs_pool(self) -> bool:
@@ -106,6 +105,10 @@ class Method(Section):
     def _parts_fit(self) -> Self:
         if self.public.bundle and self.strategy != "feddiff":
             raise ValueError(f"public.bundle is for strategy=feddiff, not {self.strategy}; leave it out")
+        if self.codec.kind == "scattering" and self.strategy != "statistics":
+            raise ValueError("codec.kind=scattering gives no pictures, and is for strategy=statistics")
+        if self.codec.kind == "pixels" and self.strategy == "statistics":
+            raise ValueError("strategy=statistics needs features, not codec.kind=pixels; use rgb")
         if self.local.pool_share and self.rounds > 1:
             raise ValueError("a site's own pool lasts for one round; use public.pool for several")
         return self

@@ -24,6 +24,13 @@ MEANINGS = [
     (NO_PRIOR | {"codec.kind": "pixels"}, {"denoiser.kind": "conv"}, NO_PRIOR | {"codec.kind": "pixels"}),
     (NO_PRIOR | {"denoiser.kind": "mlp"}, {}, NO_PRIOR | {"denoiser.kind": "mlp"}),
     (BUNDLE, {}, BUNDLE),
+    (BUNDLE | {"denoiser.kind": "none", "public.retrieval": False}, {}, {"denoiser.kind": "none"}),
+    (
+        {"denoiser.kind": "none", "denoiser.steps": 6, "privacy.epsilon": ".inf"},
+        {},
+        {"denoiser.kind": "none", "privacy.epsilon": "inf"},
+    ),
+    ({"strategy": "statistics"}, {"revision": 1}, {"strategy": "statistics", "codec.kind": "scattering"}),
     (BUNDLE | {"public.rank": 4}, {"denoiser.kind": "conv"}, BUNDLE | {"public.tune": "adapters"}),
     (BUNDLE | NO_PRIOR, {"denoiser.kind": "conv"}, BUNDLE | NO_PRIOR | {"public.tune": "adapters"}),
     (BUNDLE | NO_PRIOR | {"denoiser.kind": "none"}, {}, BUNDLE | NO_PRIOR),
