@@ -66,7 +66,7 @@ class Front(BaseModel):
 
     codec: CodecMethod
     coefficients: int = Field(ge=4, le=2048)
-    encoder: Pretrained | None = Field(default=None, exclude_if=lambda encoder: encoder is None)
+    encoder: Pretrained | None = None
 
     @classmethod
     def of(cls, settings: Settings, codec: VectorCodec, encoder: Encoder | None) -> "Front":
@@ -107,15 +107,15 @@ class Card(BaseModel):
     channels: Channels
     reading: Reading | None = None
     members: int = Field(default=0, ge=0, le=10_000)
-    shares: tuple[PositiveFloat, ...] = Field(default=(), max_length=10_000, exclude_if=lambda one: not one)
+    shares: tuple[PositiveFloat, ...] = Field(default=(), max_length=10_000)
     batch_norm: bool = False
     private: bool = False
     epsilon: float | None = None
     delta: float | None = None
     unit: Literal["auto", "record", "group"] | None = None
     front: Front | None = None
-    landmarks: int = Field(default=0, ge=0, le=10_000, exclude_if=lambda count: not count)
-    unlearned: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    landmarks: int = Field(default=0, ge=0, le=10_000)
+    unlearned: tuple[str, ...] = ()
 
     _upgraded = model_validator(mode="before")(upgrade_card)
 

@@ -18,7 +18,7 @@ from fedgen.config.settings import Job
 # The norm of the coefficients of an all-white image, in the envelopes' units.
 _COEFFICIENTS_WEIGHT = 8.0
 _GRAIN = 0.6
-_ROUNDS = 5
+ROUNDS = 5
 
 # Usual standard deviations, by ring of frequencies. They differ little among public data sets.
 _ENVELOPE_SPREADS = (
@@ -97,7 +97,7 @@ class Descriptions(VectorCodec):
         planes = self.frequencies.planes(torch.cat([coefficients, grain], dim=1) / self.weight)
         return planes, (envelopes @ self.basis).unflatten(1, (-1, CELLS, CELLS))
 
-    def impose(self, planes: Tensor, envelopes: Tensor, rounds: int = _ROUNDS) -> Tensor:
+    def impose(self, planes: Tensor, envelopes: Tensor, rounds: int = ROUNDS) -> Tensor:
         """Planes near these that have the `envelopes`, and pixels within their range."""
         to_opponent = self.opponent @ self.planes.colours.T
         planes = mix_channels(to_opponent, planes)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedgen.codecs.descriptions import Descriptions
+from fedgen.codecs.descriptions import ROUNDS, Descriptions
 from fedgen.codecs.envelopes import ANGLES, SCALES
 from fedgen.codecs.planes import mix_channels
 from fedgen.privacy.randomness import SecretStream
@@ -21,6 +21,8 @@ from fedgen.privacy.randomness import SecretStream
 _LEAST_NOISE, _MOST_NOISE, _SIDE = 0.4, 2.0, 28
 _ENVELOPE_NOISE = 0.15
 _LEVEL = 0.5
+# The network takes the place of the last rounds of rendering.
+_ROUNDS_BEFORE = 3
 # Left to itself the network smooths away what tells classes apart. So it may make a pixel black or white,
 # but otherwise change it by only so much.
 _SATURATED, _MOST_CHANGE = 0.95, 0.1
@@ -60,9 +62,12 @@ class Restorer:
     def render(self, latents: Tensor, generator: torch.Generator, *, label: int, share: float) -> Tensor:
         """As the codec's own, with a random `share` of the pictures taken through the network."""
         planes, envelopes = self.codec.parts(latents, partial(torch.randn, generator=generator))
-        planes, chosen = self.codec.impose(planes, envelopes), torch.rand(len(latents), generator=generator)
+        planes = self.codec.impose(planes, envelopes, _ROUNDS_BEFORE)
+        chosen = torch.rand(len(latents), generator=generator) < share
+        if not chosen.all():
+            planes[~chosen] = self.codec.impose(planes[~chosen], envelopes[~chosen], ROUNDS - _ROUNDS_BEFORE)
         at_once = len(planes) if planes.is_cuda else max(1, _PIXELS_IN_CACHE // planes[0, 0].numel())
-        for part in filter(len, (chosen < share).nonzero().flatten().split(at_once)):
+        for part in filter(len, chosen.nonzero().flatten().split(at_once)):
             labels = torch.full((len(part),), label, device=planes.device)
             level = torch.full((len(part),), _LEVEL, device=planes.device)
             restored = self.restored(planes[part], level, labels, envelopes[part])

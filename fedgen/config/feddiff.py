@@ -31,7 +31,7 @@ class DenoiserSettings(Section):
     )
     """The widths of a convolutional network, or of a U-Net's levels (multiples of 8)."""
     steps: int | None = Field(default=None, ge=1, le=1_000_000)
-    """Of DP-SGD: `effort` × 150 for a residual network (× 1,500 without privacy), and 100 for any other."""
+    """Of DP-SGD: `effort` × 50 for a residual network (× 1,500 without privacy), and 100 for any other."""
     sample_rate: float | None = Field(default=None, ge=1e-6, le=1)
     """0.1 for a residual network (0.03 without privacy), else `effort` × 0.02 (× 0.01 to tune a bundle)."""
     learning_rate: float | None = Field(default=None, gt=0, le=1)

@@ -49,6 +49,13 @@ class SiteWork:
     start: Mapping[str, Tensor] = field(default_factory=dict)
     pool: ImageSet | None = None
     untrusted_weights: bool = False
+    _latents: dict[str, Tensor] = field(default_factory=dict, init=False)
+
+    def latents(self, codec: Codec) -> Tensor:
+        """Of the site's images. They are encoded once."""
+        if codec.fingerprint not in self._latents:
+            self._latents[codec.fingerprint] = codec.latents_of(self.data)
+        return self._latents[codec.fingerprint]
 
     @property
     def ledger(self) -> Budget:

@@ -39,7 +39,7 @@ class Network:
     """Sites train it by DP-SGD on latents of its `codec`, unless it has no `training`.
 
     `name` is that of its entry in the plan and of its tensors. Beside a prior it has this `share` of the
-    budget. It sees so many `views` of each record, and about the `most` records, which are chosen in secret.
+    budget. It sees so many `views` of each record.
     """
 
     name = "denoiser"
@@ -47,7 +47,6 @@ class Network:
     optimiser: Optimiser
     share = 0.0
     views = 1
-    most = math.inf
 
     def __init__(self, job: Job, codec: Codec) -> None:
         self.job = job
@@ -65,6 +64,10 @@ class Network:
         pixels = as_input(work.data.images[rows.numpy()], work.device)
         return augmented(pixels, self.job.denoiser.augment, work.budget.stream)
 
+    def most_records(self, plan: Plan) -> float:
+        """It trains on about so many at most, which are chosen in secret."""
+        return math.inf
+
     def untrusted(self, work: SiteWork) -> int | None:
         """As for `sgd.noised_gradients`."""
         return None
@@ -76,7 +79,7 @@ class Network:
         modelled = released["modelled"].bool()
         count = float(released["counts"][modelled].sum())
         used = modelled[torch.tensor(work.data.labels)]
-        share = min(1, self.most / count)
+        share = min(1, self.most_records(work.budget.plan) / count)
         if share < 1:
             drawn = work.checkpoint.once(
                 f"{self.name} records", lambda: {"": work.budget.stream.uniform(len(used))}

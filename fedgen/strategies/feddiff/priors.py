@@ -55,7 +55,7 @@ class Prior:
         total = max(total, sum(held.values()))
         starts = torch.Generator().manual_seed(self.job.seed)
         measurement = Measurement(self.codec, len(counts), held, total, self._components, starts)
-        latents = work.budget.records("prior", self.codec.latents_of(work.data))
+        latents = work.budget.records("prior", work.latents(self.codec))
         return measurement.tensors(latents.labelled(torch.tensor(work.data.labels)))
 
     def own(self, tensors: Mapping[str, Tensor], counts: Tensor, labels: list[int]) -> dict[int, Mixture]:

@@ -18,7 +18,7 @@ from fedgen.strategies.feddiff.networks import Denoiser, Reverse, Reverses
 from fedgen.strategies.feddiff.priors import Prior
 
 # The number of axes, the sample rate and the steps: with privacy, and without.
-_PRIVATE = (48, 0.1, 150)
+_PRIVATE = (48, 0.1, 50)
 _NOT_PRIVATE = (64, 0.03, 1500)
 _LEARNING_RATE = 0.003
 
@@ -57,7 +57,7 @@ class Residual(Denoiser):
                 found[of == label] = space.project(latents[of == label])
             return found
 
-        fixed = projected(self.codec.latents_of(work.data).to(work.device), labels)
+        fixed = projected(work.latents(self.codec).to(work.device), labels)
 
         def losses(rows: Tensor) -> Tensor:
             varies = self.job.denoiser.augment

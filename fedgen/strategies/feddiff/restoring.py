@@ -1,5 +1,6 @@
 """The restorer as a site's second network. It is a part of decoding, and changes no latent."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -13,17 +14,17 @@ from fedgen.codecs.restorer import Restorer, restorer_inputs
 from fedgen.config.settings import Job
 from fedgen.diffusion.networks import ConvNet
 from fedgen.privacy.clipping.gradients import Losses
-from fedgen.privacy.plan import Training
-from fedgen.privacy.training import Optimiser
+from fedgen.privacy.plan import Plan, Training
+from fedgen.privacy.training import CLEAR_SIGNAL, Optimiser
 from fedgen.strategies.base import ServerWork, SiteWork
 from fedgen.strategies.feddiff.networks import LEARNING_RATE, Network
 from fedgen.strategies.sampling import Counts
 
-# It takes one pass, in so many steps, over so many of the records.
-_STEPS = 60
-_RECORDS = 3000
+# It takes one pass over some of the records. The first steps bring most of what it can learn.
+_STEPS = 20
+_MOST_BATCH = 150
 _REFINED = 0.7
-# A restorer that has seen fewer records spoils more pictures than it mends.
+# The restorer of a smaller site spoils more pictures than it mends.
 _FEWEST_RECORDS = 2000
 
 
@@ -35,9 +36,13 @@ class Restoring(Network):
 
     def __init__(self, job: Job, codec: Descriptions) -> None:
         super().__init__(job, codec)
-        steps = min(_STEPS, job.denoiser.steps or _STEPS)
-        self.training = Training(self.name, 1 / steps, steps)
-        self.most = _RECORDS * job.effort
+        steps = min(math.ceil(_STEPS * job.effort), job.denoiser.steps or math.inf)
+        self.training = Training(self.name, 1 / steps, int(steps))
+
+    def most_records(self, plan: Plan) -> float:
+        """So many that a batch stands clear of its noise."""
+        training = plan.trainings[self.name]
+        return training.steps * min(_MOST_BATCH, CLEAR_SIGNAL * max(1, training.noise_multiplier))
 
     def untrained(self) -> nn.Module:
         job = self.job
