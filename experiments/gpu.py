@@ -171,6 +171,7 @@ def checks(device: torch.device, folder: Path, quick: bool) -> dict[str, Callabl
     runs["feddiff, paper (short)"] = given_values(PAPER) | SHORT | {"data.source": "demo"}
     runs["feddiff, bundle (short)"] = SHORT | {
         "public.bundle": str(folder / "bundle"),
+        "public.tune": "adapters",
         "prior.enabled": False,
     }
     try:

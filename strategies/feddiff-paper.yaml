@@ -6,8 +6,6 @@ data:
   source: fashion-mnist
 codec:
   kind: pixels
-prior:
-  enabled: false
 denoiser:
   kind: unet
   channels: [32, 64, 128, 128]  # 6.0M parameters

@@ -26,6 +26,10 @@ QUICK = {
     "classifier.epochs": 3,
 }
 
+# To follow `QUICK`, whose values for the denoiser would be refused without one.
+NO_DENOISER = dict.fromkeys(("denoiser.steps", "denoiser.sample_rate", "sampling.steps"))
+NO_DENOISER["denoiser.kind"] = "none"
+
 SMALL_PRIOR = {"prior.components": 2, "prior.dimensions": 32}
 
 BASELINES = QUICK | {

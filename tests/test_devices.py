@@ -29,14 +29,12 @@ from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import silent
 from fedgen.release import open_release
 from tests import stand_in_device
-from tests.helpers import make_release, stripes, write_stripes
+from tests.helpers import NO_DENOISER, make_release, stripes, write_stripes
 
 TINY = {
     "data.source": "stripes.npz",
     "privacy.reproducible": True,
     "partition.clients": 1,
-    "prior.components": 2,
-    "prior.dimensions": 8,
     "denoiser.steps": 2,
     "denoiser.sample_rate": 0.02,
     "sampling.count": 30,
@@ -62,12 +60,12 @@ RUNS = {
     "submodels": STRONG | VIEWS | CNN | {"privacy.submodels": 2},
     "people": STRONG | {"privacy.unit": "group", "data.source": "people.npz", "data.group": "person"},
     "unet": NO_PRIOR | {"denoiser.kind": "unet", "denoiser.channels": [8], "sampling.scheduler": "ddpm"},
-    "own-denoiser": NO_PRIOR | {"denoiser.kind": "tests.test_devices:OwnDenoiser", "codec.kind": "pixels"},
+    "own-denoiser": {"denoiser.kind": "tests.test_devices:OwnDenoiser", "codec.kind": "pixels"},
     "encoder": STRONG | ENCODER,
     "bundle-retrieval": BUNDLE | {"sampling.retrieved": 0.5},
-    "bundle-tuned": BUNDLE | NO_PRIOR,
-    "bundle-untuned": BUNDLE | {"denoiser.kind": "none"},
-    "bundle-refined": BUNDLE | {"denoiser.kind": "conv", "public.retrieval": False, "public.tune": "all"},
+    "bundle-tuned": BUNDLE | NO_PRIOR | {"public.tune": "adapters"},
+    "bundle-untuned": BUNDLE | NO_DENOISER,
+    "bundle-refined": BUNDLE | {"public.retrieval": False, "public.tune": "all"},
     "fedavg": {"strategy": "fedavg", "fedavg.rounds": 2, "partition.clients": 2, "sampling.balance": True},
     "ensemble": CNN | {"strategy": "ensemble", "partition.clients": 2},
     "dense": {"strategy": "dense", "privacy.epsilon": "inf", "classifier.kind": "resnet"},
@@ -135,7 +133,9 @@ def pretrain_and_resume():
 
 
 def run(name):
-    result = fedgen.run(TINY | RUNS[name], out=Path("runs", name))
+    has_mixtures = not RUNS[name].keys() & {"prior.enabled", "codec.kind"}
+    prior = {"prior.components": 2, "prior.dimensions": 8} if has_mixtures else {}
+    result = fedgen.run(TINY | prior | RUNS[name], out=Path("runs", name))
     assert all(client.status == "ok" for client in result.clients)
     if RUNS[name].items() >= STRONG.items() or name == "small-sites":
         tensors = (one for path in result.folder.glob("releases/*") for one in open_release(path).shapes)
@@ -181,7 +181,7 @@ def run_on_the_stand_in(folder, *names):
 
     from fedgen.encoders import features
     from fedgen.federation.grids.simulated import Failure
-    from fedgen.strategies.feddiff import from_retrieval
+    from fedgen.strategies.feddiff import retrieval
     from tests.encoders.helpers import write_encoder
 
     def raise_again(error):
@@ -190,7 +190,7 @@ def run_on_the_stand_in(folder, *names):
     Failure.of = raise_again  # or a run would go on without the site, and lose the traceback
     features._BATCH[device.type], features.precision_on = features._BATCH["cuda"], lambda _: torch.float32
     checkpoint._SHORTEST_INTERVAL = checkpoint._PATIENCE = 0
-    from_retrieval._LABELLING_SAMPLES = 300
+    retrieval._LABELLING_SAMPLES = 300
     os.chdir(folder)
     write_encoder(Path("encoder"))
     write_stripes("stripes.npz", counts=(80, 60, 40))

@@ -10,11 +10,10 @@ cases:
   Public only:
     public: {bundle: &bundle runs/bundles/cifar100, retrieval: false}
     prior.enabled: false
-    denoiser.kind: none
     fmf.drop: 0
     sampling.count: 2000
     privacy.epsilon: 1
-  Fine-tuning: {public: {bundle: *bundle, retrieval: false}, prior.enabled: false}
-  RAPID: {public.bundle: *bundle, prior.enabled: false}
+  Fine-tuning: {public: {bundle: *bundle, retrieval: false, tune: adapters}, prior.enabled: false}
+  RAPID: {public: {bundle: *bundle, tune: adapters}, prior.enabled: false}
   RAPID and the prior: {public: {bundle: *bundle, tune: adapters}}
 quality: {encoder: facebook/dinov2-small, size: 56}

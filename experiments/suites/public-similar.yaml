@@ -9,13 +9,12 @@ cases:
   Public only:
     public: {bundle: &bundle runs/bundles/fashion, retrieval: false}
     prior.enabled: false
-    denoiser.kind: none
     fmf.drop: 0
     sampling.count: 2000
     privacy.epsilon: 1
-  Fine-tuning: {public: {bundle: *bundle, retrieval: false}, prior.enabled: false}
-  RAPID: {public.bundle: *bundle, prior.enabled: false}
+  Fine-tuning: {public: {bundle: *bundle, retrieval: false, tune: adapters}, prior.enabled: false}
+  RAPID: {public: {bundle: *bundle, tune: adapters}, prior.enabled: false}
   RAPID and the prior: {public: {bundle: *bundle, tune: adapters}}
-  RAPID, nearest entry only: {public.bundle: *bundle, prior.enabled: false, sampling.neighbours: 1, privacy.epsilon: 1}
-  RAPID, not steered: {public: {bundle: *bundle, steer: false}, prior.enabled: false, privacy.epsilon: 1}
+  RAPID, nearest entry only: {public: {bundle: *bundle, tune: adapters}, prior.enabled: false, sampling.neighbours: 1, privacy.epsilon: 1}
+  RAPID, not steered: {public: {bundle: *bundle, steer: false, tune: adapters}, prior.enabled: false, privacy.epsilon: 1}
 quality: {encoder: facebook/dinov2-small, size: 56}

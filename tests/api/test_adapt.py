@@ -16,9 +16,9 @@ from fedgen.codecs.base import as_input
 from fedgen.data.readers.npz import write_npz
 from tests.deployment.federation import invoke
 from tests.encoders.helpers import on_encoder, write_encoder
-from tests.helpers import CLASSES, QUICK, SMALL_PRIOR, stripes, words, write_stripes
+from tests.helpers import CLASSES, NO_DENOISER, QUICK, SMALL_PRIOR, stripes, words, write_stripes
 
-SMALL = QUICK | SMALL_PRIOR | {"denoiser.kind": "none"}
+SMALL = QUICK | SMALL_PRIOR | NO_DENOISER
 COUNTS = {"site10": (90, 90, 90), "site2": (90, 90, 0), "site3": (2, 90, 90)}
 
 

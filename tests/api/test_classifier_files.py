@@ -15,9 +15,9 @@ from fedgen.classifier import storage
 from fedgen.config.data import DataSettings
 from fedgen.progress import Notice
 from tests.encoders.helpers import change_json, on_encoder, write_encoder
-from tests.helpers import CLASSES, QUICK, SMALL_PRIOR, stripes
+from tests.helpers import CLASSES, NO_DENOISER, QUICK, SMALL_PRIOR, stripes
 
-SMALL = QUICK | SMALL_PRIOR | {"denoiser.kind": "none", "partition.clients": 2, "sampling.count": 200}
+SMALL = QUICK | SMALL_PRIOR | {**NO_DENOISER, "partition.clients": 2, "sampling.count": 200}
 TWELVE_BITS = {"range": [0, 4095], "window": None, "background": "white"}
 DEFAULTS = {"range": None, "window": None, "background": "black"}
 

@@ -11,7 +11,7 @@ from fedgen.classifier import storage
 from fedgen.classifier.choice import Card, build
 from fedgen.classifier.networks import NETWORKS
 from fedgen.config.settings import Network
-from tests.helpers import CLASSES, QUICK, command, stripes, words, write_stripes
+from tests.helpers import CLASSES, NO_DENOISER, QUICK, command, stripes, words, write_stripes
 
 OWN = """
 from torch import nn
@@ -56,7 +56,7 @@ def test_a_natural_split_keeps_its_sites():
 
 @pytest.mark.parametrize("kind", get_args(Network))
 def test_each_classifier_learns_and_loads(kind):
-    result = fedgen.run(QUICK | {"classifier.kind": kind, "denoiser.kind": "none"}, data=pair())
+    result = fedgen.run(QUICK | {"classifier.kind": kind, **NO_DENOISER}, data=pair())
     assert result.accuracy > 0.9
     assert fedgen.load(result)(torch.zeros(1, 1, 9, 8)).shape == (1, 3)
     assert (result.folder / "classifier.onnx").exists()

@@ -4,11 +4,11 @@ import csv
 
 import yaml
 
-from tests.helpers import QUICK
+from tests.helpers import NO_DENOISER, QUICK
 
 TINY = QUICK | {
     "partition.clients": 2,
-    "denoiser.kind": "none",
+    **NO_DENOISER,
     "prior.components": 1,
     "privacy.epsilon": "inf",
     "sampling.count": 150,

@@ -12,9 +12,9 @@ from fedgen.data.readers.npz import write_npz
 from fedgen.release import open_release
 from tests.data.helpers import encoded, written
 from tests.deployment.federation import Federation, wait_until
-from tests.helpers import SMALL_PRIOR, command, stripes
+from tests.helpers import NO_DENOISER, SMALL_PRIOR, command, stripes
 
-JOB = SMALL_PRIOR | {"denoiser.kind": "none", "classifier.kind": "linear", "classifier.epochs": 1}
+JOB = SMALL_PRIOR | {**NO_DENOISER, "classifier.kind": "linear", "classifier.epochs": 1}
 
 
 @pytest.fixture

@@ -20,9 +20,9 @@ from fedgen.privacy.ledger import Ledger
 from fedgen.progress import Notice, silent
 from tests.deployment.federation import Federation
 from tests.deployment.test_flower_apps import RUN_DEFAULTS, StandIn
-from tests.helpers import PRETRAINING, QUICK, settings_for, stripes, words
+from tests.helpers import NO_DENOISER, PRETRAINING, QUICK, settings_for, stripes, words
 
-JOB = {"denoiser.kind": "none", "classifier.kind": "linear", "classifier.epochs": 1}
+JOB = {**NO_DENOISER, "classifier.kind": "linear", "classifier.epochs": 1}
 SIMULATED = QUICK | JOB | {"partition.clients": 1, "data.holdout": 0}
 
 

@@ -15,9 +15,9 @@ from fedgen.federation.transport import Code, Hub, Task
 from fedgen.release import open_release
 from tests.data.helpers import encoded, written
 from tests.deployment.federation import Federation, invoke
-from tests.helpers import CLASSES, SMALL_PRIOR, stripes
+from tests.helpers import CLASSES, NO_DENOISER, SMALL_PRIOR, stripes
 
-JOB = SMALL_PRIOR | {"denoiser.kind": "none", "classifier.kind": "linear", "classifier.epochs": 1}
+JOB = SMALL_PRIOR | {**NO_DENOISER, "classifier.kind": "linear", "classifier.epochs": 1}
 FOR_RECORDS = JOB | {"privacy.unit": "record"}
 
 

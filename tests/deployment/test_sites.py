@@ -14,7 +14,7 @@ from fedgen.federation.kits import read_server_kit, read_site_kit
 from fedgen.federation.site import Site
 from fedgen.federation.transport import Code, Connection, Hub, Outcome, Task
 from tests.deployment.federation import Federation, invoke, wait_until
-from tests.helpers import SMALL_PRIOR, make_release, stripes
+from tests.helpers import NO_DENOISER, SMALL_PRIOR, make_release, stripes
 
 
 @pytest.fixture
@@ -127,7 +127,7 @@ def test_a_failure_keeps_its_text_at_the_site_and_the_site_may_come_back(tmp_pat
 
 
 def test_one_charge_covers_only_three_failures(tmp_path, monkeypatch):
-    federation = Federation(tmp_path, ["a"], {"denoiser.kind": "none"})
+    federation = Federation(tmp_path, ["a"], NO_DENOISER)
     words = ("--release-to", tmp_path / "release")
     with monkeypatch.context() as patch:
         patch.setattr(Site, "_train", lambda *_: 1 / 0)

@@ -26,7 +26,7 @@ from tests.benchmarks.helpers import read_csv, write_suite
 from tests.data.dicom_files import write_dicom
 from tests.deployment.federation import invoke
 from tests.encoders.helpers import on_encoder, write_encoder
-from tests.helpers import CLASSES, QUICK, stripes, write_stripes
+from tests.helpers import CLASSES, NO_DENOISER, QUICK, stripes, write_stripes
 
 
 @pytest.fixture
@@ -220,7 +220,7 @@ def test_aggregate_needs_the_releases_encoder_and_a_changed_classifier_is_refuse
 def test_a_bench_keeps_encoders_apart_and_names_them(config, tmp_path):
     other = str(write_encoder(tmp_path / "other", seed=1))
     cases = {"dct": {"codec.kind": "dct"}, "first": {}, "second": {"codec.model": other}}
-    suite = write_suite(tmp_path, base=config | {"denoiser.kind": "none"}, cases=cases, seeds=[0])
+    suite = write_suite(tmp_path, base=config | NO_DENOISER, cases=cases, seeds=[0])
     outcomes = run_bench(load_bench(suite, folder=tmp_path / "bench"), tmp_path / "bench", workers=1)
     assert [(one.status, one.record.borrowed_from) for one in outcomes] == [("done", None)] * 3
     rows = read_csv(tmp_path / "bench/suite-results.csv")

@@ -26,17 +26,18 @@ from fedgen.public.rapid import Retrieval
 from fedgen.public.tuning import tunable
 from fedgen.strategies import feddiff
 from fedgen.strategies.base import ServerWork
-from fedgen.strategies.feddiff.tuned import Tuned, TunedSampling
-from fedgen.strategies.feddiff.variant import modelled_counts
+from fedgen.strategies.feddiff import variant_of
+from fedgen.strategies.weighting import class_weights
 from tests.helpers import PRETRAINING, QUICK, make_release, settings_for, stripes, write_stripes
 from tests.privacy.looped import clipped_and_looped, flat
 
 CPU = torch.device("cpu")
+UNTUNED = {"public.tune": "none", "prior.enabled": False, "privacy.reproducible": True}
 
 
 @pytest.fixture
 def named(bundle):
-    return {"public.bundle": store.add(bundle), "denoiser.kind": "conv"}
+    return {"public.bundle": store.add(bundle), "public.tune": "adapters"}
 
 
 @pytest.fixture
@@ -57,10 +58,8 @@ def test_search_in_blocks_is_exact(queries, keys, count):
 
 
 def test_noised_means_steer_each_class_to_its_own_public_images(named, tmp_path):
-    release = make_release(
-        tmp_path / "release", stripes(), named | {"denoiser.kind": "none", "privacy.reproducible": True}
-    )
-    means = torch.stack([release.tensor(f"steering.{label}") for label in range(3)])
+    release = make_release(tmp_path / "release", stripes(), named | UNTUNED)
+    means = release.tensor("steering")
     descriptors, truth = store.bundle_named(named["public.bundle"]).base.descriptors, stripes(seed=7).labels
     for label, entries in enumerate(
         steering.among_classes(descriptors, means, release.tensor("counts").double())
@@ -71,14 +70,13 @@ def test_noised_means_steer_each_class_to_its_own_public_images(named, tmp_path)
 
 
 def test_one_sites_huge_descriptors_do_not_steer_the_others_classes(named, tmp_path):
-    changes = named | {"denoiser.kind": "none", "prior.enabled": False, "privacy.reproducible": True}
+    changes = named | UNTUNED
     releases = [make_release(tmp_path / name, stripes(), changes, name) for name in "abc"]
     tensors = releases[0].tensors("")
-    tensors |= {f"steering.{label}": 1e4 * tensors[f"steering.{2 - label}"] for label in range(3)}
+    tensors |= {"steering": 1e4 * tensors["steering"].flip(0)}
     safetensors.torch.save_file(tensors, releases[0].path)
     work = ServerWork(settings_for(stripes(), changes), releases, CPU, lambda _: None)
-    variant = Tuned(work.settings.job())
-    steered = TunedSampling(variant, work, modelled_counts(work), 1.0)._steered()
+    steered = variant_of(work.settings.job()).start.find(work, class_weights(work), None).entries
     for label, entries in steered.items():
         assert (stripes(seed=7).labels[entries] == label).mean() > 0.95
 
@@ -86,7 +84,7 @@ def test_one_sites_huge_descriptors_do_not_steer_the_others_classes(named, tmp_p
 @pytest.mark.parametrize(
     ("changes", "start"),
     [
-        ({"public.tune": "adapters"}, "retrieval and prior"),
+        ({}, "retrieval and prior"),
         ({"prior.enabled": False, "denoiser.views": 2, "denoiser.augment": "flip"}, "retrieval"),
         (
             {
@@ -100,7 +98,7 @@ def test_one_sites_huge_descriptors_do_not_steer_the_others_classes(named, tmp_p
     ],
 )
 def test_each_start_learns_the_classes(config, tmp_path, changes, start):
-    result = fedgen.run(config | changes, out=tmp_path / "run")
+    result = fedgen.run(config | {"public.tune": "adapters"} | changes, out=tmp_path / "run")
     assert (result.variant["start"], result.variant["codec"]) == (start, "public")
     assert result.accuracy > 0.9
 
@@ -115,7 +113,7 @@ def test_each_start_learns_the_classes(config, tmp_path, changes, start):
     ids=["skewed sites", "one site"],
 )
 def test_plain_fine_tuning_teaches_the_public_denoiser_the_classes(config, tmp_path, changes):
-    plain = {"prior.enabled": False, "public.retrieval": False}
+    plain = {"public.tune": "adapters", "prior.enabled": False, "public.retrieval": False}
     result = fedgen.run(config | plain | changes, out=tmp_path / "run")
     assert result.variant["start"] == "noise"
     assert result.accuracy > 0.8
@@ -141,8 +139,10 @@ def test_a_public_class_of_the_same_name_is_used_and_others_are_not_needed(publi
     make_bundle(
         load_settings(PRETRAINING | {"data.source": public_images, "pretrain.labels": True}), tmp_path, silent
     )
-    tuned = Tuned(settings_for(stripes(), {"public.bundle": store.add(tmp_path)}).job())
-    entries = tuned.retrieval(tuned.bundle.networks(CPU), {0: torch.tensor([5]), 1: None, 2: None}).entries
+    tuned = variant_of(
+        settings_for(stripes(), {"public.bundle": store.add(tmp_path)} | UNTUNED).job()
+    ).denoiser
+    entries = tuned.retrieval(CPU, {0: torch.tensor([5]), 1: None, 2: None}).entries
     assert [set(stripes(seed=7).labels[entries[label]]) for label in range(3)] == [{0}, {1}, {0, 1, 2}]
 
 
@@ -166,7 +166,10 @@ def test_a_site_sends_only_the_weights_that_it_changed(named, tmp_path, part):
 def test_what_one_record_retrieves_changes_no_other_records_gradient(named, monkeypatch):
     opened, data = store.bundle_named(named["public.bundle"]), stripes((3, 3, 2))
     public, job = opened.networks(CPU), settings_for(data, named | {"public.tune": "all"}).job()
-    rapid, denoiser = Tuned(job).retrieval(public, dict.fromkeys(range(3))), tunable(public.denoiser, job)
+    rapid, denoiser = (
+        variant_of(job).denoiser.retrieval(CPU, dict.fromkeys(range(3))),
+        tunable(public.denoiser, job),
+    )
     latents, labels, real, hits = (
         public.codec.encode(data.images),
         torch.tensor(data.labels),
@@ -266,7 +269,7 @@ def test_public_images_that_are_also_private_are_warned_of_and_none_is_scored(co
         ({"public.value_step": 0.9}, "lower it"),
         ({"public.bundle": "absent"}, "no finished bundle"),
         ({"public.bundle": "sha256:" + "0" * 64}, "not on this machine"),
-        ({"privacy.dropout": True}, "need public.tune=all"),
+        ({"privacy.dropout": True, "public.tune": "adapters"}, "need public.tune=all"),
         ({"strategy": "fedavg"}, "for strategy=feddiff"),
     ],
 )

@@ -16,10 +16,10 @@ from fedgen.classifier.training import Trainer
 from fedgen.progress import Step, silent
 from fedgen.runs.folder import read_run
 from fedgen.runs.status import status
-from tests.helpers import QUICK, SMALL_PRIOR, stripes
+from tests.helpers import NO_DENOISER, QUICK, SMALL_PRIOR, stripes
 
 SERVER = {"sampling.count": 150, "sampling.steps": 2, "classifier.epochs": 1}
-OLD = QUICK | SMALL_PRIOR | SERVER | {"denoiser.kind": "none", "partition.scheme": "even"}
+OLD = QUICK | SMALL_PRIOR | SERVER | {**NO_DENOISER, "partition.scheme": "even"}
 NEW = OLD | {"sampling.count": 90}
 TRAIN = stripes((90, 90, 90))
 

@@ -19,7 +19,7 @@ from fedgen.runs.folder import read_run
 from fedgen.strategies import strategy_named
 from fedgen.strategies.baselines.dense import inversion
 from fedgen.strategies.baselines.ensemble import LOCAL
-from tests.helpers import BASELINES, make_release, settings_for, stripes, write_stripes
+from tests.helpers import BASELINES, NO_DENOISER, make_release, settings_for, stripes, write_stripes
 
 CASES = [{"strategy": name} for name in BUILT_IN[1:]] + [{"strategy": "fedavg", "fedavg.rounds": 3}]
 CPU = torch.device("cpu")
@@ -146,7 +146,7 @@ def test_denses_student_starts_as_its_teacher_without_the_batch_norm(config, tmp
 
 
 def test_random_dropping_drops_as_many_as_fmf_and_others(config, tmp_path):
-    config |= {"denoiser.kind": "none", "privacy.reproducible": True, "classifier.epochs": 1}
+    config |= {**NO_DENOISER, "privacy.reproducible": True, "classifier.epochs": 1}
     runs = [fedgen.run(config | {"fmf.score": one}, out=tmp_path / one) for one in ("magnitudes", "random")]
     first, second = (np.load(run.folder / "synthetic.npz")["images"] for run in runs)
     assert first.shape == second.shape

@@ -18,10 +18,10 @@ from fedgen.strategies import belief, strategy_named
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.feddiff.priors import Prior
 from fedgen.strategies.weighting import claimed_counts, remainder
-from tests.helpers import BASELINES, make_release, settings_for, stripes
+from tests.helpers import BASELINES, NO_DENOISER, make_release, settings_for, stripes
 
 CPU = torch.device("cpu")
-COMMON = BASELINES | {"privacy.reproducible": True, "privacy.epsilon": 3, "denoiser.kind": "none"}
+COMMON = BASELINES | {"privacy.reproducible": True, "privacy.epsilon": 3, **NO_DENOISER}
 JOBS = {
     "dct": {"prior.dimensions": 16},
     "encoder": {

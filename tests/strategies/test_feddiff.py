@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import fedgen
+from fedgen.codecs import codec_of
 from fedgen.codecs.restorer import Restorer
 from fedgen.config.data import DataSettings
 from fedgen.config.loading import flat, load_settings
@@ -17,19 +19,22 @@ from fedgen.data.readers.npz import read_npz
 from fedgen.diffusion import process
 from fedgen.diffusion.denoisers import MixtureDenoiser
 from fedgen.diffusion.networks import Mlp
-from fedgen.diffusion.subspace import Subspace
-from fedgen.errors import FedgenError
+from fedgen.diffusion.prior.mixture import Mixture
+from fedgen.diffusion.subspace import Subspace, leading_axes
+from fedgen.errors import FedgenError, ReleaseError
 from fedgen.privacy.budget import Budget
 from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import silent
+from fedgen.public import store
 from fedgen.release import open_release
+from fedgen.runs.checks import checked_release
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
 from fedgen.strategies.feddiff import variant_of
 from fedgen.strategies.sampling import sample_count
 from fedgen.strategies.weighting import apportion
 from tests.deployment.federation import invoke
-from tests.helpers import QUICK, make_release, settings_for, stripes, write_stripes
+from tests.helpers import NO_DENOISER, QUICK, make_release, settings_for, stripes, write_stripes
 
 RECIPES = Path(__file__).parents[2] / "strategies"
 CPU = torch.device("cpu")
@@ -59,8 +64,8 @@ def test_the_demo_keeps_its_accuracy_and_both_its_networks_help(demo_run):
     variant, label = variant_of(release.metadata.job), int(release.tensor("counts").argmax())
     test = sources.load(DataSettings(), 0).test
     images, labels = test.images[test.labels == label].repeat(10, 0), torch.full((2000,), label)
-    mixture = variant.prior.own(release.tensors(""), release.tensor("counts"), [label])[label]
-    space, codec = Subspace(mixture, release.tensor(f"axes.{label}")), variant.codec
+    mixture = variant.prior.own(release.tensors(""), release.tensor("counts"), release.modelled)[label]
+    space, codec = Subspace(mixture, leading_axes(mixture, 48)), variant.codec
 
     @torch.no_grad()
     def losses(networks):
@@ -73,12 +78,72 @@ def test_the_demo_keeps_its_accuracy_and_both_its_networks_help(demo_run):
             Restorer(codec, networks["restorer"]).losses(codec.planes.encode(images), labels, stream).mean(),
         )
 
-    trained = variant.networks()
-    for name, network in trained.items():
-        network.load_state_dict(release.tensors(f"{name}."))
-    (denoising, restoring), untrained = losses(trained), losses(variant.networks())
+    denoising, restoring = losses({one.name: one.trained(release, CPU) for one in variant.networks})
+    untrained = losses({one.name: one.untrained() for one in variant.networks})
     assert denoising < untrained[0]
     assert restoring < 0.85 * untrained[1]
+
+
+def test_the_server_finds_a_sites_axes_again_where_eigenvectors_would_turn():
+    """Many variances are equal, as after shrinkage, and the two machines round differently."""
+    chance = torch.Generator().manual_seed(0)
+    spreads = torch.cat([torch.linspace(5, 1, 20), torch.ones(180)])
+    factor = torch.linalg.qr(torch.randn(200, 200, generator=chance))[0] * spreads
+    rounded = factor * (1 + 1e-6 * torch.randn(200, 200, generator=chance))
+    axes = [
+        leading_axes(Mixture(torch.ones(1), torch.zeros(1, 200), one[None]), 48) for one in (factor, rounded)
+    ]
+    assert (axes[0] - axes[1]).norm() < 1e-3 * axes[0].norm()
+    leading = factor[:, :10]
+    assert (torch.linalg.qr(axes[0].T)[0].T @ leading).norm() > 0.999 * leading.norm()
+
+
+@pytest.mark.parametrize(
+    ("words", "parts"),
+    [
+        ("public.rank=4 public.steer=true denoiser.kind=auto", ("dct", "prior", "mlp")),
+        ("codec.kind=rgb", ("rgb", "prior", "mlp")),
+        ("codec.kind=pixels", ("pixels", "noise", "conv")),
+        ("prior.enabled=false denoiser.kind=mlp", ("dct", "noise", "mlp")),
+        ("BUNDLE public.rank=4", ("dct", "retrieval and prior", "mlp")),
+        ("BUNDLE denoiser.kind=none", ("dct", "retrieval and prior", "none")),
+        ("BUNDLE public.tune=all", ("public", "retrieval and prior", "public, all tuned")),
+        ("BUNDLE prior.enabled=false", ("public", "retrieval", "public")),
+    ],
+)
+def test_the_parts_follow_from_the_values_alone(bundle, words, parts):
+    words = words.replace("BUNDLE", f"public.bundle={store.add(bundle)}").split()
+    job = load_settings(None, ["data.classes=a,b", "data.size=9x8", "data.channels=1", *words]).job()
+    assert tuple(strategy_named("feddiff").variant(job).values()) == parts
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (
+            {"denoiser.kind": "unet", "denoiser.channels": 8},
+            "denoiser.kind=unet cannot work beside the prior",
+        ),
+        ({"denoiser.kind": "none", "denoiser.steps": 5}, "denoiser.steps has no effect without a denoiser"),
+        ({"public.rank": 8}, "public.rank has no effect without public.tune=adapters"),
+        ({"codec.features": 64}, "codec.features has no effect without codec.kind=encoder"),
+        ({"codec.kind": "pixels", "prior.components": 3}, "prior.components has no effect"),
+        ({"codec.kind": "pixels", "denoiser.kind": "none"}, "leaves no generator"),
+    ],
+)
+def test_a_value_that_would_have_no_effect_is_refused_by_name(tmp_path, changes, message):
+    with pytest.raises(FedgenError, match=message):
+        fedgen.run(changes | {"data.source": write_stripes(tmp_path / "data.npz")}, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_release_needs_a_row_for_each_class_that_it_models(tmp_path):
+    release = make_release(tmp_path / "release", stripes((200, 0, 200)), SEEDED)
+    assert release.modelled == [0, 2]
+    edited = release.tensors("") | {"modelled": torch.ones(3)}
+    safetensors.torch.save_file(edited, tmp_path / "edited", {"fedgen": release.metadata.model_dump_json()})
+    with pytest.raises(ReleaseError, match="lacks a row for each class"):
+        checked_release(tmp_path / "edited", "site", release.metadata.job)
 
 
 def test_every_sample_goes_through_the_denoiser(tmp_path, monkeypatch):
@@ -137,15 +202,17 @@ def test_only_counts_that_are_known_to_be_of_people_get_more_samples():
     counts = {}
     for unit in ("record", "auto", "group"):
         privacy = settings.privacy.model_copy(update={"unit": unit})
-        counts[unit] = sample_count(settings.model_copy(update={"privacy": privacy}), 25_000)
+        counts[unit] = sample_count(
+            settings.model_copy(update={"privacy": privacy}), codec_of(settings.job()), 25_000
+        )
     assert counts == {"record": 25_000, "auto": 25_000, "group": 100_000}
 
 
 def test_effort_scales_what_is_left_open_and_nothing_else():
     def sizes(*words):
         settings = load_settings(None, ["data.classes=a,b", "data.size=8", "data.channels=1", *words])
-        training = variant_of(settings.job()).plan().training
-        return sample_count(settings, 20_000), training.sample_rate * training.steps
+        training = strategy_named("feddiff").plan(settings.job()).training
+        return sample_count(settings, codec_of(settings.job()), 20_000), training.sample_rate * training.steps
 
     samples, epochs = sizes()
     assert sizes("effort=4") == (2 * samples, pytest.approx(4 * epochs))
@@ -195,7 +262,7 @@ def test_the_papers_recipe_has_the_papers_size():
     settings = load_settings(
         RECIPES / "feddiff-paper.yaml", ["data.classes=a,b", "data.size=28", "data.channels=1"]
     )
-    parameters = sum(map(math.prod, variant_of(settings.job()).weight_shapes().values()))
+    parameters = sum(map(math.prod, variant_of(settings.job()).denoiser.shapes().values()))
     assert parameters == pytest.approx(5.8e6, rel=0.07)
     assert settings.denoiser.steps * settings.denoiser.sample_rate == 200
 
@@ -234,13 +301,11 @@ def test_ema_releases_other_weights_than_the_last(tmp_path):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"denoiser.kind": "none"},
+        NO_DENOISER,
         {"privacy.epsilon": "inf"},
         {"sampling.refined": 1},
-        {"denoiser.kind": "conv"},
-        {"codec.kind": "pixels", "denoiser.views": 2, "denoiser.augment": "flip"},
+        {"codec.kind": "rgb", "denoiser.views": 2, "denoiser.augment": "flip"},
         {"classifier.kind": "cnn"},
-        {"denoiser.kind": "unet", "denoiser.channels": [8, 8], "denoiser.steps": 2},
     ],
     ids=str,
 )

@@ -13,10 +13,10 @@ from fedgen.strategies import strategy_named
 from fedgen.strategies.base import count_noise
 from fedgen.strategies.weighting import claimed_counts, remainder
 from tests.deployment.federation import invoke
-from tests.helpers import BASELINES, QUICK, settings_for, stripes, words, write_stripes
+from tests.helpers import BASELINES, NO_DENOISER, QUICK, settings_for, stripes, words, write_stripes
 
 SHORT = BASELINES | {
-    "denoiser.kind": "none",
+    **NO_DENOISER,
     "partition.clients": 1,
     "privacy.reproducible": True,
     "fmf.drop": 0,
@@ -94,7 +94,7 @@ def test_a_class_that_is_too_small_at_every_site_counts_where_the_sites_together
     test = stripes((50, 50, 50), seed=99)
     private = {"privacy.epsilon": 1, "privacy.reproducible": True}
     result = fedgen.run(
-        QUICK | private | {"denoiser.kind": "none", "report.site_scores": False},
+        QUICK | private | {**NO_DENOISER, "report.site_scores": False},
         data={name: (data.images, data.labels) for name, data in sites.items()},
         test=(test.images, test.labels),
         out=tmp_path / "run",

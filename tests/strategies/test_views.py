@@ -16,7 +16,7 @@ from fedgen.privacy.views import augmented
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import SiteWork
 from fedgen.strategies.baselines import dp_mix
-from tests.helpers import BASELINES, CLASSES, make_release, settings_for, stripes, write_stripes
+from tests.helpers import BASELINES, CLASSES, NO_DENOISER, make_release, settings_for, stripes, write_stripes
 
 MIX = {"local.views": 2, "local.mixups": 1, "local.augment": "flip"}
 SHORT = BASELINES | {"strategy": "central", "local.epochs": 1, "privacy.reproducible": True}
@@ -83,7 +83,7 @@ def test_a_pool_teaches_a_class_that_the_site_lacks(config, tmp_path, use):
 
 
 def test_a_runs_generator_serves_as_the_pool_of_many_rounds(config, tmp_path):
-    fedgen.run(config | {"strategy": "feddiff", "denoiser.kind": "none"}, out=tmp_path / "generator")
+    fedgen.run(config | {"strategy": "feddiff", **NO_DENOISER}, out=tmp_path / "generator")
     mixing = {"public.pool": tmp_path / "generator", "local.pool_mixups": 1, "local.epochs": 3}
     assert (
         fedgen.run(
