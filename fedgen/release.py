@@ -93,7 +93,9 @@ class Release:
 
     def row(self, name: str, label: int) -> Tensor:
         """Of a tensor that has one for each of the `modelled` classes."""
-        return self.tensor(name)[self.modelled.index(label)]
+        with safetensors.safe_open(self.path, "pt") as file:
+            rows = self.converted[name] if name in self.converted else file.get_slice(name)
+            return rows[self.modelled.index(label)].clone()
 
     def changed(self, without: Collection[str], added: Mapping[str, Tensor]) -> "Release":
         """The file stays as it is."""

@@ -101,12 +101,12 @@ class VectorCodec(Codec):
     @property
     def groups(self) -> Tensor:
         """A number for each entry. Those with one number have about one variance."""
-        raise NotImplementedError
+        return torch.zeros(self.shape, dtype=torch.long)
 
     @property
     def spread(self) -> Tensor:
         """Each entry's usual standard deviation over a set of images. It is public, and may be rough."""
-        raise NotImplementedError
+        return torch.ones(self.shape)
 
 
 def recoded(latents: Tensor, source: Codec, target: Codec, generator: torch.Generator) -> Tensor:

@@ -131,14 +131,6 @@ class EncoderCodec(VectorCodec):
         codec, descriptions = self._described(latents)
         return codec.as_planes(descriptions, planes)
 
-    @property
-    def groups(self) -> Tensor:
-        return torch.zeros(self.shape, dtype=torch.long)
-
-    @property
-    def spread(self) -> Tensor:
-        return torch.ones(self.shape)
-
 
 def encoder_codec_of(job: Job, *, pictures: bool = True) -> EncoderCodec:
     settings = job.codec if pictures else job.codec.model_copy(update={"pictures": 0})

@@ -87,14 +87,6 @@ class ScatteringCodec(VectorCodec):
     def forward(self, pixels: Tensor) -> Tensor:
         return self.scattering((self.shrink(pixels) - 0.5) * 4) + OFFSET
 
-    @property
-    def groups(self) -> Tensor:
-        return torch.zeros(self.shape, dtype=torch.long)
-
-    @property
-    def spread(self) -> Tensor:
-        return torch.ones(self.shape)
-
 
 def shrinking(size: tuple[int, int]) -> tuple[nn.Module, tuple[int, int]]:
     """A layer that averages large images down to at most 32 pixels a side, and the size that it gives."""

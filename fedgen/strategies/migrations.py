@@ -51,7 +51,7 @@ def _with_todays_networks(release: Release) -> Release:
     old = [name for name in release.shapes if name.startswith(("axes.", "denoiser."))]
     if "first.weight" in weights and weights["first.weight"].ndim == 4 and "axes." not in "".join(old):
         return release.changed(old, prefixed("restorer.", weights))
-    notice = "an earlier fedgen trained its denoiser, so it is sampled from its prior" if weights else ""
+    notice = "an earlier fedgen trained the denoiser, so samples come from the prior alone" if weights else ""
     return replace(release.changed(old, {}), notice=notice)
 
 

@@ -1,6 +1,7 @@
 """The server's half for generators: sample each in proportion to its site's noised counts, then filter."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,7 +16,8 @@ from fedgen.codecs.base import Codec, Decoded, Render, VectorCodec
 from fedgen.codecs.planes import planes_of
 from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
-from fedgen.progress import Step
+from fedgen.formatting import counted
+from fedgen.progress import Notice, Step
 from fedgen.strategies import gallery
 from fedgen.strategies.base import Latents, ServerWork, Synthesis
 from fedgen.strategies.weighting import apportion, is_balancing
@@ -56,6 +58,8 @@ Load = Callable[[int, int], Sampler]
 def sample_sites(work: ServerWork, codec: Codec, counts: Counts, load: Load, *, filtered: bool) -> Synthesis:
     """If `filtered`, each release has the magnitudes of the classes that count."""
     settings, job = work.settings, work.settings.job()
+    for notice, sites in Counter(one.notice for one in work.releases if one.notice).items():
+        work.progress(Notice(f"At {counted(sites, 'site')}, {notice}."))
     per_record = 1 if reads_latents(settings, codec) else _PICTURES_PER_RECORD
     total, totals = sample_count(settings, codec, per_record * counts.sum()), counts.sum(axis=0)
     quotas = apportion(counts / totals.clip(1e-9) if is_balancing(settings, totals) else counts, total)

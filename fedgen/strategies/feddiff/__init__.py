@@ -126,7 +126,7 @@ def check(release: Release) -> None:
 
 def _names(job: Job) -> dict[str, str]:
     variant = variant_of(job)
-    codec = "public" if variant.denoiser.title.startswith("public") else job.codec.kind
+    codec = variant.denoiser.own_codec or job.codec.kind
     return {"codec": codec, "start": variant.start.title, "denoiser": variant.denoiser.title}
 
 

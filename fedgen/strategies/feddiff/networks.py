@@ -127,12 +127,14 @@ class Network:
 
 
 class Denoiser(Network):
-    """`title` names it in results. It is trained from the share `first_step` of the schedule down.
+    """`title` names it in results, and `own_codec` a codec that it brings along.
 
-    A site whose `strength` is below the `least_strength` gives its training's budget to the prior.
+    It is trained from the share `first_step` of the schedule down. A site whose `strength` is below the
+    `least_strength` gives its training's budget to the prior.
     """
 
     title: str
+    own_codec = ""
     first_step = 1.0
     least_strength = 0.0
     sampling_steps = 10

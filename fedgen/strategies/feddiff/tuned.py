@@ -28,6 +28,8 @@ _REFINED = 0.3
 class Tuned(Denoiser):
     """Unless samples start `from_noise`, only the steps below `public.value_step` are trained."""
 
+    own_codec = "public"
+
     def __init__(self, job: Job, bundle: Bundle, from_noise: bool) -> None:
         self.job = job
         self.bundle = bundle
