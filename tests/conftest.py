@@ -14,14 +14,13 @@ settings.load_profile("fedgen")
 # The two workers take whole files, so that a file's fixtures are built once. They start with these, the
 # longest first, and end together on the short ones.
 LONGEST = (
+    "privacy/test_audit.py",
     "deployment/test_flower_runtime.py",
     "strategies/test_feddiff.py",
-    "benchmarks/test_suites.py",
     "public/test_rapid.py",
     "federation/test_ray_cluster.py",
     "benchmarks/test_running.py",
     "api/test_python.py",
-    "privacy/test_audit.py",
     "test_devices.py",
     "federation/test_grid_ray_runtime.py",
     "federation/test_grids.py",

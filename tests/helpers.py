@@ -32,6 +32,9 @@ NO_DENOISER["denoiser.kind"] = "none"
 
 SMALL_PRIOR = {"prior.components": 2, "prior.dimensions": 32}
 
+# For tests of what happens around the method. Without DP-SGD, nothing is calibrated or trained at the sites.
+LIGHT = {key: one for key, one in (QUICK | SMALL_PRIOR | NO_DENOISER).items() if one is not None}
+
 BASELINES = QUICK | {
     "local.epochs": 3,
     "local.sample_rate": 0.25,

@@ -4,7 +4,7 @@ import pytest
 import fedgen
 from fedgen.data.images import ImageSet
 from fedgen.quality.leakage import leakage, memorisation
-from tests.helpers import NO_DENOISER, QUICK, stripes, write_stripes
+from tests.helpers import LIGHT, stripes, write_stripes
 
 
 def test_the_score_is_the_nearest_distance_over_half_the_mean_of_fifty():
@@ -29,8 +29,8 @@ def test_without_unseen_images_there_is_no_membership_test(unseen):
 
 
 def test_a_simulation_adds_both_to_its_result_and_report(tmp_path):
-    config = QUICK | {"data.source": write_stripes(tmp_path / "data.npz"), "report.leakage": True}
-    result = fedgen.run(config | {**NO_DENOISER, "classifier.epochs": 1}, out=tmp_path / "run")
+    config = LIGHT | {"data.source": write_stripes(tmp_path / "data.npz"), "report.leakage": True}
+    result = fedgen.run(config | {"classifier.epochs": 1}, out=tmp_path / "run")
     assert (result.leakage["private"], result.leakage["members"]) == (False, 45)
     page = (result.folder / "report.html").read_text()
     assert f"{result.leakage['membership_auroc']:.3f}" in page.partition('id="leakage"')[2]

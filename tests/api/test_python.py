@@ -11,7 +11,7 @@ from fedgen.classifier import storage
 from fedgen.classifier.choice import Card, build
 from fedgen.classifier.networks import NETWORKS
 from fedgen.config.settings import Network
-from tests.helpers import CLASSES, NO_DENOISER, QUICK, command, stripes, words, write_stripes
+from tests.helpers import CLASSES, LIGHT, command, stripes, words, write_stripes
 
 OWN = """
 from torch import nn
@@ -32,15 +32,15 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 
 def test_arrays_and_datasets_serve_as_data_and_other_images_get_another_folder():
-    first = fedgen.run(QUICK, data=pair(), test=pair(seed=1))
+    first = fedgen.run(LIGHT, data=pair(), test=pair(seed=1))
     assert (first.accuracy > 0.9, first.evaluation) == (True, "test")
     other = stripes(seed=2)
     dataset = torch.utils.data.TensorDataset(
         torch.tensor(other.images).permute(0, 3, 1, 2) / 255, torch.tensor(other.labels)
     )
-    assert fedgen.run(QUICK, data=dataset).evaluation == "held_out"
-    assert fedgen.run(QUICK, data=pair(seed=3), test=pair(seed=1)).folder != first.folder
-    assert fedgen.run(QUICK, data=pair(), test=pair(seed=1)) == first
+    assert fedgen.run(LIGHT, data=dataset).evaluation == "held_out"
+    assert fedgen.run(LIGHT, data=pair(seed=3), test=pair(seed=1)).folder != first.folder
+    assert fedgen.run(LIGHT, data=pair(), test=pair(seed=1)) == first
 
 
 def test_images_in_the_settings_are_pointed_to_their_argument():
@@ -49,14 +49,14 @@ def test_images_in_the_settings_are_pointed_to_their_argument():
 
 
 def test_a_natural_split_keeps_its_sites():
-    result = fedgen.run(QUICK, data={"north": pair(counts=(200, 200, 0)), "south": pair(counts=(0, 0, 200))})
+    result = fedgen.run(LIGHT, data={"north": pair(counts=(200, 200, 0)), "south": pair(counts=(0, 0, 200))})
     assert [client.name for client in result.clients] == ["north", "south"]
     assert result.accuracy > 0.9
 
 
 @pytest.mark.parametrize("kind", get_args(Network))
 def test_each_classifier_learns_and_loads(kind):
-    result = fedgen.run(QUICK | {"classifier.kind": kind, **NO_DENOISER}, data=pair())
+    result = fedgen.run(LIGHT | {"classifier.kind": kind}, data=pair())
     assert result.accuracy > 0.9
     assert fedgen.load(result)(torch.zeros(1, 1, 9, 8)).shape == (1, 3)
     assert (result.folder / "classifier.onnx").exists()
@@ -86,7 +86,7 @@ class Viewing(nn.Module):
 def test_a_copy_of_the_users_module_is_trained():
     module = Viewing()
     before = module.head.weight.clone()
-    result = fedgen.run(QUICK, data=pair(channels=3), classifier=module)
+    result = fedgen.run(LIGHT, data=pair(channels=3), classifier=module)
     assert result.accuracy > 0.9
     assert torch.equal(module.head.weight, before)
     assert not torch.equal(fedgen.load(result, classifier=Viewing()).head.weight, before)
@@ -94,14 +94,14 @@ def test_a_copy_of_the_users_module_is_trained():
 
 def test_a_classifier_that_does_not_fit_is_refused_before_anything_is_spent(tmp_path):
     with pytest.raises(fedgen.FedgenError, match="must map images N×1×9×8 to logits N×3"):
-        fedgen.run(QUICK, data=pair(), classifier=Viewing())
+        fedgen.run(LIGHT, data=pair(), classifier=Viewing())
     assert not list(tmp_path.iterdir())
 
 
 def test_a_run_folder_never_decides_what_code_is_imported(tmp_path):
     (tmp_path / "mine.py").write_text(OWN)
     source = write_stripes(tmp_path / "data.npz")
-    ran = command("run", *words(QUICK), f"data.source={source}", "classifier.kind=mine:make", "--out", "run")
+    ran = command("run", *words(LIGHT), f"data.source={source}", "classifier.kind=mine:make", "--out", "run")
     assert ran.returncode == 0
     with pytest.raises(fedgen.FedgenError, match="--classifier"):
         fedgen.load("run")

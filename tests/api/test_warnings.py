@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import fedgen
-from tests.helpers import CLASSES, NO_DENOISER, QUICK, stripes
+from tests.helpers import CLASSES, LIGHT, stripes
 
-SMALL = QUICK | {**NO_DENOISER, "classifier.kind": "linear", "partition.scheme": "even"}
+SMALL = LIGHT | {"classifier.kind": "linear", "partition.scheme": "even"}
 
 
 def write(path, patient):

@@ -4,11 +4,10 @@ import csv
 
 import yaml
 
-from tests.helpers import NO_DENOISER, QUICK
+from tests.helpers import LIGHT
 
-TINY = QUICK | {
+TINY = LIGHT | {
     "partition.clients": 2,
-    **NO_DENOISER,
     "prior.components": 1,
     "privacy.epsilon": "inf",
     "sampling.count": 150,

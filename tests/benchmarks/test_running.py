@@ -19,6 +19,12 @@ def base(tmp_path):
     return TINY | {"data.source": str(write_stripes(tmp_path / "stripes.npz"))}
 
 
+@pytest.fixture(autouse=True)
+def no_plots(monkeypatch):
+    """They are drawn anew after every cell, which takes longer than these cells do."""
+    monkeypatch.setattr("fedgen.benchmarks.outputs.plots", lambda *_: ())
+
+
 def run(folder, name="suite", only=(), **parts):
     return run_bench(load_bench(write_suite(folder, name, **parts)), folder / "out", workers=1, only=only)
 

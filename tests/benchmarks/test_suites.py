@@ -21,7 +21,7 @@ RESULTS = sorted(path.name.removesuffix("-results.csv") for path in EXPERIMENTS.
 EPSILON, DATA = "privacy.epsilon", "data.source"
 BASELINES = {"strategy", "fedavg.rounds", "classifier.kind"}
 PUBLIC = {EPSILON, "public.bundle", "public.retrieval", "prior.enabled"}
-PUBLIC |= {"denoiser.kind", "fmf.drop", "sampling.count"}
+PUBLIC |= {"public.tune", "denoiser.kind", "fmf.drop", "sampling.count"}
 PARTITION = {"partition.scheme", "partition.clients", "partition.alpha"}
 ALONE = {DATA, "strategy", EPSILON, "local.epochs"}
 
@@ -41,8 +41,7 @@ DESIGNS = {
         10,
         3,
         10,
-        {DATA, "data.sites", EPSILON, "codec.kind", "codec.model", "codec.features", "codec.pictures"}
-        | PARTITION,
+        {DATA, "data.sites", EPSILON, "codec.kind"} | PARTITION,
     ),
     "network": (6, 3, 6, {EPSILON, "denoiser.kind"}),
     "paper": (4, 2, 1, {"fmf.drop", "fmf.score"}),

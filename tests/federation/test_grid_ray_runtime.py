@@ -18,7 +18,7 @@ from fedgen.errors import FedgenError
 from fedgen.federation.grids import ray_runtime
 from fedgen.federation.grids.local import LocalGrid
 from fedgen.federation.grids.ray import RayGrid
-from tests.helpers import QUICK, write_stripes
+from tests.helpers import LIGHT, write_stripes
 from tests.ports import demands_a_token, listening_ports, sockets
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -130,7 +130,7 @@ def test_a_killed_driver_leaves_no_process_and_the_next_run_deletes_its_folder(t
         assert list(ray_home.rglob("raylet"))
         driver.kill()
         wait_for(lambda: not session(driver))
-    config = QUICK | {"data.source": write_stripes(tmp_path / "data.npz"), "partition.clients": 1}
+    config = LIGHT | {"data.source": write_stripes(tmp_path / "data.npz"), "partition.clients": 1}
     fedgen.run(config, out=tmp_path / "run")
     assert not ray_home.exists()
 

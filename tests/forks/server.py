@@ -1,6 +1,7 @@
 """`server.py DESCRIPTOR` imports the libraries, then forks for each launcher until its own input closes."""
 
 import gc
+import hashlib
 import logging
 import marshal
 import os
@@ -22,7 +23,14 @@ PRELOADED = (
         "fedgen.api.server",
         "fedgen.api.trained",
     ),
-    *("torch._dynamo", "torch.onnx", "onnx", "opacus", "diffusers.schedulers.scheduling_ddim"),
+    *(
+        "fedgen.api.adapt",
+        "torch._dynamo",
+        "torch.onnx",
+        "onnx",
+        "opacus",
+        "diffusers.schedulers.scheduling_ddim",
+    ),
     *("diffusers.models.unets.unet_2d", "transformers.models.vit.modeling_vit"),
 )
 
@@ -76,11 +84,28 @@ def become(streams, words, environment, folder):
     sys.modules["numpy"].random.seed()
 
 
+def remember_accounting(folder):
+    """A calibration takes a second or two, and most forks repeat one that another has made."""
+    composition = import_module("fedgen.privacy.accounting.composition")
+    compose = composition._composed
+
+    def remembered(*question):
+        path = folder / hashlib.sha256(repr(question).encode()).hexdigest()
+        if not path.exists():
+            own = path.with_suffix(f".{os.getpid()}")
+            own.write_text(repr(compose(*question)))
+            own.replace(path)
+        return float(path.read_text())
+
+    composition._composed = remembered
+
+
 def main():
     gc.disable()
     for name in PRELOADED:
         import_module(name)
     assert "ray" not in sys.modules, "Ray reads the variables that keep it on loopback while it is imported"
+    remember_accounting(Path.cwd())
     logging.root.handlers.clear()  # Opacus adds one, and most commands never import it.
     gc.freeze()
     gc.enable()

@@ -87,7 +87,7 @@ def test_the_audit_finds_a_quarter_of_the_noise_in_the_default_trainings_alone(m
 @pytest.mark.parametrize("planted", [ignoring_the_sensitivity, only_on_the_diagonal])
 def test_the_audit_finds_noise_of_the_wrong_shape(planted, monkeypatch):
     monkeypatch.setattr(mechanism, "add_noise", planted)
-    assert privacy("audit", *SHORT, "denoiser.kind=none")["refuted"]
+    assert privacy("audit", "privacy.reproducible=true", "denoiser.kind=none")["refuted"]
 
 
 def test_the_audit_finds_people_who_are_treated_as_separate_records(monkeypatch):

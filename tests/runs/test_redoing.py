@@ -18,7 +18,7 @@ from fedgen.runs.folder import read_run
 from fedgen.runs.status import status
 from tests.helpers import NO_DENOISER, QUICK, SMALL_PRIOR, stripes
 
-SERVER = {"sampling.count": 150, "sampling.steps": 2, "classifier.epochs": 1}
+SERVER = {"sampling.count": 150, "classifier.epochs": 1}
 OLD = QUICK | SMALL_PRIOR | SERVER | {**NO_DENOISER, "partition.scheme": "even"}
 NEW = OLD | {"sampling.count": 90}
 TRAIN = stripes((90, 90, 90))

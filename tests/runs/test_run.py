@@ -15,12 +15,12 @@ from fedgen.federation.site import Site
 from fedgen.progress import Notice, Step
 from tests.deployment.federation import wait_until
 from tests.forks import Fork, forked
-from tests.helpers import CLASSES, NO_DENOISER, QUICK, SMALL_PRIOR, command, stripes, write_stripes
+from tests.helpers import CLASSES, LIGHT, command, stripes, write_stripes
 
 
 @pytest.fixture
 def config(tmp_path):
-    return QUICK | SMALL_PRIOR | {"data.source": write_stripes(tmp_path / "data.npz")}
+    return LIGHT | {"data.source": write_stripes(tmp_path / "data.npz")}
 
 
 def contents(folder):
@@ -105,7 +105,7 @@ def test_the_servers_settings_may_change_and_no_site_is_asked_again(
 ):
     if not has_test_split:
         write_npz(config["data.source"], stripes())
-    out, config = tmp_path / "run", config | NO_DENOISER
+    out = tmp_path / "run"
     fedgen.run(config, out=out)
     releases, first = contents(out / "releases"), (out / "classifier.safetensors").read_bytes()
     monkeypatch.setattr(Site, "_train", None)
@@ -123,7 +123,7 @@ def test_a_loose_delta_draws_a_warning(config):
 
 
 def test_a_killed_sample_command_leaves_nothing_hidden(config, tmp_path):
-    fedgen.run(config | NO_DENOISER, out=tmp_path / "run")
+    fedgen.run(config, out=tmp_path / "run")
     words = ("sample", tmp_path / "run", "--out", tmp_path / "out/pictures", "--count")
     with Fork(forked("fedgen", *words, 6000)) as process:
         wait_until(lambda: any(tmp_path.glob("out/*/*")))

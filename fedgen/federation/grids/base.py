@@ -5,7 +5,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
@@ -14,7 +14,9 @@ from fedgen import files
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, Run, allow_messages
 from fedgen.federation.grids.ray_folder import remove_abandoned_folders
 from fedgen.federation.messages import read_release
-from fedgen.runs.result import Status
+
+if TYPE_CHECKING:  # it would bring SciPy into every Ray worker
+    from fedgen.runs.result import Status
 
 Handler = Callable[[Message, Context], Message]
 
@@ -61,7 +63,7 @@ class SiteGrid(Grid):
         """Put the release that a reply carries at `path`, whole and on disk."""
         files.write_bytes(path, read_release(reply))
 
-    def acknowledge(self, node_id: int, status: Status) -> None:
+    def acknowledge(self, node_id: int, status: "Status") -> None:
         """Tell a site what became of it, on a grid where sites wait to hear."""
 
     def is_working(self, node_id: int) -> bool:
