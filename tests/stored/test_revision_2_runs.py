@@ -123,7 +123,8 @@ def test_stored_settings_give_the_job_of_their_releases(recorded, name):
 
 @pytest.mark.parametrize("name", ["bundle", "tuned", "fedavg"])
 def test_a_stored_runs_settings_file_is_a_command_for_that_run(recorded, name):
-    assert "finished already" in invoke("run", f"{name}/config.yaml", "--out", name)
+    bundle = [] if name == "fedavg" else ["public.bundle=public"]
+    assert "finished already" in invoke("run", f"{name}/config.yaml", *bundle, "--out", name)
 
 
 @pytest.mark.parametrize("name", ["dct", "tuned"])
