@@ -129,7 +129,7 @@ def test_a_stored_runs_settings_file_is_a_command_for_that_run(recorded, name):
 
 @pytest.mark.parametrize("name", ["dct", "tuned"])
 def test_a_stored_run_gives_pictures_of_its_classes(recorded, name):
-    drawn = fedgen.sample(recorded.paths[name], 90, seed=1)
+    drawn = fedgen.sample(recorded.paths[name], 300, seed=1)
     with np.load("test.npz") as real:
         means = np.stack([real["images"][real["labels"] == label].mean(0) for label in range(3)])
     for label in range(3):
