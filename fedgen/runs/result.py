@@ -116,9 +116,18 @@ class Result(BaseModel):
         return headline(class_sizes(self.metrics), uneven=self.uneven or self.site_measure != "accuracy")
 
     @property
+    def used(self) -> list[Client]:
+        """The clients whose release is in the run."""
+        return [client for client in self.clients if client.status == "ok"]
+
+    @property
+    def comparisons(self) -> dict[str, Comparison]:
+        return {client.name: client.comparison for client in self.clients if client.comparison}
+
+    @property
     def site_measure(self) -> Measure:
         """That of the clients' `scores`."""
-        return next((one.comparison.measure for one in self.clients if one.comparison), "accuracy")
+        return next((one.measure for one in self.comparisons.values()), "accuracy")
 
     @property
     def weak_classes(self) -> list[dict[str, Any]]:
@@ -165,11 +174,10 @@ class Result(BaseModel):
     @property
     def parts(self) -> list[str]:
         """Of the variant, in words, with how many sites trained one that only some did."""
-        used = [client for client in self.clients if client.status == "ok"]
 
         def where(part: str) -> str:
-            sites = sum(part not in client.untrained for client in used)
-            return f" at {sites:,} of {len(used):,} sites" if 0 < sites < len(used) else ""
+            sites = sum(part not in client.untrained for client in self.used)
+            return f" at {sites:,} of {len(self.used):,} sites" if 0 < sites < len(self.used) else ""
 
         return [f"{part} {kind}{where(part)}" for part, kind in self.variant.items()]
 
@@ -197,11 +205,10 @@ class Result(BaseModel):
         if means := self.site_scores:
             scores = ", ".join(f"{percent(mean)} {kind}" for kind, mean in means.items())
             lines["Mean site"] = f"{scores} ({measure_name(self.site_measure)})"
-        used = sum(client.status == "ok" for client in self.clients)
         return lines | {
             "Privacy": self.guarantee,
             "Method": self.method,
-            "Clients": f"{used:,} of {len(self.clients):,}",
+            "Clients": f"{len(self.used):,} of {len(self.clients):,}",
             "Time": duration(self.seconds),
             "Folder": str(self.folder),
         }
