@@ -2,62 +2,53 @@
 
 import csv
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from fedgen.benchmarks.cells import Bench
-from fedgen.benchmarks.store import Outcome
-from fedgen.benchmarks.summary import (
-    FIGURES,
-    QUALITY_FIGURES,
-    Summary,
-    epsilon_spent,
-    figures,
-    site_figures,
-    variant,
-)
+from fedgen.benchmarks.summary import FIGURES, QUALITY_FIGURES, Summary, site_figures
 from fedgen.config.loading import flat
 from fedgen.formatting import csv_text, setting
 
 Line = dict[str, Any]
 
 
-def cell_lines(bench: Bench, summaries: Sequence[Summary]) -> list[Line]:
+def lines_of(bench: Bench, summaries: Sequence[Summary]) -> tuple[list[Line], list[Line]]:
+    """Those of the rows, and those of the cells."""
     names = FIGURES + site_figures(summaries)
-    pairs = [(summary.row.case, outcome) for summary in summaries for outcome in summary.outcomes]
-    return [{"case": case} | _cell(bench, outcome, names) for case, outcome in pairs]
+    singles = (Summary(summary.row, (outcome,)) for summary in summaries for outcome in summary.outcomes)
+    return [_row(bench, one, names) for one in summaries], [_cell(bench, one, names) for one in singles]
 
 
-def row_lines(bench: Bench, summaries: Sequence[Summary]) -> list[Line]:
-    names = FIGURES + site_figures(summaries)
-    return [_row(bench, summary, names) for summary in summaries]
-
-
-def _cell(bench: Bench, outcome: Outcome, names: tuple[str, ...]) -> Line:
-    cell, result, record, scores = outcome.cell, outcome.result, outcome.record, outcome.quality
-    values, settings = figures(outcome), flat(cell.settings)
+def _cell(bench: Bench, summary: Summary, names: tuple[str, ...]) -> Line:
+    (outcome,) = summary.outcomes
+    cell = outcome.cell
+    result = outcome.result
+    record = outcome.record
+    settings = flat(cell.settings)
     settings |= {key: value for key, value in cell.defaults.items() if key in settings}
     if not cell.settings.partition.clients_are_known:
         settings["partition.clients"] = result and len(result.clients)
     line: Line = {
+        "case": summary.row.case,
         "strategy": settings.pop("strategy"),
         "seed": settings.pop("seed"),
         "status": outcome.status,
     }
-    line |= {name: values[name] for name in names}
+    line |= {name: summary.figures[0].get(name) for name in names}
     if "site_alone" in names:
-        line["site_measure"] = result.site_measure if result and result.site_scores else None
+        line["site_measure"] = summary.site_measure
     line |= {
         "sites_seconds": result and result.stages.get("sites"),
-        "epsilon_spent": result and epsilon_spent(result),
-        "private": result and result.private,
-        "variant": result and variant(result),
+        "epsilon_spent": summary.epsilon,
+        "private": summary.private,
+        "variant": result and summary.variant,
         "evaluation": result and result.evaluation,
-        "sites_used": result and sum(client.status == "ok" for client in result.clients),
+        "sites_used": result and len(result.used),
     }
     if bench.quality:
-        line |= {name: values[name] for name in QUALITY_FIGURES}
-        line |= {f"quality_{name}": getattr(scores, name, None) for name in _ABOUT_QUALITY}
+        line |= {name: summary.figures[0].get(name) for name in QUALITY_FIGURES}
+        line |= {f"quality_{name}": getattr(outcome.quality, name, None) for name in _ABOUT_QUALITY}
     line |= {"cause": record.cause if outcome.status == "failed" else None, "run": f"cells/{cell.name}"}
     line |= record.model_dump(include={"borrowed_from", "resumed", "workers", "threads", "hardware"})
     line["versions"] = result and " ".join(f"{name}={number}" for name, number in result.versions.items())
@@ -79,22 +70,11 @@ def _row(bench: Bench, summary: Summary, names: tuple[str, ...]) -> Line:
     quotes = summary.row.quotes
     return line | {
         "epsilon_spent": summary.epsilon,
-        "private": all(result.private for result in summary.results) if summary.results else None,
+        "private": summary.private,
         "lost_sites": summary.lost_sites,
         "quoted_accuracy": "; ".join(f"{quote.accuracy / 100:.10g}" for quote in quotes),
         "quoted_source": "; ".join(quote.source for quote in quotes),
     }
-
-
-def rewritten(lines: Sequence[Line], change: Callable[[str], str]) -> list[Line]:
-    """With each text through `change`."""
-
-    def field(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(field, value))
-        return change(value) if isinstance(value, str) else value
-
-    return [{name: field(value) for name, value in line.items()} for line in lines]
 
 
 def as_csv(lines: Sequence[Line]) -> str:

@@ -7,12 +7,12 @@ from pathlib import Path
 from fedgen import files
 from fedgen.benchmarks import markup
 from fedgen.benchmarks.cells import Bench
-from fedgen.benchmarks.csv_files import Line, as_csv, cell_lines, rewritten, row_lines
-from fedgen.benchmarks.plots import AXES, plots
+from fedgen.benchmarks.csv_files import Line, as_csv, lines_of
+from fedgen.benchmarks.plots import AXES, plots, saved
 from fedgen.benchmarks.short_paths import path_shortener
 from fedgen.benchmarks.store import Store
 from fedgen.benchmarks.summary import summarise
-from fedgen.benchmarks.table import Table, build_table, paper_table
+from fedgen.benchmarks.table import Table, tables_of
 from fedgen.runs.report.page import templates
 
 
@@ -36,29 +36,25 @@ def write_outputs(bench: Bench, store: Store) -> tuple[Table, BenchResult]:
     """The files' names start with the suite's, so that several suites can share a folder."""
     summaries = summarise(bench, store)
     shortened = path_shortener(bench)
-    table = build_table(bench, summaries)
-    paper = paper_table(bench, summaries, table.notes)
-    table = table.rewritten(shortened)
-    paper = paper.rewritten(shortened) if paper else None
-    drawn = list(plots(bench, summaries, shortened))
-    rows = rewritten(row_lines(bench, summaries), shortened)
-    cells = rewritten(cell_lines(bench, summaries), shortened)
-    found = BenchResult(store.path, rows, cells, paper or table)
-    texts = {"-results.csv": as_csv(found.cells), "-table.csv": as_csv(found.rows)}
-    tables = {name: one for name, one in (("paper", paper), ("table", table)) if one}
+    tables = shortened(tables_of(bench, summaries))
+    rows, cells = shortened(lines_of(bench, summaries))
+    texts = {"-results.csv": as_csv(cells), "-table.csv": as_csv(rows)}
     for name, one in tables.items():
         texts |= {f"-{name}.md": markup.markdown(one), f"-{name}.tex": markup.latex(one)}
-    pictures = [(plot.caption, base64.b64encode(plot.svg).decode()) for plot in drawn]
-    texts[".html"] = _render("page.html", table=table, tables=list(tables.values()), pictures=pictures)
-    contents = {ending: text.encode(errors="replace") for ending, text in texts.items()}
-    for plot in drawn:
-        contents |= {f"-{plot.name}.svg": plot.svg, f"-{plot.name}.pdf": plot.pdf}
+    contents = {}
+    pictures = []
+    for name, caption, figure in plots(bench, summaries, shortened):
+        contents |= {f"-{name}.{kind}": saved(figure, kind) for kind in ("svg", "pdf")}
+        pictures.append((caption, base64.b64encode(contents[f"-{name}.svg"]).decode()))
+    table = tables["table"]
+    texts[".html"] = _render("page.html", table=table, tables=tables.values(), pictures=pictures)
+    contents |= {ending: text.encode(errors="replace") for ending, text in texts.items()}
     for ending, content in contents.items():
         files.write_bytes(store.path / f"{bench.name}{ending}", content)
     optional = {"-paper.md", "-paper.tex", *(f"-{name}.{kind}" for name in AXES for kind in ("svg", "pdf"))}
     for stale in optional - contents.keys():
         (store.path / f"{bench.name}{stale}").unlink(missing_ok=True)
-    return table, found
+    return table, BenchResult(store.path, rows, cells, tables.get("paper", table))
 
 
 def _render(template: str, **facts: object) -> str:

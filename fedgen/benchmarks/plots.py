@@ -53,31 +53,17 @@ class Line:
 Series = dict[str, Line]
 
 
-@dataclass(frozen=True)
-class Plot:
-    name: str
-    caption: str
-    svg: bytes
-    pdf: bytes
-
-
-def plots(bench: Bench, summaries: Sequence[Summary], shortened: Callable[[str], str]) -> Iterator[Plot]:
-    """Titles and legends are `shortened` of their paths."""
+def plots(
+    bench: Bench, summaries: Sequence[Summary], shortened: Callable[[Any], Any]
+) -> Iterator[tuple[str, str, Figure]]:
+    """Each one's name, caption and figure. Titles and legends are `shortened` of their paths."""
     score = measure_name(measure_of(summaries)).capitalize()
     for name, (key, label) in AXES.items():
         varies = not key or len({flat(summary.row.cells[0].settings)[key] for summary in summaries}) > 1
         if varies and (panels := series(summaries, key)):
-            with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Glyph .* missing")
-                titled = {
-                    shortened(bench.source_names.get(source, source)): {
-                        shortened(legend): line for legend, line in lines.items()
-                    }
-                    for source, lines in panels.items()
-                }
-                figure = draw(titled, label, ticks=bool(key), score=score)
-                svg, pdf = _saved(figure, "svg", "Date"), _saved(figure, "pdf", "CreationDate")
-            yield Plot(name, f"{score} against {label[0].lower()}{label[1:]}", svg, pdf)
+            titled = {bench.source_names.get(source, source): lines for source, lines in panels.items()}
+            figure = draw(shortened(titled), label, ticks=bool(key), score=score)
+            yield name, f"{score} against {label[0].lower()}{label[1:]}", figure
 
 
 def series(summaries: Sequence[Summary], key: str) -> dict[str, Series]:
@@ -126,12 +112,13 @@ def _looks(summaries: Sequence[Summary]) -> dict[str, int]:
     }
 
 
+@matplotlib.rc_context(_STYLE)
 def draw(panels: dict[str, Series], label: str, *, ticks: bool, score: str = "Accuracy") -> Figure:
     figure, handles = Figure(figsize=(1 + 4.2 * len(panels), 3.6)), dict[str, Line2D]()
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (title, lines) in zip(row, panels.items(), strict=True):
         axes.set(xlabel=label, title=shorten(one_line(title), 40))
-        handles |= dict(zip(lines, draw_on(axes, lines, ticks=ticks), strict=True))
+        handles |= dict(zip(lines, _draw_on(axes, lines, ticks=ticks), strict=True))
     if any(line.quoted for lines in panels.values() for line in lines.values()):
         handles["hollow: quoted"] = Line2D([], [], ls="", marker="o", color="#566472", fillstyle="none")
     bottom, top = row[0].get_ylim()
@@ -152,7 +139,7 @@ def draw(panels: dict[str, Series], label: str, *, ticks: bool, score: str = "Ac
     return figure
 
 
-def draw_on(axes: Axes, lines: Series, *, ticks: bool) -> list[Line2D]:
+def _draw_on(axes: Axes, lines: Series, *, ticks: bool) -> list[Line2D]:
     """Gives each line's handle, for a legend."""
     axes.set_xscale("log")
     places = _places(axes, sorted({x for line in lines.values() for x, _, _ in line.points}), ticks)
@@ -199,8 +186,12 @@ def _places(axes: Axes, xs: Sequence[float], ticks: bool) -> dict[float, float]:
     return places
 
 
-def _saved(figure: Figure, kind: str, date_field: str) -> bytes:
+@matplotlib.rc_context(_STYLE)
+def saved(figure: Figure, kind: str) -> bytes:
     """Without a date, so that equal results give equal files."""
     content = io.BytesIO()
-    figure.savefig(content, format=kind, bbox_inches="tight", metadata={date_field: None})
+    undated = {"CreationDate" if kind == "pdf" else "Date": None}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(content, format=kind, dpi=150, bbox_inches="tight", metadata=undated)
     return content.getvalue()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from fedgen import files
 from fedgen.benchmarks.cells import CELLS, Cell, digest
@@ -58,10 +58,7 @@ class Store:
 
     def record(self, cell: Cell) -> Record:
         path = self._record_file(cell)
-        try:
-            return Record.model_validate_json(path.read_bytes()) if path.exists() else Record()
-        except ValidationError as error:
-            raise FedgenError(f"{path} is damaged, or from a newer fedgen; restore or delete it.") from error
+        return files.read_json(path, Record, "restore or delete it", format=1) if path.exists() else Record()
 
     def note(self, cell: Cell, **changes: object) -> None:
         files.write_json(self._record_file(cell), self.record(cell).model_copy(update=changes).model_dump())

@@ -1,24 +1,18 @@
 """The figures of each cell, and their mean and spread over a row's seeds."""
 
+import math
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from fedgen.benchmarks.cells import Bench, Row
 from fedgen.benchmarks.store import Outcome, Store
-from fedgen.metrics import Measure, headline
+from fedgen.metrics import OVERALL, Measure, headline
 from fedgen.runs.result import Result
 
-FIGURES = (
-    "accuracy",
-    "balanced_accuracy",
-    "auroc",
-    "seconds",
-    "upload_bytes_per_site",
-    "upload_bytes",
-    "noise_multiplier",
-)
+FIGURES = (*OVERALL, "seconds", "upload_bytes_per_site", "upload_bytes", "noise_multiplier")
 # Means over the sites. `elsewhere` is on each other site's own test images.
 SITE_FIGURES = (
     "site_alone",
@@ -38,42 +32,28 @@ class Spread:
     deviation: float | None
 
 
-def figures(outcome: Outcome, site_measure: Measure | None = None) -> dict[str, float | None]:
-    """The sites' figures are in the `site_measure`, by default the one that the run compared them by."""
-    values: dict[str, float | None] = dict.fromkeys(FIGURES + SITE_FIGURES + QUALITY_FIGURES)
-    if result := outcome.result:
-        uploads = [client.upload_bytes for client in result.clients if client.status == "ok"]
-        values |= {
-            "accuracy": result.accuracy,
-            "balanced_accuracy": result.metrics.get("balanced_accuracy"),
-            "auroc": result.metrics.get("auroc"),
-            "seconds": result.seconds,
-            "upload_bytes_per_site": statistics.fmean(uploads),
-            "upload_bytes": sum(uploads),
-            "noise_multiplier": result.noise_multiplier,
-        }
-        values |= _at_home(result, site_measure or result.site_measure)
-        values |= _elsewhere(result) if site_measure in (None, result.site_measure) else {}
-    if outcome.quality:
-        values |= {name: getattr(outcome.quality, name) for name in QUALITY_FIGURES}
-    return values
+def _figures(outcome: Outcome, site_measure: Measure | None) -> dict[str, float | None]:
+    if not (result := outcome.result):
+        return {}
+    uploads = [client.upload_bytes for client in result.used]
+    values = {name: result.metrics.get(name) for name in OVERALL}
+    values |= result.model_dump(include={"accuracy", "seconds", "noise_multiplier"})
+    values |= {"upload_bytes_per_site": statistics.fmean(uploads), "upload_bytes": sum(uploads)}
+    values |= _of_sites(result, site_measure) if site_measure else {}
+    return values | {name: getattr(outcome.quality, name, None) for name in QUALITY_FIGURES}
 
 
-def _at_home(result: Result, measure: Measure) -> dict[str, float]:
-    scored = [client.comparison.metrics for client in result.clients if client.comparison]
-    kinds = next(iter(scored), {})
-    return {f"site_{kind}": statistics.fmean(one[kind][measure] for one in scored) for kind in kinds}
-
-
-def _elsewhere(result: Result) -> dict[str, float]:
-    scores = {client.name: client.scores for client in result.clients if client.scores}
-    pairs = [
-        (scores[site]["federated"], found["adapted"])
-        for client in result.clients
-        for site, found in (client.comparison.elsewhere if client.comparison else {}).items()
-        if site in scores and "adapted" in found
-    ]
-    return dict(zip(SITE_FIGURES[-2:], map(statistics.fmean, zip(*pairs, strict=True)), strict=False))
+def _of_sites(result: Result, measure: Measure) -> dict[str, float]:
+    """The scores elsewhere are stored in one measure only."""
+    scores = defaultdict(list)
+    for comparison in result.comparisons.values():
+        for kind, found in comparison.metrics.items():
+            scores[f"site_{kind}"].append(found[measure])
+        for site, found in comparison.elsewhere.items():
+            if measure == comparison.measure and site in result.comparisons and "adapted" in found:
+                scores["site_federated_elsewhere"].append(result.comparisons[site].accuracies["federated"])
+                scores["site_adapted_elsewhere"].append(found["adapted"])
+    return {name: statistics.fmean(values) for name, values in scores.items()}
 
 
 def site_figures(summaries: Sequence["Summary"]) -> tuple[str, ...]:
@@ -90,18 +70,10 @@ def site_measures(summaries: Sequence["Summary"]) -> set[Measure]:
     return {summary.site_measure for summary in summaries if summary.site_measure}
 
 
-def epsilon_spent(result: Result) -> float:
-    """The most that any site spent, which is infinite without privacy."""
-    spent = [client.epsilon for client in result.clients if client.status == "ok"]
-    return max(float("inf") if epsilon is None else epsilon for epsilon in spent)
-
-
-def variant(result: Result) -> str:
-    return ", ".join(f"{part}: {choice}" for part, choice in result.variant.items())
-
-
 @dataclass(frozen=True)
 class Summary:
+    """Of a row's cells, or of one of them."""
+
     row: Row
     outcomes: tuple[Outcome, ...]
 
@@ -115,9 +87,12 @@ class Summary:
         held = [result.site_measure for result in self.results if result.site_scores]
         return headline(uneven="balanced_accuracy" in held) if held else None
 
+    @cached_property
+    def figures(self) -> list[dict[str, float | None]]:
+        return [_figures(outcome, self.site_measure) for outcome in self.outcomes]
+
     def spread(self, figure: str) -> Spread | None:
-        found = (figures(outcome, self.site_measure)[figure] for outcome in self.outcomes)
-        if not (values := [value for value in found if value is not None]):
+        if not (values := [value for one in self.figures if (value := one.get(figure)) is not None]):
             return None
         return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
 
@@ -130,16 +105,23 @@ class Summary:
 
     @property
     def variant(self) -> str:
-        return "; ".join(dict.fromkeys(map(variant, self.results)))
+        variants = (", ".join(map(": ".join, result.variant.items())) for result in self.results)
+        return "; ".join(dict.fromkeys(variants))
 
     @property
     def epsilon(self) -> float | None:
-        return max(map(epsilon_spent, self.results), default=None)
+        """The most that any site spent, which is infinite without privacy."""
+        spent = (client.epsilon for result in self.results for client in result.used)
+        return max((math.inf if epsilon is None else epsilon for epsilon in spent), default=None)
+
+    @property
+    def private(self) -> bool | None:
+        return all(result.private for result in self.results) if self.results else None
 
     @property
     def seeded(self) -> bool:
         """The noise was added, but from a seed, so that ε is no guarantee."""
-        return any(not result.private and epsilon_spent(result) < float("inf") for result in self.results)
+        return self.private is False and self.epsilon != math.inf
 
     @property
     def lost_sites(self) -> int:

@@ -25,8 +25,6 @@ _AXES = {
     "partition.clients": "Clients",
     "data.source": "Data",
 }
-_SITE_KINDS = ("Alone", "Federated", "Adapted", "Federated elsewhere", "Adapted elsewhere")
-_SITE_HEADERS = {name: f"{kind} (%)" for name, kind in zip(SITE_FIGURES, _SITE_KINDS, strict=True)}
 
 
 @dataclass(frozen=True)
@@ -53,14 +51,6 @@ class Table:
     def rows(self) -> list[tuple[str, ...]]:
         return list(zip(*(column.cells for column in self.columns), strict=True))
 
-    def rewritten(self, change: Callable[[str], str]) -> "Table":
-        """With each text through `change`."""
-        columns = (
-            replace(one, header=change(one.header), cells=tuple(map(change, one.cells)))
-            for one in self.columns
-        )
-        return Table(self.title, tuple(columns), tuple(map(change, self.notes)))
-
     def marked(self, plain: Callable[[str], str], bold: str) -> list[list[str]]:
         """The rows, with each text through `plain`, and put for the %s of `bold` where it is the best."""
         return [
@@ -73,38 +63,38 @@ def axis_name(key: str) -> str:
     return _AXES.get(key, key)
 
 
-def build_table(bench: Bench, summaries: Sequence[Summary]) -> Table:
-    """A line for each row of the suite."""
+def tables_of(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Table]:
+    """The `table` has a line for each row. A suite that varies a setting has a `paper` before it."""
+    labels = _labels(bench, summaries)
     figures = _figures(bench, summaries)
+    notes = tuple(below_table(bench, summaries))
+    tables = {}
+    if axes := [key for key in bench.rows[0].point if key != "strategy" or key == bench.layout.across]:
+        across = bench.layout.across if bench.layout.across in axes else axes[-1]
+        shown = [figures[name] for name in bench.layout.columns or (measure_of(summaries), "quoted")]
+        tables["paper"] = Table(f"{bench.title}: {shown[0].header}", _pivoted(labels, across, *shown), notes)
     chosen = bench.layout.columns or _usual(bench, summaries, list(figures))
-    columns = [*_labels(bench, summaries).values(), *(figures[name] for name in chosen)]
-    return Table(bench.title, tuple(columns), tuple(below_table(bench, summaries)))
+    tables["table"] = Table(bench.title, (*labels.values(), *(figures[name] for name in chosen)), notes)
+    return tables
 
 
-def paper_table(bench: Bench, summaries: Sequence[Summary], notes: tuple[str, ...]) -> Table | None:
-    """The methods down, and the values of one setting across. None if the suite varies none."""
-    axes = [key for key in bench.rows[0].point if key != "strategy" or key == bench.layout.across]
-    if not axes:
-        return None
-    across = bench.layout.across if bench.layout.across in axes else axes[-1]
-    labels, figures = _labels(bench, summaries), _figures(bench, summaries)
-    values = labels.pop(across).cells
+def _pivoted(labels: dict[str, Column], across: str, lead: Column, *others: Column) -> tuple[Column, ...]:
+    """The methods down, and the values of one setting across."""
+    values = labels[across].cells
+    down = [column for key, column in labels.items() if key != across]
     lines: dict[tuple[str, ...], dict[str, int]] = {}
     # The methods that compete stand together.
-    tasks = [[one.cells[at] for one in labels.values() if not one.left] for at in range(len(values))]
+    tasks = [[one.cells[at] for one in down if not one.left] for at in range(len(values))]
     for at in sorted(range(len(values)), key=lambda at: tasks.index(tasks[at])):
-        lines.setdefault(tuple(column.cells[at] for column in labels.values()), {})[values[at]] = at
-    columns = [column.at([min(line.values()) for line in lines.values()]) for column in labels.values()]
-    lead, *others = bench.layout.columns or (measure_of(summaries), "quoted")
+        lines.setdefault(tuple(column.cells[at] for column in down), {})[values[at]] = at
+    columns = [column.at([min(line.values()) for line in lines.values()]) for column in down]
     for value in dict.fromkeys(values):
-        rows, heading = [line.get(value) for line in lines.values()], f"{axis_name(across)}={value}"
-        columns.append(replace(figures[lead].at(rows), header=heading))
-        beside = (
-            replace(figures[one].at(rows), header=f"{figures[one].header}, {heading}") for one in others
-        )
+        rows = [line.get(value) for line in lines.values()]
+        heading = f"{axis_name(across)}={value}"
+        columns.append(replace(lead.at(rows), header=heading))
+        beside = (replace(one.at(rows), header=f"{one.header}, {heading}") for one in others)
         columns += [column for column in beside if set(column.cells) != {_BLANK}]
-    title = f"{bench.title}: {figures[lead].header}"
-    return Table(title, tuple(columns), notes)
+    return tuple(columns)
 
 
 def _labels(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Column]:
@@ -137,7 +127,7 @@ def _figures(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Column]:
             mark = " §" if is_mixed and summary.site_measure == "accuracy" else ""
             return _percent(spread) + mark if (spread := summary.spread(name)) else ""
 
-        return column(_SITE_HEADERS[name], text)
+        return column(f"{name.removeprefix('site_').replace('_', ' ').capitalize()} (%)", text)
 
     def quoted(summary: Summary) -> str:
         quotes = summary.row.quotes
