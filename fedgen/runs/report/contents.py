@@ -37,8 +37,9 @@ class Contents:
 
     def for_sites(self) -> "Contents":
         """What follows from the releases alone: no scores, times or absent sites."""
-        used = (one for one in self.result.clients if one.status == "ok")
-        clients = tuple(one.model_copy(update={"scores": None, "comparison": None}) for one in used)
+        clients = tuple(
+            one.model_copy(update={"scores": None, "comparison": None}) for one in self.result.used
+        )
         unscored: dict[str, object] = {
             "accuracy": None,
             "evaluation": None,

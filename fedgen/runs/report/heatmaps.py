@@ -16,6 +16,7 @@ SHADES = ("#f7f9fb", "#dfeaf5", "#c0d7ec", "#98bee0", "#6ba1d0", "#3372ad", "#1d
 _MOST_ROWS, _MOST_COLUMNS = 30, 20
 # A picture has no more cells along a side than a phone has pixels for it, so that none is lost.
 _MOST_CELLS = 200
+_MOST_MISTAKES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +35,6 @@ class Heat:
         return len(self.rows) <= _MOST_ROWS
 
 
-@dataclass(frozen=True)
-class Mistake:
-    true: str
-    predicted: str
-    images: int
-    share: float
-
-
 def partition(counts: Mapping[str, NDArray], classes: Sequence[str]) -> Heat:
     """Classes × sites, with noised counts below zero as zero.
 
@@ -58,13 +51,14 @@ def confusion(matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> Heat:
     return _heat(classes, classes, values, values / values.sum(1, keepdims=True).clip(min=1))
 
 
-def commonest_mistakes(heat: Heat, most: int = 8) -> list[Mistake]:
+def commonest_mistakes(heat: Heat) -> list[tuple[str, str, int, float]]:
+    """Each one's true and predicted class, its images, and their share of the true class."""
     wrong = heat.values.copy()
     np.fill_diagonal(wrong, 0)
     rows, columns = np.nonzero(wrong)
-    worst = np.argsort(-wrong[rows, columns], kind="stable")[:most]
+    worst = np.argsort(-wrong[rows, columns], kind="stable")[:_MOST_MISTAKES]
     return [
-        Mistake(heat.rows[r], heat.columns[c], int(wrong[r, c]), float(wrong[r, c] / heat.values[r].sum()))
+        (heat.rows[r], heat.columns[c], int(wrong[r, c]), float(wrong[r, c] / heat.values[r].sum()))
         for r, c in zip(rows[worst], columns[worst], strict=True)
     ]
 

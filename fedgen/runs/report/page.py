@@ -52,7 +52,7 @@ def _facts(contents: Contents) -> dict[str, Any]:
         "sample": "synthetic latent" if contents.on_latents else "synthetic image",
         "noised_units": formatting.unit_plural(contents.noised_unit),
         "size_units": formatting.unit_plural("record" if contents.true_counts else contents.noised_unit),
-        "used": [client for client in result.clients if client.status == "ok"],
+        "used": result.used,
         "promise": promise,
         "stricter": result.has_stricter_sites,
         "costs": composition.alone(contents.events, promise.delta, accountant) if promise else [],
@@ -104,6 +104,7 @@ def templates(package: str) -> jinja2.Environment:
 def _environment() -> jinja2.Environment:
     environment = templates(_PACKAGE)
     environment.filters.update(getmembers(formatting, isfunction), mechanism_of=mechanism_of, caveat=caveat)
+    environment.filters["data_uri"] = pictures.data_uri
     style = package_files(_PACKAGE).joinpath("style.css").read_text(encoding="utf-8")
     style += "".join(f".h{index} {{ background: {shade}; }}\n" for index, shade in enumerate(heatmaps.SHADES))
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()

@@ -4,8 +4,10 @@ import base64
 import io
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,33 +19,17 @@ from fedgen.strategies.gallery import Gallery
 _SIDE = 64
 _MOST_ROWS = 30
 _MOST_FILTERED_ROWS = 6
-_PER_FILTERED_SIDE = 4
 _SMALL_IMAGE_BYTES = 64 * 64
 
 
-@dataclass(frozen=True)
-class Tile:
-    uri: str
-    score: float | None = None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Row:
-    """Images of the class `name`. Real ones have no `site`."""
+    """The indices of images of the class `name`. Real ones have no `site`."""
 
     name: str
     site: str | None
-    tiles: list[Tile]
-    dropped: Sequence[Tile] = ()
-
-
-@dataclass(frozen=True)
-class Samples:
-    """`omitted` counts the gallery's pairs of class and site that are not in `kept`."""
-
-    kept: list[Row]
-    filtered: list[Row]
-    omitted: int
+    kept: NDArray[np.intp]
+    dropped: NDArray[np.intp] | None = None
 
 
 def data_uri(pixels: NDArray[np.uint8], side: int = _SIDE) -> str:
@@ -55,38 +41,27 @@ def data_uri(pixels: NDArray[np.uint8], side: int = _SIDE) -> str:
     return f"data:image/png;base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
-def samples(gallery: Gallery, classes: Sequence[str], noised_counts: Mapping[str, NDArray]) -> Samples:
-    members: dict[tuple[int, str], list[int]] = {}
-    for index, pair in enumerate(zip(gallery.labels.tolist(), gallery.sites.tolist(), strict=True)):
-        members.setdefault(pair, []).append(index)
+def samples(gallery: Gallery, classes: Sequence[str], noised_counts: Mapping[str, NDArray]) -> dict[str, Any]:
+    """The rows `kept` and `filtered`, and how many of the gallery's pairs of class and site are `omitted`."""
 
-    def tiles(pair: tuple[int, str], dropped: bool, most: int) -> list[Tile]:
-        chosen = [index for index in members[pair] if gallery.dropped[index] == dropped][:most]
-        return [Tile(data_uri(gallery.images[index]), float(gallery.scores[index])) for index in chosen]
+    def rows(pairs: list[tuple[int, str]]) -> Iterator[Row]:
+        for label, site in sorted(pairs, key=lambda pair: (pair[0], natural(pair[1]))):
+            own = (gallery.labels == label) & (gallery.sites == site)
+            kept = np.flatnonzero(own & ~gallery.dropped)[: _per_row(gallery.images)]
+            yield Row(classes[label], site, kept, np.flatnonzero(own & gallery.dropped))
 
-    pairs = _in_turn(list(members), noised_counts)
-    kept = [
-        Row(classes[pair[0]], pair[1], tiles(pair, False, _per_row(gallery.images)))
-        for pair in sorted(pairs[:_MOST_ROWS], key=_place)
-    ]
-    with_dropped = [pair for pair in pairs if gallery.dropped[members[pair]].any()]
-    filtered = [
-        Row(classes[pair[0]], pair[1], *(tiles(pair, side, _PER_FILTERED_SIDE) for side in (False, True)))
-        for pair in sorted(with_dropped[:_MOST_FILTERED_ROWS], key=_place)
-    ]
-    return Samples(kept, filtered, len(pairs) - len(kept))
+    origins = list(zip(gallery.labels.tolist(), gallery.sites.tolist(), strict=True))
+    pairs = _in_turn(list(dict.fromkeys(origins)), noised_counts)
+    with_dropped = set(compress(origins, gallery.dropped))
+    filtered = list(rows([pair for pair in pairs if pair in with_dropped][:_MOST_FILTERED_ROWS]))
+    return {"kept": list(rows(pairs[:_MOST_ROWS])), "filtered": filtered, "omitted": len(pairs[_MOST_ROWS:])}
 
 
 def real_rows(real: ImageSet) -> list[Row]:
-    rows = []
-    for label in np.unique(real.labels)[:_MOST_ROWS]:
-        first = np.flatnonzero(real.labels == label)[: _per_row(real.images)]
-        rows.append(Row(real.classes[label], None, [Tile(data_uri(real.images[index])) for index in first]))
-    return rows
-
-
-def _place(pair: tuple[int, str]) -> tuple[int, tuple[str, str]]:
-    return pair[0], natural(pair[1])
+    return [
+        Row(real.classes[label], None, np.flatnonzero(real.labels == label)[: _per_row(real.images)])
+        for label in np.unique(real.labels)[:_MOST_ROWS]
+    ]
 
 
 def _in_turn(pairs: list[tuple[int, str]], noised_counts: Mapping[str, NDArray]) -> list[tuple[int, str]]:

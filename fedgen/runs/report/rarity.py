@@ -1,8 +1,7 @@
 """Each class's sensitivity against its size, and what that does and does not show."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy.stats import kendalltau
@@ -17,43 +16,17 @@ _SIGNIFICANCE = 0.05
 _MOST_POINTS = 1000
 _MOST_TICKS = 6
 
-Finding = Literal["similar_sizes", "noisy_sizes", "few_classes", "no_trend", "rare_worse", "rare_better"]
 
+def scored_classes(contents: Contents) -> list[dict[str, Any]]:
+    """Each class's entry in the metrics, with its `size` in the training data.
 
-@dataclass(frozen=True)
-class Scored:
-    """`scores` is the class's entry in the metrics, and `size` its size in the training data."""
-
-    name: str
-    size: float | None
-    scores: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Rarity:
-    """`points` and `ticks` give each class and each round size its place, from 0 to 100, on a log axis.
-
-    `small` and `large` are the mean sensitivities of the `third` smallest and largest classes.
+    Sizes count the sites whose release was used: true images in a simulation, else noised units.
     """
-
-    points: list[tuple[float, Scored]]
-    ticks: list[tuple[float, int]]
-    classes: int
-    finding: Finding
-    third: int
-    small: float
-    large: float
-    tau: float | None
-    p_value: float | None
-
-
-def scored_classes(contents: Contents) -> list[Scored]:
-    """Sizes count the sites whose release was used: true images in a simulation, else noised units."""
     counts = contents.true_counts or contents.noised_counts
-    used = [counts[c.name] for c in contents.result.clients if c.status == "ok" and c.name in counts]
+    used = [counts[client.name] for client in contents.result.used if client.name in counts]
     sizes = np.sum(used, axis=0).clip(min=0) if used else None
     return [
-        Scored(scores["name"], None if sizes is None else float(sizes[label]), scores)
+        scores | {"size": None if sizes is None else float(sizes[label])}
         for label, scores in enumerate(contents.result.metrics.get("classes", ()))
     ]
 
@@ -65,48 +38,47 @@ def size_noise(contents: Contents) -> float:
     return count_noise(contents.events) * math.sqrt(len(contents.noised_counts))
 
 
-def rarity(classes: list[Scored], noise: float) -> Rarity | None:
-    known = [
-        (max(c.size, 1), c) for c in classes if c.size is not None and c.scores["sensitivity"] is not None
-    ]
+def rarity(classes: list[dict[str, Any]], noise: float) -> dict[str, Any] | None:
+    """`points` and `ticks` give each class and each round size its place, from 0 to 100, on a log axis.
+
+    `small` and `large` are the mean sensitivities of the `third` smallest and largest classes.
+    """
+    known = [one for one in classes if one["size"] is not None and one["sensitivity"] is not None]
     if len(known) < 2:
         return None
-    known.sort(key=lambda pair: pair[0])
-    sizes = np.array([size for size, _ in known])
-    found = np.array([scored.scores["sensitivity"] for _, scored in known])
+    known.sort(key=lambda one: max(one["size"], 1))
+    sizes = np.array([one["size"] for one in known]).clip(min=1)
+    found = np.array([one["sensitivity"] for one in known])
     low, high = sizes[0] / 1.5, sizes[-1] * 1.5
 
     def place(size: float) -> float:
         return round(100 * math.log(size / low) / math.log(high / low), 2)
 
     third = max(1, len(known) // 3)
-    finding, tau, p_value = _trend(sizes, found, noise)
-    return Rarity(
-        points=[(place(size), scored) for size, scored in known[:: math.ceil(len(known) / _MOST_POINTS)]],
-        ticks=[(place(tick), tick) for tick in _ticks(low, high)],
-        classes=len(known),
-        finding=finding,
-        third=third,
-        small=float(found[:third].mean()),
-        large=float(found[-third:].mean()),
-        tau=tau,
-        p_value=p_value,
-    )
+    points = list(zip(map(place, sizes), known, strict=True))
+    return _trend(sizes, found, noise) | {
+        "points": points[:: math.ceil(len(known) / _MOST_POINTS)],
+        "ticks": [(place(tick), tick) for tick in _ticks(low, high)],
+        "classes": len(known),
+        "third": third,
+        "small": float(found[:third].mean()),
+        "large": float(found[-third:].mean()),
+    }
 
 
-def _trend(sizes: np.ndarray, found: np.ndarray, noise: float) -> tuple[Finding, float | None, float | None]:
+def _trend(sizes: np.ndarray, found: np.ndarray, noise: float) -> dict[str, Any]:
+    """The `finding`, and Kendall's `tau` with its `p_value` if it came to a test."""
     if sizes.max() < _LEAST_RATIO * sizes.min():
-        return "similar_sizes", None, None
+        return {"finding": "similar_sizes"}
     if sizes.std() < 1.5 * noise:
-        return "noisy_sizes", None, None
+        return {"finding": "noisy_sizes"}
     if len(sizes) < _FEWEST_CLASSES:
-        return "few_classes", None, None
+        return {"finding": "few_classes"}
     if found.min() == found.max():
-        return "no_trend", None, None
+        return {"finding": "no_trend"}
     tau, p_value = map(float, kendalltau(sizes, found))
-    if p_value >= _SIGNIFICANCE:
-        return "no_trend", tau, p_value
-    return "rare_worse" if tau > 0 else "rare_better", tau, p_value
+    direction = "rare_worse" if tau > 0 else "rare_better"
+    return {"finding": direction if p_value < _SIGNIFICANCE else "no_trend", "tau": tau, "p_value": p_value}
 
 
 def _ticks(low: float, high: float) -> list[int]:

@@ -14,6 +14,7 @@ from fedgen import files
 from fedgen.config.yaml_text import dump_yaml
 from fedgen.errors import FedgenError
 from fedgen.formatting import shorten
+from fedgen.metrics import OVERALL
 from fedgen.runs.locations import shared_settings
 from fedgen.runs.report.contents import Contents
 from fedgen.runs.report.guarantee import accounted
@@ -52,7 +53,7 @@ def write_tensorboard(folder: Path, contents: Contents) -> None:
 
 def _scalars(contents: Contents) -> Iterator[tuple[str, float | None]]:
     result = contents.result
-    for score in ("accuracy", "balanced_accuracy", "auroc"):
+    for score in OVERALL:
         yield f"scores_not_private/{score}", result.metrics.get(score)
     for label, scores in enumerate(result.metrics.get("classes", ())):
         for score in ("sensitivity", "specificity", "auroc"):
