@@ -44,7 +44,7 @@ def test_frechet_distance_is_exact_with_fewer_samples_than_dimensions():
 
 
 def test_coverage_follows_its_definition_across_blocks(monkeypatch):
-    monkeypatch.setattr(distances, "_DISTANCES_AT_ONCE", 700)
+    monkeypatch.setattr(distances, "_VALUES_AT_ONCE", 21)
     real, synthetic = normal(100, 3), normal(40, 3, seed=1) + 1
     radii = np.sort(cdist(real, real) + np.diag([np.inf] * 100))[:, 4]
     expected = (cdist(real, synthetic) < radii[:, None]).any(axis=1).mean()
@@ -56,14 +56,12 @@ def test_coverage_of_one_distribution_is_one_less_two_to_the_minus_k():
     assert coverage(normal(2000, 2), normal(2000, 2, seed=1), k=2) == pytest.approx(0.75, abs=0.03)
 
 
-@pytest.mark.parametrize(
-    ("first", "message"),
-    [(normal(1, 3), "too small"), (normal(9, 4), "shapes"), (np.full((9, 3), np.nan), "NaN")],
-)
-def test_unusable_features_are_refused(first, message):
-    for compare in (frechet_distance, coverage):
-        with pytest.raises(FedgenError, match=message):
-            compare(first, normal(9, 3))
+def test_too_few_images_and_unusable_features_are_refused(encoder, monkeypatch):
+    with pytest.raises(FedgenError, match="cannot use 5 images"):
+        sample_quality(stripes(), stripes(), encoder, samples=5)
+    monkeypatch.setattr("fedgen.quality.scores.features", lambda *_, **__: np.full((9, 3), np.nan))
+    with pytest.raises(FedgenError, match="NaN"):
+        sample_quality(stripes(), stripes(), encoder, samples=9)
 
 
 def test_scores_tell_wrong_labels_from_missing_classes(encoder):

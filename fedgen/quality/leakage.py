@@ -4,17 +4,16 @@ These are attacks. One that fails shows nothing about stronger ones; only the gu
 """
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
-from scipy.stats import rankdata
-from torch import Tensor
+from scipy.stats import mannwhitneyu
 
 from fedgen.data.images import ImageSet
+from fedgen.quality.distances import nearest
 
 _NEIGHBOURS = 50
 _MOST_PROBES = 2000
-_VALUES_AT_ONCE = 2**22
+_MID_GREY = 128.0
 _FALSE_ALARMS = 0.01
 
 
@@ -49,8 +48,8 @@ def leakage(synthetic: ImageSet, members: ImageSet, unseen: ImageSet | None, see
 
 def memorisation(images: NDArray[np.uint8], training: NDArray[np.uint8]) -> NDArray[np.float32]:
     """The distance to the nearest training image over half the mean distance to the 50 nearest."""
-    nearest = _nearest(images, training, _NEIGHBOURS)
-    return (2 * nearest[:, 0] / nearest.mean(1).clamp(min=1e-9)).numpy()
+    distances = nearest(images, training, _NEIGHBOURS, _MID_GREY)
+    return (2 * distances[:, 0] / distances.mean(1).clamp(min=1e-9)).numpy()
 
 
 def _membership(
@@ -70,28 +69,13 @@ def _membership(
     def closeness(images: ImageSet) -> NDArray[np.float32]:
         chosen = [chance.permutation(np.flatnonzero(images.labels == at))[:n] for at, n in enumerate(sizes)]
         probes = images.images[np.concatenate(chosen)]
-        return ((_nearest(probes, reference, 1) + 1) / (_nearest(probes, synthetic.images, 1) + 1))[
-            :, 0
-        ].numpy()
+        to_real = nearest(probes, reference, 1, _MID_GREY)[:, 0]
+        to_sample = nearest(probes, synthetic.images, 1, _MID_GREY)[:, 0]
+        return ((to_real + 1) / (to_sample + 1)).numpy()
 
     used, others = closeness(members), closeness(outside)
-    ranks = rankdata(np.concatenate([used, others]))[:count]
     return {
         "members": count,
-        "membership_auroc": (ranks.mean() - (count + 1) / 2) / count,
+        "membership_auroc": float(mannwhitneyu(used, others, method="asymptotic").statistic) / count**2,
         "members_found": (used > np.quantile(others, 1 - _FALSE_ALARMS, method="higher")).mean(),
     }
-
-
-def _nearest(images: NDArray[np.uint8], among: NDArray[np.uint8], count: int) -> Tensor:
-    """Each image's distances (N×count, rising) to its nearest ones."""
-    size, parts = max(1, min(2048, _VALUES_AT_ONCE // images[0].size)), []
-    for first in range(0, len(images), size):
-        rows = torch.tensor(images[first : first + size]).flatten(1) - 128.0
-        best = torch.empty(len(rows), 0)
-        for start in range(0, len(among), size):
-            distances = torch.cdist(rows, torch.tensor(among[start : start + size]).flatten(1) - 128.0)
-            best = torch.cat([best, distances], dim=1)
-            best = best.topk(min(count, best.shape[1]), largest=False).values
-        parts.append(best)
-    return torch.cat(parts)

@@ -59,6 +59,8 @@ def sample_quality(
         features(encoder, one.images, torch.device(device), progress, precision=torch.float32).astype(float)
         for one in (real, synthetic)
     )
+    if not (np.isfinite(theirs).all() and np.isfinite(ours).all()):
+        raise FedgenError("The features hold NaN or infinity; use another encoder.")
     by_class = [
         frechet_distance(theirs[real.labels == label][:size], ours[synthetic.labels == label][:size])
         for label, size in enumerate(np.minimum(real.counts(), synthetic.counts()))
