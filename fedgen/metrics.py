@@ -7,7 +7,6 @@ where people are named, the trials are divided by Kish's design effect.
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -26,6 +25,8 @@ Measure = Literal["accuracy", "balanced_accuracy"]
 # A score and its number of trials; None where the images cannot give the score.
 Estimate = tuple[float, float] | None
 Values = NDArray[np.float64]
+# Numbers each image's person from 0. If nobody is named, each image is a person.
+People = NDArray[np.intp]
 
 
 def headline(*class_sizes: Iterable[float], uneven: bool = False) -> Measure:
@@ -65,10 +66,16 @@ def score(data: ImageSet, probabilities: NDArray[np.floating]) -> dict[str, Any]
     predicted = probabilities.argmax(1)
     counts = data.counts()
     right = predicted == data.labels
-    people = _People.of(data)
+    people = np.arange(len(data)) if data.people is None else np.unique(data.people, return_inverse=True)[1]
+
+    def sizes(images: NDArray[np.bool_]) -> dict[str, Any]:
+        named = None if data.people is None else len(np.unique(people[images]))
+        return {"images": int(images.sum()), "people": named}
+
+    everyone = np.ones(len(data), bool)
     aurocs, mean_auroc = _aurocs(data, probabilities, people)
     overall = _with_intervals(
-        accuracy=_proportion(right, np.ones(len(data), bool), people),
+        accuracy=_proportion(right, everyone, people),
         balanced_accuracy=_balanced(right, data, people),
         auroc=mean_auroc,
     )
@@ -80,64 +87,47 @@ def score(data: ImageSet, probabilities: NDArray[np.floating]) -> dict[str, Any]
             specificity=_proportion(predicted != label, ~inside, people),
             auroc=aurocs[label],
         )
-        classes.append({"name": name, "images": int(counts[label]), "people": people.among(inside)} | found)
+        classes.append({"name": name} | sizes(inside) | found)
     confusion = None
     if len(counts) <= _MOST_CLASSES_IN_CONFUSION:
         cells = np.bincount(data.labels * len(counts) + predicted, minlength=len(counts) ** 2)
         confusion = cells.reshape(len(counts), -1).tolist()
-    heading = {"images": len(data), "people": people.among(slice(None)), "private": False, "confidence": 0.95}
+    heading = sizes(everyone) | {"private": False, "confidence": 0.95}
     return heading | overall | {"classes": classes, "confusion": confusion}
 
 
-@dataclass(frozen=True, eq=False)
-class _People:
-    """`owners` (N) numbers each image's person from 0. It is None if nobody is named."""
+def _design_effect(people: People, weights: Values, influence: Values) -> float:
+    """A score's variance over people, as a multiple of that over images; at least 1.
 
-    owners: NDArray[np.intp] | None
-
-    @classmethod
-    def of(cls, data: ImageSet) -> "_People":
-        return cls(None if data.people is None else np.unique(data.people, return_inverse=True)[1])
-
-    def among(self, images: NDArray[np.bool_] | slice) -> int | None:
-        return None if self.owners is None else int(np.count_nonzero(np.bincount(self.owners[images])))
-
-    def design_effect(self, weights: Values, influence: Values) -> float:
-        """A score's variance over people, as a multiple of that over images; at least 1.
-
-        Each image has a weight in the score, and an `influence`: that weight times its residual. A few
-        people, or a score near 1, can hide the rare person whose images all fail. So both variances also
-        get what Wilson's interval adds to a sample: z² more people, half of them wholly wrong.
-        """
-        if self.owners is None:
-            return 1.0
-        shares = np.bincount(self.owners, weights)
-        added = _Z**2 / 4 * np.square(shares).sum() / shares.sum() ** 2
-        together = np.square(np.bincount(self.owners, influence)).sum() + added * np.square(shares).sum()
-        apart = np.square(influence).sum() + added * np.square(weights).sum()
-        return max(1.0, float(together / apart))
+    Each image has a weight in the score, and an `influence`: that weight times its residual. A few
+    people, or a score near 1, can hide the rare person whose images all fail. So both variances also
+    get what Wilson's interval adds to a sample: z² more people, half of them wholly wrong.
+    """
+    shares = np.bincount(people, weights)
+    added = _Z**2 / 4 * np.square(shares).sum() / shares.sum() ** 2
+    together = np.square(np.bincount(people, influence)).sum() + added * np.square(shares).sum()
+    apart = np.square(influence).sum() + added * np.square(weights).sum()
+    return max(1.0, float(together / apart))
 
 
-def _proportion(successes: NDArray[np.bool_], counted: NDArray[np.bool_], people: _People) -> Estimate:
+def _proportion(successes: NDArray[np.bool_], counted: NDArray[np.bool_], people: People) -> Estimate:
     if not (trials := int(counted.sum())):
         return None
     share = np.count_nonzero(successes & counted) / trials
-    if people.owners is None:
-        return share, trials
     weights = counted / trials
-    return share, trials / people.design_effect(weights, weights * (successes - share))
+    return share, trials / _design_effect(people, weights, weights * (successes - share))
 
 
-def _balanced(right: NDArray[np.bool_], data: ImageSet, people: _People) -> Estimate:
+def _balanced(right: NDArray[np.bool_], data: ImageSet, people: People) -> Estimate:
     """Residuals are from the mean of all classes, as a class with one person would leave none of its own."""
     counts = data.counts()
     share = share_right(right, data.labels, "balanced_accuracy")
     weights = 1 / (np.count_nonzero(counts) * counts[data.labels])
-    return share, 1 / np.square(weights).sum() / people.design_effect(weights, weights * (right - share))
+    return share, 1 / np.square(weights).sum() / _design_effect(people, weights, weights * (right - share))
 
 
 def _aurocs(
-    data: ImageSet, probabilities: NDArray[np.floating], people: _People
+    data: ImageSet, probabilities: NDArray[np.floating], people: People
 ) -> tuple[list[Estimate], Estimate]:
     """Each class against the rest, and their mean, with DeLong's variance."""
     estimates: list[Estimate] = []
@@ -159,7 +149,7 @@ def _aurocs(
         weights = np.where(inside, 1 / count, 1 / others)
         influence = weights * (wins - area)
         trials = _equivalent_trials(area, influence, min(count, others))
-        estimates.append((area, trials / people.design_effect(weights, influence)))
+        estimates.append((area, trials / _design_effect(people, weights, influence)))
         all_weights += weights
         all_influence += influence
         smaller_sides.append(min(count, others))
@@ -169,7 +159,7 @@ def _aurocs(
     mean = float(np.mean(areas))
     fewest = len(areas) / sum(1 / side for side in smaller_sides) * max(1, len(areas) / 2)
     trials = _equivalent_trials(mean, all_influence / len(areas), fewest)
-    return estimates, (mean, trials / people.design_effect(all_weights, all_influence))
+    return estimates, (mean, trials / _design_effect(people, all_weights, all_influence))
 
 
 def _equivalent_trials(area: float, influence: Values, images: float) -> float:
