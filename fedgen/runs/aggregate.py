@@ -72,7 +72,10 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     with run.timed("classifier"):
         model, card = _classifier(run, work, synthetic, codec, given)
         _export(run, model, card, progress)
-        latents = site_latents.store(run, model, card)
+        front = codec_for_sites(model, card)
+        latents = synthetic and site_latents.chosen_from(synthetic, card, front, run.state.used_sites)
+        if latents:
+            latents.write(run.companions.latents)
     scores: dict[str, Any] = {}
     comparisons: dict[str, Comparison] = {}
     if given.test:
@@ -81,7 +84,6 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
             scores = metrics.score(given.test, predicted)
         if given.real and given.sites:
             with run.timed("site scores"):
-                front = codec_for_sites(model, card)
                 uneven = _has_uneven_classes(run.settings, releases)
                 comparisons = score_sites(
                     given.real, given.test, given.sites, predicted, front, latents, uneven, progress
@@ -118,7 +120,7 @@ def used_releases(run: RunFolder) -> dict[str, Release]:
     releases, job = {}, run.settings.job()
     if job.public.bundle:
         store.recover(job.public.bundle, run.path)
-    for name in (name for name, status in run.state.sites.items() if status == "ok"):
+    for name in run.state.used_sites:
         try:
             releases[name] = checked_release(run.release(name), name, job)
         except ReleaseError as error:

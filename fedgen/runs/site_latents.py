@@ -10,11 +10,10 @@ import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
-from torch import nn
 
 from fedgen import files
 from fedgen.classifier.adaptation import Examples
-from fedgen.classifier.choice import Card, codec_for_sites
+from fedgen.classifier.choice import Card
 from fedgen.codecs.base import VectorCodec
 from fedgen.config.base import SiteName
 from fedgen.errors import FedgenError
@@ -85,14 +84,6 @@ def chosen_from(synthesis: Synthesis, card: Card, codec: VectorCodec, sites: tup
     origins = np.full(len(chosen), -1) if latents is None or latents.sites is None else latents.sites[chosen]
     facts = _Facts(classes=card.classes, codec=codec.fingerprint, sites=sites)
     return SiteLatents(values.half().numpy(), labels[chosen], origins, facts)
-
-
-def store(run: RunFolder, model: nn.Module, card: Card) -> SiteLatents | None:
-    """See that the run has them beside its classifier."""
-    found = of_run(run, card, codec_for_sites(model, card)) if run.synthetic.exists() else None
-    if found:
-        found.write(run.companions.latents)
-    return found
 
 
 def read_facts(path: Path) -> _Facts:
