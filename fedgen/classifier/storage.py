@@ -55,8 +55,7 @@ def set_onnx_reading(path: Path, data: DataSettings) -> None:
     """Likewise for the metadata of its ONNX file."""
     import onnx
 
-    if (graph := _read_onnx(path)) is None:
-        raise FedgenError(f"{path} is damaged or no ONNX file; delete it, and repeat the command.")
+    graph = _read_onnx(path)
     facts = {one.key: one.value for one in graph.metadata_props}
     onnx.helper.set_model_props(graph, facts | {"reading": json.dumps(Reading.of(data).model_dump())})
     files.write_bytes(path, graph.SerializeToString(), owner_only="adapted" in facts)
@@ -123,16 +122,14 @@ def onnx_bytes(model: nn.Module, card: Card) -> bytes:
 
 
 def onnx_facts(path: Path) -> dict[str, str]:
-    """The metadata of an ONNX file, or none if it is another kind of file."""
-    graph = _read_onnx(path)
-    return {} if graph is None else {one.key: one.value for one in graph.metadata_props}
+    return {one.key: one.value for one in _read_onnx(path).metadata_props}
 
 
-def _read_onnx(path: Path) -> "ModelProto | None":
+def _read_onnx(path: Path) -> "ModelProto":
     import onnx
     from google.protobuf.message import DecodeError
 
     try:
         return onnx.load_from_string(path.read_bytes())
-    except DecodeError:
-        return None
+    except DecodeError as error:
+        raise FedgenError(f"{path} is damaged or no ONNX file; delete it, and repeat the command.") from error
