@@ -41,7 +41,7 @@ def write_outputs(bench: Bench, store: Store) -> tuple[Table, BenchResult]:
     texts = {"-results.csv": as_csv(cells), "-table.csv": as_csv(rows)}
     for name, one in tables.items():
         texts |= {f"-{name}.md": markup.markdown(one), f"-{name}.tex": markup.latex(one)}
-    contents = {}
+    contents: dict[str, bytes] = {}
     pictures = []
     for name, caption, figure in plots(bench, summaries, shortened):
         contents |= {f"-{name}.{kind}": saved(figure, kind) for kind in ("svg", "pdf")}

@@ -73,8 +73,9 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
         model, card = _classifier(run, work, synthetic, codec, given)
         _export(run, model, card, progress)
         front = codec_for_sites(model, card)
-        latents = synthetic and site_latents.chosen_from(synthetic, card, front, run.state.used_sites)
-        if latents:
+        latents = None
+        if synthetic:
+            latents = site_latents.chosen_from(synthetic, card, front, run.state.used_sites)
             latents.write(run.companions.latents)
     scores: dict[str, Any] = {}
     comparisons: dict[str, Comparison] = {}
