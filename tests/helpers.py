@@ -85,7 +85,7 @@ def private(rows, mu_squared, stream="test"):
 
 
 def words(values):
-    return [f"{key}={value}" for key, value in values.items()]
+    return [f"{key}={'null' if value is None else value}" for key, value in values.items()]
 
 
 def command(*arguments, new_interpreter=False, **options):
