@@ -27,57 +27,42 @@ def partition(
     """
     if len(labels) and not 0 <= labels.min() <= labels.max() < n_classes:
         raise ValueError(f"labels must lie between 0 and {n_classes - 1}")
-    person = np.arange(len(labels)) if people is None else _from_zero(people)
-    if people is not None:
-        holders, classes, counts = _holdings(person, labels)
-        labels = _least_of_each(holders, classes, -counts)
+    person = _persons(len(labels), people)
+    holders, classes, counts = _holdings(person, labels)
+    labels = _least_of_each(holders, classes, -counts)
     found, clients = assign(labels, n_classes, settings, seed, own)
     return group(found[person], clients + 1)[:clients]
 
 
-def hold_out(
-    count: int, share: float, seed: int, people: People = None
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The ascending indices of the records that are kept, and of the `share` that is held out.
-
-    With `people`, it is a share of them.
-    """
-    person = np.arange(count) if people is None else _from_zero(people)
-    count, units = int(person.max(initial=-1)) + 1, "images" if people is None else "people"
+def hold_out(count: int, share: float, seed: int, people: People = None) -> NDArray[np.bool_]:
+    """Which of `count` records are held out. With `people`, the `share` is of them."""
+    person = _persons(count, people)
+    count = int(person.max(initial=-1)) + 1
+    units = "images" if people is None else "people"
     held = round(share * count)
     if not 0 < held < count:
         cause = f"data.validation={share:g} holds out {held:,} of {count:,} {units}"
         raise FedgenError(f"{cause}; choose a share that leaves {units} on both sides.")
     order = np.random.default_rng([seed, _VALIDATION]).permutation(count)
-    chosen = np.isin(person, order[:held])
-    return np.flatnonzero(~chosen), np.flatnonzero(chosen)
+    return np.isin(person, order[:held])
 
 
 def hold_out_by_class(
     labels: NDArray[np.int64], owners: NDArray[np.int64], share: float, seed: int, people: People = None
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Like `hold_out`, but takes `share` of each class, spread evenly over the records' `owners`.
+    """The indices that are kept, and the `share` of each class that is held out, evenly over `owners`.
 
-    Every class keeps at least one record, so few records may leave nothing to hold out.
+    Every class keeps at least one record, so few records may leave nothing to hold out. People count for
+    the rarest class that they have, so that it is found on both sides.
     """
-    if people is None:
-        held = _held(labels, owners, share, seed)
-    else:
-        held = _held_people(labels, owners, share, seed, _from_zero(people))
-    return np.flatnonzero(~held), np.flatnonzero(held)
-
-
-def _held_people(
-    labels: NDArray[np.int64], owners: NDArray[np.int64], share: float, seed: int, person: NDArray[np.int64]
-) -> NDArray[np.bool_]:
-    """People count for the rarest class that they have, so that it is found on both sides."""
+    person = _persons(len(labels), people)
     holders, classes, _ = _holdings(person, labels)
     rarest = _least_of_each(holders, classes, np.bincount(classes)[classes])
     held = _held(rarest, owners[np.unique(person, return_index=True)[1]], share, seed)
     for members in group(classes, int(classes.max(initial=0)) + 1):
         if held[holders[members]].all():
             held[holders[members[:1]]] = False
-    return held[person]
+    return np.flatnonzero(~held[person]), np.flatnonzero(held[person])
 
 
 def _held(labels: NDArray[np.int64], owners: NDArray[np.int64], share: float, seed: int) -> NDArray[np.bool_]:
@@ -92,8 +77,9 @@ def _held(labels: NDArray[np.int64], owners: NDArray[np.int64], share: float, se
     return held
 
 
-def _from_zero(people: NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.unique(people, return_inverse=True)[1]
+def _persons(count: int, people: People) -> NDArray[np.int64]:
+    """Each record's person, numbered from 0. Without `people`, each record is one."""
+    return np.arange(count) if people is None else np.unique(people, return_inverse=True)[1]
 
 
 def _holdings(

@@ -46,11 +46,17 @@ def spelled(listings: Sequence[Listing], names: Sequence[str], request: Request)
     return keyed(spellings := distinct(cells), spellings, request)
 
 
-def shares(listings: Sequence[Listing], kept: NDArray[np.bool_], sites: dict[str, str]) -> Sites:
-    """Each site's indices into the `kept` records. A test image may belong to none."""
+def shares(owners: Sequence[str], sites: dict[str, str]) -> Sites | None:
+    """Each site's indices into records, given the identities of their sites. A test image may have none."""
     position = {identity(name): index for index, name in enumerate(sites.values())}
-    owner = np.array([position.get(site, len(sites)) for site in of_records(listings, kept)], np.int64)
-    return dict(zip(sites, group(owner, len(sites) + 1), strict=False))
+    owner = np.array([position.get(site, len(sites)) for site in owners], np.int64)
+    return dict(zip(sites, group(owner, len(sites) + 1), strict=False)) or None
+
+
+def among(sites: Sites | None, chosen: NDArray[np.bool_]) -> Sites | None:
+    """Each site's indices into the `chosen` records alone."""
+    place = np.cumsum(chosen) - 1
+    return sites and {name: place[share[chosen[share]]] for name, share in sites.items()}
 
 
 def of_records(listings: Sequence[Listing], kept: NDArray[np.bool_]) -> list[str]:

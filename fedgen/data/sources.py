@@ -14,12 +14,11 @@ from fedgen.config.partition import PartitionSettings
 from fedgen.data import copies, facts, overlap, partition, people, sites
 from fedgen.data.classes import match
 from fedgen.data.images import ImageSet, Skipped
-from fedgen.data.listing import SPLITS, Form, Listing, Request, Split
+from fedgen.data.listing import SPLITS, Form, Request, Split
 from fedgen.data.sites import Sites
 from fedgen.data.splits import Sources, gather, read_split, screen, single
 from fedgen.errors import FedgenError
 from fedgen.formatting import counted
-from fedgen.partitioners import group
 from fedgen.progress import Progress, silent
 
 Evaluation = Literal["test", "validation", "held_out"]
@@ -46,9 +45,7 @@ class Data:
         """With only these of its test images."""
         if self.test is None or not chosen.any():
             return replace(self, test=None, test_sites=None)
-        place = np.cumsum(chosen) - 1
-        shares = {name: place[share[chosen[share]]] for name, share in (self.test_sites or {}).items()}
-        return replace(self, test=self.test.where(chosen), test_sites=shares or None)
+        return replace(self, test=self.test.where(chosen), test_sites=sites.among(self.test_sites, chosen))
 
     def shares(self, settings: PartitionSettings, seed: int, own: object = None) -> Sites:
         """Each client's indices into `train`: the natural split, or else a partition."""
@@ -97,13 +94,13 @@ def load(
         scored: Split = "test" if test is not None or given.listings("test") else "val"
         splits: list[Split] = ["train"] if settings.validation else ["train", scored]
         found = _read(given, splits, test, classes, request, resolution)
-    if len(found.splits) == 1:
-        return _hold_out(found, request, seed)
+    whole = Data(found.splits["train"], None, found.assumed_public, "test", found.sites, found.skipped)
+    if scored not in found.splits:
+        return _hold_out(whole, request, seed)
     if scored == "val":
         request.note("There is no test split, so the validation split is used for scoring.")
-    evaluation: Evaluation = "test" if scored == "test" else "validation"
-    train, held = found.splits.values()
-    return Data(train, held, found.assumed_public, evaluation, found.sites, found.skipped, found.test_sites)
+        whole = replace(whole, evaluation="validation")
+    return replace(whole, test=found.splits[scored], test_sites=found.test_sites)
 
 
 def inspect(settings: DataSettings, progress: Progress = silent) -> Inspection:
@@ -167,7 +164,8 @@ def opened_request(settings: DataSettings, progress: Progress, **options: Any) -
     settings = settings if options.get("for_training") else settings.model_copy(update={"site_column": None})
     with (request := Request(settings, progress, **options)).open_files:
         yield request
-    for one in request.skipped[:1]:
+    if request.skipped:
+        one = request.skipped[0]
         request.note(f"Skipped {counted(len(request.skipped), 'image')}; the first, {one.file}, {one.cause}.")
 
 
@@ -190,72 +188,59 @@ def _read(
     names = sites.spelled(listed.get("train", []), given.site_names, request)
     form = facts.settle_form(main, request, resolution)
     found: dict[str, ImageSet] = {}
-    shares: dict[str, Sites] = {}
+    shares: dict[str, Sites | None] = {}
     for key, own in labels.items():
-        images = _distinct(listed[key], key, own, form, request)
+        images = replace(read_split(listed[key], key, own, form, request), classes=classes)
+        owners = sites.of_records(listed[key], own >= 0)
+        rows = np.arange(len(images))
+        if request.settings.copies == "drop":  # each site is compared only with itself, as if deployed
+            marks = zip(copies.originals(listed[key], own >= 0, images, request), owners, strict=True)
+            distinct = ~copies.copies_among(images, list(marks), request)
+            images = images.where(distinct)
+            rows = rows[distinct]
         if key == "train":
-            people.refuse_people_as_classes(replace(images, classes=classes), request.settings)
+            people.refuse_people_as_classes(images, request.settings)
         elif "train" in found:
-            images = _only(
-                overlap.unseen(found["train"], images, request.settings, request.progress), images, own
-            )
+            apart = overlap.unseen(found["train"], images, request.settings, request.progress)
+            images = images.where(apart)
+            rows = rows[apart]
         if len(images):
-            found[key] = replace(images, classes=classes)
-            shares[key] = sites.shares(listed[key], own >= 0, names) if names else {}
+            found[key] = images
+            shares[key] = sites.shares([owners[at] for at in rows], names)
     return Inspection(
         found,
         tuple(request.skipped),
         () if given.public else facts.left_open(request.settings),
-        shares.get("train") or None,
-        shares.get(splits[-1]) or None,
+        shares.get("train"),
+        shares.get(splits[-1]),
         tuple(spelling for _, spelling in islice(request.identifiers.values(), _IDENTIFIERS_SHOWN)),
     )
 
 
-def _distinct(
-    listings: Sequence[Listing], split: Split, labels: NDArray[np.int64], form: Form, request: Request
-) -> ImageSet:
-    """As `read_split`, without copies. Each site is compared only with itself, as it would be if deployed."""
-    images = read_split(listings, split, labels, form, request)
-    if request.settings.copies == "keep":
-        return images
-    kept = labels >= 0
-    marks = zip(
-        copies.originals(listings, kept, images, request), sites.of_records(listings, kept), strict=True
-    )
-    return _only(~copies.copies_among(images, list(marks), request), images, labels)
-
-
-def _only(chosen: NDArray[np.bool_], images: ImageSet, labels: NDArray[np.int64]) -> ImageSet:
-    """The others get -1 among the `labels` of the listed records, as unreadable ones do."""
-    labels[np.flatnonzero(labels >= 0)[~chosen]] = -1
-    return images.where(chosen)
-
-
-def _hold_out(found: Inspection, request: Request, seed: int) -> Data:
-    images, names, settings = found.splits["train"], list(found.sites or ()), request.settings
+def _hold_out(whole: Data, request: Request, seed: int) -> Data:
+    images = whole.train
+    settings = request.settings
     owner = np.zeros(len(images), np.int64)
-    for position, indices in enumerate((found.sites or {}).values()):
+    for position, indices in enumerate((whole.sites or {}).values()):
         owner[indices] = position
     if settings.validation:
-        kept, held = partition.hold_out(len(images), settings.validation, seed, images.people)
+        held = partition.hold_out(len(images), settings.validation, seed, images.people)
     else:
-        kept, held = partition.hold_out_by_class(images.labels, owner, settings.holdout, seed, images.people)
-    train, test = images.subset(kept), images.subset(held)
-    # Images that differ only in their person or site are all still there.
-    apart = overlap.unseen(train, test, settings, request.progress)
-    if not len(held := held[apart]):
-        if settings.holdout:
-            units = "images" if images.people is None else "people"
-            request.note(
-                f"Warning: there is no test split and too few {units} to hold any out; nothing is scored."
-            )
-        return Data(images, None, found.assumed_public, "test", found.sites, found.skipped)
-    if not settings.validation:
-        outcome = f"so {len(held):,} of the {len(images):,} images are held out for scoring"
-        request.note(f"There is no test split, {outcome}; data.holdout sets the share.")
-    own = [dict(zip(names, group(owner[one], len(names)), strict=False)) for one in (kept, held)]
+        _, rows = partition.hold_out_by_class(images.labels, owner, settings.holdout, seed, images.people)
+        held = np.isin(np.arange(len(images)), rows)
     how: Evaluation = "validation" if settings.validation else "held_out"
-    return Data(
-        train, test.where(apart), found.assumed_public, how, own[0] or None, found.skipped, own[1] or None
-    )
+    train = images.where(~held)
+    test = images.where(held)
+    data = replace(whole, train=train, sites=sites.among(whole.sites, ~held), evaluation=how)
+    data = replace(data, test=test, test_sites=sites.among(whole.sites, held))
+    # Images that differ only in their person or site are all still there.
+    data = data.scored_on(overlap.unseen(train, test, settings, request.progress))
+    if data.test is None:
+        if settings.holdout:
+            cause = f"no test split and too few {'images' if images.people is None else 'people'}"
+            request.note(f"Warning: there is {cause} to hold any out; nothing is scored.")
+        return whole
+    if not settings.validation:
+        outcome = f"so {len(data.test):,} of the {len(images):,} images are held out for scoring"
+        request.note(f"There is no test split, {outcome}; data.holdout sets the share.")
+    return data
