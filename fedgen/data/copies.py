@@ -5,7 +5,6 @@ could take the place of another that differs from it, which would double a mecha
 """
 
 import hashlib
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -17,19 +16,13 @@ from numpy.typing import NDArray
 from fedgen.data.faults import Unreadable
 from fedgen.data.images import ImageSet
 from fedgen.data.listing import Listing, Request
-from fedgen.data.pixels.convert import decoder_for
+from fedgen.data.pixels.decoding import Decoder
 from fedgen.formatting import counted
 
 
-def pixel_marks(*sets: NDArray[np.uint8]) -> list[bytes | None]:
-    """For the images of all `sets` in turn, marks that are equal where the pixels are, or else None."""
-    images = [image for one in sets for image in np.ascontiguousarray(one)]
-    sums = [zlib.crc32(image.data) for image in images]
-    counts = Counter(sums)
-    return [
-        hashlib.sha256(image.data).digest() if counts[checksum] > 1 else None
-        for image, checksum in zip(images, sums, strict=True)
-    ]
+def pixel_marks(images: ImageSet) -> list[bytes]:
+    """Marks that are equal where the pixels are."""
+    return [hashlib.sha256(image.data).digest() for image in np.ascontiguousarray(images.images)]
 
 
 def originals(
@@ -39,14 +32,15 @@ def originals(
 
     Only those that are equal after it are decoded again.
     """
-    decoder = decoder_for(request.settings, images.size)
+    decoder = Decoder(request.settings, images.size)
     records = compress(((one, at) for one in listings for at in range(len(one.images))), kept)
     marks: list[Hashable] = list(range(len(images)))
-    for row, ((listing, at), resized) in enumerate(zip(records, pixel_marks(images.images), strict=True)):
-        if resized:
+    counts = Counter(resized := pixel_marks(images))
+    for row, (listing, at) in enumerate(records):
+        if counts[resized[row]] > 1:
             with suppress(Unreadable):
                 picture = decoder.picture(listing.images[at])
-                marks[row] = resized, picture.size, hashlib.sha256(picture.tobytes()).digest()
+                marks[row] = resized[row], picture.size, hashlib.sha256(picture.tobytes()).digest()
     return marks
 
 

@@ -18,9 +18,8 @@ def unseen(train: ImageSet, test: ImageSet, settings: DataSettings, progress: Pr
     """
     copied = np.zeros(len(test), np.bool_)
     if settings.copies == "drop":
-        marks = pixel_marks(train.images, test.images)
-        trained = {pair for pair in zip(marks, train.labels.tolist(), strict=False) if pair[0]}
-        copied[:] = [pair in trained for pair in zip(marks[len(train) :], test.labels.tolist(), strict=True)]
+        trained = set(zip(pixel_marks(train), train.labels.tolist(), strict=True))
+        copied[:] = [pair in trained for pair in zip(pixel_marks(test), test.labels.tolist(), strict=True)]
     if copied.any():
         share = f"{copied.sum():,} of the {counted(len(test), 'image')} for scoring"
         progress(Notice(f"Warning: leaving out {share}, as they are exact copies of training images."))

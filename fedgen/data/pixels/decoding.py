@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ def form_of(given: Stored) -> Form | None:
     """Reads the header and decodes no pixels. None for an unreadable image."""
     with suppress(Unreadable):
         if isinstance(stored := _fetched(given), np.ndarray):
-            return tones.array_form(stored.shape, stored.dtype)
+            return tones.form_of(tones.channels_last(stored[None]))
         if isinstance(stored, Frame):
             return stored.form
         # Opening a small PNG with Pillow takes nearly as long as decoding it.
@@ -37,35 +38,39 @@ def form_of(given: Stored) -> Form | None:
 class Decoder:
     """Decodes each image on its own. `patient` is the last one's PatientID; its other notes are for advice.
 
-    A JPEG may be decoded at a reduced scale that leaves at least `least_side` pixels on each side.
+    A JPEG may be decoded at a reduced scale, but only one that is lost in resizing it to `size`.
     """
 
     settings: DataSettings
-    least_side: int
-    reader: dicom.Reader = field(default_factory=dicom.Reader)
+    size: tuple[int, int]
     peak_of_sixteen_bit: int = -1
     with_more_frames: int = 0
     blanked: int = 0
     patient: str = field(default="", repr=False)
+
+    def __post_init__(self) -> None:
+        self.least_side = max(512, 4 * max(self.size))
+        self._parsed = lru_cache(1)(lambda content: dicom.parse(content()))  # once for all a file's frames
 
     def picture(self, given: Stored) -> Image.Image:
         """The image in mode L or RGB."""
         stored = _fetched(given)
         self.patient = stored.patient if isinstance(stored, Frame) else ""
         if isinstance(stored, np.ndarray):
-            tones.array_form(stored.shape, stored.dtype)
             return self._from_samples(tones.channels_last(stored[None])[0])
         if isinstance(stored, Frame):
-            self.with_more_frames += stored is not given and stored.count > 1
+            if stored is not given and stored.count > 1:
+                self.with_more_frames += 1
             with dicom.quietly():
-                values = self.reader.stored(stored)
-                shown = dicom_display.displayed(values, self.reader.dataset, stored.index, self.settings)
+                values = dicom.stored_values(dataset := self._parsed(stored.content), stored)
+                shown = dicom_display.displayed(values, dataset, stored.index, self.settings)
             return Image.fromarray(self._counted(values[None], shown[None])[0])
         with decoding_errors():
             picture = stored if isinstance(stored, Image.Image) else pillow.opened(stored, self.least_side)
             turn, negative = pillow.turn(picture), pillow.is_negative(picture)
             # A phone's photo (MPO) carries previews and depth maps that nobody thinks of as frames.
-            self.with_more_frames += picture.format != "MPO" and getattr(picture, "is_animated", False)
+            if picture.format != "MPO" and getattr(picture, "is_animated", False):
+                self.with_more_frames += 1
             if (samples := pillow.deep_samples(picture, stored)) is None:
                 picture.load()
                 flat = self._opaque(picture)
@@ -91,7 +96,7 @@ class Decoder:
         elif self.blanked:
             remedy = "set data.background=white if they are transparent, or check data.range and data.window"
             yield f"Warning: {self.blanked:,} of the {what} come out blank; {remedy}."
-        if self.settings.window and self.reader.dataset is None:
+        if self.settings.window and not self._parsed.cache_info().currsize:
             yield f"Warning: data.window is only for DICOM files, and the {what} have none; use data.range."
         if self.with_more_frames:
             files = f"{counted(self.with_more_frames, 'file')} among the {what}"

@@ -7,7 +7,6 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
@@ -33,7 +32,7 @@ def frames(content: Callable[[], bytes]) -> list[Frame]:
     with quietly():
         from pydicom.encaps import parse_fragments
 
-        dataset = _parse(content())
+        dataset = parse(content())
         kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
         pixels = next((dataset[name] for name in _PIXELS if name in dataset), None)
         if kind == _WHOLE_SLIDE:
@@ -56,25 +55,16 @@ def frames(content: Callable[[], bytes]) -> list[Frame]:
     return [Frame(content, index, count, form, patient) for index in range(count)]
 
 
-@dataclass
-class Reader:
-    """Parses each file once for all its frames. Call it `quietly`."""
+def stored_values(dataset: Any, frame: Frame) -> NDArray[Any]:
+    """H×W, or H×W×3 in RGB, from the first decoder that succeeds. Call it `quietly`."""
+    from pydicom.pixels import pixel_array
 
-    _content: object = None
-    dataset: Any = None
-
-    def stored(self, frame: Frame) -> NDArray[Any]:
-        """H×W, or H×W×3 in RGB, from the first decoder that succeeds."""
-        from pydicom.pixels import pixel_array
-
-        if self._content is not frame.content:
-            self._content, self.dataset = frame.content, _parse(frame.content())
-        for name in _decoders(self.dataset.file_meta.TransferSyntaxUID):
-            if name == "gdcm":
-                return _with_gdcm(self.dataset, frame)
-            with suppress(RuntimeError, ValueError):
-                return pixel_array(self.dataset, index=frame.index, decoding_plugin=name)
-        raise Unreadable("is cut off or damaged")
+    for name in _decoders(dataset.file_meta.TransferSyntaxUID):
+        if name == "gdcm":
+            return _with_gdcm(dataset, frame)
+        with suppress(RuntimeError, ValueError):
+            return pixel_array(dataset, index=frame.index, decoding_plugin=name)
+    raise Unreadable("is cut off or damaged")
 
 
 @contextmanager
@@ -103,7 +93,7 @@ def _import_pydicom() -> None:
         del sys.modules["dl"]
 
 
-def _parse(content: bytes) -> Any:
+def parse(content: bytes) -> Any:
     from pydicom import dcmread, filereader, uid
 
     filereader.read_preamble(stream := io.BytesIO(content), force=True)

@@ -12,28 +12,25 @@ from fedgen.data.listing import Form
 _OVERSHOOT = 0.05
 
 
-def array_form(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Form:
-    """The form of one image."""
-    if dtype.kind not in "buif":
-        raise Unreadable(f"holds values of type {dtype.name}", "store pixels as integers or floats")
-    if (axis := 2 if len(shape) == 2 else _channel_axis(shape)) is None or min(shape) < 1:
-        raise Unreadable(f"has the shape {shape}", "store it as H×W, H×W×C or C×H×W with 1, 3 or 4 channels")
-    height, width = shape[:axis] + shape[axis + 1 :]
-    limit_pixels(height, width)
-    return Form((height, width), 3 if shape[axis : axis + 1] > (1,) else 1)
-
-
 def channels_last(block: NDArray[Any]) -> NDArray[Any]:
     """A block of images as n×H×W×C."""
-    if block.ndim == 3:
-        return block[..., None]
-    return block.transpose(0, 2, 3, 1) if _channel_axis(block.shape[1:]) == 0 else block
-
-
-def _channel_axis(shape: tuple[int, ...]) -> int | None:
+    if block.dtype.kind not in "buif":
+        raise Unreadable(f"holds values of type {block.dtype.name}", "store pixels as integers or floats")
+    shape = block.shape[1:]
+    block = block[..., None] if block.ndim == 3 else block
     # 4 is also the smallest side, so it counts as channels only when nothing else can.
-    candidates = [(2, (1, 3)), (0, (1, 3)), (2, (4,)), (0, (4,))] if len(shape) == 3 else []
-    return next((axis for axis, counts in candidates if shape[axis] in counts), None)
+    for axis, counts in (3, (1, 3)), (1, (1, 3)), (3, (4,)), (1, (4,)):
+        if block.ndim == 4 and min(shape) > 0 and block.shape[axis] in counts:
+            block = np.moveaxis(block, axis, 3)
+            limit_pixels(*block.shape[1:3])
+            return block
+    raise Unreadable(f"has the shape {shape}", "store it as H×W, H×W×C or C×H×W with 1, 3 or 4 channels")
+
+
+def form_of(block: NDArray[Any]) -> Form:
+    """That of each image in a block, n×H×W×C."""
+    _, height, width, channels = block.shape
+    return Form((height, width), 3 if channels > 1 else 1)
 
 
 def eight_bit(values: NDArray[Any], bounds: tuple[float, float] | None) -> NDArray[np.uint8]:

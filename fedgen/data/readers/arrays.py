@@ -10,14 +10,14 @@ from fedgen.config.base import MAX_CLASSES
 from fedgen.data.classes import Labels, class_list, from_names, numerals
 from fedgen.data.faults import reading
 from fedgen.data.listing import Listing
-from fedgen.data.pixels.tones import array_form, channels_last
+from fedgen.data.pixels.tones import channels_last, form_of
 from fedgen.errors import FedgenError
 
 
 def from_arrays(images: NDArray[Any], labels: Labels | None, origin: str, prefix: str = "") -> Listing:
     with reading(f"Each image in {origin}, an array of shape {images.shape},"):
-        forms = [array_form(images.shape[1:], images.dtype)] * len(images)
-    return Listing(origin, channels_last(images), labels, prefix=prefix, forms=forms)
+        images = channels_last(images)
+    return Listing(origin, images, labels, prefix=prefix, forms=[form_of(images)] * len(images))
 
 
 def read_labels(labels: NDArray[Any], classes: Sequence[str] | None, origin: str) -> Labels:
