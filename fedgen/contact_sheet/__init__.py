@@ -1,18 +1,18 @@
 """A picture of an image set, with a row for each class."""
 
-import bisect
 import math
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from fedgen.contact_sheet.lettering import lettering
 from fedgen.data.images import ImageSet, to_picture
+from fedgen.formatting import shorten
 
 MAX_CLASSES_SHOWN = 200
 _ROWS_PER_PANEL = 50
 _ROWS_AT_FULL_SIZE = 25
-_NAME_WIDTH = 240.0
+_LONGEST_NAME = 32
 _GAP = 2
 _MARGIN = 8
 
@@ -25,7 +25,8 @@ def contact_sheet(images: ImageSet, per_class: int = 12) -> Image.Image:
     """
     shown = min(len(images.classes), MAX_CLASSES_SHOWN)
     side, font_size = (64, 14) if shown <= _ROWS_AT_FULL_SIZE else (32, 11)
-    names = [_shorten(*lettering(" ".join(name.split()), font_size)) for name in images.classes[:shown]]
+    names = [lettering(" ".join(name.split()), font_size) for name in images.classes[:shown]]
+    names = [(shorten(name, _LONGEST_NAME), font) for name, font in names]
     tile = _tile_size(images.size, side)
     pitch_x, pitch_y = tile[0] + _GAP, max(tile[1], font_size + _GAP) + _GAP
     name_width = math.ceil(max((font.getlength(name) for name, font in names), default=0)) + 2 * _MARGIN
@@ -34,7 +35,7 @@ def contact_sheet(images: ImageSet, per_class: int = 12) -> Image.Image:
     rows = math.ceil(shown / panels)
     omitted = len(images.classes) - shown
 
-    height = (rows + bool(omitted)) * pitch_y + 2 * _MARGIN
+    height = (rows + 1 if omitted else rows) * pitch_y + 2 * _MARGIN
     sheet = Image.new("RGB", (panels * panel_width + _MARGIN, height), "white")
     draw = ImageDraw.Draw(sheet)
     resample = Image.Resampling.NEAREST if max(images.size) <= side else Image.Resampling.LANCZOS
@@ -54,12 +55,3 @@ def _tile_size(size: tuple[int, int], side: int) -> tuple[int, int]:
     """Width and height within `side`. Enlarging by a whole factor keeps all pixels the same size."""
     scale = side // max(size) or side / max(size)
     return max(1, round(size[1] * scale)), max(1, round(size[0] * scale))
-
-
-def _shorten(name: str, font: ImageFont.FreeTypeFont) -> tuple[str, ImageFont.FreeTypeFont]:
-    if font.getlength(name) <= _NAME_WIDTH:
-        return name, font
-    too_long = bisect.bisect(
-        range(len(name)), _NAME_WIDTH, key=lambda end: font.getlength(f"{name[:end]}...")
-    )
-    return f"{name[: too_long - 1]}...", font

@@ -1,7 +1,6 @@
 """Fonts for class names in any script."""
 
 import functools
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,16 +13,12 @@ _DEJAVU = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
 
 def lettering(text: str, size: int) -> tuple[str, ImageFont.FreeTypeFont]:
     """`text` and a font that has all its letters. Failing that, missing letters become code points."""
-    for path in _font_files():
-        if all(_has(path, letter) for letter in text):
-            return text, _font(path, size)
-    spelled = "".join(letter if _has(_DEJAVU, letter) else f"[{ord(letter):04X}]" for letter in text)
-    return spelled, _font(_DEJAVU, size)
-
-
-def _font_files() -> Iterator[Path]:
-    yield _DEJAVU
-    yield from _installed()
+    if lacking := set(text) - _letters(_DEJAVU):
+        for path in _installed():
+            if set(text) <= _letters(path):
+                return text, ImageFont.truetype(path, size)
+    spelled = "".join(f"[{ord(letter):04X}]" if letter in lacking else letter for letter in text)
+    return spelled, ImageFont.truetype(_DEJAVU, size)
 
 
 @functools.cache
@@ -40,15 +35,6 @@ def _installed() -> list[Path]:
     return [path for _, path in sorted(usable)]
 
 
-def _has(path: Path, letter: str) -> bool:
-    return ord(letter) in _letters(path)
-
-
 @functools.cache
-def _letters(path: Path) -> frozenset[int]:
-    return frozenset(FT2Font(str(path)).get_charmap())
-
-
-@functools.cache
-def _font(path: Path, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(path, size)
+def _letters(path: Path) -> frozenset[str]:
+    return frozenset(map(chr, FT2Font(str(path)).get_charmap()))
