@@ -83,8 +83,7 @@ def atomic(path: Path, *, owner_only: bool = False) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
-            _sync_folder(path.parent)
+        move(partial, path)
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -106,7 +105,12 @@ def move(source: Path, target: Path) -> None:
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         source.replace(target)
-        _sync_folder(target.parent)
+    with suppress(OSError):  # make the rename survive a power cut, on the systems that can
+        descriptor = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def copy(source: Path, target: Path) -> None:
@@ -130,16 +134,6 @@ def link(source: Path, target: Path) -> None:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make a rename survive a power cut, on the systems that can."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def write_bytes(path: Path, content: bytes, *, owner_only: bool = False) -> None:
