@@ -95,4 +95,5 @@ def _file_name_pattern(records: Sequence[Record], layout: Layout) -> str | None:
     starts = [re.match(r"(\D+?)([-_. ])\(?\d", name.rpartition("/")[2]) for name in trained]
     words, marks = ({start[group] for start in starts if start} for group in (1, 2))
     fits = all(starts) and len(marks) == 1 and 1 < len(words) < len(starts)
-    return layout.setting("*/" * len(layout.classes) + f"{{class}}{min(marks)}*") if fits else None
+    folder = "*/" if layout.classes else ""
+    return layout.setting(f"{folder}{{class}}{min(marks)}*") if fits else None

@@ -102,10 +102,10 @@ def find_layout(
     below: dict[Split | None, dict[Folders, Folders]] = defaultdict(dict)
     for path, rest in inside.items():
         # Unpacking train.zip into a folder of its name gives train/train.
-        twice = len(rest) > 2 and identity(rest[1]) == identity(rest[0])
+        depth = 2 if len(rest) > 2 and identity(rest[1]) == identity(rest[0]) else 1
         split = splits.get(rest[0]) if rest else None
         is_whole = at_site and (not split or (split == "train" and level and len(rest) < 3))
-        below["train" if is_whole else split][path] = rest if is_whole else rest[1 + twice :]
+        below["train" if is_whole else split][path] = rest if is_whole else rest[depth:]
     places = _places("train", below.pop("train", {}), level, known)
     known |= {identity(place.label) for place in places.values() if place.label}
     for split, paths in below.items():
@@ -124,7 +124,7 @@ def _places(
     by_site = known.isdisjoint(first) and not known.isdisjoint(second)
     places = {}
     for path, rest in paths.items():
-        label, *below = rest[level == 1 or by_site :] or (None,)
+        label, *below = (rest[1:] if level == 1 or by_site else rest) or (None,)
         person = rest[level - 1] if level and len(rest) >= level else None
         places[path] = Place(split, label, tuple(map(str, below)), person)
     return places

@@ -36,8 +36,10 @@ def write_npz(path: Path, images: ImageSet, kind: Kind | None = None, beside: Ma
     """`kind` goes in the zip's comment. Only the file's owner may read real images."""
     arrays: dict[str, Any] = {"images": images.images, "labels": images.labels}
     arrays |= {"classes": np.array(images.classes, np.str_), "format": np.int64(FORMAT), **beside}
-    arrays |= {} if images.files is None else {"files": np.array(images.files, np.str_)}
-    arrays |= {} if images.people is None else {"people": images.people}
+    if images.files is not None:
+        arrays["files"] = np.array(images.files, np.str_)
+    if images.people is not None:
+        arrays["people"] = images.people
     with atomic(path, owner_only=kind == "real") as file, zipfile.ZipFile(file, "w") as archive:
         archive.comment = (MARK % kind).encode() if kind else b""
         for name, array in arrays.items():
