@@ -80,7 +80,11 @@ def admit_guarantee(kit: PrivacySettings, job: Job) -> None:
 
 def admit_size(limits: Limits, job: Job) -> None:
     bounds = {"parameters": limits.max_parameters, "steps": limits.max_steps}
-    for (what, most), asked in zip(bounds.items(), strategy_named(job.strategy).workload(job), strict=True):
+    try:
+        workload = strategy_named(job.strategy).workload(job)
+    except FedgenError as error:
+        raise Refusal(Code.BAD_JOB, f"it cannot be built: {str(error).rstrip('.')}") from None
+    for (what, most), asked in zip(bounds.items(), workload, strict=True):
         if asked > most:
             raise Refusal(Code.TOO_LARGE, f"it needs {asked:,} {what}, and --max-{what} is {most:,}")
 

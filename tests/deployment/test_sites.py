@@ -70,7 +70,8 @@ def test_a_second_job_is_charged_again_and_refused_beyond_the_total(tmp_path):
         ({}, ("--max-delta", 1e-6), Code.OVER_BUDGET, "more than --max-delta"),
         ({"privacy": {"epsilon": "inf"}}, (), Code.NOT_PRIVATE, "turns privacy off"),
         ({"privacy": {"reproducible": True}}, (), Code.NOT_PRIVATE, "seeds the noise"),
-        ({"denoiser": {"kind": "unet", "channels": [1024] * 8}}, (), Code.TOO_LARGE, "--max-parameters"),
+        ({"denoiser": {"channels": [1024] * 8}}, (), Code.TOO_LARGE, "--max-parameters"),
+        ({"denoiser": {"kind": "conv"}}, (), Code.BAD_JOB, "cannot work beside the prior"),
         (
             {"denoiser": {"kind": "none"}},
             ("--max-parameters", 60_000),
