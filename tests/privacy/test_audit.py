@@ -10,6 +10,7 @@ from fedgen.errors import FedgenError
 from fedgen.privacy import mechanism
 from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import Gaussian
+from fedgen.privacy.audit import canaries
 from fedgen.privacy.audit.attack import lower_bound
 from fedgen.privacy.clipping import convolutions
 from fedgen.privacy.clipping.per_record import Outer, Whole
@@ -22,6 +23,12 @@ SHORT = ["privacy.reproducible=true", "denoiser.steps=4", "denoiser.sample_rate=
 def privacy(*arguments):
     ran = CliRunner().invoke(app, ["privacy", *map(str, arguments), "--json"], catch_exceptions=False)
     return json.loads(ran.stdout) | {"status": ran.exit_code, "notes": ran.stderr}
+
+
+def leave_out(monkeypatch, *attacks):
+    """These take most of an audit's time. Without their evidence, a refutation must come from the others."""
+    for attack in attacks:
+        monkeypatch.setattr(canaries, attack, lambda *_: torch.zeros(1, canaries.CANARIES))
 
 
 @pytest.mark.parametrize(
@@ -65,6 +72,7 @@ def test_without_noise_or_clipping_every_release_refutes_the_claim(removed, monk
 
 @pytest.mark.parametrize("piece", [Outer, Whole, convolutions._Convolution])
 def test_the_audit_finds_one_kind_of_layer_left_out_of_the_norm(piece, monkeypatch):
+    leave_out(monkeypatch, "through_counts", "through_moments")
     real = piece.squared_norms
     monkeypatch.setattr(piece, "squared_norms", lambda self: 0 * real(self))
     assert privacy("audit", *SHORT, "privacy.epsilon=2", "prior.enabled=false")["refuted"]
@@ -86,6 +94,7 @@ def test_the_audit_finds_a_quarter_of_the_noise_in_the_default_trainings_alone(m
 
 @pytest.mark.parametrize("planted", [ignoring_the_sensitivity, only_on_the_diagonal])
 def test_the_audit_finds_noise_of_the_wrong_shape(planted, monkeypatch):
+    leave_out(monkeypatch, "through_counts")
     monkeypatch.setattr(mechanism, "add_noise", planted)
     assert privacy("audit", "privacy.reproducible=true", "denoiser.kind=none")["refuted"]
 
