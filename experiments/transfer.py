@@ -31,12 +31,12 @@ def serve(root: Path, size: int) -> float:
     with Hub(read_server_kit(root / "server"), root / "uploads", max_upload=size) as hub:
         hub.tasks.post("a", Task("job", b""))
         (answer,) = hub.tasks.take(PATIENCE)
-        hub.downloads.offer("copy", answer.file)
+        hub.downloads.offer("copy", answer.content)
         hub.tasks.post("a", Outcome.STORED)
         deadline = time.monotonic() + PATIENCE
         while not hub.downloads.fetched("copy") and time.monotonic() < deadline:
             time.sleep(0.05)
-    answer.file.unlink()
+    answer.content.unlink()
     return peak_megabytes() - before
 
 

@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from flwr.app import Context, RecordDict
 
 from fedgen import files
 from fedgen.api.deployed_site import bill, open_deployed_site, read_own_data
@@ -23,7 +22,7 @@ from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.client_app import handle
-from fedgen.federation.grids.base import RUN_ID
+from fedgen.federation.grids.base import RUN_ID, context_of
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_messages
 from fedgen.federation.kits import SiteKit
 from fedgen.federation.policy import Refusal, admit_kind
@@ -238,9 +237,8 @@ def _compute(site: Site, task: Task, start: bytes, connection: Connection) -> Pa
     allow_messages(RUN_ID)
     job_id, round = task.turn
     request = messages.job_message(_NODE, messages.Request(job_id, task.body, round, start))
-    context = Context(RUN_ID, _NODE, {"site": site.name}, RecordDict(), run_config={})
     try:
-        return messages.read_file(handle(site, request, context, by_path=True))
+        return Path(messages.read(handle(site, request, context_of(_NODE), by_path=True), "file", str))
     except (files.WriteError, Busy, Stop):
         raise  # the owner can put these right and come back, so the server should go on waiting
     except Exception as error:

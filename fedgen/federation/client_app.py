@@ -21,7 +21,7 @@ def handle(site: Site, message: Message, context: Context, *, by_path: bool = Fa
         job = site.asked_job(request.id, request.job, request.round)
         asked = request.id, job, request.round, request.start
         if by_path:
-            return messages.file_message(site.stored_answer(*asked), message)
-        return messages.release_message(site.answer(*asked), message)
+            return messages.reply(message, file=str(site.stored_answer(*asked)))
+        return messages.reply(message, release=site.answer(*asked))
 
     return app(message, context)

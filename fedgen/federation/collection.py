@@ -74,7 +74,7 @@ class _Collection:
         self.statuses: dict[str, Status] = {}
 
     def status(self, name: str) -> Status | None:
-        return "revoked" if self._grid.is_revoked(self.nodes[name]) else self.statuses.get(name)
+        return "revoked" if self._doing(name) == "revoked" else self.statuses.get(name)
 
     def step(self, awaited: int) -> Step:
         sites = len(self.nodes)
@@ -84,8 +84,8 @@ class _Collection:
         """For `fedgen status`."""
         awaited = set(self.awaited())
         return {
-            name: self._grid.activity(node) if name in awaited else self.status(name) or "missing"
-            for name, node in self.nodes.items()
+            name: self._doing(name) if name in awaited else self.status(name) or "missing"
+            for name in self.nodes
         }
 
     def awaited(self) -> list[str]:
@@ -94,7 +94,7 @@ class _Collection:
             name
             for name in self.asked
             if (status := self.status(name)) is None
-            or (status in back and self._grid.is_working(self.nodes[name]))
+            or (status in back and self._doing(name) in ("training", "uploading"))
         ]
 
     def invite(self) -> None:
@@ -139,6 +139,9 @@ class _Collection:
             self.statuses[name] = "rejected"
         else:
             self._judge(name)
+
+    def _doing(self, name: str) -> str:
+        return self._grid.activity(self.nodes[name])
 
     def _judge(self, name: str) -> None:
         if name not in self._run.state.answered:

@@ -1,7 +1,7 @@
 """What the Flower apps say to each other: a job one way, and a release or a fixed code the other."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from typing import TypeVar
 
 from flwr.app import ConfigRecord, Error, Message, MessageType, RecordDict
 from pydantic import TypeAdapter
@@ -13,6 +13,8 @@ from fedgen.federation.transport import Code
 _RECORD = "fedgen"
 # Flower's default would let a reply expire during a long training.
 _LIFETIME = 365 * 24 * 3600.0
+
+Value = TypeVar("Value", str, bytes)
 
 
 @dataclass(frozen=True)
@@ -33,26 +35,17 @@ def read_job(message: Message) -> Request:
     return TypeAdapter(Request).validate_python(dict(message.content.config_records[_RECORD]))
 
 
-def release_message(release: bytes, request: Message) -> Message:
-    return Message(_content(release=release), reply_to=request)
+def reply(request: Message, **values: str | bytes) -> Message:
+    """With a `site`'s name, a `release`, or the `file` that holds one, so that it need not be in memory."""
+    return Message(_content(**values), reply_to=request)
 
 
-def read_release(message: Message) -> bytes:
-    records = message.content.config_records
-    release = records[_RECORD].get("release") if _RECORD in records else None
-    if not isinstance(release, bytes):
-        raise ReleaseError("the reply holds no release")
-    return release
-
-
-def file_message(release: Path, request: Message) -> Message:
-    """A release by its place on this machine's disk, so that a large one need not be in memory."""
-    return Message(_content(file=str(release)), reply_to=request)
-
-
-def read_file(message: Message) -> Path:
-    """Only for a message that was made in this process."""
-    return Path(str(message.content.config_records[_RECORD]["file"]))
+def read(message: Message, name: str, kind: type[Value]) -> Value:
+    """A value of a reply. Read a `file` only from a message that was made in this process."""
+    record = message.content.config_records.get(_RECORD) if message.has_content() else None
+    if record is None or not isinstance(value := record.get(name), kind):
+        raise ReleaseError(f"the reply holds no {name}")
+    return value
 
 
 def code_message(code: Code, request: Message) -> Message:

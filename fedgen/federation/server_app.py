@@ -10,7 +10,8 @@ from flwr.serverapp import Grid, ServerApp
 from fedgen import files
 from fedgen.devices import choose_device
 from fedgen.federation.collection import collect
-from fedgen.federation.grids.base import SiteGrid
+from fedgen.federation.grids.base import SiteGrid, context_of
+from fedgen.federation.grids.flower_private import SERVER_NODE_ID
 from fedgen.progress import Progress, silent
 from fedgen.release import open_release
 from fedgen.runs.folder import RunFolder
@@ -41,7 +42,7 @@ def collect_releases(sites: SiteGrid, run: RunFolder, progress: Progress, *, reo
             sites.acknowledge(node, (run.state.sites or {}).get(sites.site_name(node), "missing"))
 
     with sites:
-        app(sites, sites.server_context())
+        app(sites, context_of(SERVER_NODE_ID))
 
 
 def next_round(run: RunFolder, statuses: Mapping[str, Status]) -> None:

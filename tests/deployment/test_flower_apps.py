@@ -14,7 +14,7 @@ from fedgen.config.limits import Limits
 from fedgen.config.loading import to_yaml
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
-from fedgen.federation.grids.flower import FlowerGrid, name_message
+from fedgen.federation.grids.flower import FlowerGrid
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, Run, allow_messages, set_message_id
 from fedgen.federation.transport import Code
 from fedgen.privacy.ledger import Ledger
@@ -48,7 +48,7 @@ class StandIn:
 
 
 def named(name):
-    return lambda request: name_message(name, request)
+    return lambda request: messages.reply(request, site=name)
 
 
 def supernode(config):
@@ -111,7 +111,7 @@ def test_waiting_for_nodes_ends():
 def test_an_error_from_the_superlink_counts_once_as_its_sites_failure():
     def lost(request):
         if request.metadata.message_type == "query":
-            return name_message("a", request)
+            return messages.reply(request, site="a")
         reply = Message(Error(4, "Node Unavailable"), reply_to=request)
         vars(reply.metadata)["_src_node_id"] = SERVER_NODE_ID
         return reply

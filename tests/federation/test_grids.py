@@ -16,6 +16,8 @@ from flwr.serverapp.strategy import FedAvg
 
 from fedgen.config.running import RaySettings
 from fedgen.errors import FedgenError
+from fedgen.federation.grids.base import context_of
+from fedgen.federation.grids.flower_private import SERVER_NODE_ID
 from fedgen.federation.grids.local import LocalGrid
 from fedgen.federation.grids.ray import RayGrid
 from fedgen.federation.grids.ray_runtime import running_ray
@@ -56,7 +58,7 @@ def ask(grid, name):
 
 
 def naming(message, context):
-    return answer(message, site=context.node_config["site"], pid=os.getpid())
+    return answer(message, node=context.node_id, pid=os.getpid())
 
 
 def raising(error):
@@ -71,7 +73,7 @@ def test_nodes_and_replies_name_their_sites_in_the_given_order(any_grid):
         assert [grid.site_name(node_id) for node_id in grid.get_node_ids()] == list("cab")
         replies = grid.send_and_receive(reversed(to_all(grid)))
         assert [grid.site_name(reply.metadata.src_node_id) for reply in replies] == list("cab")
-        assert [reply.content["values"]["site"] for reply in replies] == list("cab")
+        assert [reply.content["values"]["node"] for reply in replies] == grid.get_node_ids()
 
 
 def test_a_reply_is_pulled_once_and_only_by_its_id(any_grid):
@@ -114,7 +116,7 @@ def test_flowers_fedavg_runs_unchanged(any_grid):
         results.append(FedAvg(fraction_evaluate=0).start(grid, ArrayRecord([np.zeros(2)]), num_rounds=3))
 
     with any_grid({"a": client(1, 30), "b": client(5, 10), "broken": raising(ValueError())}) as grid:
-        server(grid, grid.server_context())
+        server(grid, context_of(SERVER_NODE_ID))
     np.testing.assert_allclose(results[0].arrays.to_numpy_ndarrays(), [[6, 6]])
 
 
@@ -141,7 +143,7 @@ def test_a_site_that_fails_twice_still_answers(any_grid, tmp_path):
         return reply
 
     with any_grid({"a": flaky}) as grid:
-        assert ask(grid, "site") == ["a"]
+        assert ask(grid, "node") == grid.get_node_ids()
 
 
 def test_a_handler_that_returns_no_reply_has_failed(any_grid):
@@ -186,7 +188,7 @@ def test_local_runs_one_message_per_pull():
     called = []
 
     def handler(message, context):
-        called.append(context.node_config["site"])
+        called.append(grid.site_name(context.node_id))
         return answer(message)
 
     with LocalGrid(dict.fromkeys("abc", handler)) as grid:
@@ -199,7 +201,7 @@ def test_local_runs_one_message_per_pull():
 def test_local_never_runs_a_message_that_timed_out():
     with LocalGrid({"a": naming}) as grid:
         assert grid.send_and_receive(to_all(grid), timeout=0) == []
-        assert ask(grid, "site") == ["a"]
+        assert ask(grid, "node") == grid.get_node_ids()
 
 
 def test_ray_ends_a_task_that_timed_out_and_frees_its_cpus(ray_grid):
@@ -242,8 +244,8 @@ def test_ray_ships_handlers_as_slots_free_up_and_reuses_workers(ray_grid):
     sites = [str(number) for number in range(20 * slots)]
     with ray_grid(Handlers.fromkeys(sites)) as grid:
         message_ids = grid.push_messages(to_all(grid))
+        replies = grid.pull_messages(message_ids)
         assert len(shipped) == 2 * slots
-        replies = []
         while len(replies) < len(sites):
             replies += grid.pull_messages(message_ids)
     assert shipped == sites

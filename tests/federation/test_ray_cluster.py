@@ -43,7 +43,7 @@ def config(tmp_path):
 
 def test_sites_spread_over_a_cluster_which_outlives_the_grid(address, tmp_path):
     def meet(message, context):
-        (tmp_path / context.node_config["site"]).touch()
+        (tmp_path / str(context.node_id)).touch()
         while len(list(tmp_path.iterdir())) < 2:
             time.sleep(0.05)
         node = ConfigRecord({"id": ray.get_runtime_context().get_node_id()})

@@ -34,8 +34,8 @@ def test_a_site_passes_through_every_stage(federation):
         site.upload("big", file)
         assert hub.tasks.stage("a") == "uploaded"
         (answer,) = hub.tasks.take(0)
-        assert (answer.site, answer.task, answer.code) == ("a", "big", None)
-        assert answer.file.read_bytes() == file.read_bytes()
+        assert (answer.site, answer.task) == ("a", "big")
+        assert answer.content.read_bytes() == file.read_bytes()
         assert events[-1] == Step("Uploading", MB + 1, MB + 1)
         start = time.monotonic()
         assert site.poll() is None and time.monotonic() - start > 0.9
@@ -51,11 +51,11 @@ def test_a_code_arrives_once_and_leaves_the_task_in_place(federation):
         for code in Code:
             site.answer(TASK.id, Code.UNIT)
             site.answer(TASK.id, code)
-            assert hub.tasks.take(0) == [Answer("a", TASK.id, None, code)]
+            assert hub.tasks.take(0) == [Answer("a", TASK.id, code)]
         site.answer("another-job", Code.UNIT)
         assert (hub.tasks.take(0), site.poll()) == ([], TASK)
         stub.Decline(pb.Refusal(task=TASK.id, code=99))
-        assert hub.tasks.take(0)[0].code is Code.FAILED
+        assert hub.tasks.take(0)[0].content is Code.FAILED
 
 
 def test_closing_straight_after_told_does_not_cut_the_reply_off(federation):
@@ -148,7 +148,7 @@ def test_a_hundred_sites_at_once(tmp_path):
         outcomes, answers = pool.map(take_part, names), []
         until(lambda: answers.extend(hub.tasks.take(0.1)) or len(answers) == 100, 60)
         for answer in answers:
-            assert answer.file.read_bytes() == (tmp_path / answer.site).read_bytes()
+            assert answer.content.read_bytes() == (tmp_path / answer.site).read_bytes()
             hub.tasks.post(answer.site, Outcome.STORED)
         assert list(outcomes) == [Outcome.STORED] * 100
 

@@ -28,7 +28,7 @@ def relay(federation):
 
 def arrived(hub):
     (answer,) = hub.tasks.take(0)
-    return answer.file.read_bytes()
+    return answer.content.read_bytes()
 
 
 def test_a_cut_upload_resumes_from_its_offset(federation, relay):

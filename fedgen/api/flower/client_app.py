@@ -26,7 +26,6 @@ from fedgen.data.images import EncoderFeatures, ImageSet
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.client_app import handle
-from fedgen.federation.grids.flower import name_message
 from fedgen.federation.grids.flower_private import in_simulated_node
 from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
@@ -66,7 +65,7 @@ def _guarded(answer: Callable[[Message, Context], Message], request: Message, co
 def _introduce(message: Message, context: Context) -> Message:
     # A real SuperNode is often given a partition-id too, and must not lose its limits by that.
     if in_simulated_node():
-        return name_message(_simulated(context).name, message)
+        return messages.reply(message, site=_simulated(context).name)
     node = NodeConfig.read(context.node_config)
     snapshot = _snapshot_path(node, context)
     shutil.rmtree(snapshot.parent, ignore_errors=True)
@@ -75,7 +74,7 @@ def _introduce(message: Message, context: Context) -> Message:
     if not site.has_released:
         node.ledger().make_folder(snapshot.parent)
         _save(snapshot, site)
-    return name_message(node.name, message)
+    return messages.reply(message, site=node.name)
 
 
 def _answer(message: Message, context: Context) -> Message:

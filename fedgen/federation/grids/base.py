@@ -1,9 +1,10 @@
 """What every fedgen grid offers, however its messages travel."""
 
+import itertools
 import math
 import time
-from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -11,9 +12,9 @@ from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedgen import files
-from fedgen.federation.grids.flower_private import SERVER_NODE_ID, Run, allow_messages
+from fedgen.federation.grids.flower_private import SERVER_NODE_ID, Run, allow_messages, set_message_id
 from fedgen.federation.grids.ray_folder import remove_abandoned_folders
-from fedgen.federation.messages import read_release
+from fedgen.federation.messages import read
 
 if TYPE_CHECKING:  # it would bring SciPy into every Ray worker
     from fedgen.runs.result import Status
@@ -23,10 +24,20 @@ Handler = Callable[[Message, Context], Message]
 RUN_ID = 1
 
 
-class SiteGrid(Grid):
-    """A Flower grid whose nodes are named sites. Use it in a `with` block."""
+def context_of(node_id: int) -> Context:
+    """A fresh context to call an app with. Neither app keeps any state in it."""
+    return Context(RUN_ID, node_id, node_config={}, state=RecordDict(), run_config={})
 
-    def __init__(self, sites: Iterable[str]) -> None:
+
+class SiteGrid(Grid):
+    """A Flower grid whose nodes are named sites. Use it in a `with` block.
+
+    `pull_messages` gives the replies that are ready, each once. It blocks a little, so poll without sleeping.
+    """
+
+    def __init__(self, sites: Iterable[str] = ()) -> None:
+        self._serials = itertools.count(1)
+        self._unanswered: dict[str, Message] = {}
         self._names: dict[int, str] = {}
         self._add_sites(sites)
         self._run = Run.create_empty(RUN_ID)
@@ -41,48 +52,46 @@ class SiteGrid(Grid):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        self.withdraw(list(self._unanswered))
 
-    @abstractmethod
-    def close(self) -> None:
-        """Give up the unanswered messages and free what the grid holds."""
-
-    @abstractmethod
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         """Accept the messages without waiting for any site, and return their ids."""
+        accepted = {}
+        for message in messages:
+            if message.metadata.dst_node_id not in self._names:
+                raise ValueError(f"This grid has no node {message.metadata.dst_node_id}.")
+            set_message_id(message, str(next(self._serials)))
+            # The sender may go on changing its records. Arrays are immutable bytes, which a copy shares.
+            accepted[message.metadata.message_id] = deepcopy(message)
+        self._unanswered |= accepted
+        return list(accepted)
 
-    @abstractmethod
-    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        """Return the replies that are ready, each once. It blocks a little, so poll without sleeping."""
-
-    @abstractmethod
     def withdraw(self, message_ids: Iterable[str]) -> None:
         """Give up these messages: their replies will never be pulled."""
+        for message_id in message_ids:
+            self._unanswered.pop(message_id, None)
+
+    def _awaited(self, message_ids: Iterable[str]) -> list[str]:
+        """Those that have no reply yet, in the order in which they were sent."""
+        wanted = set(message_ids)
+        return [message_id for message_id in self._unanswered if message_id in wanted]
+
+    def _receiver(self, message_id: str) -> str:
+        return self.site_name(self._unanswered[message_id].metadata.dst_node_id)
 
     def store_release(self, reply: Message, path: Path) -> None:
         """Put the release that a reply carries at `path`, whole and on disk."""
-        files.write_bytes(path, read_release(reply))
+        files.write_bytes(path, read(reply, "release", bytes))
 
     def acknowledge(self, node_id: int, status: "Status") -> None:
         """Tell a site what became of it, on a grid where sites wait to hear."""
 
-    def is_working(self, node_id: int) -> bool:
-        """Whether a site that sent a code has come back to the job."""
-        return False
-
     def activity(self, node_id: int) -> str:
-        """What a site that is awaited is doing, as far as the grid can tell."""
+        """What a site is doing, as far as the grid can tell: such as "training", "uploading" or "revoked"."""
         return "awaited"
-
-    def is_revoked(self, node_id: int) -> bool:
-        return False
 
     def site_name(self, node_id: int) -> str:
         return self._names[node_id]
-
-    def server_context(self) -> Context:
-        """A fresh context to call a ServerApp with."""
-        return Context(self.run.run_id, SERVER_NODE_ID, node_config={}, state=RecordDict(), run_config={})
 
     @property
     def run(self) -> Run:

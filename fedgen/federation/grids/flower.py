@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
-from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from flwr.app import Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
-from fedgen.errors import FedgenError
+from fedgen.errors import FedgenError, ReleaseError
 from fedgen.federation import messages
 from fedgen.federation.grids.base import SiteGrid
 from fedgen.federation.kits.allow_list import is_site_name
@@ -14,33 +15,26 @@ from fedgen.formatting import counted
 from fedgen.progress import Notice, Progress
 
 _PAUSE_SECONDS = 0.25
-_RECORD = "fedgen"
-
-
-def name_message(name: str, request: Message) -> Message:
-    """A node's answer to the query with which a `FlowerGrid` begins."""
-    return Message(RecordDict({_RECORD: ConfigRecord({"site": name})}), reply_to=request)
 
 
 class FlowerGrid(SiteGrid):
     """Wraps the grid that Flower gives a ServerApp. Its nodes have random ids, so each is asked its name.
 
     Making one waits until `sites` nodes are connected, and takes all that are by then. The nodes have
-    `patience` seconds to connect, and as long again to answer.
+    `patience` seconds to connect, and as long again to answer. A node still works on a message that is
+    withdrawn, as Flower cannot take one back.
     """
 
     def __init__(self, grid: Grid, sites: int, patience: float, progress: Progress) -> None:
-        super().__init__(())
+        super().__init__()
         self.set_run(grid.run)
         self._grid = grid
-        self._unanswered: dict[str, Message] = {}
         names = self._ask_names(self._await_nodes(sites, patience, progress), patience, progress)
         if len(names) < sites:
             raise FedgenError(
                 f"The run needs {counted(sites, 'site')}, and {len(names)} gave a name; "
                 "put right what the other nodes' logs report, or lower the run setting 'sites'."
             )
-        _refuse_duplicates(names.values())
         self._names = dict(sorted(names.items(), key=lambda item: item[1]))
 
     def push_messages(self, sent: Iterable[Message]) -> list[str]:
@@ -53,7 +47,7 @@ class FlowerGrid(SiteGrid):
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         # Asked again for a reply that it has delivered, Flower makes up an error.
-        wanted = [message_id for message_id in message_ids if message_id in self._unanswered]
+        wanted = self._awaited(message_ids)
         replies = []
         for reply in self._grid.pull_messages(wanted) if wanted else ():
             request = self._unanswered.pop(reply.metadata.reply_to_message_id)
@@ -64,14 +58,6 @@ class FlowerGrid(SiteGrid):
         if not replies:
             time.sleep(_PAUSE_SECONDS)
         return replies
-
-    def withdraw(self, message_ids: Iterable[str]) -> None:
-        """Flower cannot take a message back, so its node still works on it."""
-        for message_id in message_ids:
-            self._unanswered.pop(message_id, None)
-
-    def close(self) -> None:
-        self._unanswered.clear()
 
     def _await_nodes(self, sites: int, patience: float, progress: Progress) -> list[int]:
         deadline = time.monotonic() + patience
@@ -87,25 +73,18 @@ class FlowerGrid(SiteGrid):
 
     def _ask_names(self, nodes: list[int], patience: float, progress: Progress) -> dict[int, str]:
         queries = (Message(RecordDict(), node, MessageType.QUERY) for node in nodes)
-        replies = self.send_and_receive(queries, timeout=patience)
-        names = {reply.metadata.src_node_id: name for reply in replies if (name := _read_name(reply))}
+        names: dict[int, str] = {}
+        for reply in self.send_and_receive(queries, timeout=patience):
+            with suppress(ReleaseError):
+                # A name becomes a file's name on the server, and some file systems ignore letter case.
+                name = messages.read(reply, "site", str)
+                if name.lower() in map(str.lower, names.values()):
+                    raise FedgenError(
+                        f"Two nodes call themselves {name}; give each its own name in --node-config."
+                    )
+                if is_site_name(name):
+                    names[reply.metadata.src_node_id] = name
         for node in nodes:
             if node not in names:
                 progress(Notice(f"Node {node} is left out, as it gave no valid name; its own log says why."))
         return names
-
-
-def _read_name(reply: Message) -> str | None:
-    """A name becomes a file's name on the server, so nothing else may pass for one."""
-    records = {} if reply.has_error() else dict(reply.content.config_records)
-    name = records[_RECORD].get("site") if _RECORD in records else None
-    return name if isinstance(name, str) and is_site_name(name) else None
-
-
-def _refuse_duplicates(names: Iterable[str]) -> None:
-    """Some file systems ignore letter case."""
-    seen = set()
-    for name in names:
-        if name.lower() in seen:
-            raise FedgenError(f"Two nodes call themselves {name}; give each its own name in --node-config.")
-        seen.add(name.lower())

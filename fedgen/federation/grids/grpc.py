@@ -9,7 +9,6 @@ from flwr.app import Message
 from fedgen import files
 from fedgen.federation import messages
 from fedgen.federation.grids.base import SiteGrid
-from fedgen.federation.grids.flower_private import set_message_id
 from fedgen.federation.kits import ServerKit
 from fedgen.federation.transport import Code, Hub, Outcome, Task
 from fedgen.formatting import listing, size
@@ -34,10 +33,12 @@ class GrpcGrid(SiteGrid):
     """
 
     def __init__(self, hub: Hub, kit: ServerKit, uploads: Path, progress: Progress) -> None:
-        super().__init__(())
-        self._hub, self._kit, self._progress = hub, kit, progress
-        self._uploads, self._task = uploads, ""
-        self._sent: dict[str, Message] = {}
+        super().__init__()
+        self._hub = hub
+        self._kit = kit
+        self._progress = progress
+        self._uploads = uploads
+        self._task = ""
         self._shown: dict[str, str] = {}
         self._allowed: set[str] = set()
         self._summarised = time.monotonic()
@@ -48,54 +49,39 @@ class GrpcGrid(SiteGrid):
         self._add_sites(sorted((self._allowed | set(self._kit.revoked())) - set(self._names.values())))
         return super().get_node_ids()
 
-    def is_working(self, node_id: int) -> bool:
-        return self._shown.get(self.site_name(node_id)) in ("working", "uploading", "uploaded")
-
     def activity(self, node_id: int) -> str:
-        return _STAGES.get(self._shown.get(self.site_name(node_id), "absent"), "uploading")
-
-    def is_revoked(self, node_id: int) -> bool:
-        return self.site_name(node_id) not in self._allowed
+        if (name := self.site_name(node_id)) not in self._allowed:
+            return "revoked"
+        return _STAGES.get(self._shown.get(name, "absent"), "uploading")
 
     def push_messages(self, sent: Iterable[Message]) -> list[str]:
-        """A site has one message at a time, so its name serves as the id."""
-        names = []
-        for message in sent:
-            name = self.site_name(message.metadata.dst_node_id)
-            set_message_id(message, name)
-            self._sent[name] = message
-            self._hub.tasks.post(name, self._offered(messages.read_job(message)))
-            names.append(name)
-        return names
+        ids = super().push_messages(sent)
+        for one in ids:
+            self._hub.tasks.post(self._receiver(one), self._offered(messages.read_job(self._unanswered[one])))
+        return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        wanted, replies = set(message_ids) & self._sent.keys(), []
+        awaited = {self._receiver(one): one for one in self._awaited(message_ids)}
         answers = self._hub.tasks.take(_PULL_SECONDS)
-        self._show_stages(wanted)
+        self._show_stages(set(awaited))
+        replies = []
         for answer in answers:
-            if answer.site not in wanted or answer.task != self._task:
+            if answer.site not in awaited or answer.task != self._task:
                 continue
-            request = self._sent[answer.site]
-            if answer.file is None:
-                replies.append(messages.code_message(answer.code or Code.FAILED, request))
+            if isinstance(answer.content, Code):
+                replies.append(messages.code_message(answer.content, self._unanswered[awaited[answer.site]]))
             else:
-                replies.append(messages.file_message(answer.file, request))
+                request = self._unanswered.pop(awaited.pop(answer.site))
+                replies.append(messages.reply(request, file=str(answer.content)))
         return replies
 
     def store_release(self, reply: Message, path: Path) -> None:
-        files.move(messages.read_file(reply), path)
+        files.move(Path(messages.read(reply, "file", str)), path)
         name = self.site_name(reply.metadata.src_node_id)
         self._progress(Notice(f"{name}: stored, {size(path.stat().st_size)}"))
 
     def acknowledge(self, node_id: int, status: Status) -> None:
         self._hub.tasks.post(self.site_name(node_id), _OUTCOMES.get(status, Outcome.CLOSED))
-
-    def withdraw(self, message_ids: Iterable[str]) -> None:
-        for name in message_ids:
-            self._sent.pop(name, None)
-
-    def close(self) -> None:
-        self._sent.clear()
 
     def _offered(self, request: messages.Request) -> Task:
         """A round's start is too large for a task, so sites fetch it."""

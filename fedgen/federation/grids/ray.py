@@ -19,7 +19,7 @@ from fedgen.errors import FedgenError, summary
 from fedgen.federation.grids.base import Handler
 from fedgen.federation.grids.ray_runtime import running_ray
 from fedgen.federation.grids.ray_task import run_call
-from fedgen.federation.grids.simulated import Delivery, Failure, SimulatedGrid
+from fedgen.federation.grids.simulated import Failure, SimulatedGrid
 from fedgen.progress import Notice, Progress, silent
 
 WAIT_SECONDS = 1
@@ -43,9 +43,9 @@ class RayGrid(SimulatedGrid):
     ) -> None:
         super().__init__(handlers, progress)
         check_shares(settings, device)
-        self._settings, self._device = settings, device
-        self._running: dict[ray.ObjectRef, Delivery] = {}
-        self._connection: ExitStack | None = None
+        self._settings = settings
+        self._device = device
+        self._running: dict[str, ray.ObjectRef] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -59,54 +59,31 @@ class RayGrid(SimulatedGrid):
             self._connection = stack.pop_all()
         return self
 
-    def close(self) -> None:
-        connection, self._connection = self._connection, None
-        with connection or ExitStack():
-            super().close()
-
-    def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        if self._connection is None:
-            raise RuntimeError("A RayGrid works only inside its `with` block.")
-        message_ids = super().push_messages(messages)
-        self._submit()
-        return message_ids
-
-    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        """Wait until a task ends, for a second at most, and return the replies that are ready."""
-        wanted = set(message_ids)
-        if replies := self._take_replies(wanted):
-            return replies
-        self._submit()
-        if self._running:
-            ended, _ = ray.wait(list(self._running), timeout=WAIT_SECONDS)
-            for task in ended:
-                self._settle(self._running.pop(task), outcome_of(task))
-            self._submit()
-        return self._take_replies(wanted)
+    def __exit__(self, *exception: object) -> None:
+        with self._connection:
+            super().__exit__(*exception)
 
     def withdraw(self, message_ids: Iterable[str]) -> None:
         super().withdraw(message_ids)
-        for task, delivery in list(self._running.items()):
-            if delivery.id not in self._pending:
-                del self._running[task]
-                ray.cancel(task, force=True)
+        for message_id in self._running.keys() - self._unanswered.keys():
+            ray.cancel(self._running.pop(message_id), force=True)
 
-    def _submit(self) -> None:
-        if not self._pending:
-            return
-        limit = TASKS_PER_SLOT * count_slots(self._settings)
-        threads = max(1, math.floor(self._settings.cpus))
-        submitted = {delivery.id for delivery in self._running.values()}
-        waiting = [delivery for delivery in self._pending.values() if delivery.id not in submitted]
-        for delivery in waiting[: max(0, limit - len(submitted))]:
-            try:
-                call = cloudpickle.dumps(self._call(delivery))
-            except (TypeError, PicklingError) as error:
-                raise FedgenError(
-                    f"The strategy cannot be sent to Ray's workers ({summary(error)}); "
-                    "put it in a module and name it as strategy=MODULE:NAME."
-                ) from error
-            self._running[self._task.remote(call, threads)] = delivery
+    def _attempt(self, awaited: list[str]) -> dict[str, Message | Failure]:
+        """Waits until a task ends, for a second at most."""
+        first = awaited[: TASKS_PER_SLOT * count_slots(self._settings)]
+        self._running |= {one: self._submit(one) for one in first if one not in self._running}
+        ended, _ = ray.wait([self._running[one] for one in first], timeout=WAIT_SECONDS)
+        return {one: outcome_of(self._running.pop(one)) for one in first if self._running[one] in ended}
+
+    def _submit(self, message_id: str) -> ray.ObjectRef:
+        try:
+            call = cloudpickle.dumps(self._call(message_id))
+        except (TypeError, PicklingError) as error:
+            raise FedgenError(
+                f"The strategy cannot be sent to Ray's workers ({summary(error)}); "
+                "put it in a module and name it as strategy=MODULE:NAME."
+            ) from error
+        return self._task.remote(call, max(1, math.floor(self._settings.cpus)))
 
 
 def outcome_of(task: ray.ObjectRef) -> Any:

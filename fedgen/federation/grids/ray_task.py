@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from flwr.app import Message
 
-from fedgen.errors import summary
+from fedgen.federation.grids.base import RUN_ID
 from fedgen.federation.grids.flower_private import allow_messages
 from fedgen.federation.grids.simulated import Failure, attempt
 from fedgen.files import WriteError
@@ -25,20 +25,12 @@ def run_call(call: bytes, threads: int) -> Outcome:
     """
     _limit_threads(threads)
     try:
-        return _attempt(call)
+        allow_messages(RUN_ID)
+        return attempt(*pickle.loads(call))
     except (WriteError, KeyboardInterrupt) as error:
         return type(error)(*error.args)  # Without the traceback, whose frames hold the site's model.
     finally:
         _free_memory()
-
-
-def _attempt(call: bytes) -> Message | Failure:
-    try:
-        handler, message, context = pickle.loads(call)
-    except Exception as error:
-        return Failure(summary(error))
-    allow_messages(context.run_id)
-    return attempt(handler, message, context)
 
 
 def _limit_threads(threads: int) -> None:

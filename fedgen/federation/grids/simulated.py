@@ -1,19 +1,20 @@
-"""The bookkeeping that the local and Ray grids share: waiting messages, retries and replies."""
+"""The bookkeeping that the local and Ray grids share: attempts, and retries."""
 
-import itertools
+from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from copy import deepcopy
 from dataclasses import dataclass
 
-from flwr.app import Context, Message, RecordDict
+from flwr.app import Context, Message
 
 from fedgen.errors import summary
-from fedgen.federation.grids.base import Handler, SiteGrid
-from fedgen.federation.grids.flower_private import set_message_id
+from fedgen.federation.grids.base import Handler, SiteGrid, context_of
 from fedgen.federation.messages import code_message
 from fedgen.federation.transport import Code
 from fedgen.files import WriteError
 from fedgen.progress import Notice, Progress, silent
+
+ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -37,81 +38,41 @@ def attempt(handler: Handler, message: Message, context: Context) -> Message | F
     return reply
 
 
-ATTEMPTS = 3
-
-
-@dataclass
-class Delivery:
-    """A message that has no reply yet."""
-
-    message: Message
-    failures: int = 0
-
-    @property
-    def id(self) -> str:
-        return self.message.metadata.message_id
-
-    @property
-    def node_id(self) -> int:
-        return self.message.metadata.dst_node_id
-
-
 class SimulatedGrid(SiteGrid):
-    """A grid that calls the sites' handlers itself. A site keeps no state in its context."""
+    """A grid that calls the sites' handlers itself."""
 
     def __init__(self, handlers: Mapping[str, Handler], progress: Progress = silent) -> None:
         super().__init__(handlers)
         self._handlers = handlers
         self._progress = progress
-        self._serials = itertools.count(1)
-        self._pending: dict[str, Delivery] = {}
-        self._replies: dict[str, Message] = {}
+        self._failures: Counter[str] = Counter()
 
-    def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        accepted = {}
-        for message in messages:
-            if message.metadata.dst_node_id not in self._names:
-                raise ValueError(f"This grid has no node {message.metadata.dst_node_id}.")
-            message_id = str(next(self._serials))
-            set_message_id(message, message_id)
-            # The sender may go on changing its records. Arrays are immutable bytes, which a copy shares.
-            accepted[message_id] = Delivery(deepcopy(message))
-        self._pending |= accepted
-        return list(accepted)
+    @abstractmethod
+    def _attempt(self, awaited: list[str]) -> Mapping[str, Message | Failure]:
+        """Work on these messages, the first ones first, and give the outcomes of the attempts that end."""
 
-    def withdraw(self, message_ids: Iterable[str]) -> None:
-        for message_id in message_ids:
-            self._pending.pop(message_id, None)
-            self._replies.pop(message_id, None)
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        awaited = self._awaited(message_ids)
+        replies = []
+        for message_id, outcome in self._attempt(awaited).items() if awaited else ():
+            reply = outcome if isinstance(outcome, Message) else self._failed(message_id, outcome)
+            if reply is not None:
+                del self._unanswered[message_id]
+                replies.append(reply)
+        return replies
 
-    def close(self) -> None:
-        self.withdraw([*self._pending, *self._replies])
+    def _call(self, message_id: str) -> tuple[Handler, Message, Context]:
+        message = self._unanswered[message_id]
+        return self._handlers[self._receiver(message_id)], message, context_of(message.metadata.dst_node_id)
 
-    def _call(self, delivery: Delivery) -> tuple[Handler, Message, Context]:
-        site = self.site_name(delivery.node_id)
-        context = Context(self.run.run_id, delivery.node_id, {"site": site}, RecordDict(), run_config={})
-        return self._handlers[site], delivery.message, context
-
-    def _settle(self, delivery: Delivery, outcome: Message | Failure) -> None:
-        """Record an attempt. The message stays pending if it deserves another."""
-        if isinstance(outcome, Message):
-            self._answer(delivery, outcome)
-            return
-        delivery.failures += 1
-        last = delivery.failures == ATTEMPTS
-        if last:
-            self._answer(delivery, code_message(Code.FAILED, delivery.message))
+    def _failed(self, message_id: str, failure: Failure) -> Message | None:
+        """The reply, unless the message deserves another attempt."""
+        self._failures[message_id] += 1
+        is_last = self._failures[message_id] == ATTEMPTS
         self._progress(
             Notice(
-                f"Warning: {self.site_name(delivery.node_id)} failed on attempt {delivery.failures} "
-                f"of {ATTEMPTS} ({outcome.cause}); {'giving up' if last else 'trying again'}."
+                f"Warning: {self._receiver(message_id)} failed on attempt {self._failures[message_id]} "
+                f"of {ATTEMPTS} ({failure.cause}); {'giving up' if is_last else 'trying again'}."
             )
         )
-
-    def _answer(self, delivery: Delivery, reply: Message) -> None:
-        del self._pending[delivery.id]
-        self._replies[delivery.id] = reply
-
-    def _take_replies(self, wanted: set[str]) -> list[Message]:
-        ready = [message_id for message_id in self._replies if message_id in wanted]
-        return [self._replies.pop(message_id) for message_id in ready]
+        return code_message(Code.FAILED, self._unanswered[message_id]) if is_last else None

@@ -92,8 +92,7 @@ class Answer:
 
     site: str
     task: str
-    file: Path | None
-    code: Code | None
+    content: Path | Code
 
 
 def require_task_id(text: str) -> None:

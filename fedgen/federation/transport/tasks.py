@@ -105,8 +105,9 @@ class TaskTable:
             if assignment.wants(task):
                 assignment.stage = "connected"
                 assignment.upload = None
-                others = [old for old in self._answers if old.file or (old.site, old.task) != (site, task)]
-                self._answers = [*others, Answer(site, task, None, code)]
+                codes = [Answer(site, task, one) for one in Code]
+                others = [old for old in self._answers if old not in codes]
+                self._answers = [*others, Answer(site, task, code)]
                 self._for_owner.notify_all()
 
     def begin_upload(self, site: str, task: str) -> object | None:
@@ -134,6 +135,6 @@ class TaskTable:
             assignment.next = None
             assignment.upload = None
             assignment.stage = "uploaded"
-            self._answers.append(Answer(site, task, file, None))
+            self._answers.append(Answer(site, task, file))
             self._for_owner.notify_all()
             return True
