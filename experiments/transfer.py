@@ -34,7 +34,7 @@ def serve(root: Path, size: int) -> float:
         hub.downloads.offer("copy", answer.content)
         hub.tasks.post("a", Outcome.STORED)
         deadline = time.monotonic() + PATIENCE
-        while not hub.downloads.fetched("copy") and time.monotonic() < deadline:
+        while (hub.downloads.last_served < 0 or hub.downloads.wanted()) and time.monotonic() < deadline:
             time.sleep(0.05)
     answer.content.unlink()
     return peak_megabytes() - before

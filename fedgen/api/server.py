@@ -127,11 +127,11 @@ def _linger(hub: Hub, run: RunFolder, kit: ServerKit) -> None:
     """Give sites that are still waiting the time to hear their outcome, and to fetch the classifier."""
     start = time.monotonic()
     answered = set(run.state.answered) & set(kit.sites())
-    offered = [path for path in (run.classifier, *run.companions) if path.exists()]
+    offered = {path.name for path in (run.classifier, *run.companions) if path.exists()}
     while time.monotonic() < max(start, hub.downloads.last_served) + _LINGER_SECONDS:
         untold = [name for name in answered if hub.tasks.stage(name) != "told"]
-        is_wanted = any(hub.downloads.wanting(path.name) for path in offered)
-        if not (untold or is_wanted or time.monotonic() < hub.downloads.last_served + _QUIET_SECONDS):
+        is_quiet = time.monotonic() > hub.downloads.last_served + _QUIET_SECONDS
+        if is_quiet and not (untold or hub.downloads.wanted() & offered):
             return
         time.sleep(0.1)
 

@@ -154,9 +154,9 @@ def test_a_cut_download_resumes(federation, relay):
         hub.downloads.offer("model", file)
         with pytest.raises(FedgenError, match="this site takes at most"):
             site.fetch("model", target, 24 * MB - 1)
-        assert hub.downloads.fetched("model") == set()
+        assert hub.downloads.wanted()
         assert site.fetch("model", target, 24 * MB) and target.read_bytes() == file.read_bytes()
-        assert hub.downloads.fetched("model") == {"a"}
+        assert not hub.downloads.wanted()
     assert relay.tripped.is_set() and relay.passed["down"] < 40 * MB
 
 
@@ -167,4 +167,4 @@ def test_a_damaged_download_leaves_the_target_alone(federation):
         file.write_bytes(bytes(1000))
         with pytest.raises(FedgenError, match="wrong checksum"):
             federation.site().fetch("model", target, MB)
-        assert (hub.downloads.fetched("model"), target.stat().st_size) == (set(), 5)
+        assert hub.downloads.wanted() and target.stat().st_size == 5

@@ -7,15 +7,7 @@ from typing import Self
 from fedgen.federation.kits import SiteKit
 from fedgen.federation.transport.channel import CALL_SECONDS, Channel
 from fedgen.federation.transport.downloads import fetch
-from fedgen.federation.transport.protocol import (
-    OUTCOMES,
-    POLL_SECONDS,
-    Code,
-    Outcome,
-    Task,
-    require_file_name,
-    require_task_id,
-)
+from fedgen.federation.transport.protocol import OUTCOMES, POLL_SECONDS, Code, Outcome, Task
 from fedgen.federation.transport.stubs import hub_pb2 as pb
 from fedgen.federation.transport.uploads import Upload
 from fedgen.progress import Progress, silent
@@ -62,17 +54,14 @@ class Connection:
 
     def upload(self, task_id: str, path: Path) -> None:
         """Returns when the server has the whole file or does not want it; the next poll tells which."""
-        require_task_id(task_id)
         Upload(self._channel, task_id, path, self._progress).run()
 
     def answer(self, task_id: str, code: Code) -> None:
-        require_task_id(task_id)
         refusal = pb.Refusal(task=task_id, code=f"CODE_{code.name}")
         self._channel.call(lambda stub: stub.Decline(refusal, timeout=CALL_SECONDS))
 
     def fetch(self, name: str, target: Path, max_bytes: int) -> bool:
         """False if the server does not offer it. `target` appears only whole and verified."""
-        require_file_name(name)
         return fetch(self._channel, name, target, max_bytes, self._progress)
 
     def _ask(self, request: pb.PollRequest) -> Task | Outcome | None:

@@ -2,11 +2,10 @@
 
 import hashlib
 import math
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,7 +14,7 @@ import grpc
 from fedgen.errors import FedgenError
 from fedgen.federation.transport.auth import Call
 from fedgen.federation.transport.channel import CALL_SECONDS, Channel
-from fedgen.federation.transport.protocol import CHUNK, TRIES, HubStub, measure, require_file_name
+from fedgen.federation.transport.protocol import CHUNK, TRIES, HubStub, measure
 from fedgen.federation.transport.stubs import hub_pb2 as pb
 from fedgen.files import atomic
 from fedgen.formatting import size
@@ -27,14 +26,12 @@ class _Offer:
     path: Path
     size: int
     sha256: bytes
-    fetched: set[str] = field(default_factory=set, compare=False)
 
 
 class Downloads:
     """`last_served` is when, on the monotonic clock, a site last got a part of a file or confirmed one."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._offers: dict[str, _Offer] = {}
         # One name for each site, so that no site can grow it.
         self._last_asked: dict[str, str] = {}
@@ -42,25 +39,14 @@ class Downloads:
 
     def offer(self, name: str, path: Path) -> None:
         """Let sites fetch this file. Offer it again if it changes."""
-        require_file_name(name)
-        offer = _Offer(path, *measure(path))
-        with self._lock:
-            if self._offers.get(name) != offer:
-                self._offers[name] = offer
+        self._offers[name] = _Offer(path, *measure(path))
 
-    def fetched(self, name: str) -> set[str]:
-        with self._lock:
-            return set(self._offers[name].fetched) if name in self._offers else set()
-
-    def wanting(self, name: str) -> set[str]:
-        """The sites that have asked for this file, and do not have it yet."""
-        with self._lock:
-            asking = {site for site, asked in self._last_asked.items() if asked == name}
-        return asking - self.fetched(name)
+    def wanted(self) -> set[str]:
+        """The files that sites have last asked for, and do not have yet."""
+        return set(self._last_asked.copy().values())
 
     def describe(self, call: Call, request: pb.FileRequest) -> pb.FileFacts:
-        with self._lock:
-            self._last_asked[call.site] = request.name
+        self._last_asked[call.site] = request.name
         offer = self._offers.get(request.name)
         return pb.FileFacts(offered=True, size=offer.size, sha256=offer.sha256) if offer else pb.FileFacts()
 
@@ -75,10 +61,9 @@ class Downloads:
                     yield pb.Chunk(data=data)
 
     def confirm(self, call: Call, request: pb.FileRequest) -> pb.Empty:
-        with self._lock:
-            if offer := self._version(request):
-                self.last_served = time.monotonic()
-                offer.fetched.add(call.site)
+        if self._version(request):
+            self.last_served = time.monotonic()
+            self._last_asked.pop(call.site, None)
         return pb.Empty()
 
     def _version(self, request: pb.FileRequest) -> _Offer | None:

@@ -71,7 +71,8 @@ class Task:
     body: bytes = field(repr=False)
 
     def __post_init__(self) -> None:
-        require_task_id(self.id)
+        if not re.fullmatch(r"[0-9a-z-]{1,64}", self.id):
+            raise ValueError("A task's id is 1 to 64 of 0-9, a-z and '-'.")
         if len(self.body) > LARGEST_TASK:
             raise ValueError(f"A task's body has at most {LARGEST_TASK} bytes.")
 
@@ -88,21 +89,11 @@ class Task:
 
 @dataclass(frozen=True)
 class Answer:
-    """Either a file, whole and on disk, which the receiver must move away, or a code."""
+    """A code, or a whole file on disk, which must be moved away before the site gets another task."""
 
     site: str
     task: str
     content: Path | Code
-
-
-def require_task_id(text: str) -> None:
-    if not re.fullmatch(r"[0-9a-z-]{1,64}", text):
-        raise ValueError("A task's id is 1 to 64 of 0-9, a-z and '-'.")
-
-
-def require_file_name(text: str) -> None:
-    if not re.fullmatch(r"[a-z0-9.-]{1,64}", text):
-        raise ValueError("An offered file's name is 1 to 64 of a-z, 0-9, '.' and '-'.")
 
 
 def unreadable(path: Path, error: OSError) -> FedgenError:

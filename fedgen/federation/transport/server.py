@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -88,18 +88,15 @@ class Hub:
                     "is not this machine's; stop the other server, or choose another address with --bind."
                 ) from None
             opening.callback(self._stop, server)
-            try:
-                self._uploads.recover()
-            finally:
-                # Only a server that has started gives its port back when it stops.
-                server.start()
+            server.start()
             self._open = opening.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._open.close()
         for site in self.tasks.settled():
-            self._uploads.discard(site)
+            with suppress(OSError):
+                self._uploads.discard(site)
 
     def _stop(self, server: grpc.Server) -> None:
         """Replies on their way get time to arrive. Transfers do not, as they can resume."""

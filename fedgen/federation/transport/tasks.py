@@ -11,11 +11,10 @@ from fedgen.files import WriteError
 
 @dataclass
 class _Assignment:
-    """`next` is what a poll gets. `upload` is the ticket of the one stream that may complete the task."""
+    """`next` is what a poll gets."""
 
     next: Task | Outcome | None = None
     stage: Stage = "absent"
-    upload: object = None
 
     def wants(self, task: str) -> bool:
         return isinstance(self.next, Task) and self.next.id == task
@@ -24,7 +23,8 @@ class _Assignment:
 class TaskTable:
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._for_sites, self._for_owner = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._for_sites = threading.Condition(self._lock)
+        self._for_owner = threading.Condition(self._lock)
         self._assignments: defaultdict[str, _Assignment] = defaultdict(_Assignment)
         self._answers: list[Answer] = []
         self._failure: WriteError | None = None
@@ -38,7 +38,6 @@ class TaskTable:
             if assignment.next == next:
                 return
             assignment.next = next
-            assignment.upload = None
             keeps_upload = assignment.stage == "uploaded" and isinstance(next, Outcome)
             if assignment.stage != "absent" and not keeps_upload:
                 assignment.stage = "connected"
@@ -104,37 +103,25 @@ class TaskTable:
             assignment = self._assignments[site]
             if assignment.wants(task):
                 assignment.stage = "connected"
-                assignment.upload = None
                 codes = [Answer(site, task, one) for one in Code]
                 others = [old for old in self._answers if old not in codes]
                 self._answers = [*others, Answer(site, task, code)]
                 self._for_owner.notify_all()
 
-    def begin_upload(self, site: str, task: str) -> object | None:
-        """A ticket, which lapses when the site is given anything else; None if the task is not wanted."""
+    def uploading(self, site: str, task: str) -> bool:
+        """Note that the site is at it. False if the task is not wanted, or no longer."""
         with self._lock:
             assignment = self._assignments[site]
-            if not assignment.wants(task):
-                return None
-            assignment.upload = object()
-            return assignment.upload
-
-    def advance(self, site: str, ticket: object) -> bool:
-        """Whether the upload with this ticket is still wanted."""
-        with self._lock:
-            assignment = self._assignments[site]
-            if assignment.upload is ticket:
+            if is_wanted := assignment.wants(task):
                 assignment.stage = "uploading"
-            return assignment.upload is ticket
+            return is_wanted
 
-    def complete(self, site: str, ticket: object, task: str, file: Path) -> bool:
+    def complete(self, site: str, task: str, file: Path) -> bool:
         with self._lock:
-            assignment = self._assignments[site]
-            if assignment.upload is not ticket:
+            if not self._assignments[site].wants(task):
                 return False
-            assignment.next = None
-            assignment.upload = None
-            assignment.stage = "uploaded"
+            self._assignments[site].next = None
+            self._assignments[site].stage = "uploaded"
             self._answers.append(Answer(site, task, file))
             self._for_owner.notify_all()
             return True

@@ -5,10 +5,8 @@ A partial file's name says what it will be, and its length how far it has come.
 
 import hashlib
 import os
-import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import grpc
@@ -25,24 +23,23 @@ from fedgen.progress import Progress, Step
 
 
 class UploadStore:
-    """Holds SITE+KEY.upload, at most one for each site, and SITE+KEY+RANDOM.whole until it is moved away."""
+    """Holds SITE+KEY.upload, at most one for each site.
+
+    A whole file keeps that name until it is moved away, so after a restart it is not sent again.
+    """
 
     def __init__(self, folder: Path, tasks: TaskTable, limit: int) -> None:
-        self._folder, self._tasks, self._limit = folder, tasks, limit
+        self._folder = folder
+        self._tasks = tasks
+        self._limit = limit
         self._locks: dict[str, threading.Lock] = {}
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
 
-    def recover(self) -> None:
-        """Take back the whole files that an earlier server never moved away, so that none is sent twice."""
-        with writing(self._folder):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            for whole in list(self._folder.glob("*+*+*.whole")):
-                site, key, _ = whole.name.split("+", 2)
-                self._drop_others(site, None)
-                whole.replace(self._folder / f"{site}+{key}.upload")
-
-    def discard(self, site: str) -> None:
-        with suppress(OSError):
-            self._drop_others(site, None)
+    def discard(self, site: str, keep: Path | None = None) -> None:
+        for partial in list(self._folder.glob(f"{site}+*.upload")):
+            if partial != keep:
+                partial.unlink(missing_ok=True)
 
     def receive(self, call: Call, pieces: Iterator[pb.Piece]) -> pb.Receipt:
         announced = next(pieces, pb.Piece()).announcement
@@ -50,8 +47,7 @@ class UploadStore:
         with self._locks.setdefault(call.site, threading.Lock()):
             if not call.context.is_active():
                 call.postpone()
-            ticket = self._tasks.begin_upload(call.site, announced.task)
-            if ticket is None:
+            if not self._tasks.uploading(call.site, announced.task):
                 return pb.Receipt(status=pb.Receipt.NOT_WANTED)
             if announced.size > self._limit:
                 return pb.Receipt(status=pb.Receipt.TOO_LARGE, limit=self._limit)
@@ -59,30 +55,21 @@ class UploadStore:
             partial = self._folder / f"{call.site}+{key.hexdigest()[:32]}.upload"
             try:
                 with writing(partial):
-                    self._drop_others(call.site, partial)
-                    receipt = self._append(call, ticket, announced, pieces, partial)
-                    return self._finish(call, ticket, announced.task, receipt, partial)
+                    self.discard(call.site, keep=partial)
+                    receipt = self._append(call, announced, pieces, partial)
+                    if receipt.status == pb.Receipt.CORRUPT:
+                        partial.unlink()
+                    return receipt
             except WriteError as error:
                 self._tasks.fail(error)
                 call.postpone()
                 raise
 
-    def _drop_others(self, site: str, keep: Path | None) -> None:
-        for partial in list(self._folder.glob(f"{site}+*.upload")):
-            if partial != keep:
-                partial.unlink(missing_ok=True)
-
     def _append(
-        self,
-        call: Call,
-        ticket: object,
-        announced: pb.Announcement,
-        pieces: Iterator[pb.Piece],
-        partial: Path,
+        self, call: Call, announced: pb.Announcement, pieces: Iterator[pb.Piece], partial: Path
     ) -> pb.Receipt:
         with partial.open("a+b") as file:
             received = file.tell()
-            self._tasks.advance(call.site, ticket)
             for piece in pieces if announced.offset == received else ():
                 call.check()
                 data = piece.data
@@ -90,7 +77,7 @@ class UploadStore:
                     return pb.Receipt(status=pb.Receipt.CORRUPT)
                 received += file.write(data)
                 file.flush()
-                if not self._tasks.advance(call.site, ticket):
+                if not self._tasks.uploading(call.site, announced.task):
                     call.postpone()
             if received < announced.size:
                 return pb.Receipt(status=pb.Receipt.INCOMPLETE, offset=received)
@@ -99,19 +86,9 @@ class UploadStore:
                 return pb.Receipt(status=pb.Receipt.CORRUPT)
             os.fsync(file.fileno())
         call.check()
+        if not self._tasks.complete(call.site, announced.task, partial):
+            call.postpone()
         return pb.Receipt(status=pb.Receipt.COMPLETE)
-
-    def _finish(
-        self, call: Call, ticket: object, task: str, receipt: pb.Receipt, partial: Path
-    ) -> pb.Receipt:
-        if receipt.status == pb.Receipt.CORRUPT:
-            partial.unlink()
-        elif receipt.status == pb.Receipt.COMPLETE:
-            whole = partial.replace(partial.with_name(f"{partial.stem}+{secrets.token_hex(6)}.whole"))
-            if not self._tasks.complete(call.site, ticket, task, whole):
-                whole.replace(partial)
-                call.postpone()
-        return receipt
 
 
 _STEP = "Uploading"
