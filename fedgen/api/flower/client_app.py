@@ -36,21 +36,8 @@ from fedgen.federation.transport import Code
 _FEDERATION = "flower"
 _FINDINGS: TypeAdapter[Any] = TypeAdapter(Findings)
 
-app = ClientApp()
 
-
-@app.query()
-def query(message: Message, context: Context) -> Message:
-    """Opens the site too, so that one that cannot work drops out before any other has spent."""
-    return _guarded(_introduce, message, context)
-
-
-@app.train()
-def train(message: Message, context: Context) -> Message:
-    return _guarded(_answer, message, context)
-
-
-def _guarded(answer: Callable[[Message, Context], Message], request: Message, context: Context) -> Message:
+def _guarded(request: Message, context: Context, answer: Callable[[Message, Context], Message]) -> Message:
     """Flower would send the server an exception's text, which can quote records and file names."""
     try:
         return answer(request, context)
@@ -62,7 +49,12 @@ def _guarded(answer: Callable[[Message, Context], Message], request: Message, co
         return messages.code_message(Code.FAILED, request)
 
 
-def _introduce(message: Message, context: Context) -> Message:
+app = ClientApp(mods=[_guarded])
+
+
+@app.query()
+def query(message: Message, context: Context) -> Message:
+    """Opens the site too, so that one that cannot work drops out before any other has spent."""
     # A real SuperNode is often given a partition-id too, and must not lose its limits by that.
     if in_simulated_node():
         return messages.reply(message, site=_simulated(context).name)
@@ -77,7 +69,8 @@ def _introduce(message: Message, context: Context) -> Message:
     return messages.reply(message, site=node.name)
 
 
-def _answer(message: Message, context: Context) -> Message:
+@app.train()
+def train(message: Message, context: Context) -> Message:
     if in_simulated_node():
         return handle(_simulated(context), message, context)
     node, request, is_last = NodeConfig.read(context.node_config), messages.read_job(message), True

@@ -22,18 +22,14 @@ from fedgen.progress import Progress
 from fedgen.runs.folder import is_run, read_run
 from fedgen.runs.result import Result
 
-_APP = """from fedgen.api.flower.client_app import app as client
-from fedgen.api.flower.server_app import app as server
-
-__all__ = ["client", "server"]
-"""
 _PROJECT = """[project]
 name = "fedgen-simulation"
 version = "1.0.0"
 
 [tool.flwr.app]
 publisher = "fedgen"
-components = {{ serverapp = "fedgen_apps:server", clientapp = "fedgen_apps:client" }}
+components.serverapp = "fedgen.api.flower.server_app:app"
+components.clientapp = "fedgen.api.flower.client_app:app"
 config = {{ config = {config}, settings = "", out = {out}, sites = {sites}, wait = 600 }}
 """
 
@@ -54,13 +50,9 @@ def run_in_flower(settings: Settings, out: Path, progress: Progress) -> Result:
     with private_folder() as home:
         config = home / "settings.yaml"
         app = home / "app"
-        texts = {
-            config: dump_yaml(stated(settings)),
-            app / "fedgen_apps.py": _APP,
-            app / "pyproject.toml": _PROJECT.format(config=_quoted(config), out=_quoted(out), sites=sites),
-        }
-        for path, text in texts.items():
-            files.write_bytes(path, text.encode())
+        project = _PROJECT.format(config=_quoted(config), out=_quoted(out), sites=sites)
+        files.write_bytes(config, dump_yaml(stated(settings)).encode())
+        files.write_bytes(app / "pyproject.toml", project.encode())
         environment = os.environ | private_environment(home)
         # Under `uv run`, Ray would copy the working folder and install its packages again.
         environment |= {"RAY_TMPDIR": str(home), "RAY_ADDRESS": "local", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}

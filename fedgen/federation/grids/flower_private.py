@@ -6,19 +6,8 @@ from pathlib import Path
 from flwr.app import Context, Message, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
 from flwr.serverapp import Grid
-from flwr.supercore.run import Run
+from flwr.supercore.run import Run as Run
 from flwr.supercore.task_identity import TaskIdentity
-
-__all__ = [
-    "CLIENT_FAILED",
-    "SERVER_NODE_ID",
-    "Run",
-    "allow_messages",
-    "in_simulated_node",
-    "is_simulator",
-    "set_message_id",
-    "simulate_app",
-]
 
 SERVER_NODE_ID: int = SUPERLINK_NODE_ID
 CLIENT_FAILED: int = ErrorCode.CLIENT_APP_RAISED_EXCEPTION

@@ -7,7 +7,7 @@ import signal
 import site
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,8 +30,11 @@ def running_ray(address: str | None) -> Iterator[None]:
         yield
         return
     with ExitStack() as stack:
-        stack.enter_context(_quiet())
-        stack.enter_context(_keeping_sigterm())
+        logger = logging.getLogger("ray")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
+        stack.enter_context(ray_private.without_cluster_messages())
+        stack.enter_context(_handling(signal.SIGTERM))  # `ray.shutdown` leaves the handler of `ray.init`
         if address is None:
             folder = stack.enter_context(private_folder())
             stack.callback(ray_private.reload_authentication)
@@ -107,8 +110,7 @@ def _join(address: str) -> None:
 
 
 def _init(address: str, **options: Any) -> None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
 
 
@@ -131,40 +133,23 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    logger = logging.getLogger("ray")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        with ray_private.without_cluster_messages():
-            yield
-    finally:
-        logger.setLevel(level)
-
-
-@contextmanager
-def _keeping_sigterm() -> Iterator[None]:
-    """`ray.init` installs a SIGTERM handler and `ray.shutdown` leaves it there."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
+def _handling(number: int, handler: Callable[..., None] | None = None) -> Iterator[None]:
+    """Put the signal's present handler back afterwards, whether `handler` or the block replaces it."""
+    before = signal.getsignal(number)
+    with ExitStack() as stack:
+        if before is not None and threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, number, before)
+            signal.signal(number, handler or before)
         yield
-    finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
     """Hold back Ctrl-C until the block ends: a half-started or half-stopped Ray loses its processes."""
-    handler = signal.getsignal(signal.SIGINT)
-    if handler is None or threading.current_thread() is not threading.main_thread():
-        yield
-        return
     interrupted = threading.Event()
-    signal.signal(signal.SIGINT, lambda *_: interrupted.set())
     try:
-        yield
+        with _handling(signal.SIGINT, lambda *_: interrupted.set()):
+            yield
     finally:
-        signal.signal(signal.SIGINT, handler)
         if interrupted.is_set():
             signal.raise_signal(signal.SIGINT)
