@@ -111,7 +111,8 @@ def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
     """For a run of real sites: the test images, if any, and a classifier that is known to build."""
     check_settings(settings, False)
     warn_of_delta(settings.privacy, progress)
-    for key in (key for key in ("leakage", "site_scores") if getattr(settings.report, key)):
+    if settings.report.leakage or settings.report.site_scores:
+        key = "leakage" if settings.report.leakage else "site_scores"
         raise FedgenError(f"report.{key} reads the sites' images, so only a simulation has it; leave it out.")
     _, encoder = with_encoder(settings, progress)
     classifier = settings.classifier.kind if ":" in settings.classifier.kind else None

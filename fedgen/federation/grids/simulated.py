@@ -52,9 +52,10 @@ class SimulatedGrid(SiteGrid):
         """Work on these messages, the first ones first, and give the outcomes of the attempts that end."""
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        awaited = self._awaited(message_ids)
+        if not (awaited := self._awaited(message_ids)):
+            return []
         replies = []
-        for message_id, outcome in self._attempt(awaited).items() if awaited else ():
+        for message_id, outcome in self._attempt(awaited).items():
             reply = outcome if isinstance(outcome, Message) else self._failed(message_id, outcome)
             if reply is not None:
                 del self._unanswered[message_id]

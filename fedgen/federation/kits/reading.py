@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from cryptography import x509
 
@@ -22,6 +23,7 @@ from fedgen.federation.kits.manifests import (
     read_document,
 )
 
+Manifest = TypeVar("Manifest", ServerManifest, SiteManifest)
 _PLACES = {"server": "server", "site": "sites/NAME"}
 
 
@@ -62,9 +64,7 @@ class SiteKit:
 
 
 def read_server_kit(folder: Path) -> ServerKit:
-    require_kind(folder, "server")
-    manifest = read_document(folder / MANIFEST, ServerManifest)
-    credentials = _credentials(folder, "server", manifest.federation)
+    manifest, credentials = _open(folder, "server", ServerManifest)
     settings = load_kit_settings(folder / SETTINGS)
     job_of(settings, f"The settings in {folder / SETTINGS}")
     allow_list = LiveAllowList(folder / ALLOW_LIST, manifest.federation)
@@ -75,16 +75,14 @@ def read_server_kit(folder: Path) -> ServerKit:
 
 
 def read_site_kit(folder: Path) -> SiteKit:
-    require_kind(folder, "site")
-    manifest = read_document(folder / MANIFEST, SiteManifest)
-    credentials = _credentials(folder, "site", manifest.federation)
+    manifest, credentials = _open(folder, "site", SiteManifest)
     name = common_name(credentials.own.certificate)
     if not is_site_name(name):
         raise FedgenError(f"The certificate in {folder} does not name a site; {RESTORE}.")
     return SiteKit(folder, manifest.federation, name, manifest.host, manifest.port, manifest.job, credentials)
 
 
-def require_kind(folder: Path, kind: str) -> None:
+def _open(folder: Path, kind: str, schema: type[Manifest]) -> tuple[Manifest, Credentials]:
     wanted = f"give the folder {_PLACES[kind]} that `fedgen provision` wrote"
     if folder.is_file():
         raise FedgenError(f"{folder} is a file, not a kit; unpack it if it is an archive, and {wanted}.")
@@ -93,10 +91,8 @@ def require_kind(folder: Path, kind: str) -> None:
     found = read_document(folder / MANIFEST, Header).kind
     if found != kind and found in _PLACES:
         raise FedgenError(f"{folder} is a {found}'s kit, not a {kind}'s; {wanted}.")
-
-
-def _credentials(folder: Path, role: str, stated: str) -> Credentials:
-    credentials = read_credentials(folder, role)
-    if federation_id(credentials.authority) != stated:
+    manifest = read_document(folder / MANIFEST, schema)
+    credentials = read_credentials(folder, kind)
+    if federation_id(credentials.authority) != manifest.federation:
         raise FedgenError(f"{folder} mixes the files of two federations; {RESTORE}.")
-    return credentials
+    return manifest, credentials

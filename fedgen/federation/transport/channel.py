@@ -5,7 +5,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import grpc
 
@@ -16,7 +16,7 @@ from fedgen.federation.kits.certificates import pem
 from fedgen.federation.kits.credentials import identity_files, require_in_date
 from fedgen.federation.transport.protocol import LARGEST_TASK, HubStub, grpc_options
 from fedgen.formatting import duration
-from fedgen.progress import Notice, Progress
+from fedgen.progress import Notice, Progress, silent
 
 # Pings find a dead link. This only ends a short call to a server that answers pings and nothing else.
 CALL_SECONDS = 300.0
@@ -32,17 +32,40 @@ class Interrupted(Exception):
 
 
 class Channel:
-    """For one thread at a time."""
+    """Dials when a call needs it, so any time may pass between calls. For one thread at a time.
 
-    def __init__(self, kit: SiteKit, address: str | None, patience: float | None, progress: Progress) -> None:
-        self._kit, self._patience, self._progress = kit, patience, progress
+    `address` is dialled in place of the kit's, whose host name is still the one verified. Each call waits out
+    up to `patience` seconds of continuous outage, or any outage if that is None.
+    """
+
+    def __init__(
+        self,
+        kit: SiteKit,
+        *,
+        address: str | None = None,
+        patience: float | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        self._kit = kit
+        self._patience = patience
+        self.progress = progress
         self._host, self._port = (kit.host, kit.port) if address is None else split(address, kit.port)
         self.address = join(self._host, self._port)
         self._grpc: grpc.Channel | None = None
         self._used = 0.0
-        self.advice = ""
+        self._advice = ""
         self._down_since: float | None = None
         self._pause = _FIRST_PAUSE
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def advise(self, sentence: str) -> None:
+        """What to add whenever the server is found to be gone."""
+        self._advice = f" {sentence}".rstrip()
 
     def call(self, attempt: Callable[[HubStub], Reply]) -> Reply:
         """Repeat `attempt` until it returns, the fault proves lasting, or patience ends."""
@@ -119,11 +142,11 @@ class Channel:
             raise FedgenError(
                 f"No server answered at {self.address}{tried}; "
                 f"check that it runs and that this machine can reach it, then repeat the command."
-                f"{self.advice}"
+                f"{self._advice}"
             )
         if is_new:
-            self._progress(
-                Notice(f"The server at {self.address} does not answer; trying again.{self.advice}")
+            self.progress(
+                Notice(f"The server at {self.address} does not answer; trying again.{self._advice}")
             )
         # The jitter keeps many sites from returning to a restarted server all at once.
         time.sleep(min(left, self._pause * random.uniform(0.7, 1)))

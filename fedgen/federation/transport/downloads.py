@@ -18,7 +18,7 @@ from fedgen.federation.transport.protocol import CHUNK, TRIES, HubStub, measure
 from fedgen.federation.transport.stubs import hub_pb2 as pb
 from fedgen.files import atomic
 from fedgen.formatting import size
-from fedgen.progress import Progress, Step
+from fedgen.progress import Step
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class _WrongChecksum(Exception):
     """Leaves the target as it was."""
 
 
-def fetch(channel: Channel, name: str, target: Path, max_bytes: int, progress: Progress) -> bool:
+def fetch(channel: Channel, name: str, target: Path, max_bytes: int) -> bool:
     for _ in range(TRIES):
         facts = channel.call(lambda stub: stub.Describe(pb.FileRequest(name=name), timeout=CALL_SECONDS))
         if not facts.offered:
@@ -94,7 +94,7 @@ def fetch(channel: Channel, name: str, target: Path, max_bytes: int, progress: P
             )
         try:
             with atomic(target) as file:
-                _download(channel, name, facts, file, progress)
+                _download(channel, name, facts, file)
         except _WrongChecksum:
             continue
         # The file is here, so a server that has gone since is not worth waiting for.
@@ -106,7 +106,7 @@ def fetch(channel: Channel, name: str, target: Path, max_bytes: int, progress: P
     )
 
 
-def _download(channel: Channel, name: str, facts: pb.FileFacts, file: BinaryIO, progress: Progress) -> None:
+def _download(channel: Channel, name: str, facts: pb.FileFacts, file: BinaryIO) -> None:
     digest = hashlib.sha256()
 
     def rest(stub: HubStub) -> None:
@@ -119,7 +119,7 @@ def _download(channel: Channel, name: str, facts: pb.FileFacts, file: BinaryIO, 
                 file.write(data)
                 digest.update(data)
                 channel.advanced()
-                progress(Step(f"Fetching {name}", file.tell(), facts.size))
+                channel.progress(Step(f"Fetching {name}", file.tell(), facts.size))
         except grpc.RpcError:
             if file.tell() < facts.size:
                 raise

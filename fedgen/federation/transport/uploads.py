@@ -19,7 +19,7 @@ from fedgen.federation.transport.stubs import hub_pb2 as pb
 from fedgen.federation.transport.tasks import TaskTable
 from fedgen.files import WriteError, writing
 from fedgen.formatting import size
-from fedgen.progress import Progress, Step
+from fedgen.progress import Step
 
 
 class UploadStore:
@@ -96,8 +96,10 @@ _SECONDS_BETWEEN_STEPS = 0.2
 
 
 class Upload:
-    def __init__(self, channel: Channel, task: str, path: Path, progress: Progress) -> None:
-        self._channel, self._task, self._path, self._progress = channel, task, path, progress
+    def __init__(self, channel: Channel, task: str, path: Path) -> None:
+        self._channel = channel
+        self._task = task
+        self._path = path
         self._size, self._sha256 = measure(path)
         self._stored = self._read = 0
         self._read_error: OSError | None = None
@@ -108,7 +110,7 @@ class Upload:
             receipt = self._channel.call(self._attempt)
             match receipt.status:
                 case pb.Receipt.COMPLETE:
-                    self._progress(Step(_STEP, self._size, self._size))
+                    self._channel.progress(Step(_STEP, self._size, self._size))
                     return
                 case pb.Receipt.NOT_WANTED:
                     return
@@ -145,7 +147,7 @@ class Upload:
         """gRPC reads the pieces on a thread of its own; progress is reported from the caller's."""
         try:
             while True:
-                self._progress(Step(_STEP, min(self._read, self._size - 1), self._size))
+                self._channel.progress(Step(_STEP, min(self._read, self._size - 1), self._size))
                 try:
                     return call.result(_SECONDS_BETWEEN_STEPS)
                 except grpc.FutureTimeoutError:
