@@ -97,7 +97,7 @@ def test_a_job_cannot_make_a_site_use_or_fetch_another_encoder(federation, tmp_p
         hub.tasks.post("a", Task("job", json.dumps(job | {"codec": job["codec"] | change}).encode()))
         with pytest.raises(FedgenError, match=cause):
             federation.client("a", federation.copy)
-        assert [answer.code for answer in hub.tasks.take(5)] == [Code.BAD_JOB]
+        assert [answer.content for answer in hub.tasks.take(5)] == [Code.BAD_JOB]
     assert federation.ledger("a").charges() == ()
 
 

@@ -41,7 +41,7 @@ def ask(federation, tmp_path, job_id, *more, **privacy):
         hub.tasks.post("a", Task(job_id, json.dumps(job | {"privacy": job["privacy"] | privacy}).encode()))
         with pytest.raises(FedgenError) as caught:
             federation.client("a", *more, cap=100)
-        return str(caught.value), [answer.code for answer in hub.tasks.take(0.2)]
+        return str(caught.value), [answer.content for answer in hub.tasks.take(0.2)]
 
 
 def test_only_a_sites_ledger_says_whether_it_found_people(tmp_path):

@@ -96,7 +96,7 @@ def test_a_refusal_spends_nothing_and_arrives_as_a_code(federation, tmp_path, ch
         assert hub.tasks.take(0) == []
         with pytest.raises(FedgenError, match=cause):
             federation.client("a", *flags)
-        assert [(answer.code, answer.file) for answer in hub.tasks.take(5)] == [(code, None)]
+        assert [answer.content for answer in hub.tasks.take(5)] == [code]
     assert federation.ledger("a").charges() == ()
 
 
