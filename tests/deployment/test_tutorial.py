@@ -22,6 +22,7 @@ from tests.helpers import stripes
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
 SITES = {"north": 10, "south": 10, "west": 10, "east": 3}
 SHORT = "denoiser.steps=2 sampling.count=600 sampling.steps=2 classifier.batch_size=32"
+SHORT += " prior.components=2 prior.dimensions=32"
 
 
 def write_site(folder, seed):
