@@ -16,7 +16,7 @@ from fedgen.privacy.plan import Training
 
 _WARM_UP = 0.05
 # With fewer records in a batch than this many noise multipliers, steps shrink in proportion.
-CLEAR_SIGNAL = 30.0
+_CLEAR_SIGNAL = 30.0
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def train(
     planned = budget.plan.trainings[name] if name else budget.plan.training or Training("", 1, 1)
     part = "training" if planned is budget.plan.training else f"training {name}"
     noise, batch = planned.noise_multiplier, planned.sample_rate * noised_count
-    peak = settings.learning_rate * min(1.0, max(0.0, batch) / (CLEAR_SIGNAL * noise) if noise else 1.0)
+    peak = settings.learning_rate * min(1.0, max(0.0, batch) / (_CLEAR_SIGNAL * noise) if noise else 1.0)
     parameters: list[Tensor] = list(trainable(network))
     optimizer = (
         torch.optim.Adam(parameters, betas=(0.9, 0.99), eps=1e-12)

@@ -17,7 +17,7 @@ from fedgen.api.simulation.preparing import prepare
 from fedgen.benchmarks.cells import load_bench
 from fedgen.benchmarks.runner import run_bench
 from fedgen.codecs.base import as_input
-from fedgen.config.loading import any_job, load_settings
+from fedgen.config.codec import DEFAULT_ENCODER
 from fedgen.data.readers.npz import write_npz
 from fedgen.encoders.weights import read_weights
 from fedgen.progress import Notice, Step
@@ -147,6 +147,9 @@ def test_people_in_dicom_files_are_protected_as_people(config, tmp_path):
     assert counts.sum() == pytest.approx(120, abs=30)
 
 
+DCT = {"codec.kind": "dct", "codec.model": DEFAULT_ENCODER}
+
+
 @pytest.mark.parametrize(
     ("stored", "changes", "size"),
     [
@@ -154,7 +157,7 @@ def test_people_in_dicom_files_are_protected_as_people(config, tmp_path):
         ((40, 800), {"codec.resolution": 200}, (20, 400)),
         ((32, 32), {"codec.resolution": 192}, (32, 32)),
         ((400, 300), {"codec.resolution": 192, "data.size": 50}, (50, 50)),
-        ((400, 300), {"codec.kind": "dct"}, (128, 96)),
+        ((400, 300), DCT, (128, 96)),
     ],
 )
 def test_images_are_read_at_a_size_that_serves_the_encoder_and_never_enlarged(
@@ -168,8 +171,7 @@ def test_images_are_read_at_a_size_that_serves_the_encoder_and_never_enlarged(
         prepare(config | changes | {"data.source": str(tmp_path / "photos")}, events.append).data.train.size
         == size
     )
-    for advice in ("codec.kind=encoder would", "codec.model needs codec.kind=encoder"):
-        assert (advice in texts(events)) == ("codec.kind" in changes)
+    assert ("codec.kind=encoder would" in texts(events)) == ("codec.kind" in changes)
 
 
 @pytest.mark.parametrize(
@@ -190,12 +192,6 @@ def test_what_cannot_work_is_refused_before_a_run_starts(config, tmp_path, chang
     with pytest.raises(FedgenError, match=cause):
         fedgen.run(config | changes, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
-
-
-def test_other_codecs_jobs_are_as_if_there_were_no_encoder():
-    plain, set_in_vain = (any_job(load_settings(values)) for values in ({}, {"codec.resolution": 99}))
-    assert plain == set_in_vain
-    assert plain.model_dump()["codec"] == {"kind": "dct", "size": 32}
 
 
 def test_aggregate_needs_the_releases_encoder_and_a_changed_classifier_is_refused(config, tmp_path):
@@ -219,7 +215,7 @@ def test_aggregate_needs_the_releases_encoder_and_a_changed_classifier_is_refuse
 
 def test_a_bench_keeps_encoders_apart_and_names_them(config, tmp_path):
     other = str(write_encoder(tmp_path / "other", seed=1))
-    cases = {"dct": {"codec.kind": "dct"}, "first": {}, "second": {"codec.model": other}}
+    cases = {"dct": DCT, "first": {}, "second": {"codec.model": other}}
     suite = write_suite(tmp_path, base=config | NO_DENOISER, cases=cases, seeds=[0])
     outcomes = run_bench(load_bench(suite, folder=tmp_path / "bench"), tmp_path / "bench", workers=1)
     assert [(one.status, one.record.borrowed_from) for one in outcomes] == [("done", None)] * 3

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import fedgen
-from fedgen.api import server
 from fedgen.config.limits import Limits
 from fedgen.federation.policy import Refusal
 from fedgen.federation.site import Site
+from fedgen.federation.transport.downloads import Downloads
 from fedgen.files import cache_folder
 from fedgen.public import store
 from fedgen.public.bundle import read_bundle, write_bundle
@@ -25,13 +25,13 @@ SHORT = {"denoiser.steps": 2, "sampling.steps": 5}
 def test_a_site_fetches_the_bundle_once_checks_it_and_keeps_it(bundle, tmp_path, monkeypatch):
     federation = Federation(tmp_path, ["a"], SHORT | {"public.bundle": bundle})
     shutil.rmtree(cache_folder())
-    environment, offer = os.environ | {"FEDGEN_CACHE": str(tmp_path / "site-cache")}, server.Hub.offer
+    environment, offer = os.environ | {"FEDGEN_CACHE": str(tmp_path / "site-cache")}, Downloads.offer
     said = []
     for out in ("wrong", "first", "second"):
         with monkeypatch.context() as patch:
             if out == "wrong":
                 patch.setattr(
-                    server.Hub, "offer", lambda hub, name, _: offer(hub, name, tmp_path / "test.npz")
+                    Downloads, "offer", lambda hub, name, _: offer(hub, name, tmp_path / "test.npz")
                 )
             with federation.serving(out=out) as outcome:
                 said.append(command(*federation.client_words("a", "--timeout", 60, cap=20), env=environment))

@@ -303,3 +303,22 @@ def test_by_default_a_bundle_takes_no_budget_and_only_similar_images_are_retriev
     assert any("unlike the sites'" in getattr(event, "text", "") for event in events) != retrieves
     stripe = found.images.images.reshape(-1, 3, 24).mean(2).argmax(1)
     assert (stripe == found.labels).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("words", "parts"),
+    [
+        ("public.rank=4 public.steer=true denoiser.kind=auto", ("dct", "prior", "mlp")),
+        ("codec.kind=rgb", ("rgb", "prior", "mlp")),
+        ("codec.kind=pixels", ("pixels", "noise", "conv")),
+        ("prior.enabled=false denoiser.kind=mlp", ("dct", "noise", "mlp")),
+        ("BUNDLE public.rank=4", ("dct", "retrieval and prior", "mlp")),
+        ("BUNDLE denoiser.kind=none", ("dct", "retrieval and prior", "none")),
+        ("BUNDLE public.tune=all", ("public", "retrieval and prior", "public, all tuned")),
+        ("BUNDLE prior.enabled=false", ("public", "retrieval", "public")),
+    ],
+)
+def test_the_parts_follow_from_the_values_alone(bundle, words, parts):
+    words = words.replace("BUNDLE", f"public.bundle={store.add(bundle)}").split()
+    job = load_settings(None, ["data.classes=a,b", "data.size=9x8", "data.channels=1", *words]).job()
+    assert tuple(feddiff.STRATEGY.variant(job).values()) == parts

@@ -25,7 +25,6 @@ from fedgen.errors import FedgenError, ReleaseError
 from fedgen.privacy.budget import Budget
 from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import silent
-from fedgen.public import store
 from fedgen.release import open_release
 from fedgen.runs.checks import checked_release
 from fedgen.strategies import strategy_named
@@ -99,30 +98,11 @@ def test_the_server_finds_a_sites_axes_again_where_eigenvectors_would_turn():
 
 
 @pytest.mark.parametrize(
-    ("words", "parts"),
-    [
-        ("public.rank=4 public.steer=true denoiser.kind=auto", ("dct", "prior", "mlp")),
-        ("codec.kind=rgb", ("rgb", "prior", "mlp")),
-        ("codec.kind=pixels", ("pixels", "noise", "conv")),
-        ("prior.enabled=false denoiser.kind=mlp", ("dct", "noise", "mlp")),
-        ("BUNDLE public.rank=4", ("dct", "retrieval and prior", "mlp")),
-        ("BUNDLE denoiser.kind=none", ("dct", "retrieval and prior", "none")),
-        ("BUNDLE public.tune=all", ("public", "retrieval and prior", "public, all tuned")),
-        ("BUNDLE prior.enabled=false", ("public", "retrieval", "public")),
-    ],
-)
-def test_the_parts_follow_from_the_values_alone(bundle, words, parts):
-    words = words.replace("BUNDLE", f"public.bundle={store.add(bundle)}").split()
-    job = load_settings(None, ["data.classes=a,b", "data.size=9x8", "data.channels=1", *words]).job()
-    assert tuple(strategy_named("feddiff").variant(job).values()) == parts
-
-
-@pytest.mark.parametrize(
     ("changes", "message"),
     [
         (
             {"denoiser.kind": "unet", "denoiser.channels": 8},
-            "denoiser.kind=unet cannot work beside the prior",
+            "denoiser.kind=unet works on pixels",
         ),
         ({"denoiser.kind": "none", "denoiser.steps": 5}, "denoiser.steps has no effect without a denoiser"),
         ({"public.rank": 8}, "public.rank has no effect without public.tune=adapters"),

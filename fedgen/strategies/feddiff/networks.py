@@ -26,7 +26,7 @@ from fedgen.strategies.sampling import Counts
 
 # Of a convolutional network that starts from nothing.
 STEPS = 100
-LEARNING_RATE = 0.015
+_LEARNING_RATE = 0.015
 _SAMPLE_RATE = 0.02
 
 # Noises some latents to a share of the schedule, and takes them back down.
@@ -187,7 +187,7 @@ class Standalone(Denoiser):
     def __init__(self, job: Job, codec: Codec, kind: str) -> None:
         super().__init__(job, codec)
         self.title = kind
-        self.train_with(_SAMPLE_RATE * job.effort, STEPS, LEARNING_RATE)
+        self.train_with(_SAMPLE_RATE * job.effort, STEPS, _LEARNING_RATE)
 
     def untrained(self) -> nn.Module:
         return make_network(

@@ -15,14 +15,16 @@ from fedgen.config.settings import Job
 from fedgen.diffusion.networks import ConvNet
 from fedgen.privacy.clipping.gradients import Losses
 from fedgen.privacy.plan import Plan, Training
-from fedgen.privacy.training import CLEAR_SIGNAL, Optimiser
+from fedgen.privacy.training import Optimiser
 from fedgen.strategies.base import ServerWork, SiteWork
-from fedgen.strategies.feddiff.networks import LEARNING_RATE, Network
+from fedgen.strategies.feddiff.networks import Network
 from fedgen.strategies.sampling import Counts
 
 # It takes one pass over some of the records. The first steps bring most of what it can learn.
-_STEPS = 20
-_MOST_BATCH = 150
+_STEPS = 30
+_BATCH = 20
+_LARGEST_BATCH = 100
+_LEARNING_RATE = 0.025
 _REFINED = 0.7
 # The restorer of a smaller site spoils more pictures than it mends.
 _FEWEST_RECORDS = 2000
@@ -31,7 +33,7 @@ _FEWEST_RECORDS = 2000
 class Restoring(Network):
     name = "restorer"
     codec: Descriptions
-    optimiser = Optimiser(LEARNING_RATE)
+    optimiser = Optimiser(_LEARNING_RATE)
     share = 0.03
 
     def __init__(self, job: Job, codec: Descriptions) -> None:
@@ -40,9 +42,9 @@ class Restoring(Network):
         self.training = Training(self.name, 1 / steps, int(steps))
 
     def most_records(self, plan: Plan) -> float:
-        """So many that a batch stands clear of its noise."""
+        """A batch grows with its noise."""
         training = plan.trainings[self.name]
-        return training.steps * min(_MOST_BATCH, CLEAR_SIGNAL * max(1, training.noise_multiplier))
+        return training.steps * min(_LARGEST_BATCH, _BATCH * max(1, training.noise_multiplier))
 
     def untrained(self) -> nn.Module:
         job = self.job

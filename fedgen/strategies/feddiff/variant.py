@@ -77,7 +77,7 @@ def _refuse_misfits(job: Job, codec: Codec, prior: Prior | None) -> None:
         f"public.bundle {on_pixels}": codec.separable and job.public.bundle,
         f"prior.enabled=false {on_pixels}": codec.separable and not prior,
         f"denoiser.augment {on_pixels}": codec.separable and job.denoiser.augment,
-        f"{kind} cannot work beside the prior; add prior.enabled=false or codec.kind=pixels": (
+        f"{kind} works on pixels, which have no prior; give codec.kind=pixels": (
             prior and job.denoiser.kind in ("conv", "unet")
         ),
         "A bundle's U-Net has its own latent; leave out codec.kind=pixels": (
