@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedgen.diffusion import moments
-from fedgen.privacy.statistics import Records
+from fedgen.privacy.records import Records
 
 _FLOOR = 0.1
 

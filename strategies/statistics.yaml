@@ -1,2 +1,2 @@
-# A ridge head on noised moments of scattering features.
+# A linear discriminant from noised moments, with no generator.
 strategy: statistics

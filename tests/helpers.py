@@ -9,7 +9,7 @@ from fedgen.config.loading import load_settings
 from fedgen.data.images import ImageSet
 from fedgen.federation.site import Site
 from fedgen.privacy.randomness import SecretStream
-from fedgen.privacy.statistics import Allowance, Records
+from fedgen.privacy.records import Allowance, Records
 from fedgen.release import open_release
 from tests.forks import forked
 

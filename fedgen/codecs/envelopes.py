@@ -80,7 +80,7 @@ class Envelopes(nn.Module):
 
     def _strengths(self, bands: Tensor) -> Tensor:
         # The small term keeps the gradient finite on a flat image.
-        return (self._through("pool", bands * bands) + 1e-12).sqrt()
+        return (self._through("average", bands * bands) + 1e-12).sqrt()
 
 
 def _masks(shape: tuple[int, int, int]) -> tuple[Tensor, Tensor]:
@@ -112,6 +112,6 @@ def _matrices(side: int) -> dict[str, Tensor]:
         "dct": dct,
         "cosines": dct.T.contiguous(),
         "sines": torch.sin(math.pi / side * points[:, None] * torch.arange(side)) * math.sqrt(2 / side),
-        "pool": (windows / windows.sum(0)).T.contiguous(),
+        "average": (windows / windows.sum(0)).T.contiguous(),
         "spread": windows,
     }

@@ -26,7 +26,7 @@ def idle_settings(settings: Settings) -> dict[str, str]:
     codec = settings.codec
     public = settings.public
     kind = settings.denoiser.kind
-    has_prior = settings.pools_moments
+    has_prior = settings.has_prior
     is_tuned = bool(public.bundle) and public.tune != "none"
     has_unet = bool(public.bundle) and (is_tuned or not has_prior)
     retrieves = bool(public.bundle) and public.retrieval

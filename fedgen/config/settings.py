@@ -92,7 +92,7 @@ class Method(Section):
         return self.denoiser.views if self.strategy == "feddiff" else 1
 
     @property
-    def pools_moments(self) -> bool:
+    def has_prior(self) -> bool:
         """Whether the server can model a class that is too small at every site."""
         has_prior = self.prior.enabled and self.codec.kind != "pixels"
         return self.strategy == "statistics" or (self.strategy == "feddiff" and has_prior)

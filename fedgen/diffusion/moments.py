@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from fedgen.privacy.statistics import Records
+from fedgen.privacy.records import Records
 
 # A typical norm is looked for between a known upper bound and this many e-folds below it.
 _LOG_RANGE = 4.0

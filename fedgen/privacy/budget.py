@@ -6,7 +6,7 @@ from fedgen.errors import PrivacyError
 from fedgen.privacy.people import People
 from fedgen.privacy.plan import Plan, Training
 from fedgen.privacy.randomness import SecretStream
-from fedgen.privacy.statistics import Allowance, Members, Records
+from fedgen.privacy.records import Allowance, Members, Records
 
 
 class Budget:

@@ -17,7 +17,7 @@ from fedgen.classifier.training import outputs
 from fedgen.diffusion import moments
 from fedgen.privacy.clipping.microbatches import fixed_size_parts
 from fedgen.privacy.randomness import SecretStream
-from fedgen.privacy.statistics import Records
+from fedgen.privacy.records import Records
 
 # In units of the mean variance of the directions that are kept.
 _RIDGE = 0.002

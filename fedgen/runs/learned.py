@@ -50,7 +50,7 @@ def unlearned(work: ServerWork, synthesis: Synthesis | None) -> tuple[str, ...]:
         sizes = np.bincount(synthesis.labels, minlength=len(job.classes))
     elif job.strategy == "statistics" or all(map(_has_exact_counts, work.releases)):
         counts = class_weights(replace(work, progress=silent), required=False)
-        sizes = counts.sum(axis=0) + (remainder(work, counts) if job.pools_moments else 0)
+        sizes = counts.sum(axis=0) + (remainder(work, counts) if job.has_prior else 0)
     else:
         return ()
     return tuple(name for name, size in zip(job.classes, sizes, strict=True) if not size)

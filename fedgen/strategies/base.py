@@ -21,7 +21,7 @@ from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.privacy.clipping.gradients import Losses
 from fedgen.privacy.people import MOST_RECORDS
 from fedgen.privacy.plan import Plan
-from fedgen.privacy.statistics import Records
+from fedgen.privacy.records import Records
 from fedgen.progress import Progress
 from fedgen.release import Release, Shapes
 from fedgen.strategies.gallery import Gallery

@@ -31,12 +31,12 @@ Name = int | str
 class Claim:
     """A site's mean `value` over `count` records, with this `noise` on each entry.
 
-    The claims of one `pool` estimate the same thing. The entries of a record have about this `variance`.
+    The claims of one `quantity` estimate the same thing. The entries of a record have about this `variance`.
     `excess` is the value's size over the most that is to be expected, and `least_noise` is what the plan
     would add to such a value.
     """
 
-    pool: Name
+    quantity: Name
     value: Tensor
     count: float
     noise: float
@@ -59,16 +59,16 @@ Claims = Callable[[int], Mapping[Any, Claim]]
 def ceilings(claims: Claims, sites: int, cap: float) -> list[dict[Name, float]]:
     """For each site, the most precision that a claim may be pooled with, if that is less than it states."""
     weights, found = [], []
-    pools: dict[Name, NDArray[np.float64]] = defaultdict(lambda: np.zeros(sites))
+    quantities: dict[Name, NDArray[np.float64]] = defaultdict(lambda: np.zeros(sites))
     for site in range(sites):
         own = claims(site)
         weights.append({name: claim.weight() for name, claim in own.items()})
         found.append({name: most for name, most in weights[site].items() if most < own[name].precision()})
         for name, claim in own.items():
-            pools[claim.pool][site] += weights[site][name]
-    # The cap holds in each pool too, or a site could put all the weight that it is allowed into one class.
-    overall = capped(sum(pools.values(), np.zeros(sites)), cap)
-    factors = {pool: np.minimum(overall, capped(totals, cap)) for pool, totals in pools.items()}
+            quantities[claim.quantity][site] += weights[site][name]
+    # The cap holds for each quantity too, or a site could put all the weight that it is allowed into one class.
+    overall = capped(sum(quantities.values(), np.zeros(sites)), cap)
+    factors = {one: np.minimum(overall, capped(totals, cap)) for one, totals in quantities.items()}
     if not (heavy := {site for one in factors.values() for site in np.flatnonzero(one < 1).tolist()}):
         return found
 
@@ -76,13 +76,13 @@ def ceilings(claims: Claims, sites: int, cap: float) -> list[dict[Name, float]]:
     precisions: dict[Name, float] = defaultdict(float)
     for site in range(sites):
         for name, claim in claims(site).items():
-            if factors[claim.pool][site] == 1:
-                sums[claim.pool] += weights[site][name] * claim.value
-                precisions[claim.pool] += weights[site][name]
+            if factors[claim.quantity][site] == 1:
+                sums[claim.quantity] += weights[site][name] * claim.value
+                precisions[claim.quantity] += weights[site][name]
     for site in heavy:
         for name, claim in claims(site).items():
-            borne_out = _borne_out(claim, sums[claim.pool], precisions[claim.pool])
-            most = max(borne_out, float(factors[claim.pool][site]) * weights[site][name])
+            borne_out = _borne_out(claim, sums[claim.quantity], precisions[claim.quantity])
+            most = max(borne_out, float(factors[claim.quantity][site]) * weights[site][name])
             if most < weights[site][name]:
                 found[site][name] = most
     return found
@@ -110,7 +110,7 @@ def capped(totals: NDArray[np.float64], cap: float) -> NDArray[np.float64]:
 def plausibility(excess: ArrayLike) -> NDArray[np.float64]:
     """The weight of a value that is `excess` times the largest to be expected.
 
-    It falls faster than the value grows, so that a larger lie moves a pool less.
+    It falls faster than the value grows, so that a larger lie moves an estimate less.
     """
     return np.less(excess, _SPREAD) / np.maximum(excess, 1.0) ** 2
 

@@ -42,7 +42,7 @@ def warn_of_small_classes(
     is_left = counts < needed
     left = (counts * is_left).sum(axis=0)
     # The server adds up the sums of the sites that have too few, and their noise with them.
-    is_pooled = job.pools_moments & (left >= needed * np.sqrt(is_left.sum(axis=0)))
+    is_pooled = job.has_prior & (left >= needed * np.sqrt(is_left.sum(axis=0)))
     is_small = (largest < needed) & ~is_pooled & ((largest > 0) | (not alone))
     if small := [name for name, is_so in zip(job.classes, is_small, strict=True) if is_so]:
         lack = f"{listing(small)} has fewer here" if alone else f"no site has that many of {listing(small)}"

@@ -24,7 +24,7 @@ def upgraded(release: Release) -> Release:
     try:
         if job.strategy == "feddiff":
             release = _with_todays_networks(_with_rows(release))
-        if job.pools_moments and "prior.all.sums" not in release.shapes:
+        if job.has_prior and "prior.all.sums" not in release.shapes:
             release = _from_mixtures(release) if job.strategy == "feddiff" else _from_ridge_moments(release)
         return release
     except (KeyError, IndexError, RuntimeError, ValueError) as error:
@@ -45,7 +45,7 @@ def _with_rows(release: Release) -> Release:
 def _with_todays_networks(release: Release) -> Release:
     """Beside the prior, a convolutional `denoiser` was the restorer, and a residual one had `axes`."""
     job = release.metadata.job
-    if not job.pools_moments or job.public.tune != "none":
+    if not job.has_prior or job.public.tune != "none":
         return release
     weights = release.tensors("denoiser.")
     old = [name for name in release.shapes if name.startswith(("axes.", "denoiser."))]

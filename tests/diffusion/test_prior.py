@@ -12,7 +12,7 @@ from fedgen.diffusion.prior.released import SiteMoments
 from fedgen.diffusion.prior.scatter import Covariance, Scatter
 from fedgen.privacy.checkpoint import unprefixed
 from fedgen.privacy.randomness import SecretStream
-from fedgen.privacy.statistics import Allowance, Records
+from fedgen.privacy.records import Allowance, Records
 from tests.helpers import private, settings_for, stripes
 
 CODEC = descriptions_of(settings_for(stripes()).job())

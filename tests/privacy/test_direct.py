@@ -16,7 +16,7 @@ from fedgen.privacy.budget import Budget
 from fedgen.privacy.clipping import gradients
 from fedgen.privacy.plan import Plan, Training
 from fedgen.privacy.randomness import SecretStream
-from fedgen.privacy.statistics import Allowance, Records
+from fedgen.privacy.records import Allowance, Records
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import SiteWork
 from tests.helpers import make_release, settings_for, stripes

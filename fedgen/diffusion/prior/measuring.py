@@ -18,7 +18,7 @@ from fedgen.diffusion.prior.mixture import Mixture, factor
 from fedgen.diffusion.prior.released import scale_of
 from fedgen.diffusion.prior.scatter import Covariance, Scatter
 from fedgen.privacy.checkpoint import prefixed
-from fedgen.privacy.statistics import Records
+from fedgen.privacy.records import Records
 
 _STRENGTH_FOR_A_SCATTER = 300.0
 _STRENGTH_PER_COMPONENT = 1250.0

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedgen.diffusion import moments
-from fedgen.privacy.statistics import Records
+from fedgen.privacy.records import Records
 
 # In units of the rows' typical norm. Nearly all rows are clipped, so `_MEAN_SQUARE` restores the scale.
 _CLIP, _MEAN_SQUARE = 0.9, 1.05

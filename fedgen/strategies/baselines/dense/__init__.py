@@ -1,6 +1,6 @@
 """DENSE (Zhang et al., NeurIPS 2022): the sites' classifiers, as an ensemble, teach the server's.
 
-No data is at hand, so a generator makes images that the teachers recognise (`inversion`). They join a pool,
+No data is at hand, so a generator makes images that the teachers recognise (`inversion`). They join a made,
 from which the student learns the teachers' logits (`distil`). Unlike the paper's, the student starts from a
 teacher: the few images that a CPU can make would not teach it the early layers.
 """
@@ -30,13 +30,13 @@ def distil(work: ServerWork, student: nn.Module) -> None:
         student.load_state_dict(_without_batch_norm(teachers[0]).state_dict())
     optimizer = torch.optim.Adam(student.to(device).parameters(), fused=True)
     batches = invert(teachers, student, job, settings, device)
-    pool: list[tuple[Tensor, Tensor]] = []
+    made: list[tuple[Tensor, Tensor]] = []
     for done in range(settings.rounds):
         student.eval()
-        pool += islice(batches, settings.steps)
+        made += islice(batches, settings.steps)
         rate = settings.student_rate * (1 + math.cos(math.pi * done / settings.rounds)) / 2
         optimizer.param_groups[0]["lr"] = rate
-        images, taught = map(torch.cat, zip(*pool, strict=True))
+        images, taught = map(torch.cat, zip(*made, strict=True))
         student.train()
         for batch in torch.randint(len(images), (_USES_OF_AN_IMAGE * settings.steps, settings.batch_size)):
             optimizer.zero_grad()
