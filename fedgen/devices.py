@@ -10,7 +10,8 @@ import torch
 
 from fedgen.errors import FedgenError
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def choose_device(setting: str) -> torch.device:

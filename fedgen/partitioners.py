@@ -15,7 +15,8 @@ from fedgen.errors import FedgenError, summary
 from fedgen.user_code import imported
 
 # Each use of the run's seed has a stream of its own, so that no two are correlated. Hold-outs have 3 and 4.
-_ORDER, _WEIGHTS = 1, 2
+_ORDER = 1
+_WEIGHTS = 2
 _CLASSES_PER_CLIENT = 2
 
 
@@ -26,7 +27,8 @@ def assign(
 
     `own` is a function or a partitioner of Flower Datasets, for the scheme of that name.
     """
-    rng, clients = np.random.default_rng([seed, _ORDER]), settings.clients
+    rng = np.random.default_rng([seed, _ORDER])
+    clients = settings.clients
     if settings.is_own:
         if own is None and settings.scheme == IN_MEMORY:
             raise FedgenError(
@@ -36,7 +38,8 @@ def assign(
         if hasattr(own, "load_partition"):
             return _by_partitioner(own, labels, settings)
         return _by_function(own, labels, clients, rng), clients
-    order, found = rng.permutation(len(labels)), np.empty(len(labels), np.int64)
+    order = rng.permutation(len(labels))
+    found = np.empty(len(labels), np.int64)
     if settings.scheme == "even":
         found[order] = np.arange(len(labels)) % clients
         return found, clients
@@ -69,13 +72,15 @@ def _log_gamma(alpha: float, count: int, rng: np.random.Generator) -> NDArray[np
 
 def _fixed_classes(n_classes: int, settings: PartitionSettings, seed: int) -> Iterator[NDArray[np.float64]]:
     """The same for the scheme `classes`: each client in turn takes those that have the fewest holders."""
-    each, rng = settings.classes or _CLASSES_PER_CLIENT, np.random.default_rng([seed, _WEIGHTS])
+    each = settings.classes or _CLASSES_PER_CLIENT
+    rng = np.random.default_rng([seed, _WEIGHTS])
     if not (fewest := math.ceil(n_classes / settings.clients)) <= each <= n_classes:
         raise FedgenError(
             f"With {settings.clients:,} clients and {n_classes:,} classes, partition.classes must be from "
             f"{fewest} to {n_classes}, not {each}, so that every class has a client."
         )
-    holders, holds = np.zeros(n_classes), np.zeros((n_classes, settings.clients), bool)
+    holders = np.zeros(n_classes)
+    holds = np.zeros((n_classes, settings.clients), bool)
     for client in range(settings.clients):
         taken = np.argsort(holders + rng.random(n_classes))[:each]
         holders[taken] += 1

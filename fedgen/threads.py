@@ -21,7 +21,8 @@ def _clocks() -> tuple[float, float]:
     return time.monotonic(), idle + time.process_time()
 
 
-_last, _free = _clocks() if _STAT.exists() else None, torch.get_num_threads()
+_last = _clocks() if _STAT.exists() else None
+_free = torch.get_num_threads()
 
 
 def free_cores() -> int:

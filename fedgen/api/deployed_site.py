@@ -110,7 +110,8 @@ def open_deployed_site(
 ) -> Site:
     """Its owner has `agreed` to that guarantee. A `dry_run` encodes nothing, and cannot train."""
     ledger.verify()
-    own, last = read(), ledger.last_charge(federation, name)
+    own = read()
+    last = ledger.last_charge(federation, name)
     is_paid = last is not None and last.fingerprint in own.fingerprints
     fingerprint = last.fingerprint if last and is_paid else own.fingerprints[0]
     if last and not (last.is_finished or start_over):
@@ -154,7 +155,8 @@ def _forget_features(data: SiteData, ledger: Ledger, progress: Progress) -> None
 
 def _refuse_paying_twice(unfinished: Charge, fingerprint: str, limits: Limits | None) -> None:
     """Found out later, these could become a refusal, and tell the server that the images have changed."""
-    job, anew = f"the unfinished job that was charged at {unfinished.time}", "--start-over to be charged anew"
+    job = f"the unfinished job that was charged at {unfinished.time}"
+    anew = "--start-over to be charged anew"
     if unfinished.fingerprint != fingerprint:
         raise FedgenError(
             f"The images are not those of {job}; give those to finish it at no cost, or {anew}."

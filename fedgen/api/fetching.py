@@ -32,7 +32,8 @@ def keep_reading(kit: SiteKit, overrides: Iterable[str]) -> DataSettings:
 
 def known_reading(kit: SiteKit, overrides: Iterable[str]) -> DataSettings | None:
     """For a fetch alone: as it is stated, or else as the site took part. None if neither is known."""
-    data, path = own_settings(overrides).data, kit.folder / _READING
+    data = own_settings(overrides).data
+    path = kit.folder / _READING
     if data.model_fields_set & Reading.model_fields.keys():
         return data
     if not path.exists():
@@ -55,7 +56,8 @@ def fetch_classifier(
 
 def free_companions(classifier: Path, progress: Progress) -> dict[str, Path]:
     """By the server's name for each, where it may be saved."""
-    free, names = {}, Companions.of(Path(CLASSIFIER))
+    free = {}
+    names = Companions.of(Path(CLASSIFIER))
     for kind, name, path in zip(Companions._fields, names, Companions.of(classifier), strict=True):
         try:
             out_files.require_free(path, kind)

@@ -25,14 +25,17 @@ from fedgen.public.training import Fitter
 from fedgen.runs.folder import claim
 from fedgen.threads import at_most_threads
 
-_CARD, _CHECKPOINT = "bundle.json", "checkpoint.safetensors"
+_CARD = "bundle.json"
+_CHECKPOINT = "checkpoint.safetensors"
 _FEWEST_IMAGES = 16
 
 
 def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, Any]:
     """Give the content of bundle.json. The same call carries on an interrupted one."""
     keep_freed_memory()
-    start, device, out = time.monotonic(), choose_device(settings.device), files.user_path(out)
+    start = time.monotonic()
+    device = choose_device(settings.device)
+    out = files.user_path(out)
     recipe = settings.pretrain
     if recipe.labels:
         data = sources.read_for_training(settings.data, progress)

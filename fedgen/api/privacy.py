@@ -40,9 +40,12 @@ def spent(path: Path) -> dict[str, Any]:
 def _of_charge(charge: Charge, ledger: Ledger) -> dict[str, Any]:
     """The tensors are those of its last release, while that is kept. An older ledger has no hashes."""
     facts = charge.order.model_dump(exclude={"settings"}) | charge.model_dump(include={"time", "released"})
-    path, hashes, tensors = ledger.stored(charge.order, charge.released), charge.sha256, []
+    path = ledger.stored(charge.order, charge.released)
+    hashes = charge.sha256
+    tensors = []
     if path.exists() and (not hashes or hashes[-1] == files.sha256(path)):
-        hashes, shapes = hashes or (files.sha256(path),), open_release(path).shapes
+        hashes = hashes or (files.sha256(path),)
+        shapes = open_release(path).shapes
         tensors = [
             {"part": name.partition(".")[0], "name": name, "shape": shapes[name]} for name in sorted(shapes)
         ]

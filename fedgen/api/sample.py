@@ -65,7 +65,9 @@ def _draw(run: RunFolder, count: int, changes: dict[str, object], progress: Prog
     settings = changed(run.settings, changes)
     if (synthesise := strategies.strategy_named(settings.strategy).synthesise) is None:
         raise FedgenError(f"{run.path} was made by {settings.strategy}, which has no generator to sample.")
-    releases, wanted, drawn = list(used_releases(run).values()), count / (1 - settings.fmf.drop), 0
+    releases = list(used_releases(run).values())
+    wanted = count / (1 - settings.fmf.drop)
+    drawn = 0
     while drawn < count:
         # Filtering rounds within each site's class, so a draw can fall a little short.
         wanted = math.ceil(1.01 * wanted * (count / drawn if drawn else 1)) + 10

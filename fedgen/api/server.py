@@ -29,7 +29,8 @@ from fedgen.runs.folder import RunFolder, is_run
 from fedgen.runs.lifecycle import check_settings, complete_run, require_quorum, try_networks, warn_of_delta
 from fedgen.runs.result import Result
 
-BUNDLE, CLASSIFIER = store.FILE, "classifier.safetensors"
+BUNDLE = store.FILE
+CLASSIFIER = "classifier.safetensors"
 # Longer than a site's pause between two attempts to connect.
 _LINGER_SECONDS = 15.0
 # Longer than its pause between two files.
@@ -40,7 +41,8 @@ def serve(
     folder: Path, out: Path, overrides: Iterable[str], progress: Progress, *, bind: str | None, stay: bool
 ) -> Result:
     """With `stay`, go on offering the classifier until interrupted."""
-    kit, overrides = read_server_kit(folder), tuple(overrides)
+    kit = read_server_kit(folder)
+    overrides = tuple(overrides)
     named = given_values(None, overrides)
     strategies.allow(named.get("strategy"), named.get("denoiser.kind"))
     settings = with_bundle(load_settings(kit.settings, overrides), kit.folder, out)

@@ -130,7 +130,8 @@ def load_bench(
     columns: str | Sequence[str] = (),
 ) -> Bench:
     """Read a suite, and check every cell's settings and the case names in `only`. `folder` is the bench's."""
-    suite, words = read_suite(source), given_values(changes, overrides)
+    suite = read_suite(source)
+    words = given_values(changes, overrides)
     for case in only:
         require_case(suite, case, "--only")
     if "seed" in words and seeds is not None:

@@ -83,7 +83,8 @@ def _settings(bench: Bench) -> Iterator[str]:
         alike = {key: one for key, one in first.items() if all(other.get(key) == one for other in others)}
         return {key: value for key, value in alike.items() if key not in rows[0].point}
 
-    common, seeds = shared(bench.rows), axis_value([cell.settings.seed for cell in bench.rows[0].cells])
+    common = shared(bench.rows)
+    seeds = axis_value([cell.settings.seed for cell in bench.rows[0].cells])
     if federated := [row for row in bench.rows if row.cells[0].settings.strategy != "central"]:
         common |= {key: value for key, value in shared(federated).items() if key.startswith("partition.")}
     yield f"{', '.join([*words(common), f'seeds {seeds}'])}. Settings that no note names have their defaults."
@@ -98,7 +99,8 @@ def _settings(bench: Bench) -> Iterator[str]:
 
 def _stated(settings: Settings) -> dict[str, Any]:
     """The task, as far as it applies, and whatever else is not the default."""
-    data, values = settings.data, flat(settings)
+    data = settings.data
+    values = flat(settings)
     is_dealt = not (data.sites or data.has_sites or settings.strategy == "central")
     applies = {
         "data.source": not data.sites,

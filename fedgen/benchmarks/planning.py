@@ -40,7 +40,9 @@ _QUICK = {
     "sampling.count": 16_000,
     "sampling.pictures": 1,
 }
-_SITE_SIZE, _TEST_IMAGES, _SCORED_SITES = 500, 1000, 2
+_SITE_SIZE = 500
+_TEST_IMAGES = 1000
+_SCORED_SITES = 2
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ def forecast(
     if settings.strategy != "feddiff" or settings.data.has_sites:
         raise FedgenError("A plan deals one source to equal sites of feddiff; leave out strategy and sites.")
     simulation, test = _cut_down(prepare(settings, progress), site_size)
-    trial, points = _Trial(simulation, test, progress), []
+    trial = _Trial(simulation, test, progress)
+    points = []
     for epsilon in budgets:
         for point in trial.points(epsilon, counts):
             points.append(point)
@@ -104,7 +107,9 @@ def forecast(
 
 def _cut_down(simulation: Simulation, size: int | None) -> tuple[Simulation, ImageSet]:
     """To sites of about this `size`, and some of the test images."""
-    train, test, random = simulation.sites.images, simulation.data.test, np.random.default_rng(0)
+    train = simulation.sites.images
+    test = simulation.data.test
+    random = np.random.default_rng(0)
     if not test or not all(map(len, simulation.shares.values())):
         raise FedgenError(f"{len(train):,} images cannot be dealt and scored; give more, or fewer --sites.")
     if size and size * len(simulation.shares) > len(train):
@@ -133,7 +138,8 @@ class _Trial:
     """A site's release does not depend on the others, so the federations of one ε share theirs."""
 
     def __init__(self, simulation: Simulation, test: ImageSet, progress: Progress) -> None:
-        self.test, self.progress = test, progress
+        self.test = test
+        self.progress = progress
         self.at_server = AtServer(classifier=simulation.classifier, encoder=simulation.sites.encoder)
         self.simulation = replace(simulation, sites=simulation.sites.encoded(progress))
         self.measure = metrics.headline(simulation.sites.images.counts(), test.counts())
@@ -141,7 +147,8 @@ class _Trial:
 
     def points(self, epsilon: float, counts: Sequence[int]) -> Iterator[Point]:
         settings = changed(self.simulation.settings, {"privacy.epsilon": epsilon})
-        simulation, releases = replace(self.simulation, settings=settings), []
+        simulation = replace(self.simulation, settings=settings)
+        releases = []
         with tempfile.TemporaryDirectory() as folder:
             for name in simulation.shares:
                 path = Path(folder, name)
@@ -155,11 +162,14 @@ class _Trial:
                     yield Point(epsilon, count)
 
     def _scores(self, work: ServerWork) -> tuple[float | None, float | None]:
-        simulation, test, strategy = self.simulation, self.test, strategy_named("feddiff")
+        simulation = self.simulation
+        test = self.test
+        strategy = strategy_named("feddiff")
         synthesis = synthesise(work)
         model, card = train_classifier(work, synthesis, strategy.codec(work.settings.job()), self.at_server)
         federated = self._accuracy(probabilities(model, test.images, work.device, self.progress))
-        codec, names = codec_for_sites(model, card), tuple(simulation.shares)[: len(work.releases)]
+        codec = codec_for_sites(model, card)
+        names = tuple(simulation.shares)[: len(work.releases)]
         synthetic = site_latents.chosen_from(synthesis, card, codec, names)
         test_latents = codec.latents_of(test)
 

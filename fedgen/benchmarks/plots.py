@@ -72,10 +72,12 @@ def series(summaries: Sequence[Summary], key: str) -> dict[str, Series]:
     With no `key`, x is the upload.
     """
     panels: dict[str, Series] = {}
-    looks, variations = _looks(summaries), dict[str, int]()
+    looks = _looks(summaries)
+    variations = dict[str, int]()
     measure = measure_of(summaries)
     for summary in summaries:
-        row, method = summary.row, _method(summary)
+        row = summary.row
+        method = _method(summary)
         if (accuracy := summary.spread(measure)) and (upload := summary.spread("upload_bytes_per_site")):
             others = ", ".join(
                 f"{axis_name(axis)}={axis_value(value)}"
@@ -114,7 +116,8 @@ def _looks(summaries: Sequence[Summary]) -> dict[str, int]:
 
 @matplotlib.rc_context(_STYLE)
 def draw(panels: dict[str, Series], label: str, *, ticks: bool, score: str = "Accuracy") -> Figure:
-    figure, handles = Figure(figsize=(1 + 4.2 * len(panels), 3.6)), dict[str, Line2D]()
+    figure = Figure(figsize=(1 + 4.2 * len(panels), 3.6))
+    handles = dict[str, Line2D]()
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (title, lines) in zip(row, panels.items(), strict=True):
         axes.set(xlabel=label, title=shorten(one_line(title), 40))
@@ -149,7 +152,8 @@ def _draw_on(axes: Axes, lines: Series, *, ticks: bool) -> list[Line2D]:
         marker = _MARKERS[(line.look + line.dashes) % len(_MARKERS)]
         dashes: Any = _DASHES[line.dashes % len(_DASHES)]
         xs, means, deviations = zip(*sorted(line.points), strict=True)
-        at, finite = [places[x] for x in xs], sum(map(math.isfinite, xs))
+        at = [places[x] for x in xs]
+        finite = sum(map(math.isfinite, xs))
         axes.errorbar(
             at, means, deviations, fmt=marker, color=colour, capsize=2, elinewidth=0.8, markersize=5
         )
@@ -169,11 +173,13 @@ def _places(axes: Axes, xs: Sequence[float], ticks: bool) -> dict[float, float]:
     """Where each x is drawn, with infinity a step beyond the rest and set off by a rule."""
     places = {x: x for x in xs if math.isfinite(x)}
     if math.inf in xs:
-        low, high = min(places, default=1), max(places, default=1)
+        low = min(places, default=1)
+        high = max(places, default=1)
         step = max(2, (high / low) ** 0.3)
         places[math.inf] = high * step
         axes.axvline(high * math.sqrt(step), color="#9aa5b1", linewidth=0.8, linestyle="--")
-    low, high = min(places.values()), max(places.values())
+    low = min(places.values())
+    high = max(places.values())
     if ticks:
         axes.set_xticks(list(places.values()), [axis_value(x) for x in places])
         axes.minorticks_off()

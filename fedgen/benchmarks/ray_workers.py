@@ -34,7 +34,8 @@ def run_on_ray(
     progress: Progress,
 ) -> None:
     """Start cells in order, passing over those that will borrow from one that is running."""
-    addresses, asked = {cell.settings.ray.address for cell in cells}, set(map(_request, cells))
+    addresses = {cell.settings.ray.address for cell in cells}
+    asked = set(map(_request, cells))
     if len(addresses) > 1:
         raise FedgenError("The cells name different values of ray.address; set it once, under base.")
     for request in asked:

@@ -69,7 +69,8 @@ def refuse_changed_data(finished: Sequence[Cell], store: Store) -> None:
 
 
 def _run(cell: Cell, store: Store, workers: int, progress: Progress) -> None:
-    folder, threads = store.folder(cell), torch.get_num_threads()
+    folder = store.folder(cell)
+    threads = torch.get_num_threads()
     begun = is_run(folder)
     store.note(cell, workers=workers, threads=threads, hardware=_hardware(cell), resumed=begun)
     if not (begun and read_run(folder).state.sites):
@@ -82,7 +83,8 @@ def _run(cell: Cell, store: Store, workers: int, progress: Progress) -> None:
 
 def _borrow(cell: Cell, folder: Path, lender: RunFolder) -> None:
     """Leave the run as it would be had its own sites just answered, in the time that the lender's took."""
-    prepared, theirs = prepare(changed(cell.settings, {"engine": "local"})), lender.state
+    prepared = prepare(changed(cell.settings, {"engine": "local"}))
+    theirs = lender.state
     with open_run(folder, prepared.settings, **prepared.first_state()) as run:
         for site in theirs.sites or {}:
             files.link(lender.release(site), run.release(site))
@@ -100,7 +102,8 @@ def _measure(cell: Cell, store: Store, quality: Quality, progress: Progress) -> 
     if real is None:
         raise FedgenError("The run's scoring images are gone; restore them, or give --out a new folder.")
     keep_freed_memory()
-    encoder, device = quality_encoder(quality), choose_device(cell.settings.device)
+    encoder = quality_encoder(quality)
+    device = choose_device(cell.settings.device)
     scores = sample_quality(
         real, read_npz(run.synthetic), encoder, samples=quality.samples, device=device, progress=progress
     )

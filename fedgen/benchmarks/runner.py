@@ -35,7 +35,8 @@ def bench(
     `settings` override every case, and the other arguments are the options of `fedgen bench`. The same call
     carries on. A cell that fails is not raised: it has a `status` and a `cause`, and the table says so.
     """
-    store, only = Store(files.user_path(out)), [only] if isinstance(only, str) else only
+    store = Store(files.user_path(out))
+    only = [only] if isinstance(only, str) else only
     loaded = load_bench(
         suite,
         changes=settings,
@@ -61,7 +62,9 @@ def run_bench(
 
     A cell that fails is recorded and not raised. By default there are as many `workers` as Ray has room for.
     """
-    store, cells, quality = Store(files.user_path(out).absolute()), bench.cells(only), bench.quality
+    store = Store(files.user_path(out).absolute())
+    cells = bench.cells(only)
+    quality = bench.quality
     left = [cell for cell in cells if store.outcome(cell, quality).status != "done"]
     finished = len(cells) - len(left)
     if finished:

@@ -64,7 +64,9 @@ class Store:
         files.write_json(self._record_file(cell), self.record(cell).model_copy(update=changes).model_dump())
 
     def outcome(self, cell: Cell, quality: Quality | None) -> Outcome:
-        record, folder, result = self.record(cell), self.folder(cell), None
+        record = self.record(cell)
+        folder = self.folder(cell)
+        result = None
         if (folder / "result.json").exists():
             try:
                 result = read_run(folder).read_result()

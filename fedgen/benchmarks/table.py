@@ -98,7 +98,8 @@ def _pivoted(labels: dict[str, Column], across: str, lead: Column, *others: Colu
 
 
 def _labels(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Column]:
-    first, columns = bench.rows[0], {}
+    first = bench.rows[0]
+    columns = {}
     if first.case:
         columns["case"] = Column("Case", tuple(row.case for row in bench.rows), left=True)
     if "strategy" in first.point or not first.case:

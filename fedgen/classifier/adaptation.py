@@ -22,10 +22,14 @@ from fedgen.classifier.networks import Similarities, Standardise, make_kernel_la
 # What a class's synthetic samples weigh together, over the site's mean class size.
 # The samples hold a trace of the site's own images, which flatters them in validation. So the last weight is
 # only for a site that lacks classes.
-_WEIGHTS, _FULL_WEIGHT = (0.0, 0.1, 0.3, 1.0, 3.0), 1.0
+_WEIGHTS = (0.0, 0.1, 0.3, 1.0, 3.0)
+_FULL_WEIGHT = 1.0
 # Added to the covariance's diagonal, where a latent's entries vary by 1. Of equals, the first is taken.
 _RIDGES = (0.01, 0.1, 1.0)
-_FOLDS, _LANDMARKS, _KERNEL_SCALE, _JITTER = 5, 640, 2.0, 1e-3
+_FOLDS = 5
+_LANDMARKS = 640
+_KERNEL_SCALE = 2.0
+_JITTER = 1e-3
 # In standard errors of the difference: how far a score may be below the best, and must be above going alone.
 _MARGIN = 0.5
 # In cross-validation all classes count alike, except that those of about so few images count less.
@@ -108,7 +112,8 @@ def _projected(rows: Tensor, matrix: Tensor) -> Tensor:
 def adapt(real: Examples, synthetic: Examples | None, classes: int) -> Adapted:
     """Without `synthetic` samples it is the site's classifier alone. There must be a `real` one."""
     synthetic = synthetic or Examples(real.latents[:0], real.labels[:0])
-    counts, random = np.bincount(real.labels, minlength=classes), np.random.default_rng(0)
+    counts = np.bincount(real.labels, minlength=classes)
+    random = np.random.default_rng(0)
     is_scarce = _is_scarce(torch.tensor(counts).float()).numpy() & (
         np.bincount(synthetic.labels, minlength=classes) > 0
     )
@@ -132,16 +137,20 @@ def adapt(real: Examples, synthetic: Examples | None, classes: int) -> Adapted:
         return _projected(layers[:2](examples.latents.float()), whitening), torch.tensor(examples.labels)
 
     rows, labels = features(real)
-    whole, drawn = _Moments.of(rows, labels, classes), _Moments.of(*features(synthetic), classes).centred()
+    whole = _Moments.of(rows, labels, classes)
+    drawn = _Moments.of(*features(synthetic), classes).centred()
     most = math.inf if is_scarce.any() else _FULL_WEIGHT if len(synthetic.labels) else 0
     candidates = list(product([weight for weight in _WEIGHTS if weight <= most], _RIDGES))
-    folds, logits = _folds(real), torch.zeros(len(candidates), len(rows), classes)
+    folds = _folds(real)
+    logits = torch.zeros(len(candidates), len(rows), classes)
     for fold in np.unique(folds) if folds.any() else ():
         # A held-out image must not be a landmark either, as a new image never is.
-        held, kept = folds == fold, np.append(folds[own] != fold, np.ones(len(borrowed), bool))
+        held = folds == fold
+        kept = np.append(folds[own] != fold, np.ones(len(borrowed), bool))
         basis = torch.linalg.qr(factor[kept].T).Q
         rest = whole.without(_Moments.of(rows[held], labels[held], classes)).centred().within(basis)
-        inputs, others = _projected(rows[held], basis), drawn.within(basis)
+        inputs = _projected(rows[held], basis)
+        others = drawn.within(basis)
         for at, candidate in enumerate(candidates):
             logits[at, held] = functional.linear(inputs, *_discriminant(rest, others, *candidate))
     # Validation cannot see the classes that the site lacks, and would only learn to suppress them.
@@ -171,7 +180,8 @@ def _discriminant(
     real: _Gaussians, synthetic: _Gaussians, weight: float, ridge: float
 ) -> tuple[Tensor, Tensor]:
     """A linear layer's weights and bias."""
-    (counts, means, scatter), (drawn, drawn_means, drawn_scatter) = real, synthetic
+    (counts, means, scatter) = real
+    (drawn, drawn_means, drawn_scatter) = synthetic
     weights = torch.where(_is_scarce(counts), max(weight, _FULL_WEIGHT), weight)
     worth = counts.mean() * weights * (drawn > 0)
     sizes = counts + worth
@@ -192,7 +202,8 @@ def _choice(logits: Tensor, labels: Tensor, weights: list[float], slack: float) 
     shares = 1 / (labels.bincount()[labels] + _FEW_IMAGES).double()
     hits = (logits.argmax(2) == labels) * shares
     scores = hits.sum(1)
-    best, unaided = scores.argmax(), (scores * (torch.tensor(weights) == 0)).argmax()
+    best = scores.argmax()
+    unaided = (scores * (torch.tensor(weights) == 0)).argmax()
     near_best = scores[best] - _MARGIN * (hits - hits[best]).norm(dim=1)
     above_unaided = scores[unaided] + _MARGIN * (hits - hits[unaided]).norm(dim=1)
     fit = scores >= torch.maximum(near_best, above_unaided) * (1 - 1e-9 - slack)

@@ -130,7 +130,8 @@ class Card(BaseModel):
 
     @classmethod
     def of(cls, settings: Settings) -> "Card":
-        job, privacy = settings.job(), settings.privacy
+        job = settings.job()
+        privacy = settings.privacy
         guarantee = privacy.model_dump(include={"epsilon", "delta", "unit"}) if privacy.private else {}
         facts = ImageSpec.of(job)._asdict()
         facts["reading"] = Reading.of(settings.data)

@@ -31,5 +31,6 @@ class Features(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         planes = mix_channels(self.colours, images)
-        envelopes, thumbnail = self.envelopes(planes / 2), self.rows @ planes @ self.columns.T
+        envelopes = self.envelopes(planes / 2)
+        thumbnail = self.rows @ planes @ self.columns.T
         return torch.cat([_ENVELOPE_WEIGHT * envelopes.flatten(1), thumbnail.flatten(1)], dim=1)

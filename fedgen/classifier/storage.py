@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 _KEY = "fedgen"
 _IN_ONNX = {"format", "classes", "reading", "private", "epsilon", "delta", "unit"}
 # Where a head's encoder lies in its module. In the file, its tensors are as they were published.
-_IN_MODULE, _IN_FILE = "0.encoder.", "encoder."
+_IN_MODULE = "0.encoder."
+_IN_FILE = "encoder."
 
 
 def save_classifier(path: Path, model: nn.Module, card: Card) -> None:
@@ -72,7 +73,8 @@ def read_card(path: Path) -> Card:
 
 
 def load_classifier(path: Path, own: Own | None = None) -> tuple[nn.Module, Card]:
-    card, weights = read_card(path), safetensors.torch.load_file(path)
+    card = read_card(path)
+    weights = safetensors.torch.load_file(path)
     encoder = None
     if (front := card.front) and front.encoder:
         published = Weights(front.encoder.name, front.encoder.architecture, unprefixed(_IN_FILE, weights))

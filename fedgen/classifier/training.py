@@ -72,7 +72,9 @@ class Trainer:
 
 
 def _fit(trainer: Trainer, model: nn.Module, inputs: Inputs, labels: NDArray[np.int64], epochs: int) -> None:
-    settings, seed, device = trainer.settings, trainer.seed, trainer.device
+    settings = trainer.settings
+    seed = trainer.seed
+    device = trainer.device
     model.train()
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     order = np.random.default_rng(seed)
@@ -112,7 +114,8 @@ def _augmented(model: nn.Module, images: Images, device: torch.device) -> tuple[
             features = outputs(model[:3], images, device)
             return lambda batch, generator: jitter(features[batch].to(device), generator), model[3:]
         if isinstance(model[0], nn.AvgPool2d):
-            shrink, rest = model[0], model[1:]
+            shrink = model[0]
+            rest = model[1:]
     return lambda batch, generator: roughen(shrink(as_input(images[batch], device)), generator), rest
 
 

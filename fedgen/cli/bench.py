@@ -53,7 +53,8 @@ def command(
         from fedgen.benchmarks.cells import load_bench
         from fedgen.benchmarks.store import Store
 
-        cases, store = only or [], Store(files.user_path(out))
+        cases = only or []
+        store = Store(files.user_path(out))
         bench = load_bench(
             suite,
             words or (),
@@ -82,9 +83,12 @@ def command(
 
 
 def _list_cells(bench: "Bench", store: "Store", cases: list[str]) -> None:
-    cells, lines, trainings = bench.cells(cases), [], set[str]()
+    cells = bench.cells(cases)
+    lines = []
+    trainings = set[str]()
     for cell in cells:
-        outcome, work = store.outcome(cell, bench.quality), "sites and server"
+        outcome = store.outcome(cell, bench.quality)
+        work = "sites and server"
         if outcome.result:
             work = "" if outcome.status == "done" else "sample quality"
         elif cell.training in trainings or store.lender(cell):

@@ -87,7 +87,8 @@ def command(
         if fetch:
             out_files.require_free(fetch, "classifier")
             files.require_writable(fetch)
-        member, companions = None, fetching.free_companions(fetch, progress) if fetch else {}
+        member = None
+        companions = fetching.free_companions(fetch, progress) if fetch else {}
         if data is not None and limits:
             folder = state or files.state_folder()
             member = client.join(

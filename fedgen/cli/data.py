@@ -56,7 +56,8 @@ def command(
             npz.write_npz(export, images, "real")
         out_files.write_sheet(sheet, images, owner_only=True)
 
-    total, (height, width) = sum(map(len, found.splits.values())), images.size
+    total = sum(map(len, found.splits.values()))
+    (height, width) = images.size
     say(f"{total:,} images of {height}×{width}×{images.channels} in {len(images.classes):,} classes\n")
     columns = [[*part.counts(), len(part)] for part in found.splits.values()]
     rows = zip((*images.classes, "(all)"), *columns, strict=True)

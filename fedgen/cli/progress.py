@@ -29,7 +29,9 @@ class _Lines:
         if isinstance(event, Notice):
             typer.echo(self._stamp() + printable(event.text), err=True)
             return
-        now, new, finished = time.monotonic(), event.task not in self._began, event.done == event.total
+        now = time.monotonic()
+        new = event.task not in self._began
+        finished = event.done == event.total
         start, at_start = self._began.setdefault(event.task, (now, event.done))
         if event.task in self._finished or not (new or finished or now - self._last > _SECONDS_BETWEEN_LINES):
             return

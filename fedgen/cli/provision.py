@@ -50,7 +50,8 @@ def command(
       fedgen provision kits --sign e.csr
       fedgen provision kits --revoke b
     """
-    folder, founding = user_path(folder), {"--host": host, "--port": port, "--sites": sites}
+    folder = user_path(folder)
+    founding = {"--host": host, "--port": port, "--sites": sites}
     if sign and (add or revoke):
         raise FedgenError("--sign cannot be combined with --add or --revoke; give one at a time.")
     if sign:
@@ -95,7 +96,8 @@ def _found(
     from fedgen.public.store import keep_in
     from fedgen.runs.lifecycle import warn_of_delta
 
-    settings, repeated = settings_from(words), kits.is_provisioned(folder)
+    settings = settings_from(words)
+    repeated = kits.is_provisioned(folder)
     with reporting() as progress:
         settings = with_public_facts(settings, progress, folder / "server")
     strategies.allow(settings.strategy)
@@ -107,7 +109,8 @@ def _found(
     if repeated:
         say(f"{folder} is already provisioned with these settings; nothing was changed.")
         return
-    kit, job = kits.read_server_kit(folder / "server"), settings.job()
+    kit = kits.read_server_kit(folder / "server")
+    job = settings.job()
     say(f"Federation {kit.federation}: {counted(len(sites), 'site')}, dialling {join(kit.hosts[0], port)}.")
     if is_loopback(kit.hosts[0]):
         say("Only sites on the server's own machine can reach that address.")

@@ -18,7 +18,8 @@ _MAIN_CLASSES = 3
 
 
 def print_preview(simulation: Simulation) -> None:
-    train, shares = simulation.data.train, simulation.shares
+    train = simulation.data.train
+    shares = simulation.shares
     height, width = train.size
     say(
         f"{len(train):,} training images of {height}×{width}×{train.channels} in {len(train.classes)} classes"

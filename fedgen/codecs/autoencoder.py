@@ -32,7 +32,8 @@ class LearnedCodec(Codec):
         # The bundle's hash, which the job holds, says which weights these are.
         super().__init__(size, channels, shape, "autoencoder of the bundle")
         self.autoencoder: Any = autoencoder
-        self.patch, self.stride = patch, stride
+        self.patch = patch
+        self.stride = stride
         self.register_buffer("shift", torch.zeros(shape[0], 1, 1))
         self.register_buffer("scale", torch.ones(shape[0], 1, 1))
 

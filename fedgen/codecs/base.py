@@ -40,7 +40,10 @@ class Codec(nn.Module):
 
     def __init__(self, size: tuple[int, int], channels: int, shape: tuple[int, ...], fingerprint: str):
         super().__init__()
-        self.size, self.channels, self.shape, self.fingerprint = size, channels, shape, fingerprint
+        self.size = size
+        self.channels = channels
+        self.shape = shape
+        self.fingerprint = fingerprint
         self.at_once = max(1, _PIXELS_AT_ONCE // math.prod(size))
 
     @classmethod

@@ -29,7 +29,8 @@ _ENVELOPE_SPREADS = (
     (3.0, 0.89, 0.57, 0.21, 0.08),  # the mean of a colour's bands
     (0.61, 0.31, 0.24, 0.14, 0.07),  # their difference
 )
-_MEAN_BRIGHTNESS_SPREAD, _FALL_PER_RING = 2.0, 0.68
+_MEAN_BRIGHTNESS_SPREAD = 2.0
+_FALL_PER_RING = 0.68
 # Of the opponent colours, over that of brightness.
 _CHANNEL_SPREADS = (1.0, 0.3, 0.12)
 
@@ -45,15 +46,15 @@ class Descriptions(VectorCodec):
     basis: Tensor
 
     def __init__(self, planes: Planes, coefficients: int) -> None:
-        channels, values = planes.shape[0], math.prod(planes.shape)
-        self.envelope_size, self.coefficients = band_count(channels) * CELLS**2, min(coefficients, values)
+        channels = planes.shape[0]
+        values = math.prod(planes.shape)
+        self.envelope_size = band_count(channels) * CELLS**2
+        self.coefficients = min(coefficients, values)
         fingerprint = f"envelopes and {self.coefficients} coefficients of {planes.fingerprint}"
         super().__init__(planes.size, channels, (self.envelope_size + self.coefficients,), fingerprint)
-        self.planes, self.frequencies, self.envelopes = (
-            planes,
-            Frequencies(planes.shape),
-            Envelopes(planes.shape),
-        )
+        self.planes = planes
+        self.frequencies = Frequencies(planes.shape)
+        self.envelopes = Envelopes(planes.shape)
         self.weight = _COEFFICIENTS_WEIGHT / math.sqrt(values)
         across_bands = [torch.kron(dct_matrix(SCALES), dct_matrix(ANGLES))] + [dct_matrix(2)] * (channels - 1)
         across_cells = torch.kron(dct_matrix(CELLS), dct_matrix(CELLS))
@@ -109,14 +110,16 @@ class Descriptions(VectorCodec):
     @cached_property
     def _kinds_and_rings(self) -> tuple[Tensor, Tensor]:
         """For each entry of the envelopes, its row and column among the usual spreads."""
-        band, cell = torch.arange(self.envelopes.bands), torch.arange(CELLS).float()
+        band = torch.arange(self.envelopes.bands)
+        cell = torch.arange(CELLS).float()
         kinds = torch.where(band < SCALES * ANGLES, 2 * (band >= ANGLES) + (band % ANGLES > 0), 4 + band % 2)
         rings = (2 * torch.log2(torch.hypot(cell[:, None], cell) + 1)).long().flatten()
         return kinds.repeat_interleave(CELLS**2), rings.unique(return_inverse=True)[1].repeat(len(band))
 
     @property
     def groups(self) -> Tensor:
-        (kinds, rings), kept = self._kinds_and_rings, slice(self.coefficients)
+        (kinds, rings) = self._kinds_and_rings
+        kept = slice(self.coefficients)
         kinds = torch.cat([kinds, len(_ENVELOPE_SPREADS) + self.frequencies.channel[kept]])
         rings = torch.cat([rings, self.frequencies.ring[kept]])
         return (kinds * (rings.max() + 1) + rings).unique(return_inverse=True)[1]

@@ -38,7 +38,8 @@ class Picture(Codec):
     def __init__(self, planes: Planes, entries: int) -> None:
         with torch.device("cpu"):  # a stored classifier is first built without memory, where nothing sorts
             usual = Descriptions(Planes(CodecMethod(), (32, 32), planes.channels), entries)
-            spread, first = usual.spread, usual.envelope_size
+            spread = usual.spread
+            first = usual.envelope_size
         whole = Descriptions(planes, entries)
         widest = spread[:first].argsort(descending=True, stable=True)[:entries]
         kept = torch.cat([widest, torch.arange(first, min(len(spread), *whole.shape), device="cpu")])
@@ -68,17 +69,18 @@ class EncoderCodec(VectorCodec):
     separable = True
 
     def __init__(self, settings: CodecMethod, size: tuple[int, int], channels: int) -> None:
-        planes, odds = Planes(settings, size, channels), settings.pictures / (1 - settings.pictures)
+        planes = Planes(settings, size, channels)
+        odds = settings.pictures / (1 - settings.pictures)
         picture = Picture(planes, max(_FEWEST_ENTRIES, round(odds * _ENTRIES))) if odds else None
         beside = f", and {settings.pictures:g} for {picture.fingerprint}" if picture else ""
         shape = (settings.features + (picture.shape[0] if picture else 0),)
         super().__init__(size, channels, shape, settings.encoding + beside)
-        self.settings, self.planes, self.picture = settings, planes, picture
+        self.settings = settings
+        self.planes = planes
+        self.picture = picture
         self.encoder: Encoder | None = None
-        self._length, self._weight = (
-            math.sqrt(settings.features) / _RADIUS,
-            math.sqrt(odds * settings.features),
-        )
+        self._length = math.sqrt(settings.features) / _RADIUS
+        self._weight = math.sqrt(odds * settings.features)
         self.longest = math.hypot(self._length, 1.5 * self._weight)
 
     @classmethod

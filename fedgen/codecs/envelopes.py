@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from fedgen.codecs.frequencies import dct_matrix
 
 CELLS = 5
-SCALES, ANGLES = 3, 4
+SCALES = 3
+ANGLES = 4
 # Each colour has a fine band and a coarse one, and no directions.
 _COLOUR_BANDS = 2
 # The finest band's middle, as a share of the highest frequency.
@@ -55,7 +56,8 @@ class Envelopes(nn.Module):
     def impose(self, latents: Tensor, envelopes: Tensor) -> Tensor:
         """Turn each band up or down, place by place, towards the `envelopes`."""
         wanted = ((envelopes - _OFFSET).exp() - _FLOOR).clamp(min=_FLOOR / 10)
-        channel, parts = torch.tensor(self._channel, device=latents.device), []
+        channel = torch.tensor(self._channel, device=latents.device)
+        parts = []
         for part, goal in zip(
             latents.split(self._rows_at_once), wanted.split(self._rows_at_once), strict=True
         ):
@@ -94,7 +96,8 @@ def _masks(shape: tuple[int, int, int]) -> tuple[Tensor, Tensor]:
         turns = angle * ANGLES / math.pi - torch.arange(ANGLES).view(-1, 1, 1)
         return (rings[:, None] * _bump((turns + ANGLES / 2) % ANGLES - ANGLES / 2)).flatten(0, 1)
 
-    one_way, other_way = wedges(torch.atan2(across, down)), wedges(-torch.atan2(across, down))
+    one_way = wedges(torch.atan2(across, down))
+    other_way = wedges(-torch.atan2(across, down))
     colours = torch.stack([rings[:-1].sum(0), rings[-1]]).repeat(channels - 1, 1, 1)
     return torch.cat([(one_way + other_way) / 2, colours]), (one_way - other_way) / 2
 
@@ -105,7 +108,8 @@ def _bump(distance: Tensor) -> Tensor:
 
 
 def _matrices(side: int) -> dict[str, Tensor]:
-    points, dct = torch.arange(side) + 0.5, dct_matrix(side)
+    points = torch.arange(side) + 0.5
+    dct = dct_matrix(side)
     places = (points * CELLS / side).clamp(0.5, CELLS - 0.5)
     windows = (1 - (places[:, None] - torch.arange(CELLS) - 0.5).abs()).clamp(min=0)
     return {

@@ -18,14 +18,17 @@ from fedgen.codecs.planes import mix_channels
 from fedgen.privacy.randomness import SecretStream
 
 # The noise on the lowest coefficients at levels 0 and 1, for 28×28 planes in about [−1, 1].
-_LEAST_NOISE, _MOST_NOISE, _SIDE = 0.4, 2.0, 28
+_LEAST_NOISE = 0.4
+_MOST_NOISE = 2.0
+_SIDE = 28
 _ENVELOPE_NOISE = 0.15
 _LEVEL = 0.5
 # The network takes the place of the last rounds of rendering.
 _ROUNDS_BEFORE = 3
 # Left to itself the network smooths away what tells classes apart. So it may make a pixel black or white,
 # but otherwise change it by only so much.
-_SATURATED, _MOST_CHANGE = 0.95, 0.1
+_SATURATED = 0.95
+_MOST_CHANGE = 0.1
 _PIXELS_IN_CACHE = 2**15
 
 
@@ -49,7 +52,8 @@ class Restorer:
 
     def losses(self, planes: Tensor, labels: Tensor, stream: SecretStream) -> Tensor:
         """Each record's mean absolute error (N) at a random level."""
-        codec, level = self.codec, stream.uniform(len(planes)).to(planes)
+        codec = self.codec
+        level = stream.uniform(len(planes)).to(planes)
         sigma = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** level[:, None]
         sigma = sigma * codec.weight * math.sqrt(planes.shape[2] * planes.shape[3]) / _SIDE
         spread = sigma * (1 + torch.arange(codec.coefficients).to(planes) / 30) ** -0.2
@@ -76,6 +80,7 @@ class Restorer:
 
     def _within_bounds(self, restored: Tensor, rendered: Tensor) -> Tensor:
         colours = self.codec.planes.colours
-        new, old = mix_channels(colours.T, restored), mix_channels(colours.T, rendered)
+        new = mix_channels(colours.T, restored)
+        old = mix_channels(colours.T, rendered)
         bounded = new.clamp(old - _MOST_CHANGE, old + _MOST_CHANGE)
         return mix_channels(colours, torch.where(new.abs() > _SATURATED, new, bounded))

@@ -21,10 +21,13 @@ OFFSET = 2.5
 
 def morlets(scale: int) -> Tensor:
     """16×1×k×k: the real parts at each angle, then the imaginary ones."""
-    spread, frequency, reach = 0.8 * 2**scale, 0.75 * math.pi / 2**scale, 3 + 2 * scale
+    spread = 0.8 * 2**scale
+    frequency = 0.75 * math.pi / 2**scale
+    reach = 3 + 2 * scale
     down, across = torch.meshgrid(*[torch.arange(-reach, reach + 1.0)] * 2, indexing="ij")
     angles = (torch.arange(_ANGLES) * math.pi / _ANGLES).view(-1, 1, 1)
-    along, beside = across * angles.cos() + down * angles.sin(), down * angles.cos() - across * angles.sin()
+    along = across * angles.cos() + down * angles.sin()
+    beside = down * angles.cos() - across * angles.sin()
     envelope = torch.exp(-(along**2 + (beside / 2) ** 2) / (2 * spread**2))
     envelope = envelope / envelope.sum((1, 2), keepdim=True)
     waves = torch.stack([torch.cos(frequency * along), torch.sin(frequency * along)]) * envelope
@@ -63,7 +66,8 @@ class Scattering(nn.Module):
         return torch.cat([self._average(images, 1) / 2, torch.log(torch.cat(textures, 1) + _FLOOR)], 1)
 
     def _average(self, planes: Tensor, stride: int) -> Tensor:
-        rows, columns = self.get_buffer(f"rows_{stride}"), self.get_buffer(f"columns_{stride}")
+        rows = self.get_buffer(f"rows_{stride}")
+        columns = self.get_buffer(f"columns_{stride}")
         return (rows @ (planes @ columns.T)).flatten(1)
 
 
@@ -97,7 +101,8 @@ def shrinking(size: tuple[int, int]) -> tuple[nn.Module, tuple[int, int]]:
 
 def _moduli(planes: Tensor, wavelets: Tensor, stride: int) -> Tensor:
     """N×C×H×W to N×8C×h×w."""
-    channels, reach = planes.shape[1], wavelets.shape[-1] // 2
+    channels = planes.shape[1]
+    reach = wavelets.shape[-1] // 2
     padded = functional.pad(planes.flatten(0, 1)[:, None], [reach] * 4, mode="replicate")
     real, imaginary = functional.conv2d(padded, wavelets, stride=stride).square().chunk(2, dim=1)
     return (real + imaginary).sqrt().reshape(-1, channels * _ANGLES, *real.shape[2:])

@@ -14,7 +14,8 @@ _WILDCARDS = {"**/": "(?:[^/]+/)*", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 def compile_pattern(pattern: str) -> re.Pattern[str]:
     """Raises ValueError with what the pattern should be. A leading `!` is not part of the result."""
     parts = _TOKEN.split(pattern.removeprefix("!").replace("\\", "/").removeprefix("./"))
-    tokens, fields = parts[1::2], [token[1:-1] for token in parts[1::2] if token[0] == "{"]
+    tokens = parts[1::2]
+    fields = [token[1:-1] for token in parts[1::2] if token[0] == "{"]
     if not set(fields) <= set(FIELDS) or re.search(r"[{}]", "".join(parts[::2])):
         raise ValueError("should have only {class}, {split}, {site} and {group} in braces")
     if len(tokens) > _MOST_WILDCARDS or len(set(fields)) < len(fields):

@@ -93,9 +93,9 @@ class Method(Section):
 
     @property
     def has_prior(self) -> bool:
-        """Whether the server can model a class that is too small at every site."""
-        has_prior = self.prior.enabled and self.codec.kind != "pixels"
-        return self.strategy == "statistics" or (self.strategy == "feddiff" and has_prior)
+        """With one, the server can model a class that is too small at every site."""
+        is_enabled = self.prior.enabled and self.codec.kind != "pixels"
+        return self.strategy == "statistics" or (self.strategy == "feddiff" and is_enabled)
 
     @property
     def needs_pool(self) -> bool:

@@ -28,7 +28,8 @@ def contact_sheet(images: ImageSet, per_class: int = 12) -> Image.Image:
     names = [lettering(" ".join(name.split()), font_size) for name in images.classes[:shown]]
     names = [(shorten(name, _LONGEST_NAME), font) for name, font in names]
     tile = _tile_size(images.size, side)
-    pitch_x, pitch_y = tile[0] + _GAP, max(tile[1], font_size + _GAP) + _GAP
+    pitch_x = tile[0] + _GAP
+    pitch_y = max(tile[1], font_size + _GAP) + _GAP
     name_width = math.ceil(max((font.getlength(name) for name, font in names), default=0)) + 2 * _MARGIN
     panel_width = name_width + per_class * pitch_x
     panels = max(1, math.ceil(shown / _ROWS_PER_PANEL))
@@ -40,7 +41,8 @@ def contact_sheet(images: ImageSet, per_class: int = 12) -> Image.Image:
     draw = ImageDraw.Draw(sheet)
     resample = Image.Resampling.NEAREST if max(images.size) <= side else Image.Resampling.LANCZOS
     for label, (name, font) in enumerate(names):
-        left, top = label // rows * panel_width, _MARGIN + label % rows * pitch_y
+        left = label // rows * panel_width
+        top = _MARGIN + label % rows * pitch_y
         draw.text((left + _MARGIN, top + (pitch_y - font_size) // 2 - _GAP), name, "black", font)
         for column, index in enumerate(np.flatnonzero(images.labels == label)[:per_class]):
             picture = to_picture(images.images[index]).resize(tile, resample)

@@ -72,7 +72,8 @@ def match(labels: Labels | None, classes: tuple[str, ...], origin: str | None) -
         raise ValueError(f"{origin} was listed without its labels")
     # Letter case counts only where two classes differ in nothing else.
     names = numerals(len(classes)) if _are_positions(labels, classes) else classes
-    exact, alike = {tidy(name): at for at, name in enumerate(names)}, Counter(map(identity, names))
+    exact = {tidy(name): at for at, name in enumerate(names)}
+    alike = Counter(map(identity, names))
     folded = {identity(name): at for at, name in enumerate(names) if alike[identity(name)] == 1}
     positions = [exact.get(name, folded.get(identity(name), -1)) for name in labels.classes]
     matched = np.array([*positions, -1], np.int64)[labels.indices]

@@ -31,7 +31,8 @@ class Unreadable(Exception):
 
     def __init__(self, cause: str, remedy: str = "replace or remove it") -> None:
         super().__init__(cause)
-        self.cause, self.remedy = cause, remedy
+        self.cause = cause
+        self.remedy = remedy
 
     def of(self, name: object, more: str = "") -> FedgenError:
         return FedgenError(f"{name} {self.cause}; {self.remedy}{more}.")

@@ -8,7 +8,8 @@ from fedgen.errors import FedgenError
 from fedgen.partitioners import assign, group
 
 # Each use of the run's seed has a stream of its own, so that no two are correlated.
-_VALIDATION, _HOLDOUT = 3, 4
+_VALIDATION = 3
+_HOLDOUT = 4
 
 People = NDArray[np.int64] | None
 

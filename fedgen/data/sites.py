@@ -69,10 +69,12 @@ def keyed(names: Sequence[str], values: Sequence[Any], request: Request) -> dict
     """`values` in natural order, under keys that differ even where file names ignore letter case."""
     if not 0 < len(names) <= MAX_SITES:
         raise FedgenError(f"The data has {len(names):,} sites; give 1 to {MAX_SITES:,}.")
-    found, taken = {}, set()
+    found = {}
+    taken = set()
     # Names that are fit as they stand choose first, so that none of them is changed.
     for at in sorted(range(len(names)), key=lambda at: (_safe(names[at]) != names[at], natural(names[at]))):
-        key, number = (stem := _safe(names[at])) or "site-1", 1
+        key = (stem := _safe(names[at])) or "site-1"
+        number = 1
         while key.lower() in taken:
             key = f"{stem[: _LONGEST_NAME - 6] or 'site'}-{(number := number + 1)}"
         if key != stem:

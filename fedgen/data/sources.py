@@ -178,7 +178,8 @@ def _read(
     resolution: int | None = None,
 ) -> Inspection:
     """Read those of `splits` that exist. The source `test` takes the place of the given test split."""
-    listed, main = {split: given.listings(split) for split in splits}, given.required(*SPLITS)
+    listed = {split: given.listings(split) for split in splits}
+    main = given.required(*SPLITS)
     classes = classes or facts.settle_classes(main, given.origin, request)
     if test is not None:
         settings = request.settings.model_copy(update={"classes": classes, "site_column": None})

@@ -48,7 +48,8 @@ def single(given: object, request: Request, role: str = "the data given") -> Sou
 
 def gather(data: object, request: Request) -> Sources:
     """List `data`, or else what the settings name: one source, or one for each site."""
-    settings, sources = request.settings, []
+    settings = request.settings
+    sources = []
     if isinstance(data, Mapping) and not readers.memory.has_splits(data):
         given = sites.keyed([str(name) for name in data], list(data.values()), request)
     elif data is not None or not settings.sites:

@@ -13,7 +13,9 @@ from fedgen.diffusion.prior.mixture import Mixture
 Prediction = Literal["epsilon", "v_prediction"]
 
 # For latents of unit variance. Above the highest, a mixture's score is the true one.
-_LOWEST_SIGMA, _HIGHEST_SIGMA, _LEVELS = 0.27, 3.0, 100
+_LOWEST_SIGMA = 0.27
+_HIGHEST_SIGMA = 3.0
+_LEVELS = 100
 _PIXELS_IN_CACHE = 2**15
 
 
@@ -66,7 +68,8 @@ class MixtureDenoiser(Denoiser):
 
     def __init__(self, mixtures: Mapping[int, Mixture], network: nn.Module | None) -> None:
         super().__init__()
-        self.mixtures, self.network = mixtures, network
+        self.mixtures = mixtures
+        self.network = network
         schedule = torch.logspace(math.log10(_LOWEST_SIGMA), math.log10(_HIGHEST_SIGMA), _LEVELS)
         self.register_buffer("schedule", schedule.to(next(iter(mixtures.values())).means.device))
 
@@ -86,7 +89,8 @@ class MixtureDenoiser(Denoiser):
             clean[own] = mixture.posterior(x[own], sigma[own], generator)
         if self.network is None:
             return clean
-        inputs, level = x / per_row((1 + sigma**2).sqrt(), x), self.timesteps(sigma) / _LEVELS
+        inputs = x / per_row((1 + sigma**2).sqrt(), x)
+        level = self.timesteps(sigma) / _LEVELS
         return clean + per_row(self.error_scale(sigma), x) * self.network(inputs, level, labels)
 
 
@@ -100,7 +104,8 @@ class NetworkDenoiser(Denoiser):
 
     def __init__(self, signal: Tensor, prediction: Prediction, bound: float) -> None:
         super().__init__()
-        self.prediction, self.bound = prediction, bound
+        self.prediction = prediction
+        self.bound = bound
         self.register_buffer("signal", signal)
 
     @property

@@ -9,7 +9,9 @@ from fedgen.privacy.records import Records
 
 # A typical norm is looked for between a known upper bound and this many e-folds below it.
 _LOG_RANGE = 4.0
-_REACH_SHARE, _REACH_CLIP, _PEOPLE_PER_NOISE = 0.04, 1.2, 10.0
+_REACH_SHARE = 0.04
+_REACH_CLIP = 1.2
+_PEOPLE_PER_NOISE = 10.0
 
 
 def typical_norm(records: Records, count: float, bound: float, share: float) -> float:
@@ -32,7 +34,8 @@ def sensitivity(
 
     A person's records seldom all point one way. Where people are many, a little budget finds how far they do.
     """
-    most, part = clip_norm**power, _REACH_SHARE * share
+    most = clip_norm**power
+    part = _REACH_SHARE * share
     if not records.by_person or count < _PEOPLE_PER_NOISE * records.noise_multiplier(part):
         return most, share
     typical = typical_norm(records.reaches(clip_norm, power), count, most, part)

@@ -11,7 +11,8 @@ from fedgen.diffusion import own
 
 TIMESTEPS = 1000
 # The hidden layers of an `Mlp`. Under DP-SGD every further weight brings its noise along.
-_NARROW, _WIDE = (64,), (256, 256)
+_NARROW = (64,)
+_WIDE = (256, 256)
 
 
 class Mlp(nn.Module):

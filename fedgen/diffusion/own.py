@@ -75,7 +75,8 @@ def _try(kind: str, function: Callable[..., object], shape: tuple[int, ...], cla
         parameter.detach().add_(torch.randn_like(parameter), alpha=0.1)
     before = copy.deepcopy(network.state_dict())
     try:
-        together, alone = network(*inputs)[:1], network(*(one[:1] for one in inputs))
+        together = network(*inputs)[:1]
+        alone = network(*(one[:1] for one in inputs))
         with gradients.clipped_sums(network, losses, 1.0) as batch_sum:
             batch_sum(torch.arange(rows))
     except Exception as error:

@@ -15,7 +15,8 @@ from fedgen import files
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress
 
-_LIMIT, _MEGABYTES = "FEDGEN_FEATURE_CACHE_MB", 2000
+_LIMIT = "FEDGEN_FEATURE_CACHE_MB"
+_MEGABYTES = 2000
 _BYTES_IN_USE = """SELECT (page_count - freelist_count) * page_size
 FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
 _CHECKSUM_BYTES = 8

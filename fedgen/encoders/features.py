@@ -64,10 +64,8 @@ def features(
     """
     precision = precision or precision_on(device)
     keys = _keys(encoder, images, device, precision)
-    rows, row_of = (
-        np.zeros((len(images), encoder.width), np.float16),
-        {key: at for at, key in enumerate(keys)},
-    )
+    rows = np.zeros((len(images), encoder.width), np.float16)
+    row_of = {key: at for at, key in enumerate(keys)}
 
     with opened(progress) as cache:
 
@@ -87,7 +85,9 @@ def features(
                 if not recall(key := queue.pop()):
                     yield key
 
-        unsaved, saved_at, batches = {}, time.monotonic(), max(map(len, queues))
+        unsaved = {}
+        saved_at = time.monotonic()
+        batches = max(map(len, queues))
         while any(queues):
             progress(Step(task, batches - max(map(len, queues)), batches))
             batch = {at: key for at, queue in enumerate(queues) for key in islice(waiting(queue), 1)}
@@ -96,10 +96,12 @@ def features(
             inputs = torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2) / 255
             found = encoder.to(device)(inputs, precision).half().nan_to_num().cpu().numpy()
             for at, key in batch.items():
-                rows[row_of[key]], unsaved[key] = found[at], found[at].tobytes()
+                rows[row_of[key]] = found[at]
+                unsaved[key] = found[at].tobytes()
             if time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES or not any(queues):
                 cache.put(unsaved)
-                unsaved, saved_at = {}, time.monotonic()
+                unsaved = {}
+                saved_at = time.monotonic()
     if missing:
         progress(Step(task, batches, batches))
     return rows[[row_of[key] for key in keys]]

@@ -36,7 +36,8 @@ class Encoder(nn.Module):
 
     def __init__(self, weights: Weights, resolution: int, most: int | None = None) -> None:
         super().__init__()
-        self.weights, self.resolution = weights, resolution
+        self.weights = weights
+        self.resolution = resolution
         for name in ("mean", "std"):
             values = torch.tensor(getattr(weights.architecture, name))
             self.register_buffer(name, values.view(-1, 1, 1), persistent=False)
@@ -46,7 +47,8 @@ class Encoder(nn.Module):
             self._options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
             self._is_grey = getattr(self.backbone.config, "num_channels", 3) == 1
             self._has_class_token = any("cls_token" in name for name, _ in self.backbone.named_parameters())
-            found, beside_another = self._trial(0), self._trial(1)
+            found = self._trial(0)
+            beside_another = self._trial(1)
             if len(found) != 2 or not found[0].allclose(beside_another[0], 0, 0, equal_nan=True):
                 raise ValueError("an image's features depend on the rest of its batch")
         except Exception as error:  # transformers raises many kinds
@@ -59,7 +61,8 @@ class Encoder(nn.Module):
             raise FedgenError(
                 f"The encoder {weights.name} gives values that are not finite; get a sound copy."
             )
-        self.width, outputs = min(most or found.shape[1], found.shape[1]), torch.arange(found.shape[1])
+        self.width = min(most or found.shape[1], found.shape[1])
+        outputs = torch.arange(found.shape[1])
         signs = 1.0 - 2 * (outputs // self.width % 2)
         self.register_buffer("folding", functional.one_hot(outputs % self.width) * signs[:, None], False)
 
@@ -147,7 +150,8 @@ def _is_open_ended(config: Any) -> bool:
 def _quiet() -> Iterator[None]:
     from transformers.utils import logging
 
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    level = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

@@ -21,7 +21,8 @@ from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress, silent
 
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
-_CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
+_CONFIG = "config.json"
+_PREPROCESSOR = "preprocessor_config.json"
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 _ON_THE_HUB = re.compile(r"\w[\w.-]*/[\w.-]+(@.+)?")
 
@@ -79,7 +80,8 @@ def read_weights(name: str, progress: Progress = silent) -> Weights:
             f"The encoder {name} has no model.safetensors; name one with weights in that format."
         )
     try:
-        config, inputs = _json(folder / _CONFIG), {}
+        config = _json(folder / _CONFIG)
+        inputs = {}
         if (folder / _PREPROCESSOR).exists():
             inputs = _json(folder / _PREPROCESSOR)
         tensors = {key: one for path in paths for key, one in safetensors.torch.load_file(path).items()}

@@ -35,7 +35,8 @@ def collect(grid: SiteGrid, run: RunFolder, progress: Progress) -> dict[str, Sta
     collection.invite()
     run.note_activity(collection.activity())
     if run.state.answered:
-        stored, sites = len(run.state.answered), len(collection.nodes)
+        stored = len(run.state.answered)
+        sites = len(collection.nodes)
         progress(Notice(f"Carrying on: {stored} of {sites} releases are stored already."))
     while (awaited := collection.awaited()) and time.monotonic() < deadline:
         progress(collection.step(len(awaited)))
@@ -64,8 +65,11 @@ class _Collection:
     """`asked` has the message of each site that may still send a release."""
 
     def __init__(self, grid: SiteGrid, run: RunFolder, progress: Progress) -> None:
-        self._grid, self._run, self._progress = grid, run, progress
-        job, round = run.settings.job().model_dump_json().encode(), run.state.round
+        self._grid = grid
+        self._run = run
+        self._progress = progress
+        job = run.settings.job().model_dump_json().encode()
+        round = run.state.round
         self._request = messages.Request(
             run.state.id, job, round, run.start(round).read_bytes() if round > 1 else b""
         )
@@ -99,7 +103,8 @@ class _Collection:
 
     def invite(self) -> None:
         """Send the job to the sites that are new since the last call."""
-        run, present = self._run, self._grid.get_node_ids()
+        run = self._run
+        present = self._grid.get_node_ids()
         if len(present) == len(self.nodes):
             return
         new = {name: node for node in present if (name := self._grid.site_name(node)) not in self.nodes}

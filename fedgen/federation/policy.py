@@ -146,14 +146,18 @@ def checked_start(job: Job, site: str, round: int, start: bytes) -> dict[str, Te
 
 def afford(limits: Limits, earlier: Sequence[Cost], cost: Cost) -> None:
     """Refuse a job for what it would bring the ledger's total to."""
-    spent, after = total(earlier), total([*earlier, cost])
+    spent = total(earlier)
+    after = total([*earlier, cost])
     if after[0] > limits.max_epsilon * _ROUNDING:
-        asked, already = f"ε={at_most(cost.epsilon or 0)}", f"ε={at_most(spent[0])}"
+        asked = f"ε={at_most(cost.epsilon or 0)}"
+        already = f"ε={at_most(spent[0])}"
         limit = f"--max-epsilon {limits.max_epsilon:g}"
         if (left := math.floor(100 * (limits.max_epsilon - spent[0])) / 100) >= 0.01:
             limit += f"; --epsilon {left:g} would answer with more noise"
     elif after[1] > limits.max_delta * _ROUNDING:
-        asked, already, limit = f"δ={cost.delta:g}", f"δ={spent[1]:g}", f"--max-delta {limits.max_delta:g}"
+        asked = f"δ={cost.delta:g}"
+        already = f"δ={spent[1]:g}"
+        limit = f"--max-delta {limits.max_delta:g}"
     else:
         return
     if not earlier:

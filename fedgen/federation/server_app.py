@@ -47,7 +47,8 @@ def collect_releases(sites: SiteGrid, run: RunFolder, progress: Progress, *, reo
 
 def next_round(run: RunFolder, statuses: Mapping[str, Status]) -> None:
     """Merge the round's checked releases into the next one's start. A site without one is out for good."""
-    state, merge = run.state, strategy_named(run.settings.strategy).merge
+    state = run.state
+    merge = strategy_named(run.settings.strategy).merge
     if merge is None:
         raise TypeError("A strategy with several rounds must be able to merge them.")
     used = [name for name, status in statuses.items() if status == "ok"]

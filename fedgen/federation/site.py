@@ -266,7 +266,8 @@ class Site:
         return strategy_named(job.strategy).plan(self.as_answered(job))
 
     def _train(self, job: Job, round: int, start: dict[str, Tensor], checkpoint: Checkpoint) -> bytes:
-        strategy, repeatable = self.strategy or strategy_named(job.strategy), job.privacy.reproducible
+        strategy = self.strategy or strategy_named(job.strategy)
+        repeatable = job.privacy.reproducible
         plan = self._plan(job)
         if repeatable:
             # A checkpoint holds no stream, so a job that must repeat itself starts again instead.
@@ -275,7 +276,8 @@ class Site:
         else:
             stream = SecretStream()
         keep_freed_memory()
-        device, budget = choose_device(self.device), Budget(plan, stream, round, self._people(job))
+        device = choose_device(self.device)
+        budget = Budget(plan, stream, round, self._people(job))
         work = SiteWork(
             job,
             self.training_data(),

@@ -112,7 +112,8 @@ def _read(listings: list[Listing], split: Split, settings: DataSettings, request
 
 def _listed(whole: ImageSet, own: Labels, classes: tuple[str, ...], request: Request) -> NDArray[np.int64]:
     """Each image's position in `classes`, or -1. It depends on that image's label and path alone."""
-    settings, known = request.settings, set(map(identity, classes))
+    settings = request.settings
+    known = set(map(identity, classes))
 
     @cache
     def position(folder: str) -> int:
@@ -144,7 +145,8 @@ def _weakness(
     whole: ImageSet, units: NDArray[np.int64], settings: DataSettings, contrasts: list[int]
 ) -> str | None:
     """By fixed thresholds, on the images at their own size. `units` has each distinct image's person."""
-    source, noise = settings.source, "and their release would be all noise"
+    source = settings.source
+    noise = "and their release would be all noise"
     if (count := len(np.unique(units))) < FEWEST_UNITS:
         if whole.people is None:
             return f"{source} has only {counted(count, 'training image')}, {noise}"

@@ -2,7 +2,7 @@
 
 - `plan` fixes a job's sampling, noise and accounting from its settings, and `accounting/` finds its ε.
 - `ledger` holds a site's charges on disk. `budget` lets one job spend each entry of its plan once.
-- `statistics` and `sgd` are the two mechanisms, and the only ways to read private data. Both clip and add
+- `records` and `sgd` are the two mechanisms, and the only ways to read private data. Both clip and add
   noise with `mechanism`, and draw from `randomness`. `clipping/` gives `sgd` its per-record gradients.
 - `people`, `views` and `submodels` are their options. `training` and `checkpoint` run and resume DP-SGD.
 - `audit/` tests the mechanisms with canaries, and `calculator` answers questions about DP-SGD.

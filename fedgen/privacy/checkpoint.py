@@ -29,7 +29,8 @@ class Checkpoint:
     """
 
     def __init__(self, path: Path | None = None, fingerprint: str = "") -> None:
-        self._path, self._marks = path, {"format": "1", "fingerprint": fingerprint}
+        self._path = path
+        self._marks = {"format": "1", "fingerprint": fingerprint}
         self._parts = self._read(path) if path else {}
         self._due = time.monotonic() + _SHORTEST_INTERVAL
 

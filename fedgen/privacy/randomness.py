@@ -53,7 +53,8 @@ class SecretStream:
         """
         total = torch.empty(math.prod(shape), dtype=torch.float64)
         size = _DRAWS_PER_NOISE * min(len(total), _NOISES_AT_ONCE)
-        zeros, words = memoryview(bytes(8 * size)), torch.empty(size + 2, dtype=torch.int64)
+        zeros = memoryview(bytes(8 * size))
+        words = torch.empty(size + 2, dtype=torch.int64)
         for part in total.split(_NOISES_AT_ONCE):
             size = _DRAWS_PER_NOISE * len(part)
             self._keystream.update_into(zeros[: 8 * size], words.numpy().view(np.uint8).data)

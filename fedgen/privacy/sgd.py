@@ -25,16 +25,20 @@ class Batches:
     """
 
     def __init__(self, records: int, training: Training, stream: SecretStream, steps: Tensor | None) -> None:
-        self._records, self._training, self._stream = records, training, stream
+        self._records = records
+        self._training = training
+        self._stream = stream
         self.steps = torch.full((records,), -1) if steps is None else steps
 
     def of(self, step: int) -> Tensor:
         """The indices of a step's records. Steps are asked for in order."""
-        epochs, total = self._training.epochs, self._training.steps
+        epochs = self._training.epochs
+        total = self._training.steps
         if not epochs:
             return (self._stream.uniform(self._records) < self._training.sample_rate).nonzero().flatten()
         epoch = ((step + 1) * epochs - 1) // total
-        first, end = epoch * total // epochs, (epoch + 1) * total // epochs
+        first = epoch * total // epochs
+        end = (epoch + 1) * total // epochs
         if step == first:
             self.steps = first + (self._stream.uniform(self._records) * (end - first)).long()
         return (self.steps == step).nonzero().flatten()
@@ -123,7 +127,8 @@ def _sums(
             raise PrivacyError(
                 "The network has a layer that cannot be split; leave out submodels and dropout."
             )
-        apart, shared = submodels.split_parameters(model, training.split), training.split.shared
+        apart = submodels.split_parameters(model, training.split)
+        shared = training.split.shared
         with (
             submodels.in_submodels(model, losses, training.split, stream) as masked,
             gradients.clipped_sums(model, masked, clip_norm, views, apart, shared, divide) as sums,

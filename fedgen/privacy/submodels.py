@@ -61,7 +61,8 @@ def in_submodels(model: nn.Module, losses: Losses, split: Split, stream: SecretS
     masks: list[Tensor] = []
 
     def fitted(index: int, layer: nn.Module, values: Tensor) -> Tensor:
-        mask, axis = masks[index].to(values.device), 1 if isinstance(layer, nn.Conv2d) else values.ndim - 1
+        mask = masks[index].to(values.device)
+        axis = 1 if isinstance(layer, nn.Conv2d) else values.ndim - 1
         mask = mask.repeat_interleave(len(values) // len(mask), 0)
         mask = mask.repeat_interleave(values.shape[axis] // mask.shape[1], 1)
         return mask.view(*mask.shape, *[1] * (values.ndim - 2)).movedim(1, axis)

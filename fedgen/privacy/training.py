@@ -54,7 +54,8 @@ def train(
     """
     planned = budget.plan.trainings[name] if name else budget.plan.training or Training("", 1, 1)
     part = "training" if planned is budget.plan.training else f"training {name}"
-    noise, batch = planned.noise_multiplier, planned.sample_rate * noised_count
+    noise = planned.noise_multiplier
+    batch = planned.sample_rate * noised_count
     peak = settings.learning_rate * min(1.0, max(0.0, batch) / (_CLEAR_SIGNAL * noise) if noise else 1.0)
     parameters: list[Tensor] = list(trainable(network))
     optimizer = (

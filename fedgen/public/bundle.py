@@ -83,7 +83,8 @@ class Bundle:
     @cached_property
     def fault(self) -> str | None:
         """Tried on a blank image: failing only on a site's images would show that it has some."""
-        manifest, blank = self.manifest, torch.zeros(1, self.manifest.channels, *self.manifest.size)
+        manifest = self.manifest
+        blank = torch.zeros(1, self.manifest.channels, *self.manifest.size)
         try:
             networks = self.networks(torch.device("cpu"))
             latents = networks.codec(blank)
@@ -128,7 +129,8 @@ def read_bundle(path: Path) -> Bundle:
 
 def misfit(bundle: Bundle, job: Job) -> str | None:
     """The cause, as a clause."""
-    made, wanted = bundle.manifest, job.public
+    made = bundle.manifest
+    wanted = job.public
     if (made.size, made.channels) != (job.size, job.channels):
         theirs, ours = (
             f"data.size={one.size[0]}x{one.size[1]} data.channels={one.channels}" for one in (made, job)

@@ -23,7 +23,9 @@ _TEMPERATURE = 0.5
 
 class Extractor(nn.Sequential):
     def __init__(self, shape: tuple[int, int, int]) -> None:
-        channels, height, width = shape[0], min(_GRID, shape[1]), min(_GRID, shape[2])
+        channels = shape[0]
+        height = min(_GRID, shape[1])
+        width = min(_GRID, shape[2])
         super().__init__(
             *(nn.AdaptiveAvgPool2d((height, width)), nn.Flatten()),
             *(nn.Linear(channels * height * width, _WIDTH), nn.SiLU()),
@@ -89,7 +91,9 @@ class Manifest(Section):
 
     def activations(self) -> int:
         """About the most values that one layer holds for one image."""
-        grid, coder, unet = self.shape[1:], self.autoencoder, self.denoiser
+        grid = self.shape[1:]
+        coder = self.autoencoder
+        unet = self.denoiser
         denoising = math.prod(side + 2 * unet.stride for side in grid) * max(unet.width, unet.in_channels)
         padded = math.prod(grid) * (coder.stride if coder else 1) ** 2
         widths = (coder.width, coder.in_channels, coder.out_channels, coder.latent_channels) if coder else ()

@@ -72,7 +72,8 @@ def _normalise(codec: LearnedCodec, data: ImageSet, seed: int) -> None:
 
 
 def _encode(codec: LearnedCodec, data: ImageSet, progress: Progress) -> Tensor:
-    parts, size = [], 8 * codec.at_once
+    parts = []
+    size = 8 * codec.at_once
     for start in range(0, len(data), size):
         parts.append(codec.encode(data.images[start : start + size]))
         progress(Step("Encoding the images", min(start + size, len(data)), len(data)))
@@ -93,7 +94,8 @@ def _fit_extractor(networks: Networks, latents: Tensor, key_step: float, steps: 
     denoiser = networks.denoiser
 
     def estimate() -> dict[str, Tensor]:
-        chance, found = torch.Generator().manual_seed(fitter.seed), []
+        chance = torch.Generator().manual_seed(fitter.seed)
+        found = []
         rows = _some(len(latents), _IMAGES_FOR_EXTRACTOR, chance).repeat(_VIEWS)
         for done, part in enumerate(parts := rows.split(rows_at_once(latents.shape)), 1):
             clean = latents[part].to(denoiser.signal)
@@ -115,7 +117,8 @@ def _fit_extractor(networks: Networks, latents: Tensor, key_step: float, steps: 
 def knowledge_base(
     networks: Networks, data: ImageSet, latents: Tensor, key_step: float, seed: int, progress: Progress
 ) -> Base:
-    chance, keys = torch.Generator().manual_seed(seed), []
+    chance = torch.Generator().manual_seed(seed)
+    keys = []
     for done, part in enumerate(parts := latents.split(rows_at_once(latents.shape))):
         progress(Step("Building the knowledge base", done, len(parts)))
         clean = part.to(networks.denoiser.signal)

@@ -67,7 +67,8 @@ class Retrieval:
         count = min(count, *(len(self.entries[label]) for label in labels.unique().tolist()))
         keys, labels, found = keys.cpu(), labels.cpu(), torch.empty(len(keys), count, dtype=torch.long)
         for label in labels.unique().tolist():
-            chosen, entries = labels == label, self.entries[label]
+            chosen = labels == label
+            entries = self.entries[label]
             found[chosen] = entries[nearest(_whole(keys[chosen]), _whole(self.base.keys[entries]), count)]
         return found
 
@@ -81,7 +82,8 @@ class Retrieval:
 
     def queries(self, count: int, steps: int, generator: torch.Generator) -> Tensor:
         """The keys of so many public trajectories from T to k. They serve every site and class."""
-        public, shape = self.public, self.public.codec.shape
+        public = self.public
+        shape = self.public.codec.shape
         sigmas = process.trajectory(public.denoiser, steps, last=self.key_step)
         starts = torch.zeros(count, *shape, device=sigmas.device).split(rows_at_once(shape))
         parts = (process.sample(public.denoiser, part, sigmas, None, "ddim", generator) for part in starts)
@@ -92,7 +94,8 @@ class Retrieval:
 
         A class takes the trajectories that head for its entries. Others would find only the edge of those.
         """
-        heading, found = nearest(queries, self.base.keys)[:, 0], {}
+        heading = nearest(queries, self.base.keys)[:, 0]
+        found = {}
         for label, entries in self.entries.items():
             own = queries[torch.isin(heading, entries)]
             own = own if len(own) >= _FEWEST_QUERIES else queries
@@ -111,11 +114,13 @@ def nearest(queries: Tensor, keys: Tensor, count: int = 1) -> Tensor:
     """
     found = []
     for part in queries.split(_QUERIES_AT_ONCE):
-        scores, indices = part.new_empty(len(part), 0), part.new_empty(len(part), 0, dtype=torch.long)
+        scores = part.new_empty(len(part), 0)
+        indices = part.new_empty(len(part), 0, dtype=torch.long)
         for start in range(0, len(keys), _KEYS_AT_ONCE):
             products = part @ keys[start : start + _KEYS_AT_ONCE].T
             best, places = products.topk(min(count, products.shape[1]))
-            scores, indices = torch.cat([scores, best], dim=1), torch.cat([indices, places + start], dim=1)
+            scores = torch.cat([scores, best], dim=1)
+            indices = torch.cat([indices, places + start], dim=1)
             scores, kept = scores.topk(min(count, scores.shape[1]))
             indices = indices.gather(1, kept)
         found.append(indices)

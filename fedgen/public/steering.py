@@ -24,7 +24,8 @@ _RIDGE = 0.002
 # A class is taken to keep at least this much of the variance in every direction.
 _LEAST_WITHIN = 0.3
 _FEWEST_ENTRIES = 16
-_IMAGES_AT_ONCE, _PIXELS_AT_ONCE = 4096, 2**15
+_IMAGES_AT_ONCE = 4096
+_PIXELS_AT_ONCE = 2**15
 
 
 class Describer(nn.Module):
@@ -34,7 +35,8 @@ class Describer(nn.Module):
     def __init__(self, size: tuple[int, int], channels: int, descriptors: int) -> None:
         super().__init__()
         network: Any = make_network("scattering", size, channels, 2)
-        self.scattering, features = network[:-1], network[-1].in_features
+        self.scattering = network[:-1]
+        features = network[-1].in_features
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("axes", torch.zeros(features, descriptors))
 
@@ -52,10 +54,12 @@ class Describer(nn.Module):
     def fit(self, images: NDArray[np.uint8]) -> Tensor:
         """Whiten over these public `images`, and give their descriptors."""
         features = outputs(self.scattering, images, self.axes.device)
-        centre, kept = features.mean(0), self.axes.shape[1]
+        centre = features.mean(0)
+        kept = self.axes.shape[1]
         scatter = sum((part - centre).T @ (part - centre) for part in features.split(_IMAGES_AT_ONCE))
         variances, directions = torch.linalg.eigh(torch.as_tensor(scatter).double() / len(features))
-        variances, directions = variances.flip(0)[:kept].clamp(min=0), directions.flip(1)[:, :kept]
+        variances = variances.flip(0)[:kept].clamp(min=0)
+        directions = directions.flip(1)[:, :kept]
         self.axes.copy_(directions / (variances + _RIDGE * variances.mean() + 1e-6).sqrt())
         self.centre.copy_(centre)
         return torch.cat([(part - centre) @ self.axes.cpu() for part in features.split(_IMAGES_AT_ONCE)])

@@ -21,12 +21,11 @@ class Adapted(nn.Module):
         self.down: nn.Module
         self.up: nn.Linear | nn.Conv2d
         if isinstance(layer, nn.Linear):
-            self.down, self.up = nn.Linear(inputs, rank, bias=False), nn.Linear(rank, outputs, bias=False)
+            self.down = nn.Linear(inputs, rank, bias=False)
+            self.up = nn.Linear(rank, outputs, bias=False)
         else:
-            self.down, self.up = (
-                nn.Conv2d(inputs, rank, 1, bias=False),
-                nn.Conv2d(rank, outputs, 3, padding=1, bias=False),
-            )
+            self.down = nn.Conv2d(inputs, rank, 1, bias=False)
+            self.up = nn.Conv2d(rank, outputs, 3, padding=1, bias=False)
         nn.init.zeros_(self.up.weight)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -35,7 +34,8 @@ class Adapted(nn.Module):
 
 def tunable(public: PublicDenoiser, job: Job) -> PublicDenoiser:
     """A copy that takes the private classes, and at first computes just what the public one does."""
-    denoiser, part = copy.deepcopy(public).requires_grad_(job.public.tune == "all"), job.public.tune
+    denoiser = copy.deepcopy(public).requires_grad_(job.public.tune == "all")
+    part = job.public.tune
     with seeded(job.seed):
         for block in list(denoiser.modules()):
             if part == "attention" and hasattr(block, "to_q"):

@@ -61,7 +61,8 @@ def _membership(
     """
     order = chance.permutation(len(unseen))
     half = min(len(order) // 2, _MOST_PROBES)
-    outside, reference = unseen.subset(order[:half]), unseen.images[order[half:]]
+    outside = unseen.subset(order[:half])
+    reference = unseen.images[order[half:]]
     sizes = np.minimum(outside.counts(), members.counts())
     if not (count := int(sizes.sum())):
         return {}
@@ -73,7 +74,8 @@ def _membership(
         to_sample = nearest(probes, synthetic.images, 1, _MID_GREY)[:, 0]
         return ((to_real + 1) / (to_sample + 1)).numpy()
 
-    used, others = closeness(members), closeness(outside)
+    used = closeness(members)
+    others = closeness(outside)
     return {
         "members": count,
         "membership_auroc": float(mannwhitneyu(used, others, method="asymptotic").statistic) / count**2,

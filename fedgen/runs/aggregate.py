@@ -63,7 +63,8 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     releases = used_releases(run)
     if run.settings.public.bundle:
         store.keep_in(run.path, run.settings.public.bundle)
-    strategy, synthetic = strategy_named(run.settings.strategy), None
+    strategy = strategy_named(run.settings.strategy)
+    synthetic = None
     work = ServerWork(run.settings, list(releases.values()), choose_device(run.settings.device), progress)
     codec = strategy.codec(run.settings.job())
     if strategy.synthesise:
@@ -118,7 +119,8 @@ def used_releases(run: RunFolder) -> dict[str, Release]:
     """The releases that the run is made of, by site, checked again."""
     if run.state.sites is None:
         raise FedgenError(f"The run in {run.path} still awaits releases; repeat its command to finish it.")
-    releases, job = {}, run.settings.job()
+    releases = {}
+    job = run.settings.job()
     if job.public.bundle:
         store.recover(job.public.bundle, run.path)
     for name in run.state.used_sites:
@@ -142,7 +144,8 @@ def _classifier(
 def train_classifier(
     work: ServerWork, synthesis: Synthesis | None, codec: Codec | None, given: AtServer
 ) -> tuple[nn.Module, Card]:
-    settings, strategy = work.settings, strategy_named(work.settings.strategy)
+    settings = work.settings
+    strategy = strategy_named(work.settings.strategy)
     card = Card.of(settings).model_copy(update=strategy.card(work) if strategy.card else {})
     card = card.model_copy(update={"unlearned": learned.unlearned(work, synthesis)})
     if card.epsilon and (weakest := _weakest(work.releases).epsilon or 0) < 0.999 * card.epsilon:
@@ -187,8 +190,10 @@ def _result(
     scores: dict[str, Any],
     comparisons: Mapping[str, Comparison],
 ) -> Result:
-    job, statuses = run.settings.job(), run.state.sites or {}
-    weakest, codec = _weakest(releases.values()), run.settings.codec
+    job = run.settings.job()
+    statuses = run.state.sites or {}
+    weakest = _weakest(releases.values())
+    codec = run.settings.codec
     events = learned.events_that_ran(weakest.events, work.releases)
     trainings = (event for event in events if not isinstance(event, Gaussian))
     encoder = None

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from fedgen import files
 
-CONFIG, STATE, RESULT = "config.yaml", "run.json", "result.json"
+CONFIG = "config.yaml"
+STATE = "run.json"
+RESULT = "result.json"
 CLASSIFIER = "classifier.safetensors"
 # Each is made from later ones, so an interrupted deletion in this order leaves none without its origin.
 OF_SCORES = (RESULT, "report.html", "tensorboard")

@@ -179,7 +179,8 @@ class RunFolder:
             self._move_to(self.path)
 
     def note_activity(self, states: Mapping[str, str]) -> None:
-        now, known = datetime.now(UTC).isoformat(timespec="seconds"), self.state.activity
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        known = self.state.activity
         if new := {name: (one, now) for name, one in states.items() if known.get(name, ("",))[0] != one}:
             self.update(activity=known | new)
 

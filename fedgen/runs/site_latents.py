@@ -26,7 +26,8 @@ from fedgen.strategies import strategy_named
 from fedgen.strategies.base import Synthesis
 
 _KEY = "fedgen.latents"
-_SAMPLES, _FEWEST_OF_A_CLASS = 16_000, 100
+_SAMPLES = 16_000
+_FEWEST_OF_A_CLASS = 100
 
 
 class _Facts(BaseModel):
@@ -98,7 +99,8 @@ def read_facts(path: Path) -> _Facts:
 
 def read_latents(path: Path, card: Card, codec: VectorCodec) -> SiteLatents:
     """The file may come from anyone."""
-    facts, arrays = read_facts(path), safetensors.torch.load_file(path)
+    facts = read_facts(path)
+    arrays = safetensors.torch.load_file(path)
     rows = (arrays.get("labels", torch.zeros(0)).numel(),)
     wanted = {"latents": (torch.float16, (*rows, *codec.shape))}
     wanted |= dict.fromkeys(("labels", "origins"), (torch.int64, rows))

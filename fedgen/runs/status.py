@@ -10,7 +10,8 @@ def status(path: Path) -> dict[str, Any]:
     """`stage` is `collecting`, `aggregating` or `finished`. A site's `since` is None if it is not known."""
     run = read_latest(path)
     sites = []
-    state, running = run.state, is_in_use(run.path)
+    state = run.state
+    running = is_in_use(run.path)
     clients = {one.name: one for one in run.read_result().clients} if run.result.exists() else {}
     known: dict[str, str] = dict.fromkeys(state.answered, "ok") | dict(state.sites or {})
     for name in sorted(known | state.activity):

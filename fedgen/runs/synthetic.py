@@ -79,5 +79,6 @@ def read_synthetic(path: Path, codec: Codec | None) -> Synthesis:
             return Synthesis(images)
         if stored["codec"] != codec.fingerprint:
             raise FedgenError(f"{path} holds the latents of another codec; delete it, and it is drawn again.")
-        values, sites = torch.from_numpy(stored["latents"]), stored.get("latent_sites")
+        values = torch.from_numpy(stored["latents"])
+        sites = stored.get("latent_sites")
         return Synthesis(images, latents=Latents(values, stored["latent_labels"], sites=sites))

@@ -58,7 +58,8 @@ Claims = Callable[[int], Mapping[Any, Claim]]
 
 def ceilings(claims: Claims, sites: int, cap: float) -> list[dict[Name, float]]:
     """For each site, the most precision that a claim may be pooled with, if that is less than it states."""
-    weights, found = [], []
+    weights = []
+    found = []
     quantities: dict[Name, NDArray[np.float64]] = defaultdict(lambda: np.zeros(sites))
     for site in range(sites):
         own = claims(site)
@@ -66,7 +67,7 @@ def ceilings(claims: Claims, sites: int, cap: float) -> list[dict[Name, float]]:
         found.append({name: most for name, most in weights[site].items() if most < own[name].precision()})
         for name, claim in own.items():
             quantities[claim.quantity][site] += weights[site][name]
-    # The cap holds for each quantity too, or a site could put all the weight that it is allowed into one class.
+    # The cap holds for each quantity too, or a site could put all its allowed weight into one class.
     overall = capped(sum(quantities.values(), np.zeros(sites)), cap)
     factors = {one: np.minimum(overall, capped(totals, cap)) for one, totals in quantities.items()}
     if not (heavy := {site for one in factors.values() for site in np.flatnonzero(one < 1).tolist()}):

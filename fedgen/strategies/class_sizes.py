@@ -16,7 +16,8 @@ _MARGIN = 1.5
 
 def unit_counts(data: ImageSet, job: Job, share: NDArray[np.int64] | None = None) -> NDArray[np.float64]:
     """Each class's true size in a `share` of the images. A person is divided among their classes."""
-    chosen, weights = slice(None) if share is None else share, None
+    chosen = slice(None) if share is None else share
+    weights = None
     if job.privacy.by_person and data.people is not None:
         _, owners, sizes = np.unique(data.people[chosen], return_inverse=True, return_counts=True)
         weights = 1 / sizes[owners]
@@ -36,7 +37,8 @@ def warn_of_small_classes(
     `unit` is what they count, from `counted_unit`, where the job's own unit does not tell.
     """
     unit = unit or unit_plural(job.privacy.unit if job.privacy.by_person else "record")
-    plan, largest = strategy_named(job.strategy).plan(job), counts.max(axis=0)
+    plan = strategy_named(job.strategy).plan(job)
+    largest = counts.max(axis=0)
     needed = smallest_class(plan) * (_MARGIN if plan.epsilon else 1)
     need = f"a site needs about {needed:.0f} {unit} of a class to model it alone at this ε"
     is_left = counts < needed

@@ -12,7 +12,8 @@ from fedgen import files
 from fedgen.data.images import fit, to_picture
 
 MOST_GROUPS = 400
-_KEPT, _DROPPED = 8, 4
+_KEPT = 8
+_DROPPED = 4
 _SIDE = 64
 
 
@@ -40,7 +41,8 @@ def shown(scores: NDArray[np.floating], kept: NDArray[np.bool_]) -> NDArray[np.i
 def excerpt(
     site: str, label: int, images: NDArray[np.uint8], scores: NDArray[np.floating], kept: NDArray[np.bool_]
 ) -> Gallery:
-    labels, sites = np.full(len(images), label), np.full(len(images), site)
+    labels = np.full(len(images), label)
+    sites = np.full(len(images), site)
     return Gallery(_thumbnails(images), labels, sites, scores.astype(np.float64), ~kept)
 
 

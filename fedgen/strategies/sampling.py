@@ -27,7 +27,8 @@ _PICTURES_PER_RECORD, _RECORDS_PER_PERSON = 2, 4
 _FEWEST_SAMPLES, _MOST_SAMPLES = 24_000, 100_000
 # In a separable codec, few records can give classes that differ by less than so few samples would err.
 _FEWEST_IF_SEPARABLE = 72_000
-_VALUES_AT_ONCE, _PICTURE_BYTES = 2**20, 2**28
+_VALUES_AT_ONCE = 2**20
+_PICTURE_BYTES = 2**28
 # The pictures beside an encoder's features are for looking at.
 _SMALL_PICTURES = 2000
 # Latents are held in half precision, whatever a site's generator gives.
@@ -57,21 +58,27 @@ Load = Callable[[int, int], Sampler]
 
 def sample_sites(work: ServerWork, codec: Codec, counts: Counts, load: Load, *, filtered: bool) -> Synthesis:
     """If `filtered`, each release has the magnitudes of the classes that count."""
-    settings, job = work.settings, work.settings.job()
+    settings = work.settings
+    job = work.settings.job()
     for notice, sites in Counter(one.notice for one in work.releases if one.notice).items():
         work.progress(Notice(f"At {counted(sites, 'site')}, {notice}."))
     per_record = 1 if reads_latents(settings, codec) else _PICTURES_PER_RECORD
-    total, totals = sample_count(settings, codec, per_record * counts.sum()), counts.sum(axis=0)
+    total = sample_count(settings, codec, per_record * counts.sum())
+    totals = counts.sum(axis=0)
     quotas = apportion(counts / totals.clip(1e-9) if is_balancing(settings, totals) else counts, total)
     generator = torch.Generator().manual_seed(settings.seed)
     largest = set(np.argsort(-quotas, axis=None, kind="stable")[: gallery.MOST_GROUPS].tolist())
-    collected, excerpts, drawn = _Collection(work, codec, total), [], 0
+    collected = _Collection(work, codec, total)
+    excerpts = []
+    drawn = 0
     for label, site in np.argwhere(quotas.T).tolist():
-        sampler, parts = load(site, label), []
+        sampler = load(site, label)
+        parts = []
         for part in torch.empty(quotas[site, label]).split(max(1, _VALUES_AT_ONCE // math.prod(codec.shape))):
             parts.append(_bounded(sampler.draw(len(part), generator), codec))
             work.progress(Step("Sampling", drawn + sum(map(len, parts)) / 2, total))
-        latents, render = torch.cat(parts), sampler.render or codec.render
+        latents = torch.cat(parts)
+        render = sampler.render or codec.render
         release = work.releases[site] if site < len(work.releases) else None
         scores = torch.rand(len(latents), generator=generator).double().numpy()
         if filtered and release and settings.fmf.score != "random":
@@ -105,7 +112,8 @@ class _Collection:
     """
 
     def __init__(self, work: ServerWork, codec: Codec, total: int) -> None:
-        self.codec, self.classes = codec, work.settings.job().classes
+        self.codec = codec
+        self.classes = work.settings.job().classes
         fitting = _most_pictures(work.settings, codec)
         self.share = min(1.0, fitting / total / (1 - work.settings.fmf.drop))
         self.images = np.empty((min(total, fitting), *codec.size, codec.channels), dtype=np.uint8)
@@ -113,13 +121,16 @@ class _Collection:
         self.labels, self.sites = np.empty((2, total), dtype=np.int64)
         needs_all = total > fitting and not reads_latents(work.settings, codec)
         self.rendered = self.latents.new_empty(total, *codec.picture_codec.shape) if needs_all else None
-        self.pictured, self.kept = 0, 0
+        self.pictured = 0
+        self.kept = 0
         self.has_picture = np.zeros(total, dtype=bool)
 
     def add(self, latents: Tensor, label: int, site: int, render: Render, generator: torch.Generator) -> None:
-        places, pictures = torch.arange(self.kept, self.kept + len(latents)), self.codec.picture_codec
+        places = torch.arange(self.kept, self.kept + len(latents))
+        pictures = self.codec.picture_codec
         self.latents[places] = latents.cpu().half()
-        self.labels[places.numpy()], self.sites[places.numpy()] = label, site
+        self.labels[places.numpy()] = label
+        self.sites[places.numpy()] = site
         self.kept += len(latents)
         wanted = min(len(self.images), round(self.share * self.kept)) - self.pictured
         self.has_picture[places[:wanted].numpy()] = True

@@ -74,7 +74,8 @@ def plan_of(release: Release) -> Plan:
 def _clarity(release: Release) -> float:
     """The job's noise over the release's."""
     job = release.metadata.job
-    usual, own = count_noise(strategy_named(job.strategy).plan(job)), count_noise(plan_of(release))
+    usual = count_noise(strategy_named(job.strategy).plan(job))
+    own = count_noise(plan_of(release))
     return usual / own if own else 1.0
 
 

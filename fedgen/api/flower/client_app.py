@@ -73,7 +73,9 @@ def query(message: Message, context: Context) -> Message:
 def train(message: Message, context: Context) -> Message:
     if in_simulated_node():
         return handle(_simulated(context), message, context)
-    node, request, is_last = NodeConfig.read(context.node_config), messages.read_job(message), True
+    node = NodeConfig.read(context.node_config)
+    request = messages.read_job(message)
+    is_last = True
     snapshot = _snapshot_path(node, context)
     try:
         site = _deployed(node, snapshot)

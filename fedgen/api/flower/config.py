@@ -46,7 +46,8 @@ class _Scalars(BaseModel):
         except ValidationError as error:
             # A misspelt key is missing too, and its spelling is the better clue.
             first = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
-        key, fields = str(first["loc"][0]), {str(field.alias): field for field in cls.model_fields.values()}
+        key = str(first["loc"][0])
+        fields = {str(field.alias): field for field in cls.model_fields.values()}
         if key not in fields:
             raise FedgenError(f"{cls.option} has the unknown key '{key}'; use {', '.join(fields)}.")
         if key not in values:

@@ -27,7 +27,8 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    config, progress = RunConfig.read(context.run_config), logged()
+    config = RunConfig.read(context.run_config)
+    progress = logged()
     result = (_simulated if is_simulator(grid) else _deployed)(grid, config, progress)
     if result.accuracy is not None:
         progress(Notice(f"Accuracy: {result.accuracy:.1%}"))
@@ -35,7 +36,8 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _simulated(grid: Grid, config: RunConfig, progress: Progress) -> Result:
-    simulation, out = prepare(config.simulated(), progress), files.user_path(config.out)
+    simulation = prepare(config.simulated(), progress)
+    out = files.user_path(config.out)
     if (shares := len(simulation.shares)) != config.sites:
         raise FedgenError(
             f"The settings divide the data among {counted(shares, 'site')}, not {config.sites}; "

@@ -86,7 +86,8 @@ def refuse_other_images(folder: RunFolder, simulation: Simulation) -> None:
 
 def take_inputs(folder: RunFolder, simulation: Simulation) -> None:
     """Other test images are scored anew, and another classifier is trained anew."""
-    now, evaluation = _fingerprints(simulation), simulation.data.evaluation
+    now = _fingerprints(simulation)
+    evaluation = simulation.data.evaluation
     if not has_same_inputs(folder, simulation):
         folder.drop_result(samples=_recorded(folder, simulation).get("classifier") != now["classifier"])
     folder.update(

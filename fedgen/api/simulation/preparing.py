@@ -60,7 +60,8 @@ class Simulation:
 
     def counts(self) -> dict[str, NDArray[np.int64]]:
         """Each site's true number of images of each class."""
-        labels, classes = self.data.train.labels, len(self.data.train.classes)
+        labels = self.data.train.labels
+        classes = len(self.data.train.classes)
         return {name: np.bincount(labels[share], minlength=classes) for name, share in self.shares.items()}
 
     def first_state(self) -> dict[str, Any]:
@@ -114,7 +115,8 @@ def prepare(
     settings, encoder = with_encoder(settings, progress)
     resolution = encoder.resolution if encoder else None
     loaded = sources.load(settings.data, settings.seed, progress, data=data, test=test, resolution=resolution)
-    train, shares = loaded.train, _shares(loaded, settings, partition, progress)
+    train = loaded.train
+    shares = _shares(loaded, settings, partition, progress)
     require_quorum(settings, len(shares))
 
     facts: dict[str, Any] = ImageSpec.of(train).settings() | {"partition.clients": len(shares)}
@@ -128,7 +130,8 @@ def prepare(
         classifier = settings.classifier.kind
     settings = with_bundle(changed(settings, facts))
 
-    job, model = settings.job(), try_networks(settings, classifier)
+    job = settings.job()
+    model = try_networks(settings, classifier)
     sites = checked_data(train, job, settings, job.public.bundle, encoder, progress)
     loaded = apart_from_public(loaded, job.public.bundle, sites.pool, progress)
     unstated = shares if settings.partition.is_own else loaded.sites or {}
@@ -176,7 +179,8 @@ def _require_pool(settings: Settings) -> None:
 
 
 def _warn_of_unused_settings(settings: Settings, progress: Progress) -> None:
-    local, denoiser = settings.local, settings.denoiser
+    local = settings.local
+    denoiser = settings.denoiser
     unused = {
         "local": settings.strategy not in TRAINED_AT_SITES and (local.augment or local.uses_pool),
         "denoiser": settings.strategy != "feddiff" and (denoiser.augment or denoiser.views > 1),

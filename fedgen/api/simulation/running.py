@@ -114,12 +114,14 @@ def simulate(
 
     if is_run(path):
         refuse_other_images(read_run(path), simulation)
-    given, facts = simulation.at_server(), simulation.first_state()
+    given = simulation.at_server()
+    facts = simulation.first_state()
     return complete_run(path, simulation.settings, releases, given, progress, **facts)
 
 
 def _grid(progress: Progress, simulation: Simulation, folder: RunFolder) -> SiteGrid:
-    settings, names = simulation.settings, simulation.shares
+    settings = simulation.settings
+    names = simulation.shares
     if simulation.sites.encoder:
         with folder.timed("encoding"):
             simulation = replace(simulation, sites=simulation.sites.encoded(progress))

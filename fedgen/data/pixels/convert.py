@@ -15,7 +15,8 @@ from fedgen.data.pixels.decoding import Decoder, form_of
 from fedgen.errors import FedgenError
 from fedgen.progress import Step
 
-_IMAGES_PER_STEP, _VALUES_PER_BLOCK = 100, 2**20
+_IMAGES_PER_STEP = 100
+_VALUES_PER_BLOCK = 2**20
 
 
 def survey(listings: Sequence[Listing], request: Request) -> list[Form]:

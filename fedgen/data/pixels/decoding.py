@@ -67,7 +67,8 @@ class Decoder:
             return Image.fromarray(self._counted(values[None], shown[None])[0])
         with decoding_errors():
             picture = stored if isinstance(stored, Image.Image) else pillow.opened(stored, self.least_side)
-            turn, negative = pillow.turn(picture), pillow.is_negative(picture)
+            turn = pillow.turn(picture)
+            negative = pillow.is_negative(picture)
             # A phone's photo (MPO) carries previews and depth maps that nobody thinks of as frames.
             if picture.format != "MPO" and getattr(picture, "is_animated", False):
                 self.with_more_frames += 1

@@ -72,7 +72,8 @@ def quietly() -> Iterator[None]:
     """pydicom's warnings, logs and exceptions quote the values of tags, so none is passed on."""
     _import_pydicom()
     logger = logging.getLogger("pydicom")
-    was_disabled, logger.disabled = logger.disabled, True
+    was_disabled = logger.disabled
+    logger.disabled = True
     try:
         with decoding_errors():
             yield
@@ -100,7 +101,8 @@ def parse(content: bytes) -> Any:
     meta = filereader.read_dataset(stream, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
     if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
         # pydicom would inflate it whatever its size.
-        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        size = 0
         while block := stream.read(2**14):
             limit_bytes(size := size + len(inflater.decompress(block)))
     dataset = dcmread(io.BytesIO(content), force=True)

@@ -17,7 +17,8 @@ from fedgen.data.listing import Form
 from fedgen.data.pixels import filetypes
 
 _PNG = b"\x89PNG\r\n\x1a\n"
-_PNG_PIXELS, _PNG_OPTIONAL = (b"IHDR", b"PLTE", b"tRNS", b"IDAT"), (b"eXIf", b"acTL", b"fcTL", b"fdAT")
+_PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
+_PNG_OPTIONAL = (b"eXIf", b"acTL", b"fcTL", b"fdAT")
 # JFIF, EXIF and XMP, and Adobe's colour transform, with the least length at which each makes sense.
 _JPEG_KEPT = {0xE0: 16, 0xE1: 16, 0xEE: 14}
 _TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM"}
@@ -75,7 +76,8 @@ def is_negative(picture: Image.Image) -> bool:
 
 def deep_samples(picture: Image.Image, content: object) -> NDArray[Any] | None:
     """The stored values as H×W×C with any alpha last, or None for a picture of 8 bits or fewer."""
-    raw, tags = _raw_mode(picture), getattr(picture, "tag_v2", {})
+    raw = _raw_mode(picture)
+    tags = getattr(picture, "tag_v2", {})
     in_planes = tags.get(Tag.PlanarConfiguration) == 2 and len(picture.getbands()) > 1
     if in_planes and tags[Tag.BitsPerSample][0] > 8:
         raise Unreadable("keeps 16-bit colour in separate planes", "save it with interleaved samples")
@@ -89,7 +91,8 @@ def deep_samples(picture: Image.Image, content: object) -> NDArray[Any] | None:
         twin: Any = opened(content)
         other = "RGBA" if raw.startswith("LA") else raw[:-1] + _OTHER_BYTE[raw[-1]]
         twin.tile = [t._replace(args=other if t.args == raw else (other, *t.args[1:])) for t in twin.tile]
-        low, high = np.asarray(twin), np.asarray(picture).astype(np.uint16)
+        low = np.asarray(twin)
+        high = np.asarray(picture).astype(np.uint16)
         samples = low.view(">u2") if raw.startswith("LA") else high << 8 | low
     else:
         return None
@@ -117,7 +120,8 @@ def _refuse_bands(content: bytes) -> None:
 
 def _png(content: bytes) -> bytes:
     """Pillow checks the checksums of metadata and not those of pixels; this does the reverse."""
-    chunks, start = list[bytes](), len(_PNG)
+    chunks = list[bytes]()
+    start = len(_PNG)
     while start + 8 <= len(content) and (kind := content[start + 4 : start + 8]) != b"IEND":
         chunk = content[start : (start := start + 12 + int.from_bytes(content[start : start + 4]))]
         if kind in _PNG_PIXELS + _PNG_OPTIONAL and zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]:
@@ -130,7 +134,8 @@ def _png(content: bytes) -> bytes:
 
 def _jpeg(content: bytes) -> bytes:
     """Any other file stays as it is."""
-    kept, start = [content[:2]], 2
+    kept = [content[:2]]
+    start = 2
     while kept[0] == b"\xff\xd8" and len(head := content[start : start + 4]) == 4 and head[0] == 0xFF:
         if not (0xE0 <= (marker := head[1]) <= 0xEF or marker == 0xFE):
             break

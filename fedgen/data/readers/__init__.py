@@ -59,7 +59,8 @@ def _read_path(path: Path, request: Request) -> Source:
 def _read_files(path: Path, listed: Sequence[files.File], request: Request) -> Source:
     tables = [one for one in listed if one.base.endswith(cells.PARQUET)]
     # A few parquet files among many images are notes on those.
-    names, is_published = (one.name for one in listed), any(parquet.SHARD.search(one.base) for one in tables)
+    names = (one.name for one in listed)
+    is_published = any(parquet.SHARD.search(one.base) for one in tables)
     is_main = tables and (is_published or len([*filter(filetypes.is_image_name, names)]) <= len(tables))
     source = binary.read_idx(path, listed, request) or binary.read_cifar(path, listed)
     source = source or npz.read_loose(path, listed, request)

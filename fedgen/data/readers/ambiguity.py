@@ -28,7 +28,8 @@ def are_parts(names: Collection[str]) -> bool:
 
 def check_class_folders(path: Path, records: Sequence[Record], layout: Layout, request: Request) -> None:
     """Refuse what cannot be meant as classes, and warn of what need not be."""
-    settings, classes = request.settings, layout.classes
+    settings = request.settings
+    classes = layout.classes
     stated = not classes.isdisjoint(map(identity, settings.classes or ()))
     by_name = len(classes) < 2 and are_parts(classes) and not stated and _file_name_pattern(records, layout)
     if by_name or not classes:

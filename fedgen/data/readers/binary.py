@@ -28,7 +28,8 @@ _CIFAR = (
 def read_idx(path: Path, files: Sequence[File], request: Request) -> Source:
     """The IDX files nearest the top, if any. An unpacked file comes before its packed twin, and wins."""
     found = {one: match for one in files if (match := _IDX.fullmatch(one.name.lower()))}
-    depth, source = min([2, *(one.name.count("/") for one in found)]), Source()
+    depth = min([2, *(one.name.count("/") for one in found)])
+    source = Source()
     found = {one: match for one, match in reversed(found.items()) if one.name.count("/") == depth}
     if len({match[1] for match in found.values()}) > 1:
         raise FedgenError(f"{path} holds the IDX files of several data sets; keep one data set per folder.")
@@ -39,14 +40,16 @@ def read_idx(path: Path, files: Sequence[File], request: Request) -> Source:
             raise FedgenError(f"{path / name} has no file of {min(lacking)} beside it; add the missing file.")
         if parts:
             labels = read_labels(_array(parts["labels"]), None, str(path)) if request.need_labels else None
-            images, is_emnist = _array(parts["images"]), parts["images"].base.startswith("emnist-")
+            images = _array(parts["images"])
+            is_emnist = parts["images"].base.startswith("emnist-")
             images = images.swapaxes(1, -1) if is_emnist else images  # EMNIST stores them by columns
             source[split] = from_arrays(images, labels, str(path), f"{split}/")
     return source
 
 
 def read_cifar(path: Path, files: Sequence[File]) -> Source:
-    named, source = {one.base: one for one in files if one.name.count("/") < 2}, Source()
+    named = {one.base: one for one in files if one.name.count("/") < 2}
+    source = Source()
     for (batches, listed, skip), split in ((edition, split) for edition in _CIFAR for split in SPLITS):
         if any(f"{name}.bin" in named for name in batches.get(split, ())):
             with reading(path, KeyError, ValueError):
@@ -62,7 +65,9 @@ def read_cifar(path: Path, files: Sequence[File]) -> Source:
 def _array(stored: File) -> NDArray[Any]:
     with reading(name := stored.path or stored.name, IndexError, ValueError), stored.stream() as stream:
         # Browsers unpack downloads without renaming them, so the suffix proves nothing.
-        packed, size, _ = stream.read(2) == b"\x1f\x8b", stream.seek(0, 2), stream.seek(0)
+        packed = stream.read(2) == b"\x1f\x8b"
+        size = stream.seek(0, 2)
+        _ = stream.seek(0)
         head = (file := gzip.GzipFile(fileobj=stream) if packed else stream).read(4)
         if head[2] not in _TYPES or head[:2] != b"\0\0" or not 1 <= head[3] <= 4:
             raise FedgenError(f"{name} is not an IDX file; copy or download it again.")

@@ -24,7 +24,8 @@ TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "icon\r", "@eadir", "$recycle.bin", "lost+found"}
 _CLUTTER |= {"system volume information", "__pycache__"}
 _DAMAGE: tuple[type[Exception], ...] = (*UNPACKING_ERRORS, OSError, ValueError, NotImplementedError)
-_ENCRYPTED, _UTF8_NAMES = 0x1, 0x800
+_ENCRYPTED = 0x1
+_UTF8_NAMES = 0x800
 _COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 
 
@@ -61,7 +62,9 @@ def on_disk(name: str, path: str | Path) -> File:
 
 def walk(root: Path, request: Request | None, guard: Callable[[Path], Any] = reading) -> list[File]:
     """Links are followed after all real folders, and no folder is entered twice, so loops end."""
-    files, repeats, pending = [], [], deque([("", root)])
+    files = []
+    repeats = []
+    pending = deque([("", root)])
     seen = set(root.resolve().parents)
     while pending:
         prefix, folder = pending.popleft()
@@ -92,7 +95,8 @@ def open_zip(path: Path) -> zipfile.ZipFile:
 
 def unzip(path: Path, request: Request) -> list[File]:
     """Members are read from the archive one at a time, and nothing is written to disk."""
-    archive, files = request.open_files.enter_context(open_zip(path)), {}
+    archive = request.open_files.enter_context(open_zip(path))
+    files = {}
     for member in archive.infolist():
         name = member.filename
         # Windows writes names in code page 437; macOS and Linux often write UTF-8 without saying so.

@@ -21,7 +21,8 @@ from fedgen.formatting import counted
 def read_images(path: Path, files: Sequence[File], request: Request) -> Source:
     settings = request.settings
     records = [Record(one.name, images_in(one) if one.is_image() else (), one) for one in files]
-    others, found = [one for one in records if not one.images], [one for one in records if one.images]
+    others = [one for one in records if not one.images]
+    found = [one for one in records if one.images]
     if all(unsupported(one.name) for one in found):
         for name, problem in ((one.name, unsupported(one.name)) for one in files):
             if problem:
@@ -63,7 +64,8 @@ def _by_folders(
 ) -> list[Record]:
     """The records of the splits that are not `tabled`."""
     ambiguity.check_class_folders(path, records, layout, request)
-    kept, labelled = [], {"train", None, *(place.split for place in layout.places.values() if place.label)}
+    kept = []
+    labelled = {"train", None, *(place.split for place in layout.places.values() if place.label)}
     for one in records:
         one.split, one.label, _, one.person = layout.places[folders_of(one.name)]
         if one.split not in tabled and ((one.split and one.label) or one.split not in labelled):

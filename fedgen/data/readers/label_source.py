@@ -29,7 +29,10 @@ class LabelSource:
     """`classes` are those that the folders would give. They are `plausible` unless named as mere parts."""
 
     def __init__(self, path: Path, files: Sequence[File], layout: Layout, request: Request) -> None:
-        self.path, self.files, self.layout, self.request = path, files, layout, request
+        self.path = path
+        self.files = files
+        self.layout = layout
+        self.request = request
         stated = set(map(identity, request.settings.classes or ()))
         self.classes = layout.classes if len(layout.classes) > 1 or layout.classes & stated else set()
         self.stated = set() < self.classes <= stated
@@ -40,11 +43,13 @@ class LabelSource:
         """The rows and names of the first kind of table that has labels; none if the folders have them."""
         files = [one.file for one in others if one.file and self._may_be_table(one.file)]
         files.sort(key=lambda one: one.name.count("/"))
-        doubts, settings = [], self.request.settings
+        doubts = []
+        settings = self.request.settings
         rivalled = self.classes and not (settings.label_column or settings.site_column)
         for kind in (DELIMITED, TYPED, _OTHERS):
             chosen = [one for one in files if (one.base if has_suffix(one.base) else ".txt").endswith(kind)]
-            tables, failed = [], {}
+            tables = []
+            failed = {}
             for file in chosen[:_MOST_FILES]:
                 try:
                     table = self._open(file)
@@ -100,7 +105,8 @@ class LabelSource:
 
     def _beats_folders(self, opened: LabelTable) -> bool:
         """Where either could be right, the folders win with a warning, except over a plain text table."""
-        table, free = opened.table, opened.table.besides(opened.file)
+        table = opened.table
+        free = opened.table.besides(opened.file)
         places = (self.layout.places.get(folders_of(one[0].name), Place(None)) for one in opened.found)
         folders = [identity(place.label or "") for place in places]
         cells = [list(map(identity, table.values(column))) for column in opened.marked or free]
@@ -136,7 +142,8 @@ class LabelSource:
     def _read(self, tables: list[LabelTable]) -> list[Record]:
         """One table, or one for each split."""
         tables.sort(key=lambda one: (split_within(one.name) != "train", -len(one.found)))
-        names, splits = [one.name for one in tables], [split_within(one.name) for one in tables]
+        names = [one.name for one in tables]
+        splits = [split_within(one.name) for one in tables]
         images = [name for table in tables for name in {one[0].name for one in table.found}]
         if len(tables) > 1 and (len(set(splits) - {None}) < len(splits) or len(set(images)) < len(images)):
             choice = f"set {option('source', *(one.origin for one in tables))}"

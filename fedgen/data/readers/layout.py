@@ -90,10 +90,12 @@ def find_layout(
 ) -> Layout:
     """`folders` hold images, and those at `level` are people's. One in `classes` is no wrapper or split."""
     known = {identity(name) for name in classes or ()}
-    wrapper, inside = Folders(), {path: tuple(as_stated(name, known) for name in path) for path in folders}
+    wrapper = Folders()
+    inside = {path: tuple(as_stated(name, known) for name in path) for path in folders}
     least = max(level, 2) if level and (level == 1 or at_site) else 0
     while (top := _wrapper(inside.values(), known)) and max(map(len, inside.values())) != least:
-        wrapper, inside = (*wrapper, top), {path: rest[1:] for path, rest in inside.items()}
+        wrapper = (*wrapper, top)
+        inside = {path: rest[1:] for path, rest in inside.items()}
     splits = _splits_among(tops := {rest[0] for rest in inside.values() if rest})
     # At a site, a class called `valid` or a person called `test` must not cost the other images their place.
     is_class = at_site and level != 1 and "train" not in splits.values() and tops > splits.keys()

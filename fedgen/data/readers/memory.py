@@ -54,7 +54,8 @@ def read(given: Any, origin: str, request: Request, split: Split | None = None) 
     if len(items) and isinstance(items[0], Mapping):
         return _read_dicts(items, given, origin, split, request)
     # An indexed data set is read twice, so that its originals need not all be in memory at once.
-    forms, found = [], {}
+    forms = []
+    found = {}
     for at in range(len(items)):
         if not (isinstance(item := items[at], tuple | list) and len(item) == 2):
             raise _not_data(origin, "has an item that is not an (image, label) pair or a dict")

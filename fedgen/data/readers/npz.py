@@ -73,11 +73,13 @@ def read_loose(path: Path, files: Sequence[File], request: Request) -> Source:
 
 
 def _source(arrays: Arrays, path: Path, request: Request) -> Source:
-    source, labelled = Source(), request.need_labels
+    source = Source()
+    labelled = request.need_labels
     plain = not arrays.keys() & {"train_images", "train_labels"}
     for split in SPLITS:
         prefix = "" if split == "train" and plain else f"{split}_"
-        images, labels = f"{prefix}images", f"{prefix}labels"
+        images = f"{prefix}images"
+        labels = f"{prefix}labels"
         if images not in arrays and labels not in arrays:
             continue
         if images not in arrays or (labelled and labels not in arrays):

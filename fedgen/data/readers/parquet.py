@@ -29,11 +29,14 @@ Fetch = Callable[[str, int], Stored]
 
 def read_parquet(origin: str, files: Sequence[File], request: Request) -> Source:
     """Nothing if the files hold no images."""
-    records, declared, splits = list[Record](), set(), _by_split(files, origin)
+    records = list[Record]()
+    declared = set()
+    splits = _by_split(files, origin)
     for file, split in splits.items():
         name = origin if origin.endswith(file.name) else f"{origin}/{file.name}"
         with cells.open_parquet(file, name) as opened:
-            schema, classes = opened.schema_arrow, {}
+            schema = opened.schema_arrow
+            classes = {}
         if not (images := [one.name for one in schema if _BINARY.match(str(one.type))]):
             return {}
         with suppress(TypeError, KeyError, ValueError):
@@ -65,7 +68,8 @@ def read_rows(
     if len(choice) != 1:
         remedy = f"set {option('file_column', *images)} to choose" if images else "add one"
         raise FedgenError(f"{table.origin} does not have exactly one column of images; {remedy}.")
-    key, paths = table.headings[choice[0]], [path.replace("\\", "/") for path in table.column(choice[0])]
+    key = table.headings[choice[0]]
+    paths = [path.replace("\\", "/") for path in table.column(choice[0])]
     names = [path or f"{prefix}{row}" for row, path in enumerate(paths, 1)]
     rows = [Record(name, [partial(fetch, key, at)], None, split) for at, name in enumerate(names)]
     return [replace(one, split=split or one.split) for one in labelled(table, choice[0], rows, request)]
@@ -75,7 +79,8 @@ def _by_split(files: Sequence[File], origin: str) -> dict[File, Split | None]:
     """The shards in order, and the split that each one's name gives."""
     groups: dict[Split | None, dict[str, list[File]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
-        folder, name = file.name[: file.name.rfind("/") + 1], SHARD.sub("", file.base)
+        folder = file.name[: file.name.rfind("/") + 1]
+        name = SHARD.sub("", file.base)
         split = split_within(name) or split_within(folder)
         groups[split][folder if split and not split_within(name) else folder + name].append(file)
     if "train" in groups:
@@ -95,13 +100,17 @@ class _Images:
     """Fetches rows in rising order, with one batch in memory at a time."""
 
     def __init__(self, file: File, origin: str) -> None:
-        self._file, self._origin, self._next = file, origin, 2**63
+        self._file = file
+        self._origin = origin
+        self._next = 2**63
         self._cells: Iterator[Any] = iter(())
 
     def fetch(self, column: str, row: int) -> bytes:
         if row < self._next:
-            self._cells, self._next = self._read(column), 0
-        cell, self._next = next(islice(self._cells, row - self._next, None)), row + 1
+            self._cells = self._read(column)
+            self._next = 0
+        cell = next(islice(self._cells, row - self._next, None))
+        self._next = row + 1
         if self._next == self._count:
             self._cells = iter(())
         if (content := cell["bytes"] if isinstance(cell, dict) else cell) is None:

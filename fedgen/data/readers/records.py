@@ -49,7 +49,8 @@ def apply_pattern(records: Sequence[Record], request: Request) -> None:
         fields = (one.file and fields_of(one.file.name, request)) or {}
         one.label = as_stated(fields["class"], known) if "class" in fields else one.label
         one.split = split_within(fields["split"]) if "split" in fields else one.split
-        one.site, one.person = fields.get("site", one.site), fields.get("group", one.person)
+        one.site = fields.get("site", one.site)
+        one.person = fields.get("group", one.person)
 
 
 def fields_of(name: str, request: Request) -> dict[str, str] | None:
@@ -64,7 +65,8 @@ def to_source(
     """`classes` is the source's own list, if it declares one. Without labels, records keep their order."""
     if others := [one.name for one in records if not one.images]:
         request.note(f"Ignoring {counted(len(others), 'file')} in {origin} besides images: {brief(others)}.")
-    source, labelled = Source(), request.need_labels
+    source = Source()
+    labelled = request.need_labels
     for split in SPLITS:
         own = [one for one in records if one.images and ((labelled and one.split) or "train") == split]
         if labelled and not any(one.label for one in own):  # competitions withhold the test labels
@@ -74,7 +76,8 @@ def to_source(
         names = [f"{one.name}#{at + 1}" if len(one.images) > 1 else one.name for one, at in each]
         labels = from_names([str(one.label) for one, _ in each], origin, classes) if labelled else None
         people = [_person(one, one.images[at], request) for one, at in each] if labelled else None
-        images, sites = [one.images[at] for one, at in each], [one.site for one, _ in each]
+        images = [one.images[at] for one, at in each]
+        sites = [one.site for one, _ in each]
         source[split] = Listing(origin, images, labels, names, "", sites, people)
     return source
 

@@ -30,7 +30,8 @@ class Mixture:
         return self.weights @ self.means / self.weights.sum()
 
     def covariance(self) -> Tensor:
-        offsets, shares = self.means - self.mean, self.weights / self.weights.sum()
+        offsets = self.means - self.mean
+        shares = self.weights / self.weights.sum()
         return (offsets.T * shares) @ offsets + (
             shares[:, None, None] * (self.factors @ self.factors.mT)
         ).sum(0)
@@ -59,7 +60,8 @@ class Mixture:
 
     def posterior(self, x: Tensor, sigma: Tensor, generator: torch.Generator | None) -> Tensor:
         """A draw of the rows behind `x` (N×d) at the noise levels `sigma` (N), or else their mean."""
-        (chances, offsets), (variances, directions) = self._given(x, sigma), self.spectra
+        (chances, offsets) = self._given(x, sigma)
+        (variances, directions) = self.spectra
         kept = variances[:, None] / (variances[:, None] + sigma[:, None] ** 2)
         offsets = offsets * kept
         if generator is not None:
@@ -70,7 +72,8 @@ class Mixture:
     def _given(self, x: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
         """Each component's chance (N×K), and `x` along its directions (K×N×d)."""
         variances, directions = self.spectra
-        offsets, total = (x - self.means[:, None]) @ directions, variances[:, None] + sigma[:, None] ** 2
+        offsets = (x - self.means[:, None]) @ directions
+        total = variances[:, None] + sigma[:, None] ** 2
         return (self.weights.log() - (offsets**2 / total + total.log()).sum(2).T / 2).softmax(1), offsets
 
     def tensors(self) -> dict[str, Tensor]:

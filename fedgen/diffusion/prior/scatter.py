@@ -11,11 +11,13 @@ from fedgen.diffusion import moments
 from fedgen.privacy.records import Records
 
 # In units of the rows' typical norm. Nearly all rows are clipped, so `_MEAN_SQUARE` restores the scale.
-_CLIP, _MEAN_SQUARE = 0.9, 1.05
+_CLIP = 0.9
+_MEAN_SQUARE = 1.05
 # Noise hides less in a smaller block, so the leading directions are looked at again by themselves.
 _LEADING_BLOCKS = (96, 24)
 # Where one matrix is all that there is, directions just below the noise's edge still hold some signal.
-_EDGE, _LEAST_REST = 0.85, 0.05
+_EDGE = 0.85
+_LEAST_REST = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,8 @@ class Scatter:
 
     def covariance(self, expected: "Covariance") -> "Covariance":
         """The estimate that falls back to `expected` wherever the noise hides the truth."""
-        variances, directions = expected.variances, expected.directions
+        variances = expected.variances
+        directions = expected.directions
         found = directions.T @ self.matrix.double() @ directions
         groups = moments.half_octaves(len(variances))
         level = moments.group_means(variances, groups)
@@ -70,7 +73,8 @@ class Scatter:
     def spiked(self) -> "Covariance":
         """The directions that stand out from the noise, with the rest of the variance spread over all."""
         variances, directions = torch.linalg.eigh(_above_noise(self.matrix.double(), _EDGE * self.noise))
-        variances, whole = variances.clamp(min=0), max(1e-9, float(self.matrix.trace()))
+        variances = variances.clamp(min=0)
+        whole = max(1e-9, float(self.matrix.trace()))
         rest = max(whole - float(variances.sum()), _LEAST_REST * whole)
         return Covariance(variances.flip(0) + rest / len(variances), directions.flip(1))
 

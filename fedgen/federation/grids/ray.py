@@ -52,7 +52,8 @@ class RayGrid(SimulatedGrid):
             stack.enter_context(running_ray(self._settings.address))
             self._settings = with_gpus(self._settings, self._device, self._progress)
             count_slots(self._settings)
-            cpus, gpus = self._settings.cpus, self._settings.gpus or 0
+            cpus = self._settings.cpus
+            gpus = self._settings.gpus or 0
             # Only the end of its process frees all of a worker's GPU memory. On CPUs, workers are reused.
             remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=0, max_calls=int(gpus > 0))
             self._task = remote(run_call)

@@ -40,7 +40,8 @@ class LiveAllowList:
     """The allow-list as it is on disk now, for the price of one `stat` while it stays the same."""
 
     def __init__(self, path: Path, federation: str) -> None:
-        self._path, self._federation = path, federation
+        self._path = path
+        self._federation = federation
         self._lock = threading.Lock()
         self._last: tuple[object, AllowList] | None = None
 
@@ -70,7 +71,8 @@ def check_names(names: Sequence[str], known: Iterable[str] = ()) -> None:
     """Names become folders and files, and some file systems ignore case."""
     if not names:
         raise FedgenError("No site is named; give at least one, such as north,south.")
-    spellings, seen = {name.lower(): name for name in known}, set()
+    spellings = {name.lower(): name for name in known}
+    seen = set()
     for name in names:
         if not is_site_name(name):
             raise FedgenError(

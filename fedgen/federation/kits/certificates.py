@@ -13,7 +13,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedgen.federation.kits.addresses import ip_address
 
-VALIDITY, _AUTHORITY_VALIDITY = timedelta(days=5 * 365), timedelta(days=20 * 365)
+VALIDITY = timedelta(days=5 * 365)
+_AUTHORITY_VALIDITY = timedelta(days=20 * 365)
 UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion, x509.DuplicateExtension)
 PURPOSES = {"server": ExtendedKeyUsageOID.SERVER_AUTH, "site": ExtendedKeyUsageOID.CLIENT_AUTH}
 # Certificates start in the past, so that a machine whose clock is behind accepts them.
@@ -72,7 +73,8 @@ def new_authority() -> Identity:
 
 def issue_server(authority: Identity, hosts: Sequence[str]) -> Identity:
     names = [x509.IPAddress(ip) if (ip := ip_address(host)) else x509.DNSName(host) for host in hosts]
-    key, purpose = new_key(), x509.ExtendedKeyUsage([PURPOSES["server"]])
+    key = new_key()
+    purpose = x509.ExtendedKeyUsage([PURPOSES["server"]])
     extensions = [purpose, x509.SubjectAlternativeName(names)]
     return Identity(
         _issue(authority.certificate, authority.key, "fedgen server", key.public_key(), extensions), key
@@ -98,7 +100,8 @@ def _issue(
     extensions: Sequence[x509.ExtensionType],
 ) -> x509.Certificate:
     """Without an issuer, a self-signed authority. No other certificate outlasts its issuer's."""
-    subject, is_authority = subject_named(name), issuer is None
+    subject = subject_named(name)
+    is_authority = issuer is None
     end = min(now() + VALIDITY, issuer.not_valid_after_utc) if issuer else now() + _AUTHORITY_VALIDITY
     usage = x509.KeyUsage(
         digital_signature=not is_authority,

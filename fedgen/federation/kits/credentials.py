@@ -70,7 +70,8 @@ def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
 
 
 def read_identity(folder: Path, role: str) -> Identity:
-    (certificate_path, key_path), renewed = identity_files(folder, role), next_key_file(folder, role)
+    (certificate_path, key_path) = identity_files(folder, role)
+    renewed = next_key_file(folder, role)
     certificate = read_certificate(certificate_path)
     if renewed.exists() and read_key(renewed).public_key() == certificate.public_key():
         move(renewed, key_path)
@@ -87,8 +88,10 @@ def read_identity(folder: Path, role: str) -> Identity:
 
 
 def read_credentials(folder: Path, role: str) -> Credentials:
-    authority_path, path = identity_files(folder, AUTHORITY)[0], identity_files(folder, role)[0]
-    authority, own = read_certificate(authority_path), read_identity(folder, role)
+    authority_path = identity_files(folder, AUTHORITY)[0]
+    path = identity_files(folder, role)[0]
+    authority = read_certificate(authority_path)
+    own = read_identity(folder, role)
     try:
         own.certificate.verify_directly_issued_by(authority)
     except (*UNREADABLE, InvalidSignature) as error:
@@ -103,7 +106,8 @@ def read_credentials(folder: Path, role: str) -> Credentials:
 
 
 def require_in_date(certificate: x509.Certificate, path: Path) -> None:
-    start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    start = certificate.not_valid_before_utc
+    end = certificate.not_valid_after_utc
     if certificates.now() < start:
         raise FedgenError(
             f"{path} is not valid until {start:%Y-%m-%d %H:%M} UTC; check this machine's clock."

@@ -150,13 +150,15 @@ def _write_kits(folder: Path, order: _Order) -> None:
 @contextmanager
 def issuing(folder: Path) -> Iterator[tuple[Identity, ServerManifest, SiteManifest]]:
     """What it takes to write sites' kits. They take their job from the server's settings as those are now."""
-    server, home = _server_folder(folder), folder / "authority"
+    server = _server_folder(folder)
+    home = folder / "authority"
     if not identity_files(home, AUTHORITY)[1].exists():
         raise FedgenError(
             f"There is no authority's key in {home}; add sites where the kits were provisioned."
         )
     with locked(folder):
-        manifest, authority = read_document(server / MANIFEST, ServerManifest), read_identity(home, AUTHORITY)
+        manifest = read_document(server / MANIFEST, ServerManifest)
+        authority = read_identity(home, AUTHORITY)
         if federation_id(authority.certificate) != manifest.federation:
             raise FedgenError(f"{home} and {server} belong to different federations; restore the right one.")
         job = job_of(load_kit_settings(server / SETTINGS), f"The settings in {server / SETTINGS}")

@@ -33,7 +33,8 @@ def write_request(folder: Path, name: str | None) -> tuple[Path, str]:
     """Gives the request's file and its key's fingerprint. A kit's present key serves until it is replaced."""
     certificate, key_path = identity_files(folder, "site")
     if certificate.exists():
-        known, key_path = common_name(read_certificate(certificate)), next_key_file(folder, "site")
+        known = common_name(read_certificate(certificate))
+        key_path = next_key_file(folder, "site")
         if name not in (None, known):
             raise FedgenError(f"{folder} is the kit of the site {known!r}; leave out --name to renew it.")
         name = known
@@ -42,7 +43,8 @@ def write_request(folder: Path, name: str | None) -> tuple[Path, str]:
     check_names([name])
     if not key_path.exists():
         write_bytes(key_path, key_pem(certificates.new_key()), owner_only=True)
-    key, subject = read_key(key_path), certificates.subject_named(name)
+    key = read_key(key_path)
+    subject = certificates.subject_named(name)
     request = x509.CertificateSigningRequestBuilder().subject_name(subject).sign(key, hashes.SHA256())
     write_bytes(path := folder / f"{name}.csr", request.public_bytes(serialization.Encoding.PEM))
     return path, key_fingerprint(key.public_key())
@@ -60,7 +62,9 @@ def read_requests(paths: Sequence[Path]) -> dict[str, ec.EllipticCurvePublicKey]
     for path in paths:
         try:
             request = x509.load_pem_x509_csr(read_bounded(path, 2**16))
-            name, key, is_signed = common_name(request), request.public_key(), request.is_signature_valid
+            name = common_name(request)
+            key = request.public_key()
+            is_signed = request.is_signature_valid
         except (FedgenError, *certificates.UNREADABLE) as error:
             raise FedgenError(
                 f"{path} is no signing request; give the .csr from `fedgen request`."
@@ -78,7 +82,8 @@ def sign(folder: Path, keys: dict[str, ec.EllipticCurvePublicKey]) -> bool:
         allow_list = read_document(folder / "server" / ALLOW_LIST, AllowList)
         check_names(list(keys), [*allow_list.allowed, *allow_list.revoked])
         for name, key in keys.items():
-            kit, issued = folder / "sites" / name, certificates.certify_site(authority, name, key)
+            kit = folder / "sites" / name
+            issued = certificates.certify_site(authority, name, key)
             certificate, own_key = identity_files(kit, "site")
             write_bytes(identity_files(kit, AUTHORITY)[0], pem(authority.certificate))
             write_bytes(certificate, pem(issued))

@@ -90,7 +90,8 @@ class Channel:
 
     def advanced(self) -> None:
         """Work got done, so any outage is over."""
-        self._down_since, self._pause = None, _FIRST_PAUSE
+        self._down_since = None
+        self._pause = _FIRST_PAUSE
 
     def stub(self) -> HubStub:
         self._grpc = self._grpc or self._dial()
@@ -108,7 +109,8 @@ class Channel:
         )
 
     def _dial(self) -> grpc.Channel:
-        own, authority = self._kit.credentials.own, self._kit.credentials.authority
+        own = self._kit.credentials.own
+        authority = self._kit.credentials.authority
         connect_seconds = 20 if self._patience is None else min(max(self._patience, 3), 20)
         options = [
             *grpc_options(LARGEST_TASK),
@@ -134,7 +136,8 @@ class Channel:
             diagnose(self._kit, self._host, self._port)
 
     def _wait(self) -> None:
-        now, is_new = time.monotonic(), self._down_since is None
+        now = time.monotonic()
+        is_new = self._down_since is None
         since = self._down_since = now if self._down_since is None else self._down_since
         left = float("inf") if self._patience is None else since + self._patience - now
         if left <= 0:
@@ -155,7 +158,9 @@ class Channel:
 
 _SECONDS = 2.0
 # OpenSSL's X509_V_ERR numbers.
-_OUT_OF_DATE, _WRONG_PURPOSE, _WRONG_NAME = (9, 10), 26, (62, 64)
+_OUT_OF_DATE = (9, 10)
+_WRONG_PURPOSE = 26
+_WRONG_NAME = (62, 64)
 
 
 def refused(kit: SiteKit) -> FedgenError:

@@ -55,9 +55,11 @@ class HubStub:
     channel: grpc.Channel
 
     def __getattr__(self, name: str) -> Any:
-        method, kinds = SERVICE.methods_by_name[name], ("unary", "stream")
+        method = SERVICE.methods_by_name[name]
+        kinds = ("unary", "stream")
         call = getattr(self.channel, f"{kinds[method.client_streaming]}_{kinds[method.server_streaming]}")
-        request, reply = getattr(pb, method.input_type.name), getattr(pb, method.output_type.name)
+        request = getattr(pb, method.input_type.name)
+        reply = getattr(pb, method.output_type.name)
         return call(f"/{SERVICE.full_name}/{name}", request.SerializeToString, reply.FromString)
 
 

@@ -45,7 +45,8 @@ def listen_address(kit: ServerKit, bind: str | None) -> tuple[str, int]:
     if bind is not None:
         host, port = split(bind, kit.port)
     else:
-        host, port = kit.hosts[0] if all(map(is_loopback, kit.hosts)) else "::", kit.port
+        host = kit.hosts[0] if all(map(is_loopback, kit.hosts)) else "::"
+        port = kit.port
     # `localhost` is two addresses, and gRPC would be content with whichever another server left free.
     return "127.0.0.1" if is_loopback(host) and not ip_address(host) else host, port
 
@@ -71,7 +72,8 @@ class Hub:
         return join(self._host, self._port)
 
     def __enter__(self) -> Self:
-        own, authority = self._kit.credentials.own, self._kit.credentials.authority
+        own = self._kit.credentials.own
+        authority = self._kit.credentials.authority
         credentials = grpc.ssl_server_credentials(
             [(own.key_pem(), pem(own.certificate))], pem(authority), require_client_auth=True
         )

@@ -53,7 +53,8 @@ class TaskTable:
         """New answers, each once, waiting for the first. Raises `WriteError` if one was not stored."""
         with self._lock:
             self._for_owner.wait_for(lambda: self._answers or self._failure, timeout)
-            answers, self._answers = self._answers, []
+            answers = self._answers
+            self._answers = []
             if not answers and (failure := self._failure):
                 self._failure = None
                 raise failure

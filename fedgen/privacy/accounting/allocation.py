@@ -72,15 +72,20 @@ class Ratio:
 def one_of(releases: int, mu: float, shared: float = 0.0) -> Ratio:
     """`shared` is the part of μ² that goes to a further release, which the record always joins."""
     own = mu * math.sqrt(1 - shared)
-    single, mean, count = _gaussian(own), _gaussian(own), 1
+    single = _gaussian(own)
+    mean = _gaussian(own)
+    count = 1
     for digit in bin(releases)[3:]:
-        mean, count = _blend(mean, mean, 0.5).on(_grid(own, 2 * count)), 2 * count
+        mean = _blend(mean, mean, 0.5).on(_grid(own, 2 * count))
+        count = 2 * count
         if digit == "1":
-            mean, count = _blend(mean, single, 1 / (count + 1)).on(_grid(own, count + 1)), count + 1
+            mean = _blend(mean, single, 1 / (count + 1)).on(_grid(own, count + 1))
+            count = count + 1
     if not shared:
         return mean
     common = _gaussian(mu * math.sqrt(shared))
-    values, chances = np.outer(mean.values, common.values), np.outer(mean.chances, common.chances)
+    values = np.outer(mean.values, common.values)
+    chances = np.outer(mean.chances, common.chances)
     product = Ratio(values.ravel(), chances.ravel(), mean.infinite + common.infinite)
     return product.on(_grid(mu, 1 / (shared + (1 - shared) / releases)))
 
@@ -102,7 +107,8 @@ def _grid(mu: float, releases: float) -> Array:
 def _gaussian(mu: float) -> Ratio:
     grid = _grid(mu, 1)
     edges = np.concatenate([[-np.inf], np.log(grid[1:]) / mu, [np.inf]])
-    without, with_record = _between(edges + mu / 2), _between(edges - mu / 2)
+    without = _between(edges + mu / 2)
+    with_record = _between(edges - mu / 2)
     upwards = np.clip((with_record - grid * without)[:-1] / np.diff(grid), 0, without[:-1])
     return Ratio(grid, without - np.append(upwards, 0) + np.append(0, upwards), float(with_record[-1]))
 

@@ -81,9 +81,15 @@ class _Repeated:
 def _repeated(event: Sgd) -> _Repeated:
     mu = 1 / event.noise_multiplier
     if isinstance(event, BalancedSgd):
-        times, rate, parts, shared = event.participations, 1.0, event.epoch, 0.0
+        times = event.participations
+        rate = 1.0
+        parts = event.epoch
+        shared = 0.0
     else:
-        times, rate, parts, shared = event.steps, event.sample_rate, event.submodels, event.shared
+        times = event.steps
+        rate = event.sample_rate
+        parts = event.submodels
+        shared = event.shared
     if parts > 1 and mu < allocation.LARGEST_MU:
         # The parts of a step are composed first and subsampled together. The other order would understate ε.
         ratio = allocation.one_of(parts, mu, shared).subsampled(rate)
@@ -109,7 +115,8 @@ def smallest_noise(spent: Callable[[float], float], target: float, guess: float)
 
     low = high = math.log(max(guess, LEAST_NOISE))
     while excess(high) > 0:
-        low, high = high, high + 0.4
+        low = high
+        high = high + 0.4
         if high > math.log(1e9):
             raise PrivacyError(
                 f"No amount of noise reaches ε={target:g}; raise ε or δ, or use the pld accountant."

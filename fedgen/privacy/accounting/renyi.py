@@ -39,7 +39,8 @@ def divergences(event: Event, exact: bool) -> Array:
         if exact:
             return event.participations * exact_divergences(event.epoch, mu_squared)
         return paper_bound(event.steps, event.participations, mu_squared)
-    own, parts = (1 - event.shared) * mu_squared, event.submodels
+    own = (1 - event.shared) * mu_squared
+    parts = event.submodels
     step = exact_divergences(parts, own) if exact else paper_bound(parts, 1, own)
     return event.steps * _subsampled(step + ORDERS * event.shared * mu_squared / 2, event.sample_rate)
 
@@ -73,7 +74,8 @@ def _times(first: Array, second: Array) -> Array:
 
 
 def _subsampled(step: Array, rate: float) -> Array:
-    moments, rest = np.append([0, 0], (ORDERS - 1) * step), ORDERS[:, None] - _POWERS
+    moments = np.append([0, 0], (ORDERS - 1) * step)
+    rest = ORDERS[:, None] - _POWERS
     chances = _log_choose(ORDERS[:, None], _POWERS) + xlog1py(rest.clip(0), -rate) + _POWERS * math.log(rate)
     return logsumexp(np.where(rest >= 0, chances + moments, -np.inf), axis=1) / (ORDERS - 1)
 

@@ -41,7 +41,8 @@ class Audit:
 
 
 def audit(plan: Plan, job: Job, stream: SecretStream, progress: Progress) -> Audit:
-    rounds, by_person = job.rounds, job.privacy.by_person
+    rounds = job.rounds
+    by_person = job.privacy.by_person
     if plan.epsilon is None:
         raise FedgenError("With privacy.epsilon=inf there is no claim to audit; give a finite ε.")
     if plan.delta > _LARGEST_DELTA:
@@ -86,8 +87,10 @@ def audit(plan: Plan, job: Job, stream: SecretStream, progress: Progress) -> Aud
 
 def lower_bound(scores: Tensor, there: Tensor, delta: float, risk: float) -> float:
     """The ε that guessing "there" for the highest `scores` refutes; wrongly, with a chance of `risk`."""
-    present, absent = scores[there], scores[~there].sort(descending=True).values
-    each, mu = risk / (2 * len(_FALSE_ALARMS)), 0.0
+    present = scores[there]
+    absent = scores[~there].sort(descending=True).values
+    each = risk / (2 * len(_FALSE_ALARMS))
+    mu = 0.0
     for rank in _FALSE_ALARMS:
         # Clopper and Pearson's bounds.
         if hits := int((present > absent[rank - 1]).sum()):

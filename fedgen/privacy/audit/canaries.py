@@ -69,9 +69,11 @@ class Probe(nn.Module):
         self.norm.weight.requires_grad_(False)
 
     def forward(self, canaries: Tensor) -> Tensor:
-        row, column = canaries // _WIDTH, canaries % _WIDTH
+        row = canaries // _WIDTH
+        column = canaries % _WIDTH
         pixels = functional.one_hot(column, _WIDTH).float()
-        patch, own = pixels.view(len(pixels), -1, 2, 2), pixels[:, None]
+        patch = pixels.view(len(pixels), -1, 2, 2)
+        own = pixels[:, None]
         # Each has a value for every row of its weights.
         outputs = (
             (self.embedding(row % 32)[:, None] * own).sum(2).expand(-1, 32),
@@ -92,8 +94,10 @@ def through_training(
     on_step: Callable[[float], None],
 ) -> Tensor:
     """Every step's noised gradient is read, which is more than a release shows."""
-    probe, scores = Probe(), torch.zeros(CANARIES, dtype=torch.float64)
-    rate, size = torch.tensor(training.sample_rate), torch.ones(CANARIES)
+    probe = Probe()
+    scores = torch.zeros(CANARIES, dtype=torch.float64)
+    rate = torch.tensor(training.sample_rate)
+    size = torch.ones(CANARIES)
     if split := training.split:
         apart = submodels.split_parameters(probe, split)
         shares = [

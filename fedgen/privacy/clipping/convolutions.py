@@ -27,7 +27,8 @@ def is_plain(layer: nn.Conv2d) -> bool:
 
 def weight_piece(layer: nn.Conv2d, inputs: Tensor, grads: Tensor, records: int) -> Piece:
     """`inputs` is (B·K)×C×H×W and `grads` (B·K)×O×h×w."""
-    piece, pixels = _Convolution(layer, inputs, grads, records), inputs[0, 0].numel()
+    piece = _Convolution(layer, inputs, grads, records)
+    pixels = inputs[0, 0].numel()
     by_gram = (len(inputs) // records * pixels) ** 2 * (layer.in_channels + layer.out_channels + 2 * pixels)
     return piece if by_gram < _WRITING * layer.weight.numel() else piece.written_out().measured()
 
@@ -41,8 +42,11 @@ class _Convolution:
 
     def squared_norms(self) -> Tensor:
         """Two patches' product is a sum of their pixels' products, so no patch needs to be built."""
-        pixels, grads = self._by_position(self.inputs), self._by_position(self.grads)
-        layer, views, sides = self.layer, len(self.inputs) // self.records, self.inputs.shape[2:]
+        pixels = self._by_position(self.inputs)
+        grads = self._by_position(self.grads)
+        layer = self.layer
+        views = len(self.inputs) // self.records
+        sides = self.inputs.shape[2:]
         axes = zip(sides, layer.kernel_size, layer.stride, layer.padding, layer.dilation, strict=True)
         down, across = (_pair_sums(*axis).to(pixels) for axis in axes)
         products = (pixels @ pixels.mT).view(self.records, views, *sides, views, *sides)
@@ -53,7 +57,8 @@ class _Convolution:
         return gram_norms(grams, grads @ grads.mT)
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
-        layer, (grads, inputs) = self.layer, masked(factors, self.grads, self.inputs)
+        layer = self.layer
+        (grads, inputs) = masked(factors, self.grads, self.inputs)
         grads = grads * per_row(factors, grads)
         return conv2d_weight(inputs, layer.weight.shape, grads, layer.stride, layer.padding, layer.dilation)
 
@@ -75,7 +80,8 @@ class _Convolution:
 
     def _by_groups(self) -> Whole:
         """One convolution's gradient, with a group for each record and its views as the batch."""
-        layer, records = self.layer, self.records
+        layer = self.layer
+        records = self.records
         inputs, grads = (
             values.unflatten(0, (records, -1)).transpose(0, 1).flatten(1, 2)
             for values in (self.inputs, self.grads)
@@ -85,7 +91,8 @@ class _Convolution:
         return Whole.of(rows.unflatten(0, (records, -1)))
 
     def _by_patches(self) -> Whole:
-        layer, (down, across) = self.layer, map(int, self.layer.padding)
+        layer = self.layer
+        (down, across) = map(int, self.layer.padding)
         padded = functional.pad(self.inputs, (across, across, down, down)).unflatten(0, (self.records, -1))
         record, view, channel, row, column = padded.stride()
         # B×channels×kernel×K×positions, for a stride of 1
@@ -98,14 +105,16 @@ class _Convolution:
 
     def _by_strips(self) -> Whole:
         """Only one row of each patch is copied. The kernel's other rows see the same strips further down."""
-        layer, (down, across) = self.layer, map(int, self.layer.padding)
+        layer = self.layer
+        (down, across) = map(int, self.layer.padding)
         outputs, channels, tall, wide = layer.weight.shape
         # B×rows×K×columns×channels
         inputs, grads = (
             values.unflatten(0, (self.records, -1)).permute(0, 3, 1, 4, 2)
             for values in (self.inputs, self.grads)
         )
-        (_, height, views, width, _), (_, high, _, long, _) = inputs.shape, grads.shape
+        (_, height, views, width, _) = inputs.shape
+        (_, high, _, long, _) = grads.shape
         at_once = max(torch.get_num_threads(), _VALUES_AT_ONCE // (inputs[0].numel() * wide))
         padded = inputs.new_zeros(
             min(at_once, self.records), height + 2 * down, views, width + 2 * across, channels
@@ -118,7 +127,8 @@ class _Convolution:
         parts = zip(inputs.split(at_once), grads.split(at_once), rows.split(at_once, 1), strict=True)
         for pixels, slopes, found in parts:
             padded[: len(pixels), down : down + height, :, across : across + width] = pixels
-            copied, flat = strips[: len(pixels)].flatten(4).flatten(1, 3), slopes.flatten(1, 3).mT
+            copied = strips[: len(pixels)].flatten(4).flatten(1, 3)
+            flat = slopes.flatten(1, 3).mT
             for row in range(tall):
                 first = row * layer.dilation[0] * views * long
                 torch.bmm(flat, copied[:, first : first + high * views * long], out=found[row])

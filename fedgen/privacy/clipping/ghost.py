@@ -49,7 +49,9 @@ def ghost_pieces(layers: Sequence[nn.Module]) -> Iterator[Differentiate]:
     def differentiate(losses: Callable[[], Tensor], rows_each: int) -> dict[Tensor, Piece]:
         nonlocal pieces, views
         calls.clear()
-        pieces, views, found = {}, rows_each, losses()
+        pieces = {}
+        views = rows_each
+        found = losses()
         if any(rows != views * len(found) for rows, _ in calls):
             raise PrivacyError(
                 "Every trainable layer must see one row for each view of each record in the batch."

@@ -70,7 +70,8 @@ def clipped_sums(
         def part_sum(part: Tensor, counted: Tensor) -> list[Tensor]:
             nonlocal rows
             outputs.clear()
-            pieces, seen = differentiate(lambda: losses(part), views * part[0].numel()), views * part.numel()
+            pieces = differentiate(lambda: losses(part), views * part[0].numel())
+            seen = views * part.numel()
             # The first part has one record, and shows how many fit.
             held = sum(outputs) + sum(one.slabs.numel() for one in pieces.values() if isinstance(one, Whole))
             rows = microbatches.fitting_rows(held / seen, max(0, *outputs) / seen, not parameters[0].is_cuda)
@@ -105,7 +106,8 @@ def _clipped(pieces: dict[Tensor, Piece], clip_norm: float, counted: Tensor) -> 
 def _full_precision() -> Iterator[None]:
     """A sum in TF32 or bfloat16, which a GPU or the caller may choose, could pass the measured norm."""
     root: Any = torch.backends
-    cudnn, mkldnn = root.cudnn, root.mkldnn
+    cudnn = root.cudnn
+    mkldnn = root.mkldnn
     leaves = root.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn
     with ExitStack() as restore:
         # Parents go first: a setting that only follows its parent would stop doing so if it were restored.

@@ -16,7 +16,8 @@ _VALUES_WORTH_A_CALL = 2**19
 # On a CPU, the largest activation of a part should fit the cache.
 _VALUES_IN_CACHE = 2**21
 # More records for each position in a part leave fewer positions empty.
-_RECORDS_PER_POSITION, _FEWEST_POSITIONS = 4, 8
+_RECORDS_PER_POSITION = 4
+_FEWEST_POSITIONS = 8
 
 # Some records, and which of them count.
 Part = tuple[Tensor, Tensor]
@@ -24,7 +25,8 @@ Part = tuple[Tensor, Tensor]
 
 def fitting_rows(held: float, largest: float, on_cpu: bool) -> int:
     """For rows that each need `held` values in all, and `largest` in one layer."""
-    rows, most = _VALUES_AT_ONCE / max(1, held), max(ROWS_AT_ONCE, _VALUES_WORTH_A_CALL / max(1, held))
+    rows = _VALUES_AT_ONCE / max(1, held)
+    most = max(ROWS_AT_ONCE, _VALUES_WORTH_A_CALL / max(1, held))
     return max(1, int(min(rows, most, _VALUES_IN_CACHE / max(1, largest)) if on_cpu else rows))
 
 
@@ -51,7 +53,8 @@ def fixed_size_parts(batch: Tensor, positions: int, stream: SecretStream) -> Ite
     them, so if one more record moved the others, it would change all their gradients.
     """
     drawn = (stream.uniform(len(batch)) * positions).long()
-    order, queues = drawn.argsort(stable=True), drawn.bincount(minlength=positions)
+    order = drawn.argsort(stable=True)
+    queues = drawn.bincount(minlength=positions)
     for turn in range(int(queues.max())):
         taken = queues > turn
         yield batch[order[(queues.cumsum(0) - queues + turn).where(taken, 0)]], taken

@@ -35,9 +35,12 @@ def write_page(path: Path, template: str, facts: dict[str, Any]) -> None:
 
 
 def _facts(contents: Contents) -> dict[str, Any]:
-    result, classes, gallery = contents.result, contents.classes, contents.gallery
+    result = contents.result
+    classes = contents.classes
+    gallery = contents.gallery
     promise = guarantee.accounted(result)
-    scored, size_noise = rarity.scored_classes(contents), rarity.size_noise(contents)
+    scored = rarity.scored_classes(contents)
+    size_noise = rarity.size_noise(contents)
     matrix = result.metrics.get("confusion")
     confusion = heatmaps.confusion(matrix, classes) if matrix else None
     counts = {"true": contents.true_counts or {}, "noised": contents.noised_counts}
@@ -77,7 +80,8 @@ def _facts(contents: Contents) -> dict[str, Any]:
 
 def _unmodelled(contents: Contents) -> list[tuple[str, list[str]]]:
     """By site. Where the true counts are known, only the classes of which it has images."""
-    found, position = [], {name: at for at, name in enumerate(contents.classes)}
+    found = []
+    position = {name: at for at, name in enumerate(contents.classes)}
     for client in contents.result.clients:
         true = (contents.true_counts or {}).get(client.name)
         found.append((client.name, [one for one in client.unmodelled if true is None or true[position[one]]]))
@@ -94,7 +98,8 @@ def _network(contents: Contents) -> str:
 
 def templates(package: str) -> jinja2.Environment:
     """All text that they are given is escaped."""
-    loader, strict = jinja2.PackageLoader(package), jinja2.StrictUndefined
+    loader = jinja2.PackageLoader(package)
+    strict = jinja2.StrictUndefined
     return jinja2.Environment(
         loader=loader, autoescape=True, undefined=strict, trim_blocks=True, lstrip_blocks=True
     )

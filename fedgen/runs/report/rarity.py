@@ -49,7 +49,8 @@ def rarity(classes: list[dict[str, Any]], noise: float) -> dict[str, Any] | None
     known.sort(key=lambda one: max(one["size"], 1))
     sizes = np.array([one["size"] for one in known]).clip(min=1)
     found = np.array([one["sensitivity"] for one in known])
-    low, high = sizes[0] / 1.5, sizes[-1] * 1.5
+    low = sizes[0] / 1.5
+    high = sizes[-1] * 1.5
 
     def place(size: float) -> float:
         return round(100 * math.log(size / low) / math.log(high / low), 2)

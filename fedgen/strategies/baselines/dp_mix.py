@@ -44,7 +44,9 @@ def pool_of(work: SiteWork, counts: Tensor) -> ImageSet | None:
 
 def rows_of(batch: Tensor, work: SiteWork, pool: ImageSet | None) -> tuple[Tensor, Tensor]:
     """Images ((B·K)×C×H×W) and their soft labels ((B·K)×classes), one record's K after another's."""
-    settings, stream, records = work.job.local, work.budget.stream, len(batch)
+    settings = work.job.local
+    stream = work.budget.stream
+    records = len(batch)
 
     def views(source: ImageSet, indices: Tensor) -> tuple[Tensor, Tensor]:
         chosen = indices.flatten().numpy()

@@ -37,7 +37,8 @@ def _local(job: Job) -> Local:
 def _average(work: ServerWork) -> dict[str, Tensor]:
     replies = []
     for node, (release, weight) in enumerate(zip(work.releases, site_weights(work), strict=True)):
-        arrays, size = ArrayRecord(release.tensors("model.")), MetricRecord({"num-examples": float(weight)})
+        arrays = ArrayRecord(release.tensors("model."))
+        size = MetricRecord({"num-examples": float(weight)})
         header = Metadata(0, "", node, 0, "", "", created_at=0, ttl=0, message_type=MessageType.TRAIN)
         content = RecordDict({"arrays": arrays, "metrics": size})
         replies.append(Message(content=content, metadata=header))  # type: ignore[call-overload]

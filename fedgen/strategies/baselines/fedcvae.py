@@ -24,7 +24,8 @@ _VARIANCE = 0.15
 class Conditional(nn.Module):
     def __init__(self, inputs: int, width: int, outputs: int, classes: int) -> None:
         super().__init__()
-        self.first, self.label = nn.Linear(inputs, width), nn.Embedding(classes, width)
+        self.first = nn.Linear(inputs, width)
+        self.label = nn.Embedding(classes, width)
         self.last = nn.Linear(width, outputs)
 
     def forward(self, inputs: Tensor, labels: Tensor) -> Tensor:
@@ -34,8 +35,11 @@ class Conditional(nn.Module):
 class Vae(nn.Module):
     def __init__(self, job: Job) -> None:
         super().__init__()
-        self.shape, self.bound = planes_of(job).shape, 1.1 * math.sqrt(job.channels)
-        values, width, latent = math.prod(self.shape), job.fedcvae.width, job.fedcvae.latent
+        self.shape = planes_of(job).shape
+        self.bound = 1.1 * math.sqrt(job.channels)
+        values = math.prod(self.shape)
+        width = job.fedcvae.width
+        latent = job.fedcvae.latent
         with seeded(job.seed):
             self.encoder = Conditional(values, width, 2 * latent, len(job.classes))
             self.decoder = Conditional(latent, width, values, len(job.classes))
@@ -58,7 +62,8 @@ def _plan(job: Job) -> Plan:
 
 
 def _site(work: SiteWork) -> dict[str, Tensor]:
-    job, vae = work.job, Vae(work.job).to(work.device)
+    job = work.job
+    vae = Vae(work.job).to(work.device)
     counts = work.counts()
     latents = planes_of(job).encode(work.data.images).to(work.device)
     labels = torch.tensor(work.data.labels, device=work.device)
@@ -84,7 +89,8 @@ def _shapes(job: Job, claimed: Shapes) -> Shapes:
 
 def _synthesise(work: ServerWork) -> Synthesis:
     job = work.settings.job()
-    vae, codec = Vae(job).to(work.device).requires_grad_(False), planes_of(job).to(work.device)
+    vae = Vae(job).to(work.device).requires_grad_(False)
+    codec = planes_of(job).to(work.device)
 
     def load(site: int, label: int) -> Sampler:
         def draw(count: int, generator: torch.Generator) -> Tensor:

@@ -28,7 +28,8 @@ from fedgen.strategies.base import ServerWork, SiteWork, Strategy, feature_codec
 from fedgen.strategies.baselines import dp_mix
 from fedgen.strategies.weighting import class_weights, is_balancing
 
-_COUNTS, _MEAN = 0.02, 0.03
+_COUNTS = 0.02
+_MEAN = 0.03
 _CLIP_NORM = 1.0
 _LARGEST_ACTIVATION = 48 * 32**2
 _IMAGES_FOR_BATCH_NORM = 2048
@@ -120,8 +121,11 @@ class Local:
         return max(sizes), self._training(job).steps * job.rounds * job.views
 
     def site(self, work: SiteWork) -> dict[str, Tensor]:
-        job, data, budget = work.job, work.data, work.budget
-        network, recipe = self.network(job), self.recipe(job)
+        job = work.job
+        data = work.data
+        budget = work.budget
+        network = self.network(job)
+        recipe = self.recipe(job)
         if work.start:
             network.load_state_dict(unprefixed("model.", work.start))
         counts = work.start["counts"] if work.start else work.counts()
@@ -132,7 +136,8 @@ class Local:
             Trainer(pretraining, len(job.classes), job.seed, work.device, silent).on_images(
                 network, pool.images, pool.labels
             )
-        codec, centre = feature_codec(job), None
+        codec = feature_codec(job)
+        centre = None
         latents = codec.latents_of(data) if codec else None
         if codec and latents is not None and self.alone and count:
             centre = _centre(work, latents, count, codec)
@@ -148,10 +153,8 @@ class Local:
             if latents is None:
                 images, labels = dp_mix.rows_of(batch, work, pool)
             else:
-                images, labels = (
-                    latents[batch].to(work.device),
-                    torch.tensor(data.labels[batch.numpy()]).to(work.device),
-                )
+                images = latents[batch].to(work.device)
+                labels = torch.tensor(data.labels[batch.numpy()]).to(work.device)
             found = functional.cross_entropy(
                 network(images), labels, reduction="none", label_smoothing=recipe.label_smoothing
             )

@@ -16,10 +16,12 @@ from fedgen.data.readers.tables.lookup import Lookup
 from fedgen.errors import FedgenError
 
 DELIMITED = (".csv", ".tsv", ".tab", ".psv")
-PARQUET, JSON_LINES = (".parquet", ".parq", ".pq"), (".jsonl", ".ndjson")
+PARQUET = (".parquet", ".parq", ".pq")
+JSON_LINES = (".jsonl", ".ndjson")
 TYPED = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", *JSON_LINES, *PARQUET)
 SUFFIXES = (*DELIMITED, *TYPED, ".txt", ".lst")
-SAMPLE, MAX_CELLS = 200, 10**8
+SAMPLE = 200
+MAX_CELLS = 10**8
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\u202a-\u202e]")
 _WRAPPED = re.compile(r'(?=.*[,;\t])"(?:[^"]|"")*"')
 _QUOTED = re.compile(r"""=?"([^"]*)"|'(.*)'|\u201c(.*)\u201d|'(\d+)""")

@@ -87,7 +87,8 @@ def split_column(table: Table, free: Sequence[int]) -> int | None:
     """The column called `split`, or else the one that holds the names of splits."""
     found = []
     for column in free:
-        cells, name = set(table.column(column)) - {""}, heading(table.headings[column])
+        cells = set(table.column(column)) - {""}
+        name = heading(table.headings[column])
         if cells and name == "split":
             return column
         splits = {*filter(split_named, cells)} if len(cells) < SAMPLE else set()
@@ -146,7 +147,8 @@ def label_columns(table: Table, free: Sequence[int], known: Collection[str], is_
     names = table.names(one for one in columns if one not in hot)
     if hot:
         names.append(ONE_HOT)
-    cause, choice = "could have its labels in the columns", option("label_column", *names)
+    cause = "could have its labels in the columns"
+    choice = option("label_column", *names)
     raise FedgenError(f"{table.origin} {cause} {table.describe(columns)}; set {choice} to choose.")
 
 

@@ -16,7 +16,8 @@ def labelled(
     table: Table, file: int, records: list[Record], request: Request, known: Collection[str] = ()
 ) -> list[Record]:
     """The `records`, one for each line, with what the columns besides `file` say."""
-    settings, faults = request.settings, dict[int, str]()
+    settings = request.settings
+    faults = dict[int, str]()
     if request.need_labels and records:
         label, site = (columns.stated(table, settings, key) for key in ("label_column", "site_column"))
         who = columns.person_column(table, settings, file, request.need_people)
@@ -36,7 +37,9 @@ def labelled(
     first: dict[object, int] = {}
     for at, one in enumerate(records):
         if (earliest := first.setdefault(one.file.path or one.file.name if one.file else at, at)) != at:
-            other, line, there = records[earliest], table.lines[at], table.lines[earliest].number
+            other = records[earliest]
+            line = table.lines[at]
+            there = table.lines[earliest].number
             if len({(person(row.person or ""), row.site, row.split) for row in (one, other)}) > 1:
                 cause = f"gives {one.name!r} another person, site or split than {table.unit} {there}"
                 raise table.error(line, f"{cause}; keep one of the two")
@@ -55,12 +58,15 @@ def _label(
     table: Table, chosen: list[int], records: list[Record], listed: Sequence[str] | None, at_site: bool
 ) -> dict[int, str]:
     """Label the `records`, and return the faults of those that have no label or several."""
-    labels, names, faults = table.values(column := chosen[0]), table.names(chosen), {}
+    labels = table.values(column := chosen[0])
+    names = table.names(chosen)
+    faults = {}
     if len(chosen) > 1:
         rows = zip(*map(table.values, chosen), strict=True)
         labels = ["|".join(compress(names, (words.FLAGS.get(one.lower()) for one in row))) for row in rows]
     # With a class list, and at a site, whether a row is left out depends on no other row.
-    found, spellings = dict.fromkeys(() if at_site else filter(None, labels)), dict[str, str]()
+    found = dict.fromkeys(() if at_site else filter(None, labels))
+    spellings = dict[str, str]()
     known = set(map(identity, listed or found))
     doubtful = [one for one in found if not (listed and identity(one) in known)]
     several = {one for one in doubtful if words.is_several(one, known)}
@@ -81,7 +87,8 @@ def _label(
 
 def _facts(table: Table, column: int, key: str) -> Sequence[str | None]:
     """Each line's split, site or person. A site keeps its first spelling."""
-    values, spellings = table.values(column), dict[str, str]()
+    values = table.values(column)
+    spellings = dict[str, str]()
     meanings = {one: spellings.setdefault(loose(one), one) for one in dict.fromkeys(values)}
     found = [split_named(one) if key == "split" else meanings[one] for one in values]
     for line in (line for line, one in zip(table.lines, found, strict=True) if not one and key != "person"):

@@ -20,8 +20,11 @@ class Lookup:
     """For a table in the `folder` of a source that has the files `listed`. Several results are ambiguous."""
 
     def __init__(self, source: Path, folder: str, listed: Callable[[], Sequence[File]]) -> None:
-        self._root, self._folder, self._listed = source.resolve(), folder, listed
-        self._at, self._anywhere = cache(self._index_folder), cache(lambda: _index(listed()))
+        self._root = source.resolve()
+        self._folder = folder
+        self._listed = listed
+        self._at = cache(self._index_folder)
+        self._anywhere = cache(lambda: _index(listed()))
 
     def find(self, name: str) -> list[File]:
         return self.at(name) or self.anywhere(name)
@@ -40,7 +43,8 @@ class Lookup:
     def anywhere(self, name: str) -> list[File]:
         """The files whose path ends in this name; those below the table's folder, if there are any."""
         prefix, slash, base = name.replace("\\", "/").removeprefix("./").rpartition("/")
-        ending, found = identity(f"/{prefix}{slash}"), _named(self._anywhere(), base)
+        ending = identity(f"/{prefix}{slash}")
+        found = _named(self._anywhere(), base)
         folders = (identity(f"/{self._root.name}/{one.name[: one.name.rfind('/') + 1]}") for one in found)
         found = list(compress(found, (folder.endswith(ending) for folder in folders)))
         return _closest([file for file in found if file.name.startswith(self._folder)] or found, base)

@@ -22,12 +22,15 @@ class LabelTable:
     """
 
     def __init__(self, file: File, origin: str, lookup: Lookup, request: Request) -> None:
-        self.name, self.origin, settings = file.name, origin, request.settings
+        self.name = file.name
+        self.origin = origin
+        settings = request.settings
         stated = [settings.label_column, settings.site_column, settings.file_column]
         stated += [settings.group] if settings.has_people else []
         table = open_table(file, origin, lookup, list(filter(None, stated)))
         label, site = (columns.stated(table, settings, key, False) for key in ("label_column", "site_column"))
-        file_column, free = columns.stated(table, settings, "file_column"), table.besides(label, site)
+        file_column = columns.stated(table, settings, "file_column")
+        free = table.besides(label, site)
         self.file = columns.file_column(table, lookup, free) if file_column is None else file_column
         found = lookup.find_all(table.column(self.file))
         self.others = [line for line, files in zip(table.lines, found, strict=True) if not files]
@@ -35,16 +38,19 @@ class LabelTable:
             found = [[one for one in files if split_within(one.name) == split] or files for files in found]
         found = [[one for one in files if fields_of(one.name, request) is not None] for files in found]
         self.table = table = replace(table, lines=list(compress(table.lines, found)) or self.others)
-        self.found, free = list(filter(None, found)), table.besides(self.file)
+        self.found = list(filter(None, found))
+        free = table.besides(self.file)
         self.possible = self.marked = [] if label is None else [label]
         if settings.label_column in (None, columns.ONE_HOT):
-            self.possible, is_pair = columns.possible_labels(table, free), len(free) == 1 and not table.header
+            self.possible = columns.possible_labels(table, free)
+            is_pair = len(free) == 1 and not table.header
             sure = is_pair or columns.headed_labels(table, free)
             self.marked = self.possible if sure else columns.one_hot(table, free)
 
     def records(self, request: Request, known: Collection[str] = ()) -> list[Record]:
         """Each image once, in the table's order. Labels for scoring are among the `known` ones."""
-        table, rows = self.table, self.table.lines if self.found else []
+        table = self.table
+        rows = self.table.lines if self.found else []
         values = [set(table.column(index)) for index in table.besides()] if self.others else []
         if missing := [line for line in self.others if not is_remark(line, self.file, rows, values)]:
             count = f"(missing: {len(missing):,} of {len(missing) + len(rows):,} files)"
@@ -61,7 +67,8 @@ class LabelTable:
             if table.header and (extra := list(filter(None, line.cells[len(table.header) :]))):
                 remedy = "give each column a heading, and put quotes around cells that hold the separator"
                 raise table.error(line, f"has more cells than the header ({extra[0][:60]!r}); {remedy}")
-        files, records = [one[0] for one in self.found], []
+        files = [one[0] for one in self.found]
+        records = []
         are_classes = any(any(map(split_named, set(table.values(column)))) for column in self.marked)
         splits = splits_of_paths(["" if are_classes else one.name for one in files])
         for line, file, split in zip(rows, files, splits, strict=True):

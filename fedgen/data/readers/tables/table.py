@@ -44,7 +44,8 @@ class Table:
         return [cells[index] if index < len(cells) else "" for _, cells in self.lines]
 
     def values(self, index: int) -> list[str]:
-        cells, declared = self.column(index), self.classes.get(self.headings[index], ())
+        cells = self.column(index)
+        declared = self.classes.get(self.headings[index], ())
         meanings = {cell: cell if cell in declared else words.value(cell) for cell in set(cells)}
         return [meanings[cell] for cell in cells]
 
@@ -95,7 +96,8 @@ def cell_text(cell: Any, classes: Sequence[str]) -> str:
 
 def is_remark(line: Line, file: int, rows: Sequence[Line], values: Sequence[set[str]]) -> bool:
     """Whether a line without an image is plainly not about one. `values` are the columns of the `rows`."""
-    name, filled = line.cell(file), [cell for cell in line.cells if cell] or [""]
+    name = line.cell(file)
+    filled = [cell for cell in line.cells if cell] or [""]
     if filled[0].startswith("# ") or not rows or re.search(SUFFIX, name, re.IGNORECASE):
         return bool(rows) and filled[0].startswith("# ")
     familiar = [cell for cell, known in zip(line.cells, values, strict=False) if cell and cell in known]
@@ -132,7 +134,8 @@ def _header(lines: list[Line], first: int | None, stated: set[str]) -> int | Non
     below = {identity(cell) for line in lines[len(above) :][:5000] for cell in line.cells if cell}
     ranks = {}
     for position, line in enumerate(above):
-        known, cells = _known(line.cells, stated), [cell for cell in line.cells if cell]
+        known = _known(line.cells, stated)
+        cells = [cell for cell in line.cells if cell]
         # A row whose image is missing is no header: it has numbers, ids, or the labels of other rows.
         prose = all(re.search(r"^#$|[^\W\d]", cell) and sum(map(str.isdigit, cell)) < 2 for cell in cells)
         counting = cells == list(map(str, range(len(cells)))) and _has_name(lines[first or 0].cells)

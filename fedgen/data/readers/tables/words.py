@@ -39,7 +39,8 @@ def value(cell: str) -> str:
 
 def is_several(label: str, known: Collection[str]) -> bool:
     """Whether a label is a list of labels. `known` has the identities of the single ones."""
-    parts, spaced = set(re.split(r"\s*[,;]\s*", identity(label))), set(identity(label).split())
+    parts = set(re.split(r"\s*[,;]\s*", identity(label)))
+    spaced = set(identity(label).split())
     enough = all if not re.search(r";|,[^\s\d]", label) else any
     is_list = re.search(r"\S\s*\|\s*\S|^[\[{].*,.*[\]}]$", label)
     are_known = len(parts) > 1 and enough(part in known for part in parts)

@@ -1,7 +1,7 @@
 """DENSE (Zhang et al., NeurIPS 2022): the sites' classifiers, as an ensemble, teach the server's.
 
-No data is at hand, so a generator makes images that the teachers recognise (`inversion`). They join a made,
-from which the student learns the teachers' logits (`distil`). Unlike the paper's, the student starts from a
+No data is at hand, so a generator makes images that the teachers recognise (`inversion`). From all that it
+has made, the student learns the teachers' logits (`distil`). Unlike the paper's, the student starts from a
 teacher: the few images that a CPU can make would not teach it the early layers.
 """
 
@@ -24,7 +24,9 @@ _USES_OF_AN_IMAGE = 6
 
 def distil(work: ServerWork, student: nn.Module) -> None:
     """The last student is kept: there is no data to choose another by."""
-    settings, job, device = work.settings.dense, work.settings.job(), work.device
+    settings = work.settings.dense
+    job = work.settings.job()
+    device = work.device
     teachers = ensemble_of(work).to(device).requires_grad_(False)
     if settings.warm_start and work.settings.classifier_kind == job.network:
         student.load_state_dict(_without_batch_norm(teachers[0]).state_dict())

@@ -113,7 +113,8 @@ def invert(
 
 def _moved(images: Tensor) -> Tensor:
     """Shifted and flipped, so that the generator cannot rely on single pixels."""
-    (down, across), (height, width) = torch.randint(2 * _SHIFT + 1, (2,)).tolist(), images.shape[2:]
+    (down, across) = torch.randint(2 * _SHIFT + 1, (2,)).tolist()
+    (height, width) = images.shape[2:]
     images = functional.pad(images, (_SHIFT,) * 4)[..., down : down + height, across : across + width]
     flipped = torch.rand(len(images), 1, 1, 1).to(images.device) < 0.5
     return images.flip(3).where(flipped, images).contiguous()
