@@ -1,6 +1,7 @@
 import gc
 import os
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,13 @@ def user_folders(tmp_path_factory, monkeypatch):
 def no_waiting_for_the_disk(monkeypatch):
     """A tenth of a small run, and only a power cut would tell. Other processes still wait."""
     monkeypatch.setattr(os, "fsync", os.fstat)
+
+
+@pytest.fixture(autouse=True)
+def short_lingering(monkeypatch):
+    """A restarted server waits this long for sites that have left. One that is there dials within 3 s."""
+    if server := sys.modules.get("fedgen.api.server"):
+        monkeypatch.setattr(server, "_LINGER_SECONDS", 5)
 
 
 @pytest.fixture(autouse=True)

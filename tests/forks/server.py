@@ -106,6 +106,7 @@ def main():
         import_module(name)
     assert "ray" not in sys.modules, "Ray reads the variables that keep it on loopback while it is imported"
     remember_accounting(Path.cwd())
+    import_module("fedgen.api.server")._LINGER_SECONDS = 5  # as in conftest.py
     logging.root.handlers.clear()  # Opacus adds one, and most commands never import it.
     gc.freeze()
     gc.enable()
