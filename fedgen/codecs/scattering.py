@@ -82,7 +82,7 @@ class ScatteringCodec(VectorCodec):
         super().__init__(size, channels, (scattering.features,), f"scattering at {working[0]}x{working[1]}")
         self.shrink = shrink
         self.scattering = scattering
-        self.longest = 4 * math.sqrt(scattering.features)
+        self.longest = 1.3 * math.sqrt(scattering.features)
 
     @classmethod
     def of(cls, settings: CodecMethod, size: tuple[int, int], channels: int, coefficients: int) -> Self:

@@ -87,7 +87,7 @@ def check_full_batches_get_the_same_noise():
 
 def check_two_runs_with_one_seed_differ(folder):
     first, second = (make_release(folder / name, stripes((300, 0, 0))) for name in "ab")
-    for name in ("counts", "magnitudes.0", "prior.all.sums", "prior.0.scatter", "denoiser.last.weight"):
+    for name in ("counts", "magnitudes", "prior.all.sums", "prior.0.scatter", "denoiser.last.weight"):
         assert not torch.equal(first.tensor(name), second.tensor(name))
 
 
@@ -98,7 +98,8 @@ def check_the_whole_release_is_noised(folder):
         changes = {"privacy.reproducible": True, "prior.dimensions": 8}
         first, second = (make_release(folder / name, stripes((300, 0, 0)), changes) for name in "ab")
     same = [name for name in first.shapes if torch.equal(first.tensor(name), second.tensor(name))]
-    assert set(same) <= {"prior.0.weights"}
+    # The mask follows from the noised counts.
+    assert set(same) <= {"modelled", "prior.0.weights"}
 
 
 def check_one_huge_record_moves_a_statistic_by_its_bound():

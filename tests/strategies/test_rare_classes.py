@@ -10,7 +10,7 @@ from fedgen.data.readers.npz import read_npz
 from fedgen.progress import Notice
 from fedgen.release import open_release
 from fedgen.strategies import strategy_named
-from fedgen.strategies.base import count_noise
+from fedgen.strategies.base import count_noise, present
 from fedgen.strategies.weighting import claimed_counts, remainder
 from tests.deployment.federation import invoke
 from tests.helpers import BASELINES, NO_DENOISER, QUICK, settings_for, stripes, words, write_stripes
@@ -99,7 +99,7 @@ def test_a_class_that_is_too_small_at_every_site_counts_where_the_sites_together
         test=(test.images, test.labels),
         out=tmp_path / "run",
     )
-    assert not any("magnitudes.2" in open_release(path).shapes for path in tmp_path.glob("run/releases/*"))
+    assert not any(2 in open_release(path).modelled for path in tmp_path.glob("run/releases/*"))
     assert not result.unlearned
     assert result.accuracy > 0.95
 
@@ -113,7 +113,9 @@ def test_beside_a_class_that_is_learned_a_fainter_one_is_kept(first, kept):
     plan = strategy_named("feddiff").plan(job)
     counts = count_noise(plan) * torch.tensor([first, 1.5, 1])
     release = SimpleNamespace(
-        tensor=lambda _: counts, metadata=SimpleNamespace(job=job, epsilon=plan.epsilon)
+        tensor=lambda _: counts,
+        modelled=present(counts, plan),
+        metadata=SimpleNamespace(job=job, epsilon=plan.epsilon),
     )
     work = SimpleNamespace(releases=[release] * 4)
     assert (remainder(work, claimed_counts(job, work.releases)) > 0).tolist() == kept

@@ -25,8 +25,6 @@ _STRENGTH_PER_COMPONENT = 1250.0
 _RECORDS_PER_COMPONENT = 200.0
 # The share for the scatter within a site's several classes together, beside each one's own.
 _JOINT_SHARE = 0.15
-# For the classes' sums, where they have no scatters of their own.
-_LEAST_SUMS_SHARE = 0.3
 # A site whose largest class has this part of its records is taken to have no other.
 _ONE_CLASS = 0.95
 # Of what a clustered class has left after its mean. The rest is for each cluster's own moments.
@@ -41,7 +39,7 @@ _FAR_CLIP = 1.5
 # Separable latents lie at about one distance from their centre. All are clipped, and the sum is scaled back.
 _TIGHT_CLIP = 0.8
 _NORM_SHARE = 0.05
-# How far the logarithm of a set's typical norm usually lies from that of the codec's spread.
+# How far the logarithm of a set's typical norm usually lies from the codec's usual one.
 _RADIUS_SPREAD = 0.5
 
 
@@ -84,14 +82,20 @@ class Measurement:
                 tensors |= prefixed(f"prior.{label}.", self._shape(own, count, centre + offsets[label]))
         if joint:
             within = centred.portion(joint).less(offsets)
-            tensors |= prefixed("prior.joint.", self._scatter(within, self.total).tensors())
+            if self.codec.separable:
+                scatter = Scatter.measure(within, self.total, radius, 1.0)
+            else:
+                scatter = self._scatter(within, self.total)
+            tensors |= prefixed("prior.joint.", scatter.tensors())
         return tensors | prefixed("prior.all.", {"centre": centre, "sums": sums, "noise": noises})
 
     def _centre(self, records: Records) -> tuple[Records, Tensor, float]:
         """The records with what allowance is left, their rough mean, and a typical distance from it."""
         if not self.total:
             return records, torch.zeros(self.codec.shape), self._usual_radius
-        share = min(0.3, max(0.015, 1.2 * _strength(records, self.total) ** -0.5))
+        # Separable latents are all clipped about this centre, so they gain more from a good one.
+        need = 2.2 if self.codec.separable else 1.2
+        share = min(0.3, max(0.015, need * _strength(records, self.total) ** -0.5))
         spent = records.portion(share)
         total, noise = self._sum(spent.portion(0.9), self.total)
         centre = moments.shrunk(total, noise, self.codec.groups).float() / self.total
@@ -99,13 +103,16 @@ class Measurement:
         return records.portion(1 - share), centre, radius
 
     def _joint_share(self, records: Records) -> float:
-        largest = max(self.counts.values(), default=0)
-        strength = _strength(records, largest)
-        if not self.total or (self.components and largest >= _ONE_CLASS * self.total):
+        """The weaker the records, the less their scatter can show."""
+        if not self.total:
             return 0.0
-        if self.components and strength >= _STRENGTH_FOR_A_SCATTER:
-            return _JOINT_SHARE
-        return 1 - max(_LEAST_SUMS_SHARE, _mean_share(strength))
+        if not self.components:
+            return 1 - min(0.8, max(0.3, 1.6 * _strength(records, self.total / self.classes) ** -0.23))
+        largest = max(self.counts.values(), default=0)
+        if largest >= _ONE_CLASS * self.total:
+            return 0.0
+        strength = _strength(records, largest)
+        return _JOINT_SHARE if strength >= _STRENGTH_FOR_A_SCATTER else 1 - _mean_share(strength)
 
     def _class_sum(self, records: Records, count: float, radius: float) -> tuple[Tensor, float]:
         if self.codec.separable:
@@ -117,7 +124,8 @@ class Measurement:
 
     def _sum(self, records: Records, count: float) -> tuple[Tensor, float]:
         radius = self._radius(records, count, _NORM_SHARE)
-        return moments.noised_sum(records, count, _MEAN_CLIP * radius, 1 - _NORM_SHARE)
+        clip_norm = min(self.codec.longest, _MEAN_CLIP * radius)
+        return moments.noised_sum(records, count, clip_norm, 1 - _NORM_SHARE)
 
     def _scatter(self, centred: Records, count: float) -> Scatter:
         radius = self._radius(centred, count, _NORM_SHARE / 2)
@@ -126,12 +134,12 @@ class Measurement:
     def _radius(self, records: Records, count: float, share: float) -> float:
         """The rows' typical norm. A noisy one is drawn to the usual: too small a one overstates precision."""
         trust = 1 / (1 + (moments.typical_norm_noise(records, count, share) / _RADIUS_SPREAD) ** 2)
-        found = moments.typical_norm(records, count, self.codec.longest, share)
+        found = moments.typical_norm(records, count, max(self.codec.longest, 3 * self._usual_radius), share)
         return found**trust * self._usual_radius ** (1 - trust)
 
     @property
     def _usual_radius(self) -> float:
-        return float(scale_of(self.codec).norm())
+        return self.codec.longest if self.codec.separable else float(scale_of(self.codec).norm())
 
     def _shape(self, centred: Records, count: float, mean: Tensor) -> dict[str, Tensor]:
         """One class's scatter and, if it is large enough, a Gaussian for each cluster along its main axes."""

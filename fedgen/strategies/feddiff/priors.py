@@ -49,8 +49,9 @@ class Prior:
     def measure(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
         """Spend the plan's entry "prior"."""
         held = {label: float(counts[label]) for label in work.present(counts)}
-        total = float(counts.sum())
-        if total < smallest_class(work.budget.plan, len(counts)):
+        total = max(1.0, float(counts.sum()))
+        # Separable latents need their centre and radius, however rough.
+        if total < smallest_class(work.budget.plan, len(counts)) and not self.codec.separable:
             total = 0
         total = max(total, sum(held.values()))
         starts = torch.Generator().manual_seed(self.job.seed)
