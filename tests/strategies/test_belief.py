@@ -104,7 +104,8 @@ def test_huge_moments_leave_the_other_sites_classes_as_they_were(federation, tmp
 
 @pytest.mark.parametrize(("claims", "cap"), [(NO_NOISE, 1), (HUGE_COUNT, 5), (HUGE_COUNT, 1)])
 def test_a_site_that_swaps_its_classes_weighs_at_most_the_cap(federation, tmp_path, claims, cap):
-    work = federation("encoder")
+    """The cap is a multiple of the next site's weight. Sites of this size all have about the same."""
+    work = federation("encoder", ((600, 600, 600),) * 6)
     sampling = work.settings.sampling.model_copy(update={"cap": cap})
     work = replace(work, settings=work.settings.model_copy(update={"sampling": sampling}))
     scale = claims.get("sums", times(1))
