@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from fedgen.config.loading import load_settings
+from fedgen.config.loading import flat, load_settings
 from fedgen.data.images import ImageSet
 from fedgen.federation.site import Site
 from fedgen.privacy.randomness import SecretStream
@@ -31,6 +31,8 @@ NO_DENOISER = dict.fromkeys(("denoiser.steps", "denoiser.sample_rate", "sampling
 NO_DENOISER["denoiser.kind"] = "none"
 
 SMALL_PRIOR = {"prior.components": 2, "prior.dimensions": 32}
+# To follow it beside an encoder, where its values would be refused.
+USUAL_PRIOR = {key: flat(load_settings(None))[key] for key in SMALL_PRIOR}
 
 # For tests of what happens around the method. Without DP-SGD, nothing is calibrated or trained at the sites.
 LIGHT = {key: one for key, one in (QUICK | SMALL_PRIOR | NO_DENOISER).items() if one is not None}

@@ -16,7 +16,7 @@ from fedgen.codecs.base import as_input
 from fedgen.data.readers.npz import write_npz
 from tests.deployment.federation import invoke
 from tests.encoders.helpers import on_encoder, write_encoder
-from tests.helpers import CLASSES, NO_DENOISER, QUICK, SMALL_PRIOR, stripes, words, write_stripes
+from tests.helpers import CLASSES, NO_DENOISER, QUICK, SMALL_PRIOR, USUAL_PRIOR, stripes, words, write_stripes
 
 SMALL = QUICK | SMALL_PRIOR | NO_DENOISER
 COUNTS = {"site10": (90, 90, 90), "site2": (90, 90, 0), "site3": (2, 90, 90)}
@@ -135,7 +135,9 @@ def test_copied_files_do_and_nothing_else_is_overwritten(work, tmp_path):
 @pytest.mark.parametrize("kind", ["encoder", "cnn"])
 def test_other_fronts_adapt_too(kind, tmp_path):
     changes = (
-        on_encoder(write_encoder(tmp_path / "encoder")) if kind == "encoder" else {"classifier.kind": kind}
+        USUAL_PRIOR | on_encoder(write_encoder(tmp_path / "encoder"))
+        if kind == "encoder"
+        else {"classifier.kind": kind}
     )
     source = write_stripes(tmp_path / "all.npz")
     result = fedgen.run(

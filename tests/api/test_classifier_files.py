@@ -15,7 +15,7 @@ from fedgen.classifier import storage
 from fedgen.config.data import DataSettings
 from fedgen.progress import Notice
 from tests.encoders.helpers import change_json, on_encoder, write_encoder
-from tests.helpers import CLASSES, NO_DENOISER, QUICK, SMALL_PRIOR, stripes
+from tests.helpers import CLASSES, NO_DENOISER, QUICK, SMALL_PRIOR, USUAL_PRIOR, stripes
 
 SMALL = QUICK | SMALL_PRIOR | {**NO_DENOISER, "partition.clients": 2, "sampling.count": 200}
 TWELVE_BITS = {"range": [0, 4095], "window": None, "background": "white"}
@@ -142,7 +142,7 @@ def test_no_file_for_sharing_holds_a_local_path(tmp_path, monkeypatch):
     change_json(folder / "config.json", _name_or_path=str(folder))
     data = stripes((60, 60, 60))
     np.savez(source := tmp_path / "data.npz", images=data.images, labels=data.labels)
-    fedgen.run(SMALL | on_encoder("alice/secret-project") | {"data.source": source}, out="run")
+    fedgen.run(SMALL | USUAL_PRIOR | on_encoder("alice/secret-project") | {"data.source": source}, out="run")
     shared = [*Path("run").glob("classifier.*"), Path("run/synthetic.npz"), *Path("run/releases").iterdir()]
     shared.remove(Path("run/classifier.html"))
     contents = {path: unpacked(path) for path in shared}

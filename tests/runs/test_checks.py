@@ -40,7 +40,7 @@ def test_a_sound_release_passes(sound, tmp_path):
         ({"prior.0.scatter": torch.zeros(999)}, {}, "'prior.0.scatter' does not fit"),
         ({"prior.0.means": torch.zeros(999, 4)}, {}, "lacks the tensor 'prior.0.factors'"),
         ({"denoiser.last.bias": torch.zeros(2)}, {}, "does not fit"),
-        ({}, {"format": 2}, "newer fedgen"),
+        ({}, {"format": 3}, "newer fedgen"),
         ({}, {"note": "more"}, "does not follow"),
         ({}, {"site": "other"}, "another site"),
         ({}, {"epsilon": 11}, "guarantee"),

@@ -14,7 +14,7 @@ from fedgen.runs.folder import read_run
 from fedgen.runs.result import Result
 from tests.deployment.federation import invoke
 from tests.encoders.helpers import on_encoder, write_encoder
-from tests.helpers import CLASSES, QUICK, SMALL_PRIOR, stripes, words, write_stripes
+from tests.helpers import CLASSES, QUICK, SMALL_PRIOR, USUAL_PRIOR, stripes, words, write_stripes
 from tests.runs.test_report import read_page
 
 # Ten steps make a whole epoch, which a small site can give up for its prior.
@@ -131,7 +131,7 @@ def test_an_encoder_run_says_where_its_network_was_trained_and_shares_no_path(tm
     folder = tmp_path / "confidential"
     folder.mkdir()
     sites = [write_stripes(folder / f"{size}.npz", size, counts=(size,) * 3) for size in (30, 450)]
-    config = SEEDED | on_encoder(write_encoder(folder / "confidential-model"))
+    config = SEEDED | USUAL_PRIOR | on_encoder(write_encoder(folder / "confidential-model"))
     config |= {"data.sites": sites, "data.test": sites[0], "pretrain.denoiser": folder / "unused"}
     config |= {"report.site_scores": False, "report.tensorboard": True}
     pytest.importorskip("tensorboard")
