@@ -1,4 +1,4 @@
-"""The most weight that the server gives to what a site claims, wherever the sites' values are pooled.
+"""The most weight that the server gives to what a site claims, wherever the sites' values are combined.
 
 A release states its own counts and noise, and nothing proves them. Three rules bound its weight, and none
 changes a value: it has at least the noise that the plan allows, values that are too large for honest
@@ -57,7 +57,7 @@ Claims = Callable[[int], Mapping[Any, Claim]]
 
 
 def ceilings(claims: Claims, sites: int, cap: float) -> list[dict[Name, float]]:
-    """For each site, the most precision that a claim may be pooled with, if that is less than it states."""
+    """For each site, the most precision that a claim is given, if that is less than it states."""
     weights = []
     found = []
     quantities: dict[Name, NDArray[np.float64]] = defaultdict(lambda: np.zeros(sites))
