@@ -133,7 +133,7 @@ def _names(job: Job) -> dict[str, str]:
 def _widths(job: Job) -> dict[str, int]:
     """Of the tensors that have a row for each modelled class."""
     magnitudes = {"magnitudes": math.prod(planes_of(job).shape)} if job.codec.has_pictures else {}
-    return magnitudes | variant_of(job).start.widths
+    return {**magnitudes, **variant_of(job).start.widths}
 
 
 STRATEGY = Strategy(

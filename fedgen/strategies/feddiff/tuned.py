@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fedgen.codecs.base import Codec
 from fedgen.config.settings import Job
@@ -43,7 +43,7 @@ class Tuned(Denoiser):
     def codec(self) -> Codec:  # type: ignore[override]
         return self.bundle.networks(torch.device("cpu")).codec
 
-    def untrained(self) -> nn.Module:
+    def untrained(self) -> PublicDenoiser:
         only_shapes = torch.get_default_device().type == "meta"
         public = Networks(self.bundle.manifest) if only_shapes else self.bundle.networks(torch.device("cpu"))
         return tunable(public.denoiser, self.job)
