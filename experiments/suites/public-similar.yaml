@@ -9,6 +9,7 @@ cases:
   Public only:
     public: {bundle: &bundle runs/bundles/fashion, retrieval: false}
     prior.enabled: false
+    denoiser.kind: none
     fmf.drop: 0
     sampling.count: 2000
     privacy.epsilon: 1

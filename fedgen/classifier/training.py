@@ -24,8 +24,6 @@ _EPOCHS_IF_SEPARABLE = 2
 # In units of the latents' spread.
 _JITTER, _LEAST_JITTER, _MOST_JITTER = 0.7, 0.05, 0.8
 _WARM_UP = 0.1
-# The α of mixup's Beta(α, α).
-_MIXUP = 0.2
 _LABEL_SMOOTHING = 0.1
 _WEIGHT_DECAY = 0.05
 _PIXELS_AT_ONCE = 2**16
@@ -90,7 +88,8 @@ def _fit(trainer: Trainer, model: nn.Module, inputs: Inputs, labels: NDArray[np.
             optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
             images = inputs(batch, generator)
             targets = functional.one_hot(torch.from_numpy(labels[batch]), trainer.classes).to(images)
-            images, targets = mix_up(images, targets, _MIXUP, order)
+            if settings.mixup:
+                images, targets = mix_up(images, targets, settings.mixup, order)
             logits = model(images)
             optimizer.zero_grad()
             functional.cross_entropy(logits, targets, label_smoothing=_LABEL_SMOOTHING).backward()

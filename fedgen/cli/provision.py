@@ -91,6 +91,7 @@ def _found(
 ) -> None:
     from fedgen import strategies
     from fedgen.api.server import with_public_facts
+    from fedgen.config.effects import refuse_idle
     from fedgen.federation import kits
     from fedgen.federation.kits.addresses import is_loopback, join
     from fedgen.public.store import keep_in
@@ -98,6 +99,8 @@ def _found(
 
     settings = settings_from(words)
     repeated = kits.is_provisioned(folder)
+    if not repeated:
+        refuse_idle(settings)
     with reporting() as progress:
         settings = with_public_facts(settings, progress, folder / "server")
     strategies.allow(settings.strategy)

@@ -28,7 +28,7 @@ def as_images(pixels: Tensor) -> NDArray[np.uint8]:
 
 
 class Codec(nn.Module):
-    """A call encodes pixels (N×C×H×W in [0, 1]) and can be traced, so a codec can be a classifier's front.
+    """A call encodes pixels (N×C×H×W in [0, 1]) and exports to ONNX, so it can be a classifier's front.
 
     A latent has this `shape`. Two codecs with one `fingerprint` give the same latents. They are `separable`
     if a few records' mean tells a class from the others, as in a pretrained encoder's features.
@@ -44,6 +44,7 @@ class Codec(nn.Module):
         self.channels = channels
         self.shape = shape
         self.fingerprint = fingerprint
+        self.register_buffer("place", torch.empty(0), persistent=False)
         self.at_once = max(1, _PIXELS_AT_ONCE // math.prod(size))
 
     @classmethod
@@ -53,7 +54,7 @@ class Codec(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.buffers()).device
+        return self.get_buffer("place").device
 
     def pixels(self, latents: Tensor) -> Tensor:
         """The inverse of a call, as far as there is one."""

@@ -1,9 +1,9 @@
-"""Which settings have no effect on a FedDiff job, given its others. A value for one of them is refused."""
+"""The values that a FedDiff job refuses: those that have no effect beside its others, or do not fit them."""
 
 from operator import attrgetter
 
 from fedgen.config.codec import ENCODER_SETTINGS
-from fedgen.config.settings import Settings
+from fedgen.config.settings import Method, Settings
 from fedgen.errors import FedgenError
 
 _OF_TRAINING = [
@@ -20,52 +20,92 @@ _OF_TRAINING = [
 
 
 def idle_settings(settings: Settings) -> dict[str, str]:
-    """Each key that differs from its default to no effect, and what it would need."""
+    """Each key that differs from its default to no effect, and the circumstance that makes it so."""
     if settings.strategy != "feddiff":
         return {}
     codec = settings.codec
     public = settings.public
     kind = settings.denoiser.kind
     has_prior = settings.has_prior
-    is_tuned = bool(public.bundle) and public.tune != "none"
-    has_unet = bool(public.bundle) and (is_tuned or not has_prior)
+    has_unet = settings.has_public_denoiser
     retrieves = bool(public.bundle) and public.retrieval
-    trains = is_tuned if has_unet else kind != "none"
-    restores = trains and has_prior and not has_unet and not codec.is_encoder
+    trains = public.tune != "none" if has_unet else kind != "none"
+    describes = has_prior and codec.kind in ("dct", "rgb")
+    restores = describes and trains and not has_unet
     convolves = restores or (not has_prior and not has_unet and kind in ("auto", "conv", "unet"))
-    needs = (
-        ("codec.kind=encoder", codec.is_encoder, [f"codec.{name}" for name in ENCODER_SETTINGS]),
-        ("codec.kind=dct", codec.kind not in ("pixels", "rgb"), ["codec.size"]),
-        ("pictures", codec.has_pictures, ["sampling.pictures", "fmf.drop", "fmf.score"]),
-        (
-            "a prior on `dct` or `rgb`",
-            has_prior and not codec.is_encoder,
-            ["prior.components", "prior.dimensions"],
-        ),
-        ("public.bundle", public.bundle, ["public.tune", "public.retrieval"]),
-        ("public.retrieval or public.tune", retrieves or has_unet, ["public.bundle", "public.value_step"]),
-        ("public.tune=adapters", is_tuned and public.tune == "adapters", ["public.rank"]),
-        ("retrieval for a bundle's U-Net", has_unet and retrieves, ["public.steer", "sampling.neighbours"]),
-        ("retrieval beside the prior", has_prior and retrieves, ["sampling.retrieved"]),
-        ("a denoiser that sites train", trains, _OF_TRAINING),
-        ("a denoiser that sites train beside the prior", trains and has_prior, ["denoiser.share"]),
-        ("a convolutional network of fedgen's", convolves, ["denoiser.channels"]),
-        ("a denoiser", trains or has_unet or retrieves, ["sampling.steps", "sampling.scheduler"]),
-        (
-            "a restorer, or a tuned bundle beside the prior",
-            restores or (has_prior and has_unet),
-            ["sampling.refined"],
-        ),
+
+    of_codec = f"with codec.kind={codec.kind}"
+    of_prior = of_codec if settings.prior.enabled else "with prior.enabled=false"
+    of_denoiser = f"with public.tune={public.tune}" if has_unet else f"with denoiser.kind={kind}"
+    of_tuning = f"with public.tune={public.tune}" if public.bundle else "without public.bundle"
+    of_retrieval = "with public.retrieval=false" if public.bundle else "without public.bundle"
+    # The keys, whether they have an effect, and why not. The first cause of a key is the one that is named.
+    effects = (
+        ([f"codec.{name}" for name in ENCODER_SETTINGS], codec.is_encoder, of_codec),
+        (["codec.size"], codec.kind not in ("pixels", "rgb"), of_codec),
+        (["sampling.pictures", "fmf.drop", "fmf.score"], codec.has_pictures, "with codec.pictures=0"),
+        (["prior.components"], has_prior and not codec.is_encoder, of_prior),
+        (["prior.dimensions"], describes, of_prior),
+        (["denoiser.share", "sampling.retrieved", "sampling.refined"], has_prior, of_prior),
+        (["public.tune", "public.retrieval"], public.bundle, "without public.bundle"),
+        (["public.bundle"], retrieves or has_unet, "with public.retrieval=false, unless public.tune is set"),
+        (["public.value_step"], retrieves or (has_unet and has_prior), of_retrieval),
+        (["public.steer", "sampling.neighbours", "sampling.retrieved"], retrieves, of_retrieval),
+        (["public.steer", "sampling.neighbours"], has_unet, of_tuning),
+        (["public.rank"], has_unet and public.tune == "adapters", of_tuning),
+        ([*_OF_TRAINING, "denoiser.share"], trains, of_denoiser),
+        (["sampling.steps", "sampling.scheduler"], trains or has_unet or retrieves, of_denoiser),
+        (["denoiser.channels"], convolves, f"{of_denoiser} {of_codec.replace('with', 'and')}"),
+        (["sampling.refined"], restores or has_unet, of_denoiser if describes else of_codec),
     )
     usual = Settings()
-    return {
-        key: needed
-        for needed, is_there, keys in needs
-        for key in keys
-        if not is_there and attrgetter(key)(settings) != attrgetter(key)(usual)
-    }
+    idle: dict[str, str] = {}
+    for keys, has_effect, cause in effects:
+        for key in keys:
+            if not has_effect and attrgetter(key)(settings) != attrgetter(key)(usual):
+                idle.setdefault(key, cause)
+    return idle
 
 
 def refuse_idle(settings: Settings) -> None:
-    for key, needed in idle_settings(settings).items():
-        raise FedgenError(f"{key} has no effect without {needed}; leave it out.")
+    """For what a user gives. It also refuses parts that do not fit."""
+    refuse_misfits(settings)
+    if idle := idle_settings(settings):
+        causes = "; ".join(f"{key} has no effect {cause}" for key, cause in idle.items())
+        raise FedgenError(f"{causes}; leave {'it' if len(idle) == 1 else 'them'} out.")
+
+
+def refuse_misfits(job: Method) -> None:
+    """Refuse FedDiff's parts where they cannot work together."""
+    if job.strategy != "feddiff":
+        return
+    kind = job.denoiser.kind
+    is_tuned = job.has_public_denoiser and job.public.tune != "none"
+    splits = job.privacy.dropout or job.privacy.submodels > 1
+    on_pixels = "works on pixels, and so not with codec.kind=encoder; leave one out"
+    misfits = {
+        f"public.bundle {on_pixels}": job.codec.is_encoder and job.public.bundle,
+        f"prior.enabled=false {on_pixels}": job.codec.is_encoder and not job.has_prior,
+        f"denoiser.augment {on_pixels}": job.codec.is_encoder and job.denoiser.augment,
+        "A bundle's U-Net has its own latent; leave out codec.kind=pixels": (
+            job.public.bundle and job.codec.kind == "pixels"
+        ),
+        f"The bundle's U-Net is tuned; leave out denoiser.kind={kind}": is_tuned and kind != "auto",
+        "Without the prior, the bundle's U-Net is the denoiser; add public.tune=adapters to tune it, or "
+        "denoiser.kind=none to sample it as it is": job.has_public_denoiser
+        and not is_tuned
+        and kind != "none",
+        f"denoiser.kind={kind} works on pixels, which have no prior; leave it out, or give codec.kind=pixels "
+        "(to tune a bundle, public.tune=adapters)": job.has_prior and kind in ("conv", "unet"),
+        "Without the prior, denoiser.kind=none leaves no generator; keep one": (
+            not job.has_prior and not job.public.bundle and kind == "none"
+        ),
+        "With a tuned bundle, privacy.submodels and privacy.dropout need public.tune=all": (
+            splits and is_tuned and job.public.tune != "all"
+        ),
+        "privacy.submodels and privacy.dropout need one of fedgen's own denoisers": splits
+        and job.denoiser.is_own,
+    }
+    for message, applies in misfits.items():
+        if applies:
+            raise FedgenError(f"{message}.")

@@ -13,7 +13,7 @@ class PriorSettings(Section):
     """The private Gaussian mixture; see docs/method.md."""
 
     enabled: bool = True
-    """Without the prior, sampling starts from pure noise."""
+    """Without the prior, sampling starts from pure noise, or from a bundle's retrieval."""
     components: int = Field(default=12, ge=1, le=64)
     """The most Gaussians for one class."""
     dimensions: int = Field(default=128, ge=4, le=2048)
@@ -31,7 +31,8 @@ class DenoiserSettings(Section):
     )
     """The widths of a convolutional network, or of a U-Net's levels (multiples of 8)."""
     steps: int | None = Field(default=None, ge=1, le=1_000_000)
-    """Of DP-SGD: `effort` × 50 for a residual network (× 1,500 without privacy), and 100 for any other."""
+    """Of DP-SGD: `effort` × 50 for a residual network (× 1,500 without privacy), and 100 for any other.
+    The restorer takes no more."""
     sample_rate: float | None = Field(default=None, ge=1e-6, le=1)
     """0.1 for a residual network (0.03 without privacy), else `effort` × 0.02 (× 0.01 to tune a bundle)."""
     learning_rate: float | None = Field(default=None, gt=0, le=1)
@@ -63,13 +64,14 @@ class SamplingSettings(Section):
     """The number of samples: the sites' noised total (twice that for a classifier of pixels, and four times
     under `privacy.unit=group`), within 24,000 (72,000 with an encoder) to 100,000, times √`effort`."""
     steps: int | None = Field(default=None, ge=1, le=1000)
-    """Reverse steps: 10, or 50 from pure noise."""
+    """Reverse steps over the whole schedule: 10, or 50 without the prior and a bundle."""
     cap: float = Field(default=5, ge=1)
     """No site counts for more than this many times the next, except in moments that the others bear out."""
     balance: bool | None = None
     """Weight all classes equally; by default, if one is over twice the size of another."""
     refined: float | None = Field(default=None, ge=0, le=1)
-    """The share of pictures that are restored: 0.7, less for small sites; 0.3 with a tuned bundle."""
+    """The share of pictures that are restored: 0.7, less for small sites. With a tuned bundle, that of the
+    prior's samples that it refines: 0, or 0.3 without retrieval."""
     retrieved: float | None = Field(default=None, ge=0, le=1)
     """The share that starts from retrieval: at most 0.5, or 0.7 with a tuned bundle."""
     neighbours: int = Field(default=8, ge=1, le=1024)

@@ -17,7 +17,7 @@ from fedgen.config.settings import Settings
 
 Values = Mapping[str, Any]
 
-REMOVED = ("revision", "privacy.shared", "classifier.mixup")
+REMOVED = ("revision", "privacy.shared")
 # Only a full listing of format 1 has all of these.
 _LISTED = {"privacy.shared", "denoiser.ema", "local.pool_epochs", "fedcvae.latent", "public.key_step"}
 # Revision 1 filled these in for every strategy, also for those that never read them.
@@ -109,8 +109,7 @@ def _of_feddiff(values: Values) -> dict[str, Any]:
     has_prior = not _is_off(values, "prior.enabled")
     is_tuned = has_bundle and kind in ("conv", "unet")
     converted = dict(values) if is_tuned or kind == "auto" else _without(values, "public.tune")
-    is_public = kind == "none" and has_bundle and not has_prior
-    if is_tuned or is_public or kind == "conv" or (kind == "mlp" and has_prior):
+    if is_tuned or kind == "conv" or (kind == "mlp" and has_prior):
         converted["denoiser.kind"] = "auto"
     elif kind == "unet" and has_prior:
         converted["denoiser.kind"] = "none"

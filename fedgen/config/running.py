@@ -16,6 +16,8 @@ class ClassifierSettings(Section):
     """Samples in a step."""
     learning_rate: float = Field(default=0.003, gt=0, le=1)
     """AdamW's peak rate."""
+    mixup: float = Field(default=0.2, ge=0, le=100)
+    """The α of mixup's Beta(α, α); 0 turns it off."""
 
 
 class ReportSettings(Section):

@@ -98,6 +98,10 @@ class Method(Section):
         return self.strategy == "statistics" or (self.strategy == "feddiff" and is_enabled)
 
     @property
+    def has_public_denoiser(self) -> bool:
+        return bool(self.public.bundle) and (self.public.tune != "none" or not self.has_prior)
+
+    @property
     def needs_pool(self) -> bool:
         return self.strategy in TRAINED_AT_SITES and self.local.uses_pool and not self.local.pool_share
 

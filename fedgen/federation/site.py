@@ -164,21 +164,21 @@ class Site:
         if self.ledger.stored(order, round).exists():
             require_as_strict(self.ledger.charges(), order, cost)
         unused = self.ledger.unused_charge(order, cost)
-        if unused and (cost.epsilon or 0) > (unused.cost.epsilon or 0):
-            self._admit_cost(job, [one.cost for one in self.ledger.charges() if one != unused], cost)
+        # The kit decides on the unit. The charge's own unit would tell the server whether people were found.
+        if unused and self.agreed and job.privacy.unit != self.agreed.unit:
+            admit_guarantee(self.agreed, job)
+        if unused and self.limits and (cost.epsilon or 0) > (unused.cost.epsilon or 0):
+            afford(self.limits, [one.cost for one in self.ledger.charges() if one != unused], cost)
         return order, cost
 
     def approve(self, job: Job, earlier: Sequence[Cost], cost: Cost) -> None:
         """Raise unless the job may be charged. The refusals come first, so that no stop can replace one."""
-        self._admit_cost(job, earlier, cost)
-        if self.findings and self.ledger and self.limits:
-            stops.require_none(self.findings, job.privacy, job.classes, self.ledger, self.limits)
-
-    def _admit_cost(self, job: Job, earlier: Sequence[Cost], cost: Cost) -> None:
         if self.agreed:
             admit_guarantee(self.agreed, job)
         if self.limits:
             afford(self.limits, earlier, cost)
+        if self.findings and self.ledger and self.limits:
+            stops.require_none(self.findings, job.privacy, job.classes, self.ledger, self.limits)
 
     def order(self, job_id: str, job: Job) -> Order:
         return Order(federation=self.federation, site=self.name, job=job_id, settings=_hash(job))

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from fedgen import files
+from fedgen.codecs.autoencoder import LearnedCodec
 from fedgen.config.settings import Job
 from fedgen.devices import seeded
 from fedgen.errors import FedgenError
@@ -79,6 +80,10 @@ class Bundle:
             networks = Networks(self.manifest)
             networks.load_state_dict({name: file.get_tensor(name) for name in networks.state_dict()})
         return networks.requires_grad_(False).eval().to(device)
+
+    @cached_property
+    def codec(self) -> LearnedCodec:
+        return self.networks(torch.device("cpu")).codec
 
     @cached_property
     def fault(self) -> str | None:

@@ -14,6 +14,7 @@ from fedgen.diffusion.prior.scatter import Scatter
 from fedgen.errors import ReleaseError
 from fedgen.privacy.checkpoint import prefixed
 from fedgen.release import FORMAT, LARGEST_VALUE, Release
+from fedgen.strategies import feddiff
 
 
 def upgraded(release: Release) -> Release:
@@ -21,13 +22,15 @@ def upgraded(release: Release) -> Release:
     job = release.metadata.job
     if release.metadata.format == FORMAT:
         return release
+    if job.has_prior and release.shapes.get("counts") != (len(job.classes),):
+        raise ReleaseError("its tensor 'counts' does not fit the job")
     try:
         if job.strategy == "feddiff":
             release = _with_todays_networks(_with_rows(release))
         if job.has_prior and "prior.all.sums" not in release.shapes:
             release = _from_mixtures(release) if job.strategy == "feddiff" else _from_ridge_moments(release)
         return release
-    except (KeyError, IndexError, RuntimeError, ValueError) as error:
+    except (KeyError, IndexError, RuntimeError, TypeError, ValueError) as error:
         raise ReleaseError("its tensors do not fit the job") from error
 
 
@@ -38,7 +41,8 @@ def _with_rows(release: Release) -> Release:
     for name in ("magnitudes", "steering"):
         if parts := release.tensors(f"{name}."):
             rows = torch.stack([parts[str(label)] for label in release.modelled])
-            release = release.changed(prefixed(f"{name}.", parts), {name: rows})
+            is_used = name in feddiff.row_widths(release.metadata.job)
+            release = release.changed(prefixed(f"{name}.", parts), {name: rows} if is_used else {})
     return release
 
 
@@ -63,7 +67,8 @@ def _from_mixtures(release: Release) -> Release:
     for label in release.modelled:
         stored = release.tensors(f"prior.{label}.")
         components, size = stored["means"].shape
-        if not (components <= job.prior.components and codec.envelope_size < size <= codec.shape[0]):
+        fits = stored["weights"].shape == (components,) and components <= job.prior.components
+        if not (fits and codec.envelope_size < size <= codec.shape[0]):
             raise ValueError("The mixture is larger than the job allows.")
         mixture = _in_todays_units(Mixture.from_tensors(stored), codec)
         means[label] = mixture.mean / scale_of(codec)
@@ -88,6 +93,8 @@ def _from_ridge_moments(release: Release) -> Release:
     size = codec_of(release.metadata.job).shape[0]
     nothing = {"means": torch.full((len(counts), size), -scattering.OFFSET), "mean_noise": 0 * counts}
     old = nothing | release.tensors("")
+    if any(old[name].shape != usual.shape for name, usual in nothing.items()):
+        raise ValueError("The means are not of the job's shape.")
     means = old["means"] + scattering.OFFSET
     is_held = means.any(1)
     tensors = _sums(release, is_held, means, old["mean_noise"])

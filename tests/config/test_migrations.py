@@ -33,7 +33,7 @@ MEANINGS = [
     ({"strategy": "statistics"}, {"revision": 1}, {"strategy": "statistics", "codec.kind": "scattering"}),
     (BUNDLE | {"public.rank": 4}, {"denoiser.kind": "conv"}, BUNDLE | {"public.tune": "adapters"}),
     (BUNDLE | NO_PRIOR, {"denoiser.kind": "conv"}, BUNDLE | NO_PRIOR | {"public.tune": "adapters"}),
-    (BUNDLE | NO_PRIOR | {"denoiser.kind": "none"}, {}, BUNDLE | NO_PRIOR),
+    (BUNDLE | NO_PRIOR | {"denoiser.kind": "none"}, {}, BUNDLE | NO_PRIOR | {"denoiser.kind": "none"}),
     (
         {"strategy": "fedavg"},
         {

@@ -32,7 +32,12 @@ from tests.helpers import PRETRAINING, QUICK, make_release, settings_for, stripe
 from tests.privacy.looped import clipped_and_looped, flat
 
 CPU = torch.device("cpu")
-UNTUNED = {"public.tune": "none", "prior.enabled": False, "privacy.reproducible": True}
+UNTUNED = {
+    "public.tune": "none",
+    "denoiser.kind": "none",
+    "prior.enabled": False,
+    "privacy.reproducible": True,
+}
 
 
 @pytest.fixture
@@ -270,6 +275,7 @@ def test_public_images_that_are_also_private_are_warned_of_and_none_is_scored(co
         ({"public.bundle": "absent"}, "no finished bundle"),
         ({"public.bundle": "sha256:" + "0" * 64}, "not on this machine"),
         ({"privacy.dropout": True, "public.tune": "adapters"}, "need public.tune=all"),
+        ({"prior.enabled": False}, "add public.tune=adapters to tune it"),
         ({"strategy": "fedavg"}, "for strategy=feddiff"),
     ],
 )
@@ -315,7 +321,7 @@ def test_by_default_a_bundle_takes_no_budget_and_only_similar_images_are_retriev
         ("BUNDLE public.rank=4", ("dct", "retrieval and prior", "mlp")),
         ("BUNDLE denoiser.kind=none", ("dct", "retrieval and prior", "none")),
         ("BUNDLE public.tune=all", ("public", "retrieval and prior", "public, all tuned")),
-        ("BUNDLE prior.enabled=false", ("public", "retrieval", "public")),
+        ("BUNDLE prior.enabled=false denoiser.kind=none", ("public", "retrieval", "public")),
     ],
 )
 def test_the_parts_follow_from_the_values_alone(bundle, words, parts):

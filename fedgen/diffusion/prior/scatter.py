@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median_high
 
 import torch
 from torch import Tensor
@@ -45,7 +46,8 @@ class Scatter:
     def combined(cls, parts: Sequence["Scatter"]) -> "Scatter":
         """Each part weighs by its precision, which is limited by its noise and by its number of rows."""
         size = len(parts[0].matrix)
-        typical = float(torch.stack([one.matrix.trace() for one in parts]).median().clamp(min=1e-9)) / size
+        # With the lower of two, a site that claims no spread at all would have all the weight.
+        typical = max(1e-9, median_high(float(one.matrix.trace()) for one in parts)) / size
         weights = [min(one.ceiling, 1 / (one.noise**2 + typical**2 / one.count)) for one in parts]
         shares = [(weight / sum(weights), one) for weight, one in zip(weights, parts, strict=True)]
         matrix = torch.zeros(size, size, dtype=torch.float64)

@@ -42,12 +42,15 @@ def _fit(work: ServerWork, layers: nn.Module) -> None:
     ridge = min(_MOST_RIDGE, len(covariance) * (2 / usual_strength(work) + 1 / totals.sum()))
     spread = prior.codec.spread
     covariance += torch.diag(ridge * spread * (covariance.diagonal() / spread).mean())
-    slopes = torch.linalg.solve(covariance, (means - means.mean(0)).T).T
+    centre = torch.from_numpy(totals / totals.sum()) @ means
+    # The mean of a class that nobody has is noise alone.
+    means[totals == 0] = centre
+    slopes = torch.linalg.solve(covariance, (means - centre).T).T
     sizes = np.sign(totals) if is_balancing(work.settings, totals) else totals
     log_sizes = torch.from_numpy(sizes).log().clamp(min=_ABSENT)
     weight, bias = layers.parameters()
     weight.data.copy_(slopes)
-    bias.data.copy_(log_sizes - (slopes * (means + means.mean(0))).sum(1) / 2)
+    bias.data.copy_(log_sizes - (slopes * (means + centre)).sum(1) / 2)
 
 
 STRATEGY = Strategy(

@@ -38,11 +38,12 @@ def plan(job: Job) -> Plan:
     if job.codec.has_pictures:
         shares["magnitudes"] = _MAGNITUDES
     shares |= variant.start.shares
-    further = tuple((one.training, one.share) for one in variant.networks[1:] if one.training)
+    restorer = variant.denoiser.restorer
+    further = ((restorer.training, restorer.share),) if restorer else ()
     if variant.prior:
         left = 1 - sum(shares.values()) - sum(share for _, share in further)
         shares["prior"] = left * (1 - variant.denoiser.share)
-    return make_plan(job.privacy, shares, variant.denoiser.training, 1, further)
+    return make_plan(job.privacy, shares, variant.denoiser.training, further=further)
 
 
 def site(work: SiteWork) -> dict[str, Tensor]:
@@ -99,7 +100,7 @@ def shapes(job: Job, claimed: Shapes) -> Shapes:
     variant = variant_of(job)
     classes = len(job.classes)
     expected: dict[str, tuple[int, ...]] = {"counts": (classes,), "modelled": (classes,)}
-    for name, width in _widths(job).items():
+    for name, width in row_widths(job).items():
         if claimed.get(name):
             expected[name] = (min(claimed[name][0], classes), width)
     if variant.prior:
@@ -112,7 +113,7 @@ def shapes(job: Job, claimed: Shapes) -> Shapes:
 
 def check(release: Release) -> None:
     job = release.metadata.job
-    for name in _widths(job):
+    for name in row_widths(job):
         if release.shapes.get(name, (0,))[0] != len(release.modelled):
             raise ReleaseError(f"its tensor {name!r} lacks a row for each class that it models")
     denoiser = variant_of(job).denoiser
@@ -130,7 +131,7 @@ def _names(job: Job) -> dict[str, str]:
     return {"codec": codec, "start": variant.start.title, "denoiser": variant.denoiser.title}
 
 
-def _widths(job: Job) -> dict[str, int]:
+def row_widths(job: Job) -> dict[str, int]:
     """Of the tensors that have a row for each modelled class."""
     magnitudes = {"magnitudes": math.prod(planes_of(job).shape)} if job.codec.has_pictures else {}
     return {**magnitudes, **variant_of(job).start.widths}

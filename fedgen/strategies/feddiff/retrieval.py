@@ -1,7 +1,7 @@
-"""RAPID's start: a public image's latent, noised to `public.value_step`.
+"""The start from a public image's latent, noised to the share `public.value_step` of the schedule.
 
-A class takes the public class of its name. Otherwise the prior says which images are like it, which costs no
-budget, or the sites' steering does, for a bundle's U-Net.
+For a bundle's U-Net this is RAPID, whose keys find the images, within the sites' steering. Otherwise the
+prior says which are like a class, which costs no budget. A public class of the same name goes before both.
 """
 
 import math
@@ -98,7 +98,7 @@ class Labelled(FromRetrieval):
         generator = torch.Generator().manual_seed(seed)
         base = self.bundle.base
         chosen = torch.randperm(len(base.latents), generator=generator)[:_MOST_ENTRIES]
-        learned = self.bundle.networks(work.device).codec
+        learned = self.bundle.codec.to(work.device)
         parts = base.latents[chosen].split(8 * learned.at_once)
         public = torch.cat([recoded(part, learned, self.codec, generator).cpu() for part in parts])
 

@@ -1,12 +1,10 @@
 """A bundle's U-Net as the denoiser. Sites tune it as RAPID does, unless `public.tune` is `none`."""
 
 from collections.abc import Mapping
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from fedgen.codecs.base import Codec
 from fedgen.config.settings import Job
 from fedgen.diffusion import process
 from fedgen.diffusion.prior.mixture import Mixture
@@ -31,17 +29,13 @@ class Tuned(Denoiser):
     own_codec = "public"
 
     def __init__(self, job: Job, bundle: Bundle, from_noise: bool) -> None:
-        self.job = job
+        super().__init__(job, bundle.codec)
         self.bundle = bundle
         self.title = "public"
         self.first_step = 1.0 if from_noise else job.public.value_step
         if job.public.tune != "none":
             self.title = f"public, {job.public.tune} tuned"
             self.train_with(_SAMPLE_RATE * job.effort, STEPS, _LEARNING_RATES[job.public.tune])
-
-    @cached_property
-    def codec(self) -> Codec:  # type: ignore[override]
-        return self.bundle.networks(torch.device("cpu")).codec
 
     def untrained(self) -> PublicDenoiser:
         only_shapes = torch.get_default_device().type == "meta"
@@ -87,6 +81,7 @@ class Tuned(Denoiser):
         return usual if asked is None else asked
 
     def reverse_processes(self, work: ServerWork) -> Reverses:
+        self.codec.to(work.device)
         denoiser = self.untrained().to(work.device)
         public = {name: value.clone() for name, value in tuned_weights(denoiser).items()}
 
