@@ -25,7 +25,7 @@ class CodecMethod(Section):
 
     kind: Literal[*CODECS] = "dct"  # type: ignore[valid-type]
     """The latent that the diffusion runs in. `rgb` is `dct` at the images' own size and colours, and `pixels`
-    has no prior."""
+    has no prior. `scattering` is for `strategy=statistics`."""
     size: int = Field(default=32, ge=4, le=256)
     """The longest side of the `dct` grid."""
     weights: str | None = Field(default=None, pattern=r"^sha256:[0-9a-f]{64}$")

@@ -22,7 +22,7 @@ class PublicMethod(Section):
     bundle: Location | None = None
     """A bundle's folder or file, or the hash of one that this machine has used."""
     retrieval: bool = True
-    """Start some samples from public images: by RAPID for the bundle's U-Net, else as the prior labels them."""
+    """Start samples from public images: by RAPID for the bundle's U-Net, else as the prior labels them."""
     steer: bool = True
     """Where a bundle's U-Net is the denoiser, spend 25% of the budget on steering each class's retrieval."""
     tune: Literal["none", "adapters", "attention", "all"] = "none"

@@ -1,7 +1,9 @@
 """What a charge of an earlier format pays for. Its hash is one that no job of today has."""
 
 import json
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -123,3 +125,17 @@ def test_a_job_of_many_rounds_carries_on_and_cannot_go_back(site):
     site.answer("job", job, 3, start)
     [charge] = site.ledger.charges()
     assert charge.is_finished
+
+
+@pytest.mark.parametrize(("kit", "asked"), [("auto", "record"), ("record", "auto")])
+@pytest.mark.parametrize("has_an_id", [False, True])
+def test_an_unused_charge_does_not_tell_whether_a_record_has_an_id(tmp_path, kit, asked, has_an_id):
+    people = np.where(np.arange(len(DATA)) == 0, 0, -1 - np.arange(len(DATA)))
+    agreed = job_with({"privacy.unit": kit})
+    limits = Limits(allow_strategy=("fedavg",), max_epsilon=100)
+    data = replace(DATA, people=people) if has_an_id else DATA
+    site = Site("a", data, Ledger(tmp_path), limits=limits, agreed=agreed.privacy)
+    fail(site, agreed)
+    age(site.ledger)
+    with pytest.raises(Refusal, match="where the kit has"):
+        site.answer("job", job_with({"privacy.unit": asked}))

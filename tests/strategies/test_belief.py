@@ -11,6 +11,7 @@ import torch
 from fedgen.classifier.training import probabilities
 from fedgen.codecs import codec_of
 from fedgen.data.images import EncoderFeatures
+from fedgen.errors import ReleaseError
 from fedgen.progress import silent
 from fedgen.runs.aggregate import AtServer, train_classifier
 from fedgen.runs.checks import checked_release
@@ -165,3 +166,44 @@ def test_a_site_cannot_put_the_weight_of_all_classes_into_one():
         return {label: belief.Claim(label, torch.zeros(50), 100, 0) for label in range(10)}
 
     assert belief.ceilings(claims, 3, 5) == [{}, {}, {0: pytest.approx(500)}]
+
+
+def test_one_of_two_sites_cannot_take_the_covariance_away(federation, tmp_path):
+    work = federation("statistics", ((300, 300, 300),) * 2)
+    lie = {
+        "joint.scatter": torch.zeros_like,
+        "joint.scatter_noise_and_count": lambda _: torch.tensor([0.0, 1]),
+    }
+    job = work.settings.job()
+    prior = Prior(job, codec_of(job), tied=True)
+    honest, edited = (prior.pooled(one)[1](0, 0).covariance() for one in (work, lying(work, tmp_path, lie)))
+    assert edited.trace() > 0.5 * honest.trace()
+
+
+def test_a_class_that_nobody_has_leaves_the_discriminant_whole(federation, tmp_path):
+    unlucky = {"counts": lambda counts: torch.cat([counts[:2], torch.tensor([-9.0])])}
+    work = lying(federation("statistics", ((300, 300, 0),)), tmp_path, unlucky)
+    model, _ = train_classifier(work, None, codec_of(work.settings.job()), AtServer())
+    held = TEST.where(TEST.labels < 2)
+    assert (probabilities(model, held.images, CPU, silent).argmax(1) == held.labels).mean() > 0.95
+
+
+@pytest.mark.parametrize("shape", [(), (20_000, 0)])
+def test_a_release_that_claims_the_first_format_is_checked_before_it_is_converted(
+    federation, tmp_path, shape
+):
+    stated = federation("statistics").releases[0].metadata.model_copy(update={"format": 1})
+    safetensors.torch.save_file(
+        {"counts": torch.zeros(shape)}, tmp_path / "old", {"fedgen": stated.model_dump_json()}
+    )
+    with pytest.raises(ReleaseError, match="'counts' does not fit"):
+        checked_release(tmp_path / "old", stated.site, stated.job)
+
+
+def test_an_earlier_release_without_pictures_is_taken(federation, tmp_path):
+    release = federation("encoder").releases[0]
+    tensors = release.tensors("") | {f"magnitudes.{label}": torch.zeros(0) for label in release.modelled}
+    del tensors["modelled"]
+    stated = release.metadata.model_copy(update={"format": 1})
+    safetensors.torch.save_file(tensors, tmp_path / "old", {"fedgen": stated.model_dump_json()})
+    assert checked_release(tmp_path / "old", stated.site, stated.job).modelled == [0, 1, 2]

@@ -296,3 +296,21 @@ def test_each_variant_learns_colour_images(tmp_path, changes):
     source = write_stripes(tmp_path / "data.npz", channels=3)
     settings = QUICK | changes | {"data.source": source, "partition.clients": 2}
     assert fedgen.run(settings, out=tmp_path / "run").accuracy > 0.9
+
+
+@pytest.mark.parametrize("words", ["denoiser.kind=conv", "denoiser.kind=none denoiser.steps=6"])
+def test_no_kit_is_made_for_a_job_that_the_server_would_refuse(tmp_path, words):
+    facts = (
+        "data.classes=a,b",
+        "data.size=8",
+        "data.channels=1",
+        "--sites",
+        "a",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        8443,
+    )
+    with pytest.raises(FedgenError, match=words.split()[-1].partition("=")[0]):
+        invoke("provision", tmp_path / "kits", *facts, *words.split())
+    assert not (tmp_path / "kits").exists()
