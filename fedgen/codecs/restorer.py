@@ -17,11 +17,11 @@ from fedgen.codecs.envelopes import ANGLES, SCALES
 from fedgen.codecs.planes import mix_channels
 from fedgen.privacy.randomness import SecretStream
 
-# The noise on the lowest coefficients at levels 0 and 1, for 28×28 planes in about [−1, 1].
-_LEAST_NOISE = 0.4
-_MOST_NOISE = 2.0
+# The noise on the lowest coefficients, for 28×28 planes in about [−1, 1].
+_NOISE = 0.9
 _SIDE = 28
 _ENVELOPE_NOISE = 0.15
+# The network's input for the level of noise, which never varies.
 _LEVEL = 0.5
 # The network takes the place of the last rounds of rendering.
 _ROUNDS_BEFORE = 3
@@ -42,25 +42,24 @@ class Restorer:
     codec: Descriptions
     network: nn.Module
 
-    def restored(self, planes: Tensor, level: Tensor, labels: Tensor, envelopes: Tensor) -> Tensor:
+    def restored(self, rough: Tensor, labels: Tensor, envelopes: Tensor) -> Tensor:
         """The estimate of the clean planes (N×C×H×W), which have about these `envelopes`."""
-        rough = self.codec.impose(planes, envelopes, 1)
         by_scale = envelopes[:, : SCALES * ANGLES].unflatten(1, (SCALES, ANGLES)).mean(2)
         inputs = torch.cat([rough, self.codec.envelopes.spread(by_scale)], 1)
+        level = rough.new_full((len(rough),), _LEVEL)
         # Overshooting is free, so a flat black or white background is easy to learn.
         return self.codec.planes.within_range(rough + self.network(inputs, level, labels))
 
     def losses(self, planes: Tensor, labels: Tensor, stream: SecretStream) -> Tensor:
-        """Each record's mean absolute error (N) at a random level."""
+        """Each record's mean absolute error (N)."""
         codec = self.codec
-        level = stream.uniform(len(planes)).to(planes)
-        sigma = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** level[:, None]
-        sigma = sigma * codec.weight * math.sqrt(planes.shape[2] * planes.shape[3]) / _SIDE
+        sigma = _NOISE * codec.weight * math.sqrt(planes.shape[2] * planes.shape[3]) / _SIDE
         spread = sigma * (1 + torch.arange(codec.coefficients).to(planes) / 30) ** -0.2
         spread = functional.pad(spread, (codec.envelope_size, 0), value=_ENVELOPE_NOISE)
-        latents = codec.describe(planes) + spread * stream.normal(*spread.shape).to(planes)
+        latents = codec.describe(planes) + spread * stream.normal(len(planes), len(spread)).to(planes)
         noisy, envelopes = codec.parts(latents, stream.normal)
-        return (self.restored(noisy, level, labels, envelopes) - planes).abs().mean((1, 2, 3))
+        rough = codec.impose(noisy, envelopes, 1)
+        return (self.restored(rough, labels, envelopes) - planes).abs().mean((1, 2, 3))
 
     @torch.no_grad()
     def render(self, latents: Tensor, generator: torch.Generator, *, label: int, share: float) -> Tensor:
@@ -73,8 +72,7 @@ class Restorer:
         at_once = len(planes) if planes.is_cuda else max(1, _PIXELS_IN_CACHE // planes[0, 0].numel())
         for part in filter(len, chosen.nonzero().flatten().split(at_once)):
             labels = torch.full((len(part),), label, device=planes.device)
-            level = torch.full((len(part),), _LEVEL, device=planes.device)
-            restored = self.restored(planes[part], level, labels, envelopes[part])
+            restored = self.restored(planes[part], labels, envelopes[part])
             planes[part] = self._within_bounds(restored, planes[part])
         return planes
 

@@ -71,7 +71,7 @@ def test_a_second_job_is_charged_again_and_refused_beyond_the_total(tmp_path):
         ({"privacy": {"epsilon": "inf"}}, (), Code.NOT_PRIVATE, "turns privacy off"),
         ({"privacy": {"reproducible": True}}, (), Code.NOT_PRIVATE, "seeds the noise"),
         ({"denoiser": {"channels": [1024] * 8}}, (), Code.TOO_LARGE, "--max-parameters"),
-        ({"denoiser": {"kind": "conv"}}, (), Code.BAD_JOB, "cannot work beside the prior"),
+        ({"denoiser": {"kind": "conv"}}, (), Code.BAD_JOB, "works on pixels"),
         (
             {"denoiser": {"kind": "none"}},
             ("--max-parameters", 60_000),

@@ -21,7 +21,7 @@ from fedgen.strategies.feddiff.networks import Network
 from fedgen.strategies.sampling import Counts
 
 # It takes one pass over some of the records. The first steps bring most of what it can learn.
-_STEPS = 30
+_STEPS = 40
 _BATCH = 20
 _LARGEST_BATCH = 100
 _LEARNING_RATE = 0.025
