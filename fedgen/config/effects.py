@@ -48,7 +48,7 @@ def idle_settings(settings: Settings) -> dict[str, str]:
         (["prior.dimensions"], describes, of_prior),
         (["denoiser.share", "sampling.retrieved", "sampling.refined"], has_prior, of_prior),
         (["public.tune", "public.retrieval"], public.bundle, "without public.bundle"),
-        (["public.bundle"], retrieves or has_unet, "with public.retrieval=false, unless public.tune is set"),
+        (["public.bundle"], retrieves or has_unet, "with public.retrieval=false and public.tune=none"),
         (["public.value_step"], retrieves or (has_unet and has_prior), of_retrieval),
         (["public.steer", "sampling.neighbours", "sampling.retrieved"], retrieves, of_retrieval),
         (["public.steer", "sampling.neighbours"], has_unet, of_tuning),

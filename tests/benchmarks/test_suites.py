@@ -20,7 +20,7 @@ RESULTS = sorted(path.name.removesuffix("-results.csv") for path in EXPERIMENTS.
 
 EPSILON, DATA = "privacy.epsilon", "data.source"
 BASELINES = {"strategy", "fedavg.rounds", "classifier.kind"}
-PUBLIC = {EPSILON, "public.bundle", "public.retrieval", "prior.enabled"}
+PUBLIC = {"denoiser.kind", EPSILON, "public.bundle", "public.retrieval", "prior.enabled"}
 PUBLIC |= {"public.tune", "fmf.drop", "sampling.count"}
 PARTITION = {"partition.scheme", "partition.clients", "partition.alpha"}
 ALONE = {DATA, "strategy", EPSILON, "local.epochs"}

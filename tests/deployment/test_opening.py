@@ -193,7 +193,7 @@ def overlapping(tmp_path_factory):
 
 @on(Client, SuperNode, Local, FlowerSimulator)
 def test_the_owner_is_warned_of_private_images_in_the_bundle(site, overlapping):
-    told = site.answer({"public.bundle": overlapping, "public.retrieval": False})
+    told = site.answer({"public.bundle": overlapping, "sampling.retrieved": 0})
     assert "20 of the 600 private images are also in the bundle" in told
 
 

@@ -169,8 +169,9 @@ def test_a_kit_keeps_a_relative_folder_from_passing_for_a_hub_name(tmp_path, mon
         invoke("server", "server", "--out", "run")
 
 
-def test_the_command_warns_of_a_model_without_its_codec(folder):
-    assert "codec.model needs codec.kind=encoder" in invoke("run", f"codec.model={folder}", "--dry-run")
+def test_the_command_refuses_a_model_without_its_codec(folder):
+    with pytest.raises(FedgenError, match=r"codec.model has no effect with codec.kind=dct"):
+        invoke("run", f"codec.model={folder}", "--dry-run")
 
 
 def test_a_hub_name_is_taken_from_the_hubs_cache_at_its_revision_or_else_fails_clearly(folder, tmp_path):

@@ -221,6 +221,6 @@ def test_a_bench_keeps_encoders_apart_and_names_them(config, tmp_path):
     assert [(one.status, one.record.borrowed_from) for one in outcomes] == [("done", None)] * 3
     rows = read_csv(tmp_path / "bench/suite-results.csv")
     assert [(row["codec.model"], row["data.source"]) for row in rows] == [
-        (model, "stripes.npz") for model in ("", "encoder", "other")
+        (model, "stripes.npz") for model in (DEFAULT_ENCODER, "encoder", "other")
     ]
     assert "was trained on counts as public" in next((tmp_path / "bench").glob("*.md")).read_text()

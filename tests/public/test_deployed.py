@@ -72,7 +72,8 @@ def test_a_release_of_another_bundle_is_refused(bundle, tmp_path):
 
 
 def test_a_site_refuses_a_job_that_names_a_file_or_too_large_a_bundle(bundle):
-    job = settings_for(stripes(), {"public.bundle": store.add(bundle), "prior.enabled": False}).job()
+    rapid = {"public.bundle": store.add(bundle), "public.tune": "adapters", "prior.enabled": False}
+    job = settings_for(stripes(), rapid).job()
     site = Site("a", stripes(), limits=Limits(max_epsilon=10, max_parameters=100_000))
     with pytest.raises(Refusal, match="schema"):
         site.read_job(job.model_dump_json().replace(job.public.bundle, str(bundle)).encode())
