@@ -124,7 +124,9 @@ def test_stored_results_have_the_rows_of_their_suite(name):
         values = flat(cell.settings)
         for key in ("strategy", "seed", DATA, EPSILON, "partition.clients", "partition.alpha", *row.point):
             is_number = isinstance(values[key], float)
-            assert line[key] == (f"{values[key]:.10g}" if is_number else setting(values[key])), key
+            expected = f"{values[key]:.10g}" if is_number else setting(values[key])
+            # A bench writes a source's name without its folder.
+            assert Path(line[key]).name == Path(expected).name, key
         assert line["status"] in ("done", "pending")
         if line["status"] == "done":
             assert 0 < float(line["accuracy"]) <= 1
