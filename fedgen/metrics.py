@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from fedgen.data.images import ImageSet
 
@@ -126,6 +125,12 @@ def _balanced(right: NDArray[np.bool_], data: ImageSet, people: People) -> Estim
     return share, 1 / np.square(weights).sum() / _design_effect(people, weights, weights * (right - share))
 
 
+def share_below(values: NDArray[np.floating], limits: NDArray[np.floating]) -> Values:
+    """For each of the `limits`, the share of the `values` that are lower. A tie counts half."""
+    ordered = np.sort(values)
+    return (ordered.searchsorted(limits, "left") + ordered.searchsorted(limits, "right")) / (2 * len(values))
+
+
 def _aurocs(
     data: ImageSet, probabilities: NDArray[np.floating], people: People
 ) -> tuple[list[Estimate], Estimate]:
@@ -141,10 +146,9 @@ def _aurocs(
             continue
         scores = probabilities[:, label]
         inside = data.labels == label
-        ranks = rankdata(scores)
         wins = np.empty(len(data))
-        wins[inside] = (ranks[inside] - rankdata(scores[inside])) / others
-        wins[~inside] = 1 - (ranks[~inside] - rankdata(scores[~inside])) / count
+        wins[inside] = share_below(scores[~inside], scores[inside])
+        wins[~inside] = 1 - share_below(scores[inside], scores[~inside])
         area = wins[inside].mean()
         weights = np.where(inside, 1 / count, 1 / others)
         influence = weights * (wins - area)

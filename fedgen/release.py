@@ -3,45 +3,20 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated
 
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from torch import Tensor
 
-from fedgen.config.base import SiteName
-from fedgen.config.migrations import upgrade_job
 from fedgen.config.settings import Job
 from fedgen.errors import ReleaseError
-from fedgen.files import Versioned
-from fedgen.privacy.accounting.events import Event
 from fedgen.privacy.checkpoint import unprefixed
 from fedgen.privacy.plan import Plan
+from fedgen.release_header import FORMAT, KEY, Header, Metadata, Shapes, read_header
 
-FORMAT = 2
-_KEY = "fedgen"
-_LARGEST_HEADER = 16 * 2**20
 # No honest tensor comes near this, and sums of such values stay finite in float32.
 LARGEST_VALUE = 1e9
-
-Shapes = Mapping[str, tuple[int, ...]]
-
-
-class Metadata(BaseModel):
-    """The allow-list. Every field follows from the job and the site's name, and none from its data."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="strings")
-
-    format: int
-    site: SiteName
-    job: Annotated[Job, BeforeValidator(upgrade_job)]
-    round: int = 1
-    private: bool
-    epsilon: float | None
-    delta: float
-    events: tuple[Event, ...]
 
 
 def pack(site: str, job: Job, plan: Plan, tensors: Mapping[str, Tensor], round: int = 1) -> bytes:
@@ -56,19 +31,16 @@ def pack(site: str, job: Job, plan: Plan, tensors: Mapping[str, Tensor], round: 
         events=plan.events,
     )
     plain = {name: tensor.detach().to("cpu", torch.float32).contiguous() for name, tensor in tensors.items()}
-    return safetensors.torch.save(plain, {_KEY: metadata.model_dump_json()})
+    return safetensors.torch.save(plain, {KEY: metadata.model_dump_json()})
 
 
 @dataclass(frozen=True)
-class Release:
+class Release(Header):
     """A release on disk. Tensors are read only when asked for, so that many releases need little memory.
 
     The `converted` ones are in memory, and `notice` tells the user of anything that the conversion left out.
     """
 
-    path: Path
-    metadata: Metadata
-    shapes: Shapes
     converted: Mapping[str, Tensor] = field(default_factory=dict)
     notice: str = ""
 
@@ -117,28 +89,5 @@ class Release:
 
 def open_release(path: Path) -> Release:
     """Read and check the header alone. A `ReleaseError` gives the cause as a clause."""
-    try:
-        with path.open("rb") as raw:
-            if int.from_bytes(raw.read(8), "little") > _LARGEST_HEADER:
-                raise ReleaseError("it is not a release file")
-        with safetensors.safe_open(path, "pt") as file:
-            text = (file.metadata() or {}).get(_KEY)
-            slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
-            shapes = {name: tuple(part.get_shape()) for name, part in slices.items()}
-            if any(part.get_dtype() != "F32" for part in slices.values()):
-                raise ReleaseError("it holds tensors that are not float32")
-    except (OSError, safetensors.SafetensorError) as error:
-        raise ReleaseError("it is cut off, unreadable or not a release file") from error
-    if text is None:
-        raise ReleaseError("it is not a release file")
-    return Release(path, _metadata(text), shapes)
-
-
-def _metadata(text: str) -> Metadata:
-    try:
-        version = Versioned.model_validate_json(text).format
-        if not 1 <= version <= FORMAT:
-            raise ReleaseError(f"it has format {version}, which needs a newer fedgen")
-        return Metadata.model_validate_json(text)
-    except ValidationError as error:
-        raise ReleaseError("its metadata does not follow the release format") from error
+    header = read_header(path)
+    return Release(path, header.metadata, header.shapes)

@@ -1,21 +1,14 @@
-"""`fedgen privacy`: what a ledger or a release has spent, and the audit of a plan."""
+"""`fedgen privacy show`: what a ledger, a release or a classifier has spent."""
 
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from fedgen import files
-from fedgen.classifier.storage import read_card
-from fedgen.config.loading import any_job
-from fedgen.config.settings import Settings
+from fedgen.classifier.header import Header
 from fedgen.errors import FedgenError, ReleaseError
-from fedgen.privacy.audit.attack import Audit, audit
 from fedgen.privacy.ledger import Charge, Cost, Ledger, total
-from fedgen.privacy.randomness import SecretStream
-from fedgen.progress import Progress
-from fedgen.release import open_release
-from fedgen.runs.learned import untrained
-from fedgen.strategies import allow, strategy_named
+from fedgen.release_header import read_header, untrained
 
 
 def spent(path: Path) -> dict[str, Any]:
@@ -25,7 +18,7 @@ def spent(path: Path) -> dict[str, Any]:
         raise FedgenError(f"{path} does not exist; give a site's --state folder, or a release file.")
     if path.is_file() and path.name != "ledger.json":
         with suppress(FedgenError):
-            stated = (card := read_card(path)).model_dump(include={"private", "epsilon", "delta", "unit"})
+            stated = (card := Header.read(path)).model_dump(include={"private", "epsilon", "delta", "unit"})
             stated["adapted"] = card.is_adapted
             return {"format": 1, "kind": "classifier", "path": str(path), "jobs": [stated]} | stated
         return _summary("release", path, [_of_release(path)])
@@ -45,7 +38,7 @@ def _of_charge(charge: Charge, ledger: Ledger) -> dict[str, Any]:
     tensors = []
     if path.exists() and (not hashes or hashes[-1] == files.sha256(path)):
         hashes = hashes or (files.sha256(path),)
-        shapes = open_release(path).shapes
+        shapes = read_header(path).shapes
         tensors = [
             {"part": name.partition(".")[0], "name": name, "shape": shapes[name]} for name in sorted(shapes)
         ]
@@ -54,7 +47,7 @@ def _of_charge(charge: Charge, ledger: Ledger) -> dict[str, Any]:
 
 def _of_release(path: Path) -> tuple[Cost, dict[str, Any]]:
     try:
-        release = open_release(path)
+        release = read_header(path)
     except ReleaseError as error:
         raise FedgenError(f"{path} cannot be read, because {error}.") from error
     stated = release.metadata
@@ -79,10 +72,3 @@ def _summary(kind: str, path: Path, jobs: list[tuple[Cost, dict[str, Any]]]) -> 
         "delta": delta,
         "jobs": [facts | cost.model_dump() for cost, facts in jobs],
     }
-
-
-def audit_settings(settings: Settings, progress: Progress) -> Audit:
-    job = any_job(settings)
-    allow(job.strategy, job.denoiser.kind)
-    stream = SecretStream.guessable(job.seed, "audit") if job.privacy.reproducible else SecretStream()
-    return audit(strategy_named(job.strategy).plan(job), job, stream, progress)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedgen import strategies
+from fedgen.api.public_facts import warn_of_delta
 from fedgen.config.data import ImageSpec
 from fedgen.config.loading import changed, differences, given_values, load_settings
 from fedgen.config.settings import Settings
@@ -16,17 +17,17 @@ from fedgen.encoders.opening import with_encoder
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.grpc import GrpcGrid
 from fedgen.federation.kits import ServerKit, read_server_kit
-from fedgen.federation.kits.facts import job_of, with_facts
+from fedgen.federation.kits.facts import job_of
 from fedgen.federation.policy import weaker_than
 from fedgen.federation.server_app import collect_releases
 from fedgen.federation.transport import Hub
 from fedgen.formatting import listing
-from fedgen.progress import Notice, Progress, silent
+from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.public.opening import with_bundle
 from fedgen.runs.aggregate import AtServer
 from fedgen.runs.folder import RunFolder, is_run
-from fedgen.runs.lifecycle import check_settings, complete_run, require_quorum, try_networks, warn_of_delta
+from fedgen.runs.lifecycle import check_settings, complete_run, require_quorum, try_networks
 from fedgen.runs.result import Result
 
 BUNDLE = store.FILE
@@ -101,12 +102,6 @@ def _late_sites(run: RunFolder, kit: ServerKit, progress: Progress) -> bool:
         progress(Notice(f"Warning: {listing(added)} cannot join late, as the job has several rounds."))
     is_short = [*earlier.values()].count("ok") < run.settings.server.quorum
     return run.settings.rounds == 1 and bool(added or is_short)
-
-
-def with_public_facts(settings: Settings, progress: Progress = silent, *kept_in: Path) -> Settings:
-    """With the encoder's hash, the images' form and classes, and the bundle's name."""
-    settings, _ = with_encoder(settings, progress)
-    return with_bundle(with_facts(settings), *kept_in)
 
 
 def at_coordinator(settings: Settings, progress: Progress) -> AtServer:

@@ -13,7 +13,7 @@ from fedgen.benchmarks.short_paths import path_shortener
 from fedgen.benchmarks.store import Store
 from fedgen.benchmarks.summary import summarise
 from fedgen.benchmarks.table import Table, tables_of
-from fedgen.runs.report.page import templates
+from fedgen.runs.report.templating import templates
 
 
 @dataclass(frozen=True, repr=False)

@@ -3,12 +3,13 @@
 import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, Self
+from typing import Self
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 from torch import nn
 
+from fedgen.classifier.header import Header
 from fedgen.classifier.networks import HEADS, NETWORKS, Ensemble, make_head, make_kernel_layers, make_network
 from fedgen.codecs import make_codec
 from fedgen.codecs.base import Codec, VectorCodec
@@ -91,17 +92,13 @@ def reads_latents(settings: Settings, codec: Codec | None) -> bool:
     )
 
 
-class Card(BaseModel):
+class Card(Header):
     """What it takes to rebuild a classifier and feed it, and its guarantee.
 
-    An ensemble has `members` and their `shares`, and a classifier that a site has adapted has `landmarks`.
+    An ensemble has `members` and their `shares`.
     `unlearned` names the classes that it saw no example of. The first releases stored no `reading`.
     """
 
-    model_config = ConfigDict(frozen=True)
-
-    format: Literal[1] = 1
-    network: str = Field(max_length=200)
     classes: Classes
     size: Size
     channels: Channels
@@ -109,19 +106,10 @@ class Card(BaseModel):
     members: int = Field(default=0, ge=0, le=10_000)
     shares: tuple[PositiveFloat, ...] = Field(default=(), max_length=10_000)
     batch_norm: bool = False
-    private: bool = False
-    epsilon: float | None = None
-    delta: float | None = None
-    unit: Literal["auto", "record", "group"] | None = None
     front: Front | None = None
-    landmarks: int = Field(default=0, ge=0, le=10_000)
     unlearned: tuple[str, ...] = ()
 
     _upgraded = model_validator(mode="before")(upgrade_card)
-
-    @property
-    def is_adapted(self) -> bool:
-        return self.landmarks > 0
 
     @property
     def front_for_sites(self) -> Front:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import ValidationError
 from torch import Tensor, nn
 
 from fedgen import files
 from fedgen.classifier.choice import Card, Own, Reading, build
+from fedgen.classifier.header import KEY
 from fedgen.classifier.networks import encoder_codec_in
 from fedgen.config.data import DataSettings
 from fedgen.encoders.model import Encoder
@@ -24,7 +24,6 @@ from fedgen.privacy.checkpoint import prefixed, unprefixed
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_KEY = "fedgen"
 _IN_ONNX = {"format", "classes", "reading", "private", "epsilon", "delta", "unit"}
 # Where a head's encoder lies in its module. In the file, its tensors are as they were published.
 _IN_MODULE = "0.encoder."
@@ -42,7 +41,7 @@ def save_classifier(path: Path, model: nn.Module, card: Card) -> None:
 
 
 def _write(path: Path, weights: dict[str, Tensor], card: Card) -> None:
-    content = safetensors.torch.save(weights, {_KEY: card.model_dump_json()})
+    content = safetensors.torch.save(weights, {KEY: card.model_dump_json()})
     files.write_bytes(path, content, owner_only=card.is_adapted)
 
 
@@ -63,13 +62,7 @@ def set_onnx_reading(path: Path, data: DataSettings) -> None:
 
 
 def read_card(path: Path) -> Card:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            return Card.model_validate_json((file.metadata() or {}).get(_KEY, ""))
-    except (OSError, ValidationError, safetensors.SafetensorError) as error:
-        raise FedgenError(
-            f"{path} is missing, damaged, no classifier or from a newer fedgen; restore it."
-        ) from error
+    return Card.read(path)
 
 
 def load_classifier(path: Path, own: Own | None = None) -> tuple[nn.Module, Card]:

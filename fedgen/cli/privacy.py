@@ -111,7 +111,7 @@ def audit(words: Words = None, as_json: AsJson = False) -> None:
     """
     settings = settings_from(words)
     with reporting() as progress:
-        from fedgen.api.privacy import audit_settings
+        from fedgen.api.audit import audit_settings
 
         found = audit_settings(settings, progress)
     if as_json:

@@ -89,13 +89,10 @@ def _items(values: list[str] | None) -> list[str]:
 def _found(
     folder: Path, words: list[str] | None, hosts: list[str], port: int, sites: list[str] | None
 ) -> None:
-    from fedgen import strategies
-    from fedgen.api.server import with_public_facts
+    from fedgen.api.public_facts import warn_of_delta, with_public_facts
     from fedgen.config.effects import refuse_idle
     from fedgen.federation import kits
     from fedgen.federation.kits.addresses import is_loopback, join
-    from fedgen.public.store import keep_in
-    from fedgen.runs.lifecycle import warn_of_delta
 
     settings = settings_from(words)
     repeated = kits.is_provisioned(folder)
@@ -103,11 +100,16 @@ def _found(
         refuse_idle(settings)
     with reporting() as progress:
         settings = with_public_facts(settings, progress, folder / "server")
-    strategies.allow(settings.strategy)
+    if ":" in settings.strategy:
+        from fedgen.strategies import allow
+
+        allow(settings.strategy)
     warn_of_delta(settings.privacy, lambda notice: say(getattr(notice, "text", "")))
     kits.provision(folder, settings, hosts, port, sites)
     sites = sites or []
     if settings.public.bundle:
+        from fedgen.public.store import keep_in
+
         keep_in(folder / "server", settings.public.bundle)
     if repeated:
         say(f"{folder} is already provisioned with these settings; nothing was changed.")

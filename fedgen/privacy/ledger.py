@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
@@ -20,7 +20,9 @@ from fedgen import files
 from fedgen.config import base
 from fedgen.errors import FedgenError, PrivacyError
 from fedgen.privacy.accounting.events import Event, Frozen
-from fedgen.privacy.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from fedgen.privacy.checkpoint import Checkpoint
 
 FORMAT = 2
 # The server sees an attempt fail, and how long it took. So one charge pays for only so many failures.
@@ -205,7 +207,7 @@ class Ledger:
         order: Order,
         cost: Cost,
         fingerprint: str,
-        compute: Callable[[Checkpoint], bytes],
+        compute: Callable[["Checkpoint"], bytes],
         approve: Approve | None = None,
         round: int = 1,
     ) -> Path:
@@ -215,6 +217,8 @@ class Ledger:
         The server does see that it failed, so `compute` must not fail for what the records or the noise are.
         One charge covers each `round` once, in rising order; going back is a new charge.
         """
+        from fedgen.privacy.checkpoint import Checkpoint  # brings torch, which reading a ledger does without
+
         stored = self.stored(order, round)
         saved = self._checkpoint(order)
         work: dict[str, Any] = {

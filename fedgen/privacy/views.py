@@ -6,8 +6,8 @@ Every draw is secret, and no view holds anything of another record.
 import math
 from collections.abc import Collection
 
+import scipy
 import torch
-from scipy.special import betaincinv
 from torch import Tensor
 
 from fedgen.privacy.randomness import SecretStream
@@ -32,4 +32,4 @@ def augmented(images: Tensor, kinds: Collection[str], stream: SecretStream) -> T
 
 def mixup_shares(stream: SecretStream, *shape: int) -> Tensor:
     """Beta(0.2, 0.2), as in DP-Mix (Bao, Pittaluga, Kumar and Bindschaedler, arXiv 2311.01295)."""
-    return torch.from_numpy(betaincinv(_MIXUP, _MIXUP, stream.uniform(*shape).numpy())).float()
+    return torch.from_numpy(scipy.special.betaincinv(_MIXUP, _MIXUP, stream.uniform(*shape).numpy())).float()

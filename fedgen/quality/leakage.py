@@ -4,9 +4,9 @@ These are attacks. One that fails shows nothing about stronger ones; only the gu
 """
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
-from scipy.stats import mannwhitneyu
 
 from fedgen.data.images import ImageSet
 from fedgen.quality.distances import nearest
@@ -76,8 +76,9 @@ def _membership(
 
     used = closeness(members)
     others = closeness(outside)
+    wins = scipy.stats.mannwhitneyu(used, others, method="asymptotic").statistic
     return {
         "members": count,
-        "membership_auroc": float(mannwhitneyu(used, others, method="asymptotic").statistic) / count**2,
+        "membership_auroc": float(wins) / count**2,
         "members_found": (used > np.quantile(others, 1 - _FALSE_ALARMS, method="higher")).mean(),
     }

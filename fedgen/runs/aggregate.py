@@ -29,10 +29,14 @@ from fedgen.privacy.accounting.events import Gaussian
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.quality.leakage import leakage
-from fedgen.release import Metadata, Release
-from fedgen.runs import learned, report, site_latents
+from fedgen.release import Release
+from fedgen.release_header import Metadata, untrained
+from fedgen.runs import learned, site_latents
 from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
+from fedgen.runs.report.contents import Contents
+from fedgen.runs.report.page import write_report
+from fedgen.runs.report.tensorboard import write_tensorboard
 from fedgen.runs.result import Client, Comparison, Result, Status, UsedEncoder
 from fedgen.runs.site_scores import SimulatedSites, score_sites
 from fedgen.runs.synthetic import samples_of
@@ -95,7 +99,7 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     if run.settings.report.leakage and synthetic and given.real:
         found = leakage(synthetic.images, given.real, given.test, run.settings.seed)
         result = result.model_copy(update={"leakage": found.model_dump()})
-    contents = report.Contents(
+    contents = Contents(
         result=result,
         settings=run.settings,
         events=learned.events_that_ran(_weakest(releases.values()).events, releases.values()),
@@ -107,10 +111,10 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
         skipped=given.skipped,
         on_latents=bool(card.front and synthetic and synthetic.latents),
     )
-    report.write_report(run.companions.report, contents.for_sites())
-    report.write_report(run.report, contents)
+    write_report(run.companions.report, contents.for_sites())
+    write_report(run.report, contents)
     if run.settings.report.tensorboard:
-        report.write_tensorboard(run.tensorboard, contents)
+        write_tensorboard(run.tensorboard, contents)
     # Last, because it marks the run as finished.
     files.write_json(run.result, result.model_dump())
 
@@ -259,7 +263,7 @@ def _client(
     return Client(
         **facts,
         unmodelled=tuple(one for at, one in enumerate(classes) if at not in modelled),
-        untrained=learned.untrained(release),
+        untrained=untrained(release),
         epsilon=release.metadata.epsilon,
         delta=release.metadata.delta,
         upload_bytes=earlier_bytes + release.path.stat().st_size,

@@ -6,21 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from fedgen.config.settings import Job
-from fedgen.privacy.accounting.events import Event, Gaussian
+from fedgen.privacy.accounting.events import Event
 from fedgen.progress import silent
 from fedgen.release import Release
+from fedgen.release_header import untrained
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, Synthesis
 from fedgen.strategies.weighting import class_weights, remainder
-
-
-def untrained(release: Release) -> tuple[str, ...]:
-    """The planned networks that a site was too small to train. FedDiff sends each under its event's name."""
-    if release.metadata.job.strategy != "feddiff":
-        return ()
-    sent = {name.partition(".")[0] for name in release.shapes}
-    planned = (event.name for event in release.metadata.events if not isinstance(event, Gaussian))
-    return tuple(name for name in planned if name not in sent)
 
 
 def trained_nowhere(releases: Collection[Release]) -> set[str]:

@@ -13,20 +13,18 @@ from fedgen.classifier import storage
 from fedgen.classifier.choice import Card, Own, Reading, build
 from fedgen.classifier.networks import HEADS
 from fedgen.config.effects import refuse_idle
-from fedgen.config.privacy import PrivacySettings
 from fedgen.config.settings import Settings
 from fedgen.devices import choose_device, keep_freed_memory, seeded
 from fedgen.errors import FedgenError
-from fedgen.formatting import counted, unit_noun
+from fedgen.formatting import counted
 from fedgen.progress import Notice, Progress
 from fedgen.runs.aggregate import AtServer, aggregate
 from fedgen.runs.folder import RunFolder, is_run, open_run, read_run
-from fedgen.runs.report import require_tensorboard
+from fedgen.runs.report.tensorboard import require_tensorboard
 from fedgen.runs.result import Result
 from fedgen.strategies import strategy_named
 from fedgen.threads import at_most_threads
 
-_LOOSE_DELTA = 1e-3
 _REDOING = (
     "Redoing the server's half from the stored releases, at no cost to the sites. "
     "The present result stays until the new one is finished."
@@ -98,13 +96,6 @@ def check_settings(settings: Settings, own_classifier: bool) -> None:
             f"strategy={settings.strategy} builds its classifier from what the sites send; "
             "choose a built-in classifier.kind."
         )
-
-
-def warn_of_delta(privacy: PrivacySettings, progress: Progress) -> None:
-    if privacy.private and privacy.delta >= _LOOSE_DELTA:
-        harm = f"allows one {unit_noun(privacy.unit)} in {1 / privacy.delta:,.0f} to be exposed outright"
-        remedy = "keep it well under one over a site's size, such as 1e-5"
-        progress(Notice(f"Warning: privacy.delta={privacy.delta:g} {harm}; {remedy}."))
 
 
 def require_quorum(settings: Settings, sites: int) -> None:

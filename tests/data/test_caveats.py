@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedgen.runs.report import write_report
+from fedgen.runs.report.page import write_report
 from tests.data.helpers import Heard, inspected, labelled, loaded, saved, written
 from tests.runs.test_report import contents_for, with_result
 

@@ -15,7 +15,9 @@ from fedgen.config.loading import load_settings
 from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
 from fedgen.privacy.accounting.events import Gaussian, PoissonSgd
-from fedgen.runs.report import Contents, require_tensorboard, write_report, write_tensorboard
+from fedgen.runs.report.contents import Contents
+from fedgen.runs.report.page import write_report
+from fedgen.runs.report.tensorboard import require_tensorboard, write_tensorboard
 from fedgen.runs.result import Client, Result
 from fedgen.strategies.gallery import Gallery
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from fedgen import files, strategies
-from fedgen.api.server import with_public_facts
+from fedgen.api.public_facts import with_public_facts
 from fedgen.config.base import SiteName
 from fedgen.config.limits import Limits
 from fedgen.config.loading import changed, given_values, load_settings

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen import strategies
+from fedgen.api.public_facts import warn_of_delta
 from fedgen.api.site_data import SiteData, checked_data, open_site
 from fedgen.api.units import simulated_unit
 from fedgen.classifier.choice import Own
@@ -33,7 +34,7 @@ from fedgen.privacy.plan import Plan
 from fedgen.progress import Notice, Progress, silent
 from fedgen.public.opening import apart_from_public, with_bundle
 from fedgen.runs.aggregate import AtServer
-from fedgen.runs.lifecycle import check_settings, require_quorum, try_networks, warn_of_delta
+from fedgen.runs.lifecycle import check_settings, require_quorum, try_networks
 from fedgen.runs.site_scores import SimulatedSites
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import Strategy

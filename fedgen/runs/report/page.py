@@ -1,37 +1,22 @@
 """report.html: one file, with no script and no request to anywhere."""
 
-import base64
-import hashlib
-from datetime import date
-from functools import cache
-from importlib.resources import files as package_files
-from inspect import getmembers, isfunction
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from fedgen import files, formatting
+from fedgen import formatting
 from fedgen.classifier.networks import HEADS
-from fedgen.config.baselines import caveat
 from fedgen.config.loading import flat, load_settings
 from fedgen.privacy.accounting import composition
-from fedgen.privacy.accounting.events import mechanism_of
 from fedgen.runs.locations import shared_settings
 from fedgen.runs.report import guarantee, heatmaps, pictures, rarity, sites
 from fedgen.runs.report.contents import Contents
+from fedgen.runs.report.templating import write_page
 
-_PACKAGE = "fedgen.runs.report"
 _OF_THE_METHOD = ("sampling.", "fmf.", "classifier.", "dense.", "data.size", "data.channels")
 
 
 def write_report(path: Path, contents: Contents) -> None:
     write_page(path, "page.html", _facts(contents))
-
-
-def write_page(path: Path, template: str, facts: dict[str, Any]) -> None:
-    page = _environment().get_template(template).render(facts, today=date.today().isoformat())
-    files.write_bytes(path, page.encode(errors="replace"))
 
 
 def _facts(contents: Contents) -> dict[str, Any]:
@@ -94,24 +79,3 @@ def _network(contents: Contents) -> str:
     if contents.result.encoder and kind in HEADS:
         return f"{settings.job().network or kind.replace('envelopes', 'mlp')} head on a frozen encoder"
     return kind
-
-
-def templates(package: str) -> jinja2.Environment:
-    """All text that they are given is escaped."""
-    loader = jinja2.PackageLoader(package)
-    strict = jinja2.StrictUndefined
-    return jinja2.Environment(
-        loader=loader, autoescape=True, undefined=strict, trim_blocks=True, lstrip_blocks=True
-    )
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = templates(_PACKAGE)
-    environment.filters.update(getmembers(formatting, isfunction), mechanism_of=mechanism_of, caveat=caveat)
-    environment.filters["data_uri"] = pictures.data_uri
-    style = package_files(_PACKAGE).joinpath("style.css").read_text(encoding="utf-8")
-    style += "".join(f".h{index} {{ background: {shade}; }}\n" for index, shade in enumerate(heatmaps.SHADES))
-    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    environment.globals.update(style=style, style_digest=digest, shade_count=len(heatmaps.SHADES))
-    return environment

@@ -7,14 +7,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedgen.data.images import ImageSet, to_picture
 from fedgen.data.names import natural
-from fedgen.strategies.gallery import Gallery
+
+if TYPE_CHECKING:
+    from fedgen.strategies.gallery import Gallery
 
 _SIDE = 64
 _MOST_ROWS = 30
@@ -41,7 +43,9 @@ def data_uri(pixels: NDArray[np.uint8], side: int = _SIDE) -> str:
     return f"data:image/png;base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
-def samples(gallery: Gallery, classes: Sequence[str], noised_counts: Mapping[str, NDArray]) -> dict[str, Any]:
+def samples(
+    gallery: "Gallery", classes: Sequence[str], noised_counts: Mapping[str, NDArray]
+) -> dict[str, Any]:
     """The rows `kept` and `filtered`, and how many of the gallery's pairs of class and site are `omitted`."""
 
     def rows(pairs: list[tuple[int, str]]) -> Iterator[Row]:

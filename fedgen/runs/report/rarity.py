@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.stats import kendalltau
+import scipy
 
 from fedgen.runs.report.contents import Contents
 from fedgen.runs.report.guarantee import count_noise
@@ -77,7 +77,7 @@ def _trend(sizes: np.ndarray, found: np.ndarray, noise: float) -> dict[str, Any]
         return {"finding": "few_classes"}
     if found.min() == found.max():
         return {"finding": "no_trend"}
-    tau, p_value = map(float, kendalltau(sizes, found))
+    tau, p_value = map(float, scipy.stats.kendalltau(sizes, found))
     direction = "rare_worse" if tau > 0 else "rare_better"
     return {"finding": direction if p_value < _SIGNIFICANCE else "no_trend", "tau": tau, "p_value": p_value}
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgen.runs.report.guarantee import Guarantee
-from fedgen.runs.report.page import write_page
+from fedgen.runs.report.templating import write_page
 
 
 def write_statement(path: Path, spent: dict[str, Any]) -> None:
