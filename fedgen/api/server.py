@@ -52,7 +52,7 @@ def serve(
         raise FedgenError(f"The sites' kits fix {key}; provision again to change it.")
     if job.codec.is_encoder and job.codec.encoding != kit.settings.codec.encoding:
         raise FedgenError(
-            "The sites' kits fix the encoder and its resolution; provision again to change them."
+            "The sites' kits fix the encoder, its resolution and its layers; provision again to change them."
         )
     # A run that has begun may have sites that were charged for it.
     if (shortfall := weaker_than(kit.settings.privacy, job.privacy)) and not is_run(out):

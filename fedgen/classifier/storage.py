@@ -73,7 +73,7 @@ def load_classifier(path: Path, own: Own | None = None) -> tuple[nn.Module, Card
         published = Weights(front.encoder.name, front.encoder.architecture, unprefixed(_IN_FILE, weights))
         if published.digest != front.codec.weights or not front.codec.resolution:
             raise FedgenError(f"The encoder in {path} is damaged; restore the file.")
-        encoder = Encoder(published, front.codec.resolution, front.codec.features)
+        encoder = Encoder(published, front.codec.resolution, front.codec.features, front.codec.layers)
         weights = {name: value for name, value in weights.items() if not name.startswith(_IN_FILE)}
     try:
         if own is None:

@@ -1,10 +1,10 @@
 """The settings that choose the latent."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from fedgen.config.base import Section
+from fedgen.config.base import Section, listed
 from fedgen.config.data import Location
 
 # Each `codec.kind` and its class. They are named as text, so that reading settings imports no torch.
@@ -17,7 +17,11 @@ CODECS = {
 }
 DEFAULT_ENCODER = "facebook/dinov2-small"
 ITS_RESOLUTION = 168
-ENCODER_SETTINGS = ("model", "weights", "resolution", "features", "pictures")
+ENCODER_SETTINGS = ("model", "weights", "resolution", "features", "layers", "pictures")
+
+Layers = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=1000)], ...], BeforeValidator(listed), Field(max_length=8)
+]
 
 
 class CodecMethod(Section):
@@ -34,6 +38,9 @@ class CodecMethod(Section):
     """The side that the encoder sees: 168 for the default one, else the model's own."""
     features: int = Field(default=512, ge=4, le=4096)
     """A wider encoder's features are summed in groups, since each one adds noise."""
+    layers: Layers | None = None
+    """The encoder's layers, counted from 1, whose centres are added to its summary. By default they are those
+    at a half and three quarters of its depth; `[]` leaves the summary alone."""
     pictures: float = Field(default=0.2, ge=0, le=0.9)
     """The share of an encoder's latent that is given to a small picture."""
 
@@ -44,7 +51,8 @@ class CodecMethod(Section):
     @property
     def encoding(self) -> str:
         """Equal where an image has the same features."""
-        return f"{self.features} features of {self.weights} at {self.resolution} pixels"
+        layers = f", with layers {','.join(map(str, self.layers))}" if self.layers else ""
+        return f"{self.features} features of {self.weights} at {self.resolution} pixels{layers}"
 
     @property
     def has_pictures(self) -> bool:

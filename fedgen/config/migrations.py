@@ -67,10 +67,12 @@ def upgrade_job(tree: Any) -> Any:
 
 
 def upgrade_card(card: Any) -> Any:
-    """A classifier's card. No classifier reads the latents of today's `pixels`."""
+    """A classifier's card. No classifier reads the latents of today's `pixels`, or leaves its layers open."""
     match card:
         case {"front": {"codec": {"kind": "pixels"} as codec} as front}:
             return card | {"front": front | {"codec": codec | {"kind": "rgb"}}}
+        case {"front": {"codec": {"kind": "encoder"} as codec} as front} if codec.get("layers") is None:
+            return card | {"front": front | {"codec": codec | {"layers": ()}}}
     return card
 
 
@@ -95,6 +97,8 @@ def _without_safe_defaults(values: Values) -> dict[str, Any]:
 def _converted(values: Values) -> dict[str, Any]:
     """With today's words for the same parts, and without the values that had no effect."""
     values = _without(values, *REMOVED)
+    if values.get("codec.kind") == "encoder":
+        values = {"codec.layers": (), **values}
     if values.get("strategy") != "dense":
         values = _without(values, *_filled_in(values, "dense"))
     if values.get("strategy", "feddiff") == "feddiff":

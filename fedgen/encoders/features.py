@@ -33,6 +33,7 @@ def _keys(
         encoder.weights.digest,
         encoder.resolution,
         encoder.width,
+        encoder.layers,
         device.type,
         precision,
         images.shape[1:],

@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from fedgen import pretrained
 from fedgen.devices import seeded
+from fedgen.encoders.layers import centre, combined, folding, usual_layers
 from fedgen.encoders.weights import Weights
 from fedgen.errors import FedgenError
 
@@ -26,31 +27,45 @@ _BRIGHTNESS = (0.299, 0.587, 0.114)
 class Encoder(nn.Module):
     """Maps pixels (N×C×H×W in [0, 1], grey or colour) to `width` features.
 
-    The whole image is stretched to a square of this `resolution`, with no crop. A model with more than the
-    `most` features has them summed in groups, with alternating signs, which keeps distances on average.
+    The whole image is stretched to a square of this `resolution`, with no crop. The features are the model's
+    own summary, plus the centres of these `layers`, or with None of the usual ones. A model with more than
+    the `most` features has them summed in groups.
     """
 
     mean: Tensor
     std: Tensor
-    folding: Tensor
 
-    def __init__(self, weights: Weights, resolution: int, most: int | None = None) -> None:
+    def __init__(
+        self, weights: Weights, resolution: int, most: int | None = None, layers: Sequence[int] | None = ()
+    ) -> None:
         super().__init__()
         self.weights = weights
         self.resolution = resolution
         for name in ("mean", "std"):
             values = torch.tensor(getattr(weights.architecture, name))
             self.register_buffer(name, values.view(-1, 1, 1), persistent=False)
+        # A grey image beside a black one, and beside a white one.
+        trials = torch.tensor([[0.5, 0], [0.5, 1]]).view(2, 2, 1, 1, 1).expand(2, 2, 3, 8, 8)
         try:
             self.backbone = _backbone(weights, resolution).requires_grad_(False).eval()
-            takes = inspect.signature(self.backbone.forward).parameters
-            self._options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
+            self._takes = set(inspect.signature(self.backbone.forward).parameters)
             self._is_grey = getattr(self.backbone.config, "num_channels", 3) == 1
             self._has_class_token = any("cls_token" in name for name, _ in self.backbone.named_parameters())
-            found = self._trial(0)
-            beside_another = self._trial(1)
-            if len(found) != 2 or not found[0].allclose(beside_another[0], 0, 0, equal_nan=True):
+            patch = getattr(self.backbone.config, "patch_size", None)
+            self._patches = resolution // patch if isinstance(patch, int) else resolution
+            outputs = [self._output(pixels, torch.float32, with_layers=layers != ()) for pixels in trials]
+            depth = len(_states(outputs[0])[1:])
+            self.layers = usual_layers(depth) if layers is None else tuple(layers)
+            if max(self.layers, default=0) > depth:
+                raise FedgenError(
+                    f"The encoder {weights.name} has {depth} layers; give none above that in codec.layers."
+                )
+            parts, beside_another = map(self._parts, outputs)
+            found = torch.cat(parts, 1)
+            if len(found) != 2 or not found[0].allclose(torch.cat(beside_another, 1)[0], 0, 0, True):
                 raise ValueError("an image's features depend on the rest of its batch")
+        except FedgenError:
+            raise
         except Exception as error:  # transformers raises many kinds
             raise FedgenError(
                 f"{weights.name} does not work as an image encoder at {resolution} pixels "
@@ -61,38 +76,48 @@ class Encoder(nn.Module):
             raise FedgenError(
                 f"The encoder {weights.name} gives values that are not finite; get a sound copy."
             )
-        self.width = min(most or found.shape[1], found.shape[1])
-        outputs = torch.arange(found.shape[1])
-        signs = 1.0 - 2 * (outputs // self.width % 2)
-        self.register_buffer("folding", functional.one_hot(outputs % self.width) * signs[:, None], False)
+        self.width = min(most or parts[0].shape[1], parts[0].shape[1])
+        for at, part in enumerate(parts):
+            self.register_buffer(f"folding_{at}", folding(part.shape[1], self.width), persistent=False)
 
     def train(self, mode: bool = True) -> Self:
         """It stays in eval mode: batch statistics would let one record change another's features."""
         return super().train(False)
 
     def forward(self, pixels: Tensor, precision: torch.dtype = torch.float32) -> Tensor:
-        return self._summary(pixels, precision) @ self.folding
+        parts = self._parts(self._output(pixels, precision, with_layers=bool(self.layers)))
+        summary, *centres = (part @ self.get_buffer(f"folding_{at}") for at, part in enumerate(parts))
+        return combined(summary, centres)
 
-    def _trial(self, brightness: float) -> Tensor:
-        """The summaries of a grey image and of one with this `brightness`."""
-        with seeded(0):  # A masked autoencoder shuffles its patches.
-            pixels = torch.tensor([0.5, brightness]).view(2, 1, 1, 1).expand(2, 3, 8, 8)
-            return self._summary(pixels, torch.float32)
-
-    def _summary(self, pixels: Tensor, precision: torch.dtype) -> Tensor:
-        """The model's own summary (N×D): its pooled output, its class token, or its mean over positions."""
+    def _output(self, pixels: Tensor, precision: torch.dtype, *, with_layers: bool) -> Any:
         rows, columns = (_resizing(int(side), self.resolution).to(pixels) for side in pixels.shape[2:])
         if self._is_grey and pixels.shape[1] == 3:
             pixels = (pixels * pixels.new_tensor(_BRIGHTNESS).view(3, 1, 1)).sum(1, keepdim=True)
         pixels = ((rows @ pixels @ columns.T).clamp(0, 1) - self.mean) / self.std
         pixels = pixels[:, :1] if self._is_grey else pixels.expand(-1, 3, -1, -1)
+        options: dict[str, Any] = {"return_dict": True, "output_hidden_states": with_layers}
+        if "interpolate_pos_encoding" in self._takes:
+            options["interpolate_pos_encoding"] = True
+        if self.backbone.config.model_type == "vit_mae":  # It sorts its patches by this, or else at random.
+            options["noise"] = torch.arange(self._patches**2).to(pixels).expand(pixels.shape[0], -1)
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=precision == torch.bfloat16):
-            output = self.backbone(pixel_values=pixels, return_dict=True, **self._options)
+            return self.backbone(pixel_values=pixels, **options)
+
+    def _parts(self, output: Any) -> list[Tensor]:
+        """The model's own summary, and then the centre of each of the `layers`. Each is N×D, with its own D.
+
+        The summary is the pooled output, the class token, or the mean over positions.
+        """
         if (pooled := output.get("pooler_output")) is None:
             states = output.last_hidden_state
             tokens = states if states.ndim == 3 else states.flatten(2).mT
             pooled = tokens[:, 0] if self._has_class_token else tokens.mean(1)
-        return pooled.flatten(1).float()
+        return [pooled.flatten(1).float(), *(centre(_states(output)[k], self._patches) for k in self.layers)]
+
+
+def _states(output: Any) -> Sequence[Tensor]:
+    """What goes into the first layer, and what comes out of each. A hierarchical model's are its stages."""
+    return output.get("reshaped_hidden_states") or output.get("hidden_states") or ()
 
 
 def _resizing(side: int, wanted: int) -> Tensor:
@@ -112,8 +137,11 @@ def _backbone(weights: Weights, resolution: int) -> Any:
         raise ValueError(f"transformers knows no model_type {kind}")
     if _is_open_ended(CONFIG_MAPPING[kind]):
         raise ValueError(f"a {kind} model wraps another, which would load something else")
-    # A masked autoencoder would hide most of each image, even in eval mode.
-    config = CONFIG_MAPPING[kind].from_dict(stated | ({"mask_ratio": 0.0} if "mask_ratio" in stated else {}))
+    config = CONFIG_MAPPING[kind].from_dict(stated)
+    if hasattr(
+        config, "mask_ratio"
+    ):  # A masked autoencoder would hide most of each image, even in eval mode.
+        config.mask_ratio = 0.0
     model_class = MODEL_MAPPING[type(config)]
     with _quiet(), seeded(0):
         with torch.device("meta"):

@@ -33,7 +33,7 @@ def open_encoder(codec: CodecMethod, model: str, progress: Progress = silent) ->
             f"{_how_to_name(codec)}, with its files unchanged."
         )
     usual = ITS_RESOLUTION if weights.digest == _DEFAULT_WEIGHTS else weights.side
-    return Encoder(weights, codec.resolution or usual, codec.features)
+    return Encoder(weights, codec.resolution or usual, codec.features, codec.layers)
 
 
 def _how_to_name(codec: CodecMethod) -> str:
@@ -43,7 +43,7 @@ def _how_to_name(codec: CodecMethod) -> str:
 
 
 def with_encoder(settings: Settings, progress: Progress = silent) -> tuple[Settings, Encoder | None]:
-    """With the encoder's hash, resolution and number of features filled in."""
+    """With the encoder's hash, resolution, number of features and layers filled in."""
     if not settings.codec.is_encoder:
         return settings, None
     any_job(settings)  # refuses settings that cannot go with an encoder, before it is fetched
@@ -72,7 +72,12 @@ def with_features(data: ImageSet, encoder: Encoder, device: str, progress: Progr
 
 
 def _facts(encoder: Encoder) -> dict[str, Any]:
-    return {"weights": encoder.weights.digest, "resolution": encoder.resolution, "features": encoder.width}
+    return {
+        "weights": encoder.weights.digest,
+        "resolution": encoder.resolution,
+        "features": encoder.width,
+        "layers": encoder.layers,
+    }
 
 
 def suggest_encoder(settings: Settings, size: tuple[int, int], progress: Progress) -> None:

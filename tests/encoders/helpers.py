@@ -20,6 +20,15 @@ MODELS = {
     "IJepaForImageClassification": _VIT,
     "PixtralVisionModel": _VIT,
     "ResNetForImageClassification": {"embedding_size": 8, "hidden_sizes": [8, 24], "depths": [1, 1]},
+    "SwinModel": {
+        "embed_dim": 8,
+        "depths": [1, 1, 1],
+        "num_heads": [1, 1, 1],
+        "window_size": 2,
+        "patch_size": 1,
+    }
+    | {"image_size": 16},
+    "Dinov2WithRegistersModel": _VIT | {"num_register_tokens": 8},
     "CLIPModel": {"vision_config": _VIT, "text_config": _TRANSFORMER | {"vocab_size": 8}},
     "BertModel": _TRANSFORMER | {"vocab_size": 8},
 }
@@ -41,8 +50,8 @@ def change_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_bytes()) | changes))
 
 
-def load_encoder(folder, resolution=16, most=None):
-    return Encoder(read_weights(str(folder)), resolution, most)
+def load_encoder(folder, resolution=16, most=None, layers=()):
+    return Encoder(read_weights(str(folder)), resolution, most, layers)
 
 
 def encode(encoder, images, progress=silent, precision=torch.float32):

@@ -15,6 +15,7 @@ import torch
 
 import fedgen
 from fedgen.benchmarks.cells import load_bench
+from fedgen.classifier.storage import read_card
 from fedgen.config.loading import load_settings
 from fedgen.release import open_release
 from tests.deployment.federation import invoke
@@ -165,3 +166,9 @@ def test_a_stored_cell_stands_in_only_for_its_own_settings(recorded):
     for other in ("prior.components=3", "data.size=16", "partition.clients=2", "data.copies=drop"):
         bench = load_bench("suite.yaml", [other], folder=Path("bench"))
         assert not any(Path("bench/cells", cell.name).exists() for cell in bench.cells())
+
+
+def test_a_stored_encoder_has_no_middle_layers_whatever_its_depth(recorded):
+    run = Path(recorded.paths["encoder"])
+    assert load_settings(run / "config.yaml").codec.layers == ()
+    assert read_card(run / "classifier.safetensors").front.codec.layers == ()
