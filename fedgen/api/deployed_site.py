@@ -93,7 +93,7 @@ def _fingerprints(found: SiteImages, job: Job, settings: DataSettings) -> tuple[
         people = [np.arange(len(images))]
     if found.former_people is not None:
         people.append(found.former_people)
-    return tuple(replace(images, people=one).fingerprint() for one in people)
+    return images.fingerprints(people)
 
 
 def open_deployed_site(

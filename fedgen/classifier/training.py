@@ -16,6 +16,7 @@ from fedgen.classifier.features import Features
 from fedgen.classifier.networks import Standardise, encoder_codec_in
 from fedgen.codecs.base import Images, as_input
 from fedgen.config.running import ClassifierSettings
+from fedgen.data.spool import Array
 from fedgen.progress import Progress, Step
 
 # An epoch over stored features costs far less than one over pixels.
@@ -134,7 +135,7 @@ def outputs(model: nn.Module, images: Images, device: torch.device) -> Tensor:
 
 @torch.no_grad()
 def probabilities(
-    model: nn.Module, images: NDArray[np.uint8], device: torch.device, progress: Progress
+    model: nn.Module, images: Array, device: torch.device, progress: Progress
 ) -> NDArray[np.float64]:
     if codec := encoder_codec_in(model.to(device)):
         logits = cast(nn.Sequential, model)[1:](codec.encode(images, progress).to(device)).cpu()

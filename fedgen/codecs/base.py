@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fedgen.config.codec import CodecMethod
 from fedgen.data.images import ImageSet
+from fedgen.data.spool import Array
 
 _PIXELS_AT_ONCE = 2**16
 
@@ -61,7 +62,7 @@ class Codec(nn.Module):
         raise NotImplementedError
 
     @torch.no_grad()
-    def encode(self, images: NDArray[np.uint8]) -> Tensor:
+    def encode(self, images: Array) -> Tensor:
         """N×H×W×C to float32 latents on the CPU."""
         latents = torch.empty(len(images), *self.shape)
         for start in range(0, len(images), self.at_once):
@@ -145,4 +146,4 @@ class Decoded:
         return self.codec.decode(self.latents[indices])
 
 
-Images = NDArray[np.uint8] | Decoded
+Images = Array | Decoded

@@ -15,6 +15,7 @@ from fedgen.codecs.planes import Planes
 from fedgen.config.codec import CodecMethod
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
+from fedgen.data.spool import Array
 from fedgen.encoders.features import features
 from fedgen.encoders.model import Encoder
 from fedgen.errors import FedgenError
@@ -90,13 +91,13 @@ class EncoderCodec(VectorCodec):
     def forward(self, pixels: Tensor) -> Tensor:
         return self._joined(self._encoder()(pixels), self.picture(pixels) if self.picture else None)
 
-    def encode(self, images: NDArray[np.uint8], progress: Progress = silent) -> Tensor:
+    def encode(self, images: Array, progress: Progress = silent) -> Tensor:
         return self._beside(features(self._encoder(), images, self.device, progress), images)
 
     def latents_of(self, data: ImageSet) -> Tensor:
         return self._beside(data.features.values, data.images) if data.features else self.encode(data.images)
 
-    def _beside(self, values: NDArray[np.float16], images: NDArray[np.uint8]) -> Tensor:
+    def _beside(self, values: NDArray[np.float16], images: Array) -> Tensor:
         return self._joined(
             torch.tensor(values).float(), self.picture.encode(images) if self.picture else None
         )

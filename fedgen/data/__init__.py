@@ -1,1 +1,1 @@
-"""Images from any source as one in-memory set, and its division among clients."""
+"""Images from any source as one set, and its division among clients."""

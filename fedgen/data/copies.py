@@ -20,11 +20,6 @@ from fedgen.data.pixels.decoding import Decoder
 from fedgen.formatting import counted
 
 
-def pixel_marks(images: ImageSet) -> list[bytes]:
-    """Marks that are equal where the pixels are."""
-    return [hashlib.sha256(image.data).digest() for image in np.ascontiguousarray(images.images)]
-
-
 def originals(
     listings: Sequence[Listing], kept: NDArray[np.bool_], images: ImageSet, request: Request
 ) -> list[Hashable]:
@@ -35,7 +30,7 @@ def originals(
     decoder = Decoder(request.settings, images.size)
     records = compress(((one, at) for one in listings for at in range(len(one.images))), kept)
     marks: list[Hashable] = list(range(len(images)))
-    counts = Counter(resized := pixel_marks(images))
+    counts = Counter(resized := images.marks)
     for row, (listing, at) in enumerate(records):
         if counts[resized[row]] > 1:
             with suppress(Unreadable):

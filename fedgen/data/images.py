@@ -1,12 +1,17 @@
-"""The in-memory forms that every source is read into."""
+"""The forms that every source is read into."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+
+from fedgen.data import spool
+from fedgen.data.spool import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,19 +24,20 @@ class EncoderFeatures:
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:
-    """`images` is uint8 N×H×W×C; `labels` is int64 N and indexes `classes`.
+    """`images` is uint8 N×H×W×C, and may be larger than memory; `labels` is int64 N and indexes `classes`.
 
     `files` says where each image came from, relative to its source and with forward slashes. `people`
     has one number for each image, and equal numbers are one person. A negative one stands for a file that
-    names nobody.
+    names nobody. Labelled images from a source have `marks`, which are equal where their pixels are.
     """
 
-    images: NDArray[np.uint8]
+    images: Array
     labels: NDArray[np.int64]
     classes: tuple[str, ...]
     files: tuple[str, ...] | None = None
     people: NDArray[np.int64] | None = None
     features: EncoderFeatures | None = None
+    marks: tuple[bytes, ...] = ()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -45,13 +51,16 @@ class ImageSet:
         return self.images.shape[3]
 
     def subset(self, indices: NDArray[np.integer]) -> "ImageSet":
-        files = self.files and tuple(self.files[index] for index in np.arange(len(self))[indices])
+        """It shares this set's pixels."""
+        rows = np.arange(len(self))[indices].tolist()
+        files = self.files and tuple(self.files[row] for row in rows)
+        marks = self.marks and tuple(self.marks[row] for row in rows)
         people = None if self.people is None else self.people[indices]
         features = self.features and EncoderFeatures(self.features.values[indices], self.features.encoding)
-        return ImageSet(self.images[indices], self.labels[indices], self.classes, files, people, features)
+        images = spool.view(self.images, indices)
+        return ImageSet(images, self.labels[indices], self.classes, files, people, features, marks)
 
     def where(self, chosen: NDArray[np.bool_]) -> "ImageSet":
-        """As `subset`, but the pixels are not copied if all are chosen."""
         return self if chosen.all() else self.subset(np.flatnonzero(chosen))
 
     @property
@@ -66,11 +75,24 @@ class ImageSet:
 
     def fingerprint(self) -> str:
         """A hash of the pixels, labels, classes and people. It is as private as the images."""
-        digest = hashlib.sha256(repr((self.images.shape, self.classes)).encode())
-        for array in (self.images, self.labels, self.people):
-            if array is not None:
-                digest.update(np.ascontiguousarray(array).ravel().data)
-        return digest.hexdigest()
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return self.fingerprints([self.people])[0]
+
+    def fingerprints(self, peoples: Sequence[NDArray[np.int64] | None]) -> tuple[str, ...]:
+        """Those that it would have with each of these as its `people`. The pixels are read once."""
+        shared = hashlib.sha256(repr((self.images.shape, self.classes)).encode())
+        for part in spool.parts(self.images):
+            shared.update(np.ascontiguousarray(self.images[part]).data)
+        shared.update(self.labels.tobytes())
+        found = []
+        for people in peoples:
+            digest = shared.copy()
+            digest.update(b"" if people is None else people.tobytes())
+            found.append(digest.hexdigest())
+        return tuple(found)
 
 
 @dataclass(frozen=True)

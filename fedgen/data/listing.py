@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fedgen.config.data import DataSettings
+from fedgen.data import spool
 from fedgen.data.classes import Labels
 from fedgen.data.faults import Unreadable
 from fedgen.data.images import Skipped
+from fedgen.data.spool import Array, SpooledArray
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress
 
@@ -42,13 +44,13 @@ Stored = bytes | Frame | Image.Image | NDArray[Any] | Callable[[], Any]
 
 @dataclass(frozen=True)
 class Listing:
-    """One split of one source. An array of `images` is N×H×W×C.
+    """One split of one source. An array of `images` may have its channels first, last or not at all.
 
     A record without a person has None. Equal identifiers are one person only within one `namespace`.
     """
 
     origin: str
-    images: Sequence[Stored] | NDArray[Any]
+    images: Sequence[Stored] | Array
     labels: Labels | None
     files: Sequence[str] | None = None
     prefix: str = ""
@@ -64,8 +66,8 @@ class Listing:
 
     def subset(self, indices: NDArray[np.integer]) -> "Listing":
         def chosen(values: Any) -> Any:
-            if isinstance(values, np.ndarray):
-                return values[indices]
+            if isinstance(values, np.ndarray | SpooledArray):
+                return spool.view(values, indices)
             return None if values is None else [values[at] for at in indices]
 
         labels = self.labels and replace(self.labels, indices=self.labels.indices[indices])

@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen.config.data import DataSettings
-from fedgen.data.copies import pixel_marks
 from fedgen.data.images import ImageSet
 from fedgen.formatting import counted
 from fedgen.progress import Notice, Progress
@@ -18,8 +17,8 @@ def unseen(train: ImageSet, test: ImageSet, settings: DataSettings, progress: Pr
     """
     copied = np.zeros(len(test), np.bool_)
     if settings.copies == "drop":
-        trained = set(zip(pixel_marks(train), train.labels.tolist(), strict=True))
-        copied[:] = [pair in trained for pair in zip(pixel_marks(test), test.labels.tolist(), strict=True)]
+        trained = set(zip(train.marks, train.labels.tolist(), strict=True))
+        copied[:] = [pair in trained for pair in zip(test.marks, test.labels.tolist(), strict=True)]
     if copied.any():
         share = f"{copied.sum():,} of the {counted(len(test), 'image')} for scoring"
         progress(Notice(f"Warning: leaving out {share}, as they are exact copies of training images."))

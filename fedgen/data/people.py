@@ -58,7 +58,7 @@ def numbered(
             number, _ = request.identifiers.setdefault((listing.namespace, name), new)
             numbers.append(number)
         else:
-            stored = None if isinstance(listing.images, np.ndarray) else listing.images[at]
+            stored = listing.images[at] if isinstance(listing.images, Sequence) else None
             file = stored.content if isinstance(stored, Frame) else len(numbers)
             numbers.append(files.setdefault(file, -1 - len(files)))
     return None if len(files) == len(numbers) else np.array(numbers, np.int64)

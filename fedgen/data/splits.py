@@ -1,5 +1,6 @@
 """The sources of one run side by side, and their splits as image sets."""
 
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -104,4 +105,6 @@ def read_split(
         raise FedgenError(f"None of the {what} in {listings[0].origin} can be read ({first}); {remedy}.")
     names = (one.name(at) for one in listings for at in range(len(one.images)))
     files = tuple(compress(names, kept)) if not split or any(one.files for one in listings) else None
-    return ImageSet(images, labels[kept], (), files, people.numbered(listings, kept, patients, request))
+    owners = people.numbered(listings, kept, patients, request)
+    marks = tuple(hashlib.sha256(image.data).digest() for image in images) if request.need_labels else ()
+    return ImageSet(images, labels[kept], (), files, owners, marks=marks)

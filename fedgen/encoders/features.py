@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fedgen.data.spool import Array
 from fedgen.encoders.cache import FeatureCache, opened, users_file
 from fedgen.encoders.model import Encoder
 from fedgen.progress import Progress, Step
@@ -26,9 +27,7 @@ def precision_on(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def _keys(
-    encoder: Encoder, images: NDArray[np.uint8], device: torch.device, precision: torch.dtype
-) -> list[bytes]:
+def _keys(encoder: Encoder, images: Array, device: torch.device, precision: torch.dtype) -> list[bytes]:
     facts = [
         encoder.weights.digest,
         encoder.resolution,
@@ -42,7 +41,7 @@ def _keys(
     return [hashlib.sha256(setting + image.tobytes()).digest() for image in images]
 
 
-def forget(encoder: Encoder, images: NDArray[np.uint8], device: torch.device, progress: Progress) -> None:
+def forget(encoder: Encoder, images: Array, device: torch.device, progress: Progress) -> None:
     """Erase these images' features from the user's cache."""
     if users_file().exists():
         with closing(FeatureCache(users_file(), progress)) as cache:
@@ -52,7 +51,7 @@ def forget(encoder: Encoder, images: NDArray[np.uint8], device: torch.device, pr
 @torch.inference_mode()
 def features(
     encoder: Encoder,
-    images: NDArray[np.uint8],
+    images: Array,
     device: torch.device,
     progress: Progress,
     task: str = "Encoding images",

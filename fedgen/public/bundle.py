@@ -10,13 +10,13 @@ import numpy as np
 import safetensors
 import safetensors.torch
 import torch
-from numpy.typing import NDArray
 from pydantic import ValidationError
 from torch import Tensor
 
 from fedgen import files
 from fedgen.codecs.autoencoder import LearnedCodec
 from fedgen.config.settings import Job
+from fedgen.data.spool import Array
 from fedgen.devices import seeded
 from fedgen.errors import FedgenError
 from fedgen.privacy.checkpoint import prefixed
@@ -46,7 +46,7 @@ class Base:
     marks: Tensor
 
 
-def marks_of(images: NDArray[np.uint8]) -> Tensor:
+def marks_of(images: Array) -> Tensor:
     digests = b"".join(hashlib.blake2b(image.tobytes(), digest_size=8).digest() for image in images)
     return torch.from_numpy(np.frombuffer(digests, "<i8").copy())
 

@@ -7,13 +7,12 @@ class's mean descriptor: the covariance that a linear discriminant also needs is
 import math
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedgen.classifier.networks import make_network
 from fedgen.classifier.training import outputs
+from fedgen.data.spool import Array
 from fedgen.diffusion import moments
 from fedgen.privacy.clipping.microbatches import fixed_size_parts
 from fedgen.privacy.randomness import SecretStream
@@ -43,7 +42,7 @@ class Describer(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         return (self.scattering(pixels) - self.centre) @ self.axes
 
-    def describe(self, images: NDArray[np.uint8], stream: SecretStream) -> Tensor:
+    def describe(self, images: Array, stream: SecretStream) -> Tensor:
         """Each private image is put at a random position in its batch, because the `axes` may be crafted."""
         found = torch.empty(len(images), self.axes.shape[1])
         positions = max(1, _PIXELS_AT_ONCE // math.prod(images.shape[1:3]))
@@ -51,7 +50,7 @@ class Describer(nn.Module):
             found[part[taken]] = outputs(self, images[part.numpy()], self.axes.device)[taken]
         return found
 
-    def fit(self, images: NDArray[np.uint8]) -> Tensor:
+    def fit(self, images: Array) -> Tensor:
         """Whiten over these public `images`, and give their descriptors."""
         features = outputs(self.scattering, images, self.axes.device)
         centre = features.mean(0)

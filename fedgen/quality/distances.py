@@ -5,6 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedgen.data.spool import Array
+
 NEIGHBOURS = 5
 _VALUES_AT_ONCE = 2**22
 
@@ -29,7 +31,7 @@ def coverage(real: NDArray[np.float64], synthetic: NDArray[np.float64], k: int =
     return int((nearest(real, synthetic, 1, centre)[:, 0] < radii).sum()) / len(real)
 
 
-def nearest(points: NDArray, among: NDArray, count: int, centre: Tensor | float) -> Tensor:
+def nearest(points: NDArray, among: Array, count: int, centre: Tensor | float) -> Tensor:
     """Each point's distances (N×count, rising) to its nearest ones. A `centre` near them limits rounding."""
     size = max(1, min(2048, _VALUES_AT_ONCE // points[0].size))
     parts = []

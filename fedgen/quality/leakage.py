@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from fedgen.data.images import ImageSet
+from fedgen.data.spool import Array
 from fedgen.quality.distances import nearest
 
 _NEIGHBOURS = 50
@@ -46,7 +47,7 @@ def leakage(synthetic: ImageSet, members: ImageSet, unseen: ImageSet | None, see
     return Leakage.model_validate(found)
 
 
-def memorisation(images: NDArray[np.uint8], training: NDArray[np.uint8]) -> NDArray[np.float32]:
+def memorisation(images: NDArray[np.uint8], training: Array) -> NDArray[np.float32]:
     """The distance to the nearest training image over half the mean distance to the 50 nearest."""
     distances = nearest(images, training, _NEIGHBOURS, _MID_GREY)
     return (2 * distances[:, 0] / distances.mean(1).clamp(min=1e-9)).numpy()
@@ -62,7 +63,7 @@ def _membership(
     order = chance.permutation(len(unseen))
     half = min(len(order) // 2, _MOST_PROBES)
     outside = unseen.subset(order[:half])
-    reference = unseen.images[order[half:]]
+    reference = unseen.subset(order[half:]).images
     sizes = np.minimum(outside.counts(), members.counts())
     if not (count := int(sizes.sum())):
         return {}

@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from fedgen.config.settings import Job
 from fedgen.errors import FedgenError, PrivacyError
 from fedgen.privacy.plan import Plan, is_within
-from fedgen.strategies.base import Strategy, Synthesis
+from fedgen.strategies.base import SiteWork, Strategy, Synthesis
 
 _RETURNS = {"plan": Plan, "site": Mapping, "shapes": Mapping, "synthesise": Synthesis}
 
@@ -21,7 +23,13 @@ def checked(found: object, subject: str) -> Strategy:
         name: partial(_call, part, name, subject) for name in _RETURNS if (part := getattr(found, name))
     }
     parts["plan"] = partial(_plan, parts["plan"], subject)
+    parts["site"] = partial(_site, parts["site"])
     return replace(found, **parts)
+
+
+def _site(site: Callable[[SiteWork], object], work: SiteWork) -> object:
+    """Its author is promised the images as one NumPy array."""
+    return site(replace(work, data=replace(work.data, images=np.asarray(work.data.images))))
 
 
 def _call(part: Callable[..., object], name: str, subject: str, *arguments: object) -> object:

@@ -44,7 +44,7 @@ def inspected(source, progress=silent, **settings):
 
 def unlabelled(source, progress=silent, **settings):
     images, skipped = read_unlabelled(DataSettings(source=source, **settings), progress)
-    return SimpleNamespace(images=images.images, files=images.files, skipped=skipped)
+    return SimpleNamespace(images=images.images[:], files=images.files, skipped=skipped)
 
 
 class Heard:

@@ -31,13 +31,13 @@ def test_resizing_keeps_the_picture_upright():
 def test_reducing_is_antialiased():
     stripes = np.zeros((1, 63, 63, 1), np.uint8)
     stripes[:, ::2] = 255
-    assert np.abs(convert(stripes, (7, 7), 1).images - 127.5).max() < 8
+    assert np.abs(convert(stripes, (7, 7), 1).images[:] - 127.5).max() < 8
 
 
 def test_grey_is_luma_and_colour_repeats_grey():
     green = np.zeros((1, 4, 4, 3), np.uint8)
     green[..., 1] = 255
-    assert (convert(green, (4, 4), 1).images == round(0.587 * 255)).all()
+    assert (convert(green, (4, 4), 1).images[:] == round(0.587 * 255)).all()
     grey = pixels(2, 4, 4, 1)
     assert np.array_equal(convert(grey, (4, 4), 3).images, grey.repeat(3, axis=3))
 

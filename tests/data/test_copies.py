@@ -31,7 +31,7 @@ def test_images_that_differ_in_label_or_person_or_only_before_resizing_all_stay(
     files |= dict.fromkeys(["a/q/3.png", "b/p/4.png", "b/p/5.png"], plain(9, 64, 64))
     train = training(written(tmp_path, files), group=2, size=4)
     assert train.files == ("a/p/1.png", "a/p/2.png", "a/q/3.png", "b/p/4.png")
-    assert (train.images == 9).all()
+    assert (train.images[:] == 9).all()
     loaded(tmp_path, progress=(heard := Heard()), group=2, holdout=0)
     assert "2 of the 5 images have another one's pixels, but not its label or person" in heard.text
 

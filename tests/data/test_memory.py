@@ -60,7 +60,7 @@ def test_two_records_are_not_taken_for_images_and_labels():
     first, second = (Image.fromarray(image) for image in IMAGES[:2])
     for data in [(first, "b"), (second, "a")], ([first, second], ["b", "a"]):
         train = given(data).train
-        assert (train.images.tolist(), train.labels.tolist()) == (IMAGES[:2].tolist(), [1, 0])
+        assert (train.images[:].tolist(), train.labels.tolist()) == (IMAGES[:2].tolist(), [1, 0])
 
 
 def test_mixed_pictures_with_names_and_a_test_set():

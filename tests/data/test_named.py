@@ -46,7 +46,7 @@ def test_the_demo_is_whole_and_needs_no_network():
     assert (data.train.size, data.train.channels, data.train.classes[9]) == ((28, 28), 1, "Ankle boot")
     assert (data.assumed_public, data.evaluation) == ((), "test")
     for part, expected in [(data.train, "979127814c8cc83f"), (data.test, "8e8b02fc2db0ff9e")]:
-        content = part.images.tobytes() + part.labels.astype(np.uint8).tobytes()
+        content = part.images[:].tobytes() + part.labels.astype(np.uint8).tobytes()
         assert hashlib.sha256(content).hexdigest().startswith(expected)
 
 

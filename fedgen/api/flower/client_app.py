@@ -16,13 +16,13 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from pydantic import TypeAdapter
 
-from fedgen import files
 from fedgen.api.deployed_site import OwnData, open_deployed_site, read_own_data
 from fedgen.api.flower.config import NodeConfig, RunConfig, log, logged
 from fedgen.api.simulation.preparing import Simulation, prepare
 from fedgen.api.site_data import SiteData
 from fedgen.config.loading import load_settings
 from fedgen.data.images import EncoderFeatures, ImageSet
+from fedgen.data.readers.npz import read_spooled, write_arrays
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.client_app import handle
@@ -124,20 +124,26 @@ def _snapshot_path(node: NodeConfig, context: Context) -> Path:
 
 def _save(path: Path, site: Site) -> None:
     data = site.data
-    arrays = {"images": data.images, "labels": data.labels, "classes": data.classes, "device": site.device}
-    arrays |= {"unfiltered": site.fingerprint, "findings": _FINDINGS.dump_json(site.findings)}
+    arrays: dict[str, Any] = {"images": data.images, "labels": data.labels, "classes": data.classes}
+    arrays |= {
+        "device": site.device,
+        "unfiltered": site.fingerprint,
+        "findings": _FINDINGS.dump_json(site.findings),
+    }
     arrays |= {} if data.people is None else {"people": data.people}
     arrays |= vars(data.features) if data.features else {}
     arrays |= {"pool": site.pool.images, "pool_labels": site.pool.labels} if site.pool else {}
-    with files.atomic(path, owner_only=True) as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
+    write_arrays(path, arrays, "real")
 
 
 def _load(path: Path) -> OwnData:
     with np.load(path) as stored:
         classes = tuple(stored["classes"].tolist())
         features = EncoderFeatures(stored["values"], str(stored["encoding"])) if "values" in stored else None
-        images = ImageSet(stored["images"], stored["labels"], classes, None, stored.get("people"), features)
-        pool = ImageSet(stored["pool"], stored["pool_labels"], classes) if "pool" in stored else None
+        pixels = read_spooled(path, "images")
+        images = ImageSet(pixels, stored["labels"], classes, None, stored.get("people"), features)
+        pool = (
+            ImageSet(read_spooled(path, "pool"), stored["pool_labels"], classes) if "pool" in stored else None
+        )
         data = SiteData(images, pool, str(stored["device"]))
         return OwnData(data, _FINDINGS.validate_json(stored["findings"].item()), (str(stored["unfiltered"]),))

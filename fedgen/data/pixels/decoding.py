@@ -11,11 +11,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fedgen.config.data import DataSettings, colour
+from fedgen.data import spool
 from fedgen.data.faults import Unreadable, decoding_errors, limit_pixels
 from fedgen.data.images import to_picture
 from fedgen.data.listing import Form, Frame, Stored
 from fedgen.data.pixels import dicom, dicom_display, filetypes, pillow, tones
+from fedgen.data.spool import Array
 from fedgen.formatting import counted
+
+_LEAST_SIDE = 512
 
 
 def form_of(given: Stored) -> Form | None:
@@ -25,8 +29,8 @@ def form_of(given: Stored) -> Form | None:
             return tones.form_of(tones.channels_last(stored[None]))
         if isinstance(stored, Frame):
             return stored.form
-        # Opening a small PNG with Pillow takes nearly as long as decoding it.
-        if isinstance(stored, bytes) and (header := pillow.png_form(stored)):
+        # Opening a small PNG or WebP file with Pillow takes a good part of the time of decoding it.
+        if isinstance(stored, bytes) and (header := pillow.png_form(stored) or pillow.webp_form(stored)):
             limit_pixels(*header.size)
             return header
         with decoding_errors():
@@ -38,7 +42,8 @@ def form_of(given: Stored) -> Form | None:
 class Decoder:
     """Decodes each image on its own. `patient` is the last one's PatientID; its other notes are for advice.
 
-    A JPEG may be decoded at a reduced scale, but only one that is lost in resizing it to `size`.
+    A JPEG may be decoded at a reduced scale, but only one that is lost in resizing it to `size`. Only if the
+    last image `was_reducible` could its picture have been another at another `size`.
     """
 
     settings: DataSettings
@@ -47,15 +52,17 @@ class Decoder:
     with_more_frames: int = 0
     blanked: int = 0
     patient: str = field(default="", repr=False)
+    was_reducible: bool = False
 
     def __post_init__(self) -> None:
-        self.least_side = max(512, 4 * max(self.size))
+        self.least_side = max(_LEAST_SIDE, 4 * max(self.size))
         self._parsed = lru_cache(1)(lambda content: dicom.parse(content()))  # once for all a file's frames
 
     def picture(self, given: Stored) -> Image.Image:
         """The image in mode L or RGB."""
         stored = _fetched(given)
         self.patient = stored.patient if isinstance(stored, Frame) else ""
+        self.was_reducible = False
         if isinstance(stored, np.ndarray):
             return self._from_samples(tones.channels_last(stored[None])[0])
         if isinstance(stored, Frame):
@@ -67,6 +74,7 @@ class Decoder:
             return Image.fromarray(self._counted(values[None], shown[None])[0])
         with decoding_errors():
             picture = stored if isinstance(stored, Image.Image) else pillow.opened(stored, self.least_side)
+            self.was_reducible = picture.format in ("JPEG", "MPO") and min(picture.size) >= _LEAST_SIDE
             turn = pillow.turn(picture)
             negative = pillow.is_negative(picture)
             # A phone's photo (MPO) carries previews and depth maps that nobody thinks of as frames.
@@ -87,11 +95,11 @@ class Decoder:
         shown = tones.eight_bit(values, self.settings.range)
         return shown if shown is values else self._counted(values, shown)
 
-    def advice(self, images: NDArray[np.uint8], what: str) -> Iterator[str]:
+    def advice(self, images: Array, what: str) -> Iterator[str]:
         if self.settings.range is None and 0 <= (peak := self.peak_of_sixteen_bit) < 2**12:
             remedy = "set data.range to the values that mean black and white, such as 0,4095 for 12-bit data"
             yield f"Warning: the 16-bit {what} reach only {peak:,}, so they come out nearly blank; {remedy}."
-        elif images.max(initial=0) == 1:
+        elif _is_binary(images):
             remedy = "so they come out nearly black; if 1 means white, multiply them by 255"
             yield f"Warning: the {what} hold only 0 and 1 on a scale of 0 to 255, {remedy}."
         elif self.blanked:
@@ -126,6 +134,15 @@ class Decoder:
         if samples.shape[2] > colours:
             pixels = np.dstack([pixels, tones.eight_bit(samples[..., colours:], None)])
         return self._opaque(to_picture(pixels))
+
+
+def _is_binary(images: Array) -> bool:
+    """Whether the largest value is 1."""
+    peak = 0
+    for part in spool.parts(images):
+        if (peak := max(peak, images[part].max())) > 1:
+            break
+    return peak == 1
 
 
 def _fetched(stored: Stored) -> bytes | Frame | Image.Image | NDArray[Any]:

@@ -1,6 +1,7 @@
 """Opening files with Pillow, and what it would get wrong: deep colour, bands, and faulty metadata."""
 
 import io
+import re
 import struct
 import sys
 import zlib
@@ -19,6 +20,7 @@ from fedgen.data.pixels import filetypes
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
 _PNG_OPTIONAL = (b"eXIf", b"acTL", b"fcTL", b"fdAT")
+_PLAIN_WEBP = re.compile(rb"RIFF.{4}WEBPVP8 .{7}\x9d\x01\x2a(.{4})", re.DOTALL)
 # JFIF, EXIF and XMP, and Adobe's colour transform, with the least length at which each makes sense.
 _JPEG_KEPT = {0xE0: 16, 0xE1: 16, 0xEE: 14}
 _TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM"}
@@ -58,6 +60,14 @@ def png_form(content: bytes) -> Form | None:
         return None
     width, height, _, colour_type = struct.unpack_from(">IIBB", content, 16)
     return Form((height, width), 3 if colour_type & 0b10 else 1)
+
+
+def webp_form(content: bytes) -> Form | None:
+    """For a plain lossy WebP file, which has no room for an orientation."""
+    if not (header := _PLAIN_WEBP.match(content)):
+        return None
+    width, height = (side & 0x3FFF for side in struct.unpack("<HH", header[1]))
+    return Form((height, width), 3)
 
 
 def turn(picture: Image.Image) -> Image.Transpose | None:

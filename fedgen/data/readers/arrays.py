@@ -11,13 +11,14 @@ from fedgen.data.classes import Labels, class_list, from_names, numerals
 from fedgen.data.faults import reading
 from fedgen.data.listing import Listing
 from fedgen.data.pixels.tones import channels_last, form_of
+from fedgen.data.spool import Array
 from fedgen.errors import FedgenError
 
 
-def from_arrays(images: NDArray[Any], labels: Labels | None, origin: str, prefix: str = "") -> Listing:
+def from_arrays(images: Array, labels: Labels | None, origin: str, prefix: str = "") -> Listing:
     with reading(f"Each image in {origin}, an array of shape {images.shape},"):
-        images = channels_last(images)
-    return Listing(origin, images, labels, prefix=prefix, forms=[form_of(images)] * len(images))
+        form = form_of(channels_last(np.asarray(images[:1] if images.shape else images)))
+    return Listing(origin, images, labels, prefix=prefix, forms=[form] * len(images))
 
 
 def read_labels(labels: NDArray[Any], classes: Sequence[str] | None, origin: str) -> Labels:

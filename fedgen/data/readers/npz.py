@@ -1,5 +1,6 @@
 """NumPy archives: fedgen's own of `images`, `labels` and `classes`, and those of MedMNIST and Keras."""
 
+import math
 import re
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
@@ -12,13 +13,16 @@ from typing import IO, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from fedgen.data import spool
 from fedgen.data.faults import brief, damaged, option, reading
 from fedgen.data.images import ImageSet
 from fedgen.data.listing import SPLITS, Request, Source, Split
 from fedgen.data.names import NAMELESS, PERSON, heading
+from fedgen.data.pixels.tones import channels_last
 from fedgen.data.readers.arrays import from_arrays, read_labels, texts
 from fedgen.data.readers.files import File, open_zip
 from fedgen.data.readers.tables.words import value
+from fedgen.data.spool import Array, SpooledArray
 from fedgen.errors import FedgenError
 from fedgen.files import atomic
 
@@ -28,7 +32,7 @@ _KERAS = re.compile(
 )
 
 Kind = Literal["real", "synthetic"]
-Arrays = Mapping[str, Callable[[], NDArray[Any]]]
+Arrays = Mapping[str, Callable[..., Any]]
 MARK = "fedgen: %s images"
 
 
@@ -40,11 +44,31 @@ def write_npz(path: Path, images: ImageSet, kind: Kind | None = None, beside: Ma
         arrays["files"] = np.array(images.files, np.str_)
     if images.people is not None:
         arrays["people"] = images.people
+    write_arrays(path, arrays, kind)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any], kind: Kind | None) -> None:
     with atomic(path, owner_only=kind == "real") as file, zipfile.ZipFile(file, "w") as archive:
         archive.comment = (MARK % kind).encode() if kind else b""
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+                _save(member, array)
+
+
+def _save(file: IO[bytes], array: Any) -> None:
+    if not isinstance(array, SpooledArray):
+        np.save(file, array, allow_pickle=False)
+        return
+    header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    for part in spool.parts(array):
+        file.write(array[part].tobytes())
+
+
+def read_spooled(path: Path, name: str) -> Array:
+    """One array of an archive, which may be larger than memory."""
+    with open_zip(path) as archive:
+        return _arrays(archive, path)[name](_spooled)
 
 
 def read_npz(path: Path) -> ImageSet:
@@ -53,7 +77,7 @@ def read_npz(path: Path) -> ImageSet:
         if not {"images", "labels"} <= (arrays := _arrays(archive, path)).keys():
             raise _lacks(arrays, path, "images and labels")
         labels = read_labels(arrays["labels"](), _classes(arrays, path), str(path))
-        images = np.asarray(from_arrays(arrays["images"](), labels, str(path)).images)
+        images = channels_last(np.asarray(from_arrays(arrays["images"](), labels, str(path)).images))
         files = tuple(texts(arrays["files"]())) if "files" in arrays else None
         if images.dtype != np.uint8:
             raise damaged(path)
@@ -85,7 +109,8 @@ def _source(arrays: Arrays, path: Path, request: Request) -> Source:
         if images not in arrays or (labelled and labels not in arrays):
             raise _lacks(arrays, path, f"both {images} and {labels}")
         named = read_labels(arrays[labels](), _classes(arrays, path), str(path)) if labelled else None
-        source[split] = listing = from_arrays(arrays[images](), named, str(path), prefix.replace("_", "/"))
+        listing = from_arrays(arrays[images](_spooled), named, str(path), prefix.replace("_", "/"))
+        source[split] = listing
         if labelled and (group := _people_array(arrays, split, prefix, path, request)):
             if (people := arrays[group]()).size != len(listing.images) or people.dtype.kind not in "USiuf":
                 cause = f"does not list the people of {len(listing.images):,} images"
@@ -119,7 +144,7 @@ def _people_array(arrays: Arrays, split: Split, prefix: str, path: Path, request
 
 def _arrays(archive: zipfile.ZipFile, path: Path) -> Arrays:
     members = {name[:-4]: partial(archive.open, name) for name in archive.namelist() if name.endswith(".npy")}
-    arrays = {_renamed(name): partial(_load, opened, name, path) for name, opened in members.items()}
+    arrays: Arrays = {_renamed(name): partial(_load, opened, name, path) for name, opened in members.items()}
     if "format" in arrays and arrays["format"]().tolist() != FORMAT:
         raise FedgenError(f"{path} is not in format {FORMAT}; upgrade fedgen to read it.")
     return arrays
@@ -132,13 +157,34 @@ def _renamed(name: str) -> str:
     return f"{found[2] or found[3]}_{kind}" if found else name
 
 
-def _load(opened: Callable[[], IO[bytes]], name: str, path: Path) -> NDArray[Any]:
+def _whole(file: IO[bytes]) -> NDArray[Any]:
+    return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def _spooled(file: IO[bytes]) -> Array:
+    """In Fortran's order, an image's values do not lie together, so such an array is read whole."""
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, is_fortran, dtype = read_header(file)
+    if is_fortran or not shape or 0 in shape:
+        file.seek(0)
+        return _whole(file)
+    array = SpooledArray.empty(shape, dtype)
+    for part in spool.parts(array):
+        block = (part.stop - part.start, *shape[1:])
+        array[part] = np.frombuffer(file.read(math.prod(block) * dtype.itemsize), dtype).reshape(block)
+    return array
+
+
+def _load(
+    opened: Callable[[], IO[bytes]], name: str, path: Path, read: Callable[[IO[bytes]], Array] = _whole
+) -> Array:
     with reading(path, ValueError, TypeError, SyntaxError, TokenError, RuntimeError), opened() as file:
         if b"'|O'" in file.read(128):
             remedy = "save it as a plain array of numbers or strings"
             raise FedgenError(f"The array {name!r} in {path} needs pickle, which can run code; {remedy}.")
         file.seek(0)
-        array = np.lib.format.read_array(file, allow_pickle=False)
+        array = read(file)
         if file.read(1):  # a member's checksum is verified at its end
             raise damaged(path)
         return array

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from fedgen.data.images import ImageSet, to_picture
 from fedgen.data.names import natural
+from fedgen.data.spool import Array
 
 if TYPE_CHECKING:
     from fedgen.strategies.gallery import Gallery
@@ -83,7 +84,7 @@ def _in_turn(pairs: list[tuple[int, str]], noised_counts: Mapping[str, NDArray])
     return sorted(turns, key=turns.__getitem__)
 
 
-def _per_row(images: NDArray[np.uint8]) -> int:
+def _per_row(images: Array) -> int:
     """Fewer of the larger images, which keeps the page small enough to send by mail."""
     shown_bytes = math.prod(min(side, _SIDE) for side in images.shape[1:])
     return 8 if shown_bytes <= _SMALL_IMAGE_BYTES else 4
