@@ -22,7 +22,7 @@ def magnitudes(latents: Tensor) -> Tensor:
 
 def mean_magnitudes(records: Records, count: float, values: int) -> Tensor:
     """The site's half: the private mean (D) over one class's latents, each of `values` = D numbers."""
-    spectra = records.map(magnitudes)
+    spectra = records.map(magnitudes, values)
     radius = moments.typical_norm(spectra, count, 2 * math.sqrt(values), 0.05)
     return (spectra.sum(1.25 * radius, 0.95) / count).clamp(min=0).float()
 

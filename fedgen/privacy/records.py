@@ -25,6 +25,11 @@ from fedgen.privacy.randomness import SecretStream
 RowWise = Callable[[Tensor], Tensor]
 
 _ROWS_AT_ONCE = 4096
+_MOST_VALUES_HELD = 2**24
+
+
+def _unchanged(rows: Tensor) -> Tensor:
+    return rows
 
 
 class Allowance:
@@ -66,6 +71,8 @@ class Records:
     _stream: SecretStream
     _members: Members | None = None
     _labels: Tensor | None = None
+    # What is still to be applied to the `_rows`, each time that they are read.
+    _pending: RowWise = _unchanged
 
     def __post_init__(self) -> None:
         if self._members is not None and len(self._members.people) != len(self._rows):
@@ -79,9 +86,14 @@ class Records:
         """The noise per unit of sensitivity that `share` buys. It is public, and asking costs nothing."""
         return (share * self._allowance.mu_squared) ** -0.5
 
-    def map(self, function: RowWise) -> "Records":
-        """The same records, and the same allowance, with each row transformed."""
-        return replace(self, _rows=self._apply(function))
+    def map(self, function: RowWise, width: int = 0) -> "Records":
+        """The same records, and the same allowance, with each row transformed.
+
+        Where rows of a stated `width` would be too many to hold, every release computes them anew, in blocks.
+        """
+        if len(self._rows) * width > _MOST_VALUES_HELD:
+            return replace(self, _pending=lambda rows: function(self._pending(rows)))
+        return self._with_rows(self._apply(function))
 
     def labelled(self, labels: Tensor) -> "Records":
         """The same records, each with its own label (N)."""
@@ -90,7 +102,8 @@ class Records:
     def less(self, point: Tensor) -> "Records":
         """Each row less a public or released `point` (D), or less its label's (classes×D)."""
         own = point if point.ndim == 1 else point[self._own_labels()]
-        return replace(self, _rows=self._rows - own.to(self._rows))
+        rows = self._pending(self._rows)
+        return self._with_rows(rows - own.to(rows))
 
     def portion(self, share: float) -> "Records":
         """The same records with `share` of the allowance as their own, for a step that divides it further."""
@@ -108,7 +121,13 @@ class Records:
         amount = self._allowance.take(share)
         members = self._members
         return [
-            Records(self._rows[chosen], Allowance(amount), self._stream, members and members.among(chosen))
+            Records(
+                self._rows[chosen],
+                Allowance(amount),
+                self._stream,
+                members and members.among(chosen),
+                _pending=self._pending,
+            )
             for chosen in (part == index for index in range(parts))
         ]
 
@@ -136,7 +155,10 @@ class Records:
 
         That is the norm of their total over √W. Where their records differ, it is well below its bound.
         """
-        return replace(self, _rows=self._reaches(clip_norm, power)[:, None])
+        return self._with_rows(self._reaches(clip_norm, power)[:, None])
+
+    def _with_rows(self, rows: Tensor) -> "Records":
+        return replace(self, _rows=rows, _pending=_unchanged)
 
     def _own_labels(self) -> Tensor:
         if self._labels is None:
@@ -149,9 +171,8 @@ class Records:
         found = torch.zeros(len(self._rows), dtype=torch.float64)
         for tables in People.of(self._members.people).tables():
             for table in tables.split(max(1, _ROWS_AT_ONCE // tables.shape[1])):
-                rows = mechanism.clip(self._rows[table.flatten()].double(), clip_norm).unflatten(
-                    0, table.shape
-                )
+                rows = self._pending(self._rows[table.flatten()])
+                rows = mechanism.clip(rows.double(), clip_norm).unflatten(0, table.shape)
                 if power == 1:
                     total = rows.sum(1, keepdim=True)
                 else:
@@ -167,13 +188,13 @@ class Records:
         if self._members and reach is not None:
             weights = weights * mechanism.clip_factors(self._reaches(clip_norm, power), reach)
         for rows, part in zip(self._rows.split(_ROWS_AT_ONCE), weights.split(_ROWS_AT_ONCE), strict=True):
-            yield mechanism.clip(rows.double(), bound), part
+            yield mechanism.clip(self._pending(rows).double(), bound), part
 
     def _sensitivity(self, of_a_record: float, reach: float | None) -> float:
         return reach if self._members and reach is not None else of_a_record
 
     def _apply(self, function: RowWise) -> Tensor:
-        result = torch.cat([function(rows) for rows in self._rows.split(_ROWS_AT_ONCE)])
+        result = torch.cat([function(self._pending(rows)) for rows in self._rows.split(_ROWS_AT_ONCE)])
         if len(result) != len(self._rows):
             raise PrivacyError("A function of private records must give one result for each record.")
         return result

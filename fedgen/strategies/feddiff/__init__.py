@@ -16,6 +16,7 @@ from torch import Tensor
 from fedgen import fmf
 from fedgen.codecs.planes import planes_of
 from fedgen.config.settings import Job
+from fedgen.data.spool import view
 from fedgen.errors import ReleaseError
 from fedgen.privacy.plan import Plan, make_plan
 from fedgen.release import Release, Shapes
@@ -71,11 +72,14 @@ def site(work: SiteWork) -> dict[str, Tensor]:
 
 def _mean_magnitudes(work: SiteWork, counts: Tensor) -> Tensor:
     planes = planes_of(work.job)
-    classes = work.by_class("magnitudes", planes.encode(work.data.images))
     values = math.prod(planes.shape)
-    return torch.stack(
-        [fmf.mean_magnitudes(classes[c], float(counts[c]), values) for c in work.present(counts)]
-    )
+    classes = work.by_class("magnitudes", torch.arange(len(work.data)))
+
+    def of_class(label: int) -> Tensor:
+        records = classes[label].map(lambda rows: planes.encode(view(work.data.images, rows.numpy())), values)
+        return fmf.mean_magnitudes(records, float(counts[label]), values)
+
+    return torch.stack([of_class(label) for label in work.present(counts)])
 
 
 @torch.no_grad()
