@@ -27,6 +27,7 @@ def model_folder(name: str, role: str, patterns: Sequence[str]) -> Path:
             f"There is no {role} folder at {name}; give one, or a model on the hub as owner/model@revision."
         )
     from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import GatedRepoError
     from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
     hidden = are_progress_bars_disabled()
@@ -35,6 +36,11 @@ def model_folder(name: str, role: str, patterns: Sequence[str]) -> Path:
         return Path(
             snapshot_download(model, revision=revision or _PINNED.get(model), allow_patterns=list(patterns))
         )
+    except GatedRepoError as error:
+        raise FedgenError(
+            f"The {role} {model} is gated; ask for access on its page at the hub, and then log in with "
+            "`hf auth login`, or set HF_TOKEN."
+        ) from error
     except Exception as error:
         raise FedgenError(
             f"Cannot fetch the {role} {name} ({first_sentence(error)}), and there is no such folder; "

@@ -13,6 +13,7 @@ from fedgen.cli import (
     adapt,
     bench,
     client,
+    convert,
     data,
     flower,
     plan,
@@ -51,6 +52,7 @@ app.command("status", cls=PlainCommand)(server.status)
 app.command("aggregate", cls=PlainCommand)(server.aggregate)
 app.command("flower", cls=PlainCommand)(flower.command)
 app.command("pretrain", cls=PlainCommand)(pretrain.command)
+app.command("convert", cls=PlainCommand)(convert.command)
 app.command("bench", cls=PlainCommand)(bench.command)
 app.add_typer(privacy.app, name="privacy")
 

@@ -76,6 +76,12 @@ def upgrade_card(card: Any) -> Any:
     return card
 
 
+def former_preprocessing(inputs: Values) -> dict[str, Any]:
+    """What format 1 read of an encoder's preprocessor_config.json. A stored job's hash covers that."""
+    read = ("do_normalize", "image_mean", "image_std", "do_rescale", "rescale_factor")
+    return {key: value for key, value in inputs.items() if key in read}
+
+
 def former_readings(given: Values) -> list[dict[str, Any]]:
     """What a command's values have meant in format 1, in today's terms and the latest reading first."""
     tunes = any(key in given for key in _TUNING) or _is_off(given, "public.retrieval")

@@ -1,10 +1,7 @@
-"""A pretrained vision backbone of transformers, as a frozen module from pixels to features."""
+"""A pretrained vision backbone, as a frozen module from pixels to features."""
 
 import inspect
-import json
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -12,15 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedgen import pretrained
-from fedgen.devices import seeded
+from fedgen.encoders.backbone import build_backbone
 from fedgen.encoders.layers import centre, combined, folding, usual_layers
 from fedgen.encoders.weights import Weights
 from fedgen.errors import FedgenError
 
-# Keys of a config, at any depth, for which transformers would fetch another model or import another package.
-_REACHES_OUT = re.compile(
-    r'"(_\w*|\w*backbone\w*|\w+_implementation\w*|quantization_config)": (?!null|false)|"timm_'
-)
 _BRIGHTNESS = (0.299, 0.587, 0.114)
 
 
@@ -47,7 +40,7 @@ class Encoder(nn.Module):
         # A grey image beside a black one, and beside a white one.
         trials = torch.tensor([[0.5, 0], [0.5, 1]]).view(2, 2, 1, 1, 1).expand(2, 2, 3, 8, 8)
         try:
-            self.backbone = _backbone(weights, resolution).requires_grad_(False).eval()
+            self.backbone = build_backbone(weights, resolution).requires_grad_(False).eval()
             self._takes = set(inspect.signature(self.backbone.forward).parameters)
             self._is_grey = getattr(self.backbone.config, "num_channels", 3) == 1
             self._has_class_token = any("cls_token" in name for name, _ in self.backbone.named_parameters())
@@ -69,8 +62,8 @@ class Encoder(nn.Module):
         except Exception as error:  # transformers raises many kinds
             raise FedgenError(
                 f"{weights.name} does not work as an image encoder at {resolution} pixels "
-                f"({pretrained.first_sentence(error)}); name a vision backbone that transformers runs by "
-                "itself, such as facebook/dinov2-small."
+                f"({pretrained.first_sentence(error)}); name a ViT of timm or open_clip, or a vision "
+                "backbone that transformers runs by itself, such as facebook/dinov2-small."
             ) from error
         if not found.isfinite().all():
             raise FedgenError(
@@ -95,6 +88,8 @@ class Encoder(nn.Module):
             pixels = (pixels * pixels.new_tensor(_BRIGHTNESS).view(3, 1, 1)).sum(1, keepdim=True)
         pixels = ((rows @ pixels @ columns.T).clamp(0, 1) - self.mean) / self.std
         pixels = pixels[:, :1] if self._is_grey else pixels.expand(-1, 3, -1, -1)
+        if self.weights.architecture.flips:
+            pixels = pixels.flip(1)
         options: dict[str, Any] = {"return_dict": True, "output_hidden_states": with_layers}
         if "interpolate_pos_encoding" in self._takes:
             options["interpolate_pos_encoding"] = True
@@ -124,67 +119,3 @@ def _resizing(side: int, wanted: int) -> Tensor:
     """wanted×side: antialiased bicubic resizing of one axis, as a matrix, which ONNX can express."""
     identity = torch.eye(side)[None, None]
     return functional.interpolate(identity, (wanted, side), mode="bicubic", antialias=True)[0, 0]
-
-
-def _backbone(weights: Weights, resolution: int) -> Any:
-    """The architecture can come from anyone's file, so it must be one that transformers has in itself."""
-    from transformers import CONFIG_MAPPING, MODEL_MAPPING
-
-    stated = weights.architecture.config
-    if found := _REACHES_OUT.search(json.dumps(stated)):
-        raise ValueError(f"its config names {found[1] or 'timm'}, which would load something else")
-    if (kind := stated.get("model_type")) not in CONFIG_MAPPING:
-        raise ValueError(f"transformers knows no model_type {kind}")
-    if _is_open_ended(CONFIG_MAPPING[kind]):
-        raise ValueError(f"a {kind} model wraps another, which would load something else")
-    config = CONFIG_MAPPING[kind].from_dict(stated)
-    if hasattr(
-        config, "mask_ratio"
-    ):  # A masked autoencoder would hide most of each image, even in eval mode.
-        config.mask_ratio = 0.0
-    model_class = MODEL_MAPPING[type(config)]
-    with _quiet(), seeded(0):
-        with torch.device("meta"):
-            empty = model_class(config)
-        if "pixel_values" not in inspect.signature(getattr(empty, "vision_model", empty).forward).parameters:
-            raise ValueError(f"a {kind} model does not take images")
-        if empty.num_parameters() > 2 * sum(one.numel() for one in weights.tensors.values()):
-            raise ValueError("its weights do not fill its architecture")
-        model, loaded = model_class.from_pretrained(
-            None,
-            config=config,
-            state_dict=dict(weights.tensors),
-            dtype=torch.float32,
-            # In bfloat16 on a CPU it is a tenth faster than the fused kernel, but its memory is quadratic.
-            attn_implementation="eager" if resolution <= 224 else None,
-            output_loading_info=True,
-        )
-    missing = sorted(loaded["missing_keys"])
-    if untrained := [key for key in missing if not key.startswith("pooler.")]:
-        raise ValueError(f"its weights lack {untrained[0]}")
-    if missing:  # A classifier's checkpoint has no pooler, and a random one would blur the class token.
-        model.pooler = None
-    return getattr(model, "vision_model", model)
-
-
-def _is_open_ended(config: Any) -> bool:
-    """Whether a part of this config class may be any model. Such parts default to one from timm or a hub."""
-    return config.__name__.startswith(("Auto", "PreTrained", "Timm")) or any(
-        map(_is_open_ended, config.sub_configs.values())
-    )
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    from transformers.utils import logging
-
-    level = logging.get_verbosity()
-    bars = logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
-        if bars:
-            logging.enable_progress_bar()

@@ -26,7 +26,7 @@ _DEFAULT_WEIGHTS = "sha256:a106207fac50d93c7e51bd955a47fed458dd22c2c95552e243b64
 def open_encoder(codec: CodecMethod, model: str, progress: Progress = silent) -> Encoder:
     if model == DEFAULT_ENCODER and codec.weights not in (None, _DEFAULT_WEIGHTS):
         raise FedgenError(f"The job's encoder is not {model}; {_how_to_name(codec)}.")
-    weights = read_weights(model, progress)
+    weights = read_weights(model, progress, codec.weights)
     if codec.weights not in (None, weights.digest):
         raise FedgenError(
             f"The encoder {model} has the hash {weights.digest}, but the job's has {codec.weights}; "
