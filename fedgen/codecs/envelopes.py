@@ -24,7 +24,7 @@ _FLOOR = 0.01
 _OFFSET = 2.5
 # A band that is far too weak has only rounding errors to amplify.
 _LEAST_GAIN, _MOST_GAIN = 0.2, 3.0
-_VALUES_IN_CACHE = 2**19
+_VALUES_IN_CACHE = 2**20
 
 
 def band_count(channels: int) -> int:
@@ -36,6 +36,7 @@ class Envelopes(nn.Module):
 
     even: Tensor
     odd: Tensor
+    colours: Tensor
 
     def __init__(self, shape: tuple[int, int, int]) -> None:
         super().__init__()
@@ -43,15 +44,17 @@ class Envelopes(nn.Module):
         self.bands = band_count(channels)
         self._channel = [0] * SCALES * ANGLES + sorted(list(range(1, channels)) * _COLOUR_BANDS)
         self._rows_at_once = max(1, _VALUES_IN_CACHE // (self.bands * height * width))
-        even, odd = _masks(shape)
-        self.register_buffer("even", even, persistent=False)
-        self.register_buffer("odd", odd[1 : SCALES * ANGLES : 2], persistent=False)
+        # A scale has no frequency beyond twice its middle.
+        shares = (min(1, 2 * _FINEST / 2**scale) for scale in range(SCALES))
+        self._reaches = [(math.ceil(share * height), math.ceil(share * width)) for share in shares]
+        for name, masks in _masks(height, width).items():
+            self.register_buffer(name, masks.contiguous(), persistent=False)
         for axis, side in (("rows", height), ("columns", width)):
             for name, matrix in _matrices(side).items():
                 self.register_buffer(f"{name}_{axis}", matrix, persistent=False)
 
     def forward(self, latents: Tensor) -> Tensor:
-        return (self._strengths(self._split(latents)) + _FLOOR).log() + _OFFSET
+        return _batch_first((self._strengths(self._split(_batch_last(latents))) + _FLOOR).log() + _OFFSET)
 
     def impose(self, latents: Tensor, envelopes: Tensor) -> Tensor:
         """Turn each band up or down, place by place, towards the `envelopes`."""
@@ -61,45 +64,74 @@ class Envelopes(nn.Module):
         for part, goal in zip(
             latents.split(self._rows_at_once), wanted.split(self._rows_at_once), strict=True
         ):
-            bands = self._split(part)
-            gains = (goal / (self._strengths(bands) + 1e-4)).clamp(_LEAST_GAIN, _MOST_GAIN)
-            parts.append(part.index_add(1, channel, bands * self.spread(gains.log()).expm1()))
+            planes = _batch_last(part)
+            bands = self._split(planes)
+            gains = (_batch_last(goal) / (self._strengths(bands) + 1e-4)).clamp(_LEAST_GAIN, _MOST_GAIN)
+            # exp2 takes a quarter of expm1's time.
+            change = self._through("spread", gains.log2()).exp2_().sub_(1).mul_(bands)
+            parts.append(_batch_first(planes.index_add(0, channel, change)))
         return torch.cat(parts)
 
     def spread(self, cells: Tensor) -> Tensor:
-        """...×5×5 to ...×H×W, smoothly."""
-        return self._through("spread", cells)
+        """N×C×5×5 to N×C×H×W, smoothly."""
+        return _batch_first(self._through("spread", _batch_last(cells)))
 
     def _through(self, name: str, planes: Tensor) -> Tensor:
-        return self.get_buffer(f"{name}_rows") @ (planes @ self.get_buffer(f"{name}_columns").T)
+        """Map both axes of C×H×W×N, which may stop short. With the batch last, the products are fast."""
+        channels, height, width, _ = planes.shape
+        rows = self.get_buffer(f"{name}_rows")[:, :height]
+        columns = self.get_buffer(f"{name}_columns")[:, :width]
 
-    def _split(self, latents: Tensor) -> Tensor:
-        """N×bands×H×W, as if the image were mirrored at its borders."""
-        spectra = self._through("dct", latents)
-        bands = self._through("cosines", spectra[:, self._channel] * self.even)
-        bands[:, 1 : SCALES * ANGLES : 2] -= self._through("sines", spectra[:, :1] * self.odd)
-        return bands
+        def down(some: Tensor) -> Tensor:
+            return (rows @ some.flatten(2)).view(channels, rows.shape[0], *some.shape[2:])
+
+        # The narrow products go where the planes are small.
+        return columns @ down(planes) if rows.shape[0] < height else down(columns @ planes)
+
+    def _split(self, planes: Tensor) -> Tensor:
+        """C×H×W×N to bands×H×W×N, as if the image were mirrored at its borders."""
+        spectra = self._through("dct", planes)
+        bands = []
+        for scale, (height, width) in enumerate(self._reaches):
+            low = spectra[:1, :height, :width]
+            even = self._through("cosines", low * self.even[scale, :, :height, :width, None])
+            odd = self._through("sines", low * self.odd[scale, :, :height, :width, None])
+            # The two diagonals mirror each other, so they differ only in the sign of their odd part.
+            bands += [even[:1], even[1:2] - odd, even[2:], even[1:2] + odd]
+        for colour in spectra.unbind()[1:]:
+            bands.append(self._through("cosines", colour * self.colours[..., None]))
+        return torch.cat(bands)
 
     def _strengths(self, bands: Tensor) -> Tensor:
         # The small term keeps the gradient finite on a flat image.
         return (self._through("average", bands * bands) + 1e-12).sqrt()
 
 
-def _masks(shape: tuple[int, int, int]) -> tuple[Tensor, Tensor]:
-    """The parts of each band's mask (bands×H×W) that are even, and odd, in either frequency."""
-    channels, height, width = shape
+def _batch_last(planes: Tensor) -> Tensor:
+    return planes.permute(1, 2, 3, 0).contiguous()
+
+
+def _batch_first(planes: Tensor) -> Tensor:
+    return planes.permute(3, 0, 1, 2).contiguous()
+
+
+def _masks(height: int, width: int) -> dict[str, Tensor]:
+    """By scale, the parts that are `even` in either frequency (3×H×W) and `odd` (1×H×W); and a colour's."""
     down, across = torch.meshgrid(torch.arange(height) / height, torch.arange(width) / width, indexing="ij")
     octave = -torch.log2(torch.hypot(down, across) / _FINEST + 1e-9).clamp(max=0)
     rings = _bump(octave - torch.arange(SCALES).view(-1, 1, 1))
 
     def wedges(angle: Tensor) -> Tensor:
         turns = angle * ANGLES / math.pi - torch.arange(ANGLES).view(-1, 1, 1)
-        return (rings[:, None] * _bump((turns + ANGLES / 2) % ANGLES - ANGLES / 2)).flatten(0, 1)
+        return rings[:, None] * _bump((turns + ANGLES / 2) % ANGLES - ANGLES / 2)
 
     one_way = wedges(torch.atan2(across, down))
     other_way = wedges(-torch.atan2(across, down))
-    colours = torch.stack([rings[:-1].sum(0), rings[-1]]).repeat(channels - 1, 1, 1)
-    return torch.cat([(one_way + other_way) / 2, colours]), (one_way - other_way) / 2
+    return {
+        "even": (one_way + other_way)[:, :3] / 2,
+        "odd": (one_way - other_way)[:, 1:2] / 2,
+        "colours": torch.stack([rings[:-1].sum(0), rings[-1]]),
+    }
 
 
 def _bump(distance: Tensor) -> Tensor:
