@@ -77,7 +77,9 @@ class Front(BaseModel):
         return cls(codec=method, coefficients=settings.prior.dimensions, encoder=pretrained)
 
     def build(self, size: tuple[int, int], channels: int, encoder: Encoder | None) -> VectorCodec:
-        codec = make_codec(self.codec, size, channels, self.coefficients)
+        # A codec has no weights to check, and on the meta device it would import torch's compiler.
+        with torch.device("cpu"):
+            codec = make_codec(self.codec, size, channels, self.coefficients)
         if not isinstance(codec, VectorCodec):
             raise FedgenError(f"No classifier reads the latents of codec.kind={self.codec.kind}.")
         if isinstance(codec, EncoderCodec):
