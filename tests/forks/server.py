@@ -25,6 +25,7 @@ PRELOADED = (
     ),
     *(
         "fedgen.api.adapt",
+        "fedgen.privacy.accounting.distributions",
         "torch._dynamo",
         "torch.onnx",
         "onnx",
