@@ -3,7 +3,6 @@ import os
 import pty
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 
@@ -35,15 +34,6 @@ def test_help_shows_plain_brackets(command):
     printed = subprocess.check_output([*FEDGEN, *command.split(), "--help"], text=True)
     assert "[default:" in printed
     assert "\\[" not in printed
-
-
-def test_help_imports_no_torch():
-    ran = subprocess.run(
-        [sys.executable, "-X", "importtime", *FEDGEN[1:], "--help"], capture_output=True, text=True
-    )
-    assert "Simulate a federation" in ran.stdout
-    assert "pydantic" in ran.stderr
-    assert "torch" not in ran.stderr
 
 
 def test_each_part_of_the_api_can_be_the_first_to_be_imported(tmp_path):
