@@ -5,10 +5,11 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedgen.devices import seeded
 from fedgen.encoders.vit import MODEL_TYPE, Vit, VitConfig
@@ -40,7 +41,21 @@ def build_backbone(weights: Weights, resolution: int) -> Any:
         raise ValueError(f"its weights lack {min(untrained)}")
     if missing:  # A classifier's checkpoint has no pooler, and a random one would blur the class token.
         model.pooler = None
+    if stated["model_type"] == "dinov2_with_registers":
+        _fix_positions(model.embeddings, resolution)
     return getattr(model, "vision_model", model)
+
+
+def _fix_positions(embeddings: Any, resolution: int) -> None:
+    """Resize them once, as ONNX cannot express the antialiasing that the model would repeat at each call."""
+    shape = (1, 1 + (resolution // embeddings.config.patch_size) ** 2, embeddings.config.hidden_size)
+    resized = embeddings.interpolate_pos_encoding(torch.zeros(shape), resolution, resolution)
+    embeddings.position_embeddings = nn.Parameter(resized)
+    embeddings.interpolate_pos_encoding = partial(_positions, embeddings)
+
+
+def _positions(embeddings: Any, *_: Any) -> Tensor:
+    return embeddings.position_embeddings
 
 
 def _empty(stated: dict[str, Any]) -> Any:

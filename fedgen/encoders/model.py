@@ -105,7 +105,7 @@ class Encoder(nn.Module):
         """
         if (pooled := output.get("pooler_output")) is None:
             states = output.last_hidden_state
-            tokens = states if states.ndim == 3 else states.flatten(2).mT
+            tokens = states if states.ndim == 3 else states.flatten(2).transpose(1, 2)
             pooled = tokens[:, 0] if self._has_class_token else tokens.mean(1)
         return [pooled.flatten(1).float(), *(centre(_states(output)[k], self._patches) for k in self.layers)]
 

@@ -25,6 +25,7 @@ MODELS = {
     "IJepaForImageClassification": _VIT,
     "PixtralVisionModel": _VIT,
     "ResNetForImageClassification": {"embedding_size": 8, "hidden_sizes": [8, 24], "depths": [1, 1]},
+    "PoolFormerModel": {"hidden_sizes": [8, 8, 8, 8], "depths": [1, 1, 1, 1]},
     "SwinModel": {
         "embed_dim": 8,
         "depths": [1, 1, 1],

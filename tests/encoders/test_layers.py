@@ -1,6 +1,9 @@
 """Features from middle layers, beside the same sums made by hand from transformers' own outputs."""
 
+import io
+
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import transformers
@@ -48,6 +51,18 @@ def test_a_narrower_stage_is_spread_over_the_summarys_width(tmp_path, kind, stat
     spread = torch.cat([sign * part(stage[:, middle, middle]) for sign in signs], 1)
     expected = 2 * normalize(output.pooler_output.flatten(1)) + normalize(spread)
     np.testing.assert_allclose(encode(load_encoder(folder, layers=[1]), IMAGES), expected, atol=2e-3)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["Dinov2WithRegistersModel", "PoolFormerModel"])
+def test_onnx_can_express_an_encoder_at_another_resolution(tmp_path, kind):
+    folder = write_encoder(tmp_path, kind)
+    graph = io.BytesIO()
+    pixels = torch.tensor(IMAGES).permute(0, 3, 1, 2) / 255
+    module = torch.nn.Sequential(load_encoder(folder, 32, layers=[1])).eval()
+    torch.onnx.export(module, (pixels,), graph, input_names=["pixels"], dynamo=False)
+    (found,) = onnxruntime.InferenceSession(graph.getvalue()).run(None, {"pixels": pixels.numpy()})
+    np.testing.assert_allclose(found, module(pixels), atol=1e-4)
 
 
 def test_a_masked_autoencoder_keeps_its_patches_in_order(tmp_path):

@@ -61,6 +61,13 @@ def test_a_vit_runs_at_another_resolution_than_it_was_trained_at(folder):
     np.testing.assert_allclose(encode(load_encoder(folder, 24), images), expected.detach(), atol=3e-3)
 
 
+def test_so_does_one_with_registers(tmp_path):
+    images = stripes((2, 2, 2)).images
+    model = transformers.AutoModel.from_pretrained(write_encoder(tmp_path, "Dinov2WithRegistersModel"))
+    expected = model(normalised(images, 12)).pooler_output.detach()
+    np.testing.assert_allclose(encode(load_encoder(tmp_path, 12), images), expected, atol=3e-3)
+
+
 def test_a_grey_model_takes_colour_images_and_a_masked_autoencoder_masks_nothing(tmp_path):
     grey, encoder = (
         stripes((2, 2, 2)).images,
