@@ -99,7 +99,7 @@ def _found(
     if not repeated:
         refuse_idle(settings)
     with reporting() as progress:
-        settings = with_public_facts(settings, progress, folder / "server")
+        settings = with_public_facts(kits.as_provisioned(folder, settings), progress, folder / "server")
     if ":" in settings.strategy:
         from fedgen.strategies import allow
 

@@ -76,9 +76,16 @@ def readings(settings: Settings) -> list[Settings]:
 
 
 def carrying_on(settings: Settings, stored: Settings, began_in: int) -> Settings:
-    """What the same words mean for something `stored`, under the format that it `began_in`."""
+    """What the same words mean for something `stored`, under the format that it `began_in`.
+
+    The facts of an encoder that are still open are the stored ones, which today's defaults would not give.
+    """
     if began_in == FORMAT:
         return settings
+    if settings.codec.is_encoder:
+        facts = stored.codec.model_dump(include={"weights", "resolution", "layers"})
+        left_open = [name for name in facts if getattr(settings.codec, name) is None]
+        settings = changed(settings, {f"codec.{name}": facts[name] for name in left_open})
     return min(readings(settings), key=lambda reading: len(differences(reading, stored)))
 
 

@@ -9,6 +9,7 @@ from flwr.serverapp import Grid, ServerApp
 from fedgen import files
 from fedgen.api.flower.config import RunConfig, logged
 from fedgen.api.server import at_coordinator
+from fedgen.api.simulation.inputs import as_begun
 from fedgen.api.simulation.preparing import prepare
 from fedgen.api.simulation.running import simulate
 from fedgen.config.loading import changed
@@ -36,8 +37,8 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _simulated(grid: Grid, config: RunConfig, progress: Progress) -> Result:
-    simulation = prepare(config.simulated(), progress)
     out = files.user_path(config.out)
+    simulation = prepare(as_begun(config.simulated(), out), progress)
     if (shares := len(simulation.shares)) != config.sites:
         raise FedgenError(
             f"The settings divide the data among {counted(shares, 'site')}, not {config.sites}; "

@@ -9,7 +9,7 @@ from typing import Any
 from fedgen import files
 from fedgen.api.simulation.preparing import Simulation, refuse_objects_in
 from fedgen.config.baselines import IN_MEMORY
-from fedgen.config.loading import Config, load_settings
+from fedgen.config.loading import Config, changed, load_settings
 from fedgen.errors import FedgenError
 from fedgen.runs.changes import changed_keys, identity, keys_of_the_job
 from fedgen.runs.folder import RunFolder, is_run, read_run, runs_of_earlier_formats
@@ -23,7 +23,7 @@ def as_begun(config: Config, path: Path) -> Config:
     return read_run(path).carrying_on(load_settings(config))
 
 
-def default_folder(simulation: Simulation) -> Path:
+def default_folder(simulation: Simulation, config: Config) -> Path:
     """Named after the settings, and numbered where those have met other images before."""
 
     def is_the_same(earlier: RunFolder) -> bool:
@@ -32,8 +32,9 @@ def default_folder(simulation: Simulation) -> Path:
 
     settings = simulation.settings
     strategy = settings.strategy.replace(":", "_")
+    asked = changed(settings, {"codec.layers": load_settings(config).codec.layers})
     for run in runs_of_earlier_formats(Path("runs").glob(f"{strategy}-{'[0-9a-f]' * 8}*")):
-        if identity(run.carrying_on(settings)) == identity(run.settings) and is_the_same(run):
+        if identity(run.carrying_on(asked)) == identity(run.settings) and is_the_same(run):
             return run.path
     name = f"{strategy}-{_digest(identity(settings))[:8]}"
     paths = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))

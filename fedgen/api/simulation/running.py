@@ -78,7 +78,14 @@ def run(
         if out is not None:
             config = as_begun(config, files.user_path(out))
         simulation = prepared(config, progress, test=test)
-        path = default_folder(simulation) if out is None else files.user_path(out)
+        path = default_folder(simulation, config) if out is None else files.user_path(out)
+        if (
+            out is None
+            and is_run(path)
+            and read_run(path).settings.codec.layers != simulation.settings.codec.layers
+        ):
+            config = as_begun(config, path)
+            simulation = prepared(config, test=test)
         if is_run(path) and simulation.data.evaluation == "test":
             state = read_run(path).state
             if state.holds_out or state.evaluation == "held_out":

@@ -61,6 +61,14 @@ def is_provisioned(folder: Path) -> bool:
     return (folder / _ORDER).exists() and read_document(folder / _ORDER, _Order).finished
 
 
+def as_provisioned(folder: Path, settings: Settings) -> Settings:
+    """What the words of these settings meant when the kits in `folder`, if any, were begun."""
+    if not (folder / _ORDER).exists():
+        return settings
+    earlier = read_document(folder / _ORDER, _Order)
+    return carrying_on(settings, earlier.settings, earlier.began_in)
+
+
 def provision(
     folder: Path, settings: Settings, hosts: Sequence[str], port: int, sites: Sequence[str] | None
 ) -> None:
@@ -70,12 +78,8 @@ def provision(
     """
     if sites is not None:
         check_names(sites)
-    began_in = FORMAT
-    if (folder / _ORDER).exists():
-        earlier = read_document(folder / _ORDER, _Order)
-        began_in = earlier.began_in
-        settings = carrying_on(settings, earlier.settings, began_in)
-    order = _order(settings, hosts, port, sites or (), began_in)
+    began_in = read_document(folder / _ORDER, _Order).began_in if (folder / _ORDER).exists() else FORMAT
+    order = _order(as_provisioned(folder, settings), hosts, port, sites or (), began_in)
     if _is_done(folder, order):
         return
     with locked(folder):
