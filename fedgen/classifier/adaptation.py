@@ -7,7 +7,9 @@ comes wholly from the federation. All classes count as equally likely.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from typing import NamedTuple, cast
 
@@ -41,6 +43,7 @@ _SCARCE = 0.2
 _SLACK = 0.04
 _ROUNDING = 1e-4
 _NEVER = -1e30  # a logit
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +70,12 @@ class Adapted:
 
     @torch.no_grad()
     def probabilities(self, latents: Tensor) -> NDArray[np.float64]:
-        return self.layers(latents).double().softmax(1).numpy()
+        return (
+            torch.cat([self.layers(part) for part in latents.split(_ROWS_AT_ONCE)])
+            .double()
+            .softmax(1)
+            .numpy()
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +90,9 @@ class _Moments:
     def of(cls, features: Tensor, labels: Tensor, classes: int) -> "_Moments":
         sums = features.new_zeros(classes, features.shape[1]).index_add(0, labels, features)
         return cls(labels.bincount(minlength=classes).float(), sums, features.T @ features)
+
+    def plus(self, more: "_Moments") -> "_Moments":
+        return _Moments(self.counts + more.counts, self.sums + more.sums, self.products + more.products)
 
     def without(self, part: "_Moments") -> "_Moments":
         return _Moments(self.counts - part.counts, self.sums - part.sums, self.products - part.products)
@@ -133,26 +144,35 @@ def adapt(real: Examples, synthetic: Examples | None, classes: int) -> Adapted:
     factor = torch.linalg.cholesky(gram).float()
     whitening = _KERNEL_SCALE * math.sqrt(landmarks.shape[1]) * factor.inverse().T
 
-    def features(examples: Examples) -> tuple[Tensor, Tensor]:
-        return _projected(layers[:2](examples.latents.float()), whitening), torch.tensor(examples.labels)
+    def features(examples: Examples, chosen: NDArray[np.bool_]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Blocks of the `chosen` rows' indices and features. All of them would outweigh the latents."""
+        for rows in torch.from_numpy(np.flatnonzero(chosen)).split(_ROWS_AT_ONCE):
+            yield rows, _projected(layers[:2](examples.latents[rows].float()), whitening)
 
-    rows, labels = features(real)
-    whole = _Moments.of(rows, labels, classes)
-    drawn = _Moments.of(*features(synthetic), classes).centred()
+    def moments(examples: Examples, chosen: NDArray[np.bool_]) -> _Moments:
+        labels = torch.tensor(examples.labels)
+        blocks = (_Moments.of(block, labels[rows], classes) for rows, block in features(examples, chosen))
+        return reduce(_Moments.plus, blocks)
+
+    labels = torch.tensor(real.labels)
+    folds = _folds(real)
+    parts = {fold: moments(real, folds == fold) for fold in np.unique(folds)}
+    whole = reduce(_Moments.plus, parts.values())
+    drawn = moments(synthetic, np.ones(len(synthetic.labels), bool)).centred()
     most = math.inf if is_scarce.any() else _FULL_WEIGHT if len(synthetic.labels) else 0
     candidates = list(product([weight for weight in _WEIGHTS if weight <= most], _RIDGES))
-    folds = _folds(real)
-    logits = torch.zeros(len(candidates), len(rows), classes)
-    for fold in np.unique(folds) if folds.any() else ():
+    logits = torch.zeros(len(candidates), len(labels), classes)
+    for fold in parts if folds.any() else ():
         # A held-out image must not be a landmark either, as a new image never is.
-        held = folds == fold
         kept = np.append(folds[own] != fold, np.ones(len(borrowed), bool))
         basis = torch.linalg.qr(factor[kept].T).Q
-        rest = whole.without(_Moments.of(rows[held], labels[held], classes)).centred().within(basis)
-        inputs = _projected(rows[held], basis)
+        rest = whole.without(parts[fold]).centred().within(basis)
         others = drawn.within(basis)
-        for at, candidate in enumerate(candidates):
-            logits[at, held] = functional.linear(inputs, *_discriminant(rest, others, *candidate))
+        discriminants = [_discriminant(rest, others, *candidate) for candidate in candidates]
+        for rows, block in features(real, folds == fold):
+            inputs = _projected(block, basis)
+            for at, discriminant in enumerate(discriminants):
+                logits[at, rows] = functional.linear(inputs, *discriminant)
     # Validation cannot see the classes that the site lacks, and would only learn to suppress them.
     logits[:, :, counts == 0] = _NEVER
     chosen = _choice(logits, labels, [weight for weight, _ in candidates], _SLACK * is_scarce.mean())
