@@ -69,6 +69,7 @@ def sample_sites(work: ServerWork, codec: Codec, counts: Counts, load: Load, *, 
     generator = torch.Generator().manual_seed(settings.seed)
     largest = set(np.argsort(-quotas, axis=None, kind="stable")[: gallery.MOST_GROUPS].tolist())
     collected = _Collection(work, codec, total)
+    grid = planes_of(job)
     excerpts = []
     drawn = 0
     for label, site in np.argwhere(quotas.T).tolist():
@@ -83,7 +84,8 @@ def sample_sites(work: ServerWork, codec: Codec, counts: Counts, load: Load, *, 
         scores = torch.rand(len(latents), generator=generator).double().numpy()
         if filtered and release and settings.fmf.score != "random":
             reference = release.row("magnitudes", label)
-            planes = (codec.as_planes(part, planes_of(job)).cpu() for part in parts)
+            batches = latents.split(max(1, _VALUES_AT_ONCE // math.prod(grid.shape)))
+            planes = (codec.as_planes(batch, grid).cpu() for batch in batches)
             shortfall = settings.fmf.score == "shortfall"
             scores = torch.cat([fmf.distances(one, reference, shortfall=shortfall) for one in planes]).numpy()
         # Each site's class is filtered by itself, so that the filter keeps the proportions.
