@@ -19,6 +19,9 @@ from fedgen.config.settings import Job
 _COEFFICIENTS_WEIGHT = 8.0
 _GRAIN = 0.6
 ROUNDS = 5
+# Most of the work is on the small planes, where batches of two or three images waste it on overhead.
+_LARGE_IMAGES_AT_ONCE = 16
+_MOST_PIXELS_AT_ONCE = 2**19
 
 # Usual standard deviations, by ring of frequencies. They differ little among public data sets.
 _ENVELOPE_SPREADS = (
@@ -53,6 +56,9 @@ class Descriptions(VectorCodec):
         fingerprint = f"envelopes and {self.coefficients} coefficients of {planes.fingerprint}"
         super().__init__(planes.size, channels, (self.envelope_size + self.coefficients,), fingerprint)
         self.planes = planes
+        self.at_once = max(
+            self.at_once, min(_LARGE_IMAGES_AT_ONCE, _MOST_PIXELS_AT_ONCE // math.prod(self.size))
+        )
         self.frequencies = Frequencies(planes.shape)
         self.envelopes = Envelopes(planes.shape)
         self.weight = _COEFFICIENTS_WEIGHT / math.sqrt(values)

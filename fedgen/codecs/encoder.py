@@ -48,6 +48,7 @@ class Picture(Codec):
             planes.size, planes.channels, (len(kept),), f"{len(kept)} of the {whole.fingerprint}"
         )
         self.whole = whole
+        self.at_once = whole.at_once
         self.register_buffer("kept", kept, persistent=False)
         self.register_buffer("scales", (spread[kept] * spread[kept].sum()).sqrt(), persistent=False)
 
