@@ -34,9 +34,10 @@ from fedgen.config.feddiff import DenoiserSettings
 from fedgen.config.loading import given_values, load_settings
 from fedgen.devices import choose_device, keep_freed_memory, seeded
 from fedgen.diffusion.networks import make_network
-from fedgen.encoders.features import features, precision_on
+from fedgen.encoders.features import features
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.opening import open_encoder
+from fedgen.encoders.runtime import precision_on
 from fedgen.errors import FedgenError, is_out_of_memory
 from fedgen.privacy import sgd
 from fedgen.privacy.budget import Budget
@@ -120,7 +121,7 @@ def encoding(encoder: Encoder, count: int, device: torch.device) -> Finding:
         torch.cosine_similarity(*(torch.tensor(one[:8]).float() for one in (found, expected))).min()
     )
     return (
-        f"{speed:.0f} images/s in {precision_on(device)}, cosine {likeness:.4f} to the CPU's",
+        f"{speed:.0f} images/s in {precision_on(device, encoder)}, cosine {likeness:.4f} to the CPU's",
         likeness > 0.98,
     )
 

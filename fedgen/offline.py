@@ -11,6 +11,7 @@ SWITCHES = {
     # A cluster made by `ray start` posts once even with statistics off. Port 9 is the discard port.
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
 }
 
 # These modules copy their switch while they are imported. Ray reads its two whenever it needs them.

@@ -179,7 +179,7 @@ def run_on_the_stand_in(folder, *names):
     device, _ = stand_in_device.install()
     devices.choose_device = lambda setting: device  # before any module that asks for a device is imported
 
-    from fedgen.encoders import features
+    from fedgen.encoders import runtime
     from fedgen.federation.grids.simulated import Failure
     from fedgen.strategies.feddiff import retrieval
     from tests.encoders.helpers import write_encoder
@@ -188,7 +188,8 @@ def run_on_the_stand_in(folder, *names):
         raise error
 
     Failure.of = raise_again  # or a run would go on without the site, and lose the traceback
-    features._BATCH[device.type], features.precision_on = features._BATCH["cuda"], lambda _: torch.float32
+    runtime._BATCH[device.type] = runtime._BATCH["cuda"]
+    runtime._fastest_float = lambda _: torch.float32
     checkpoint._SHORTEST_INTERVAL = checkpoint._PATIENCE = 0
     retrieval._LABELLING_SAMPLES = 300
     os.chdir(folder)

@@ -23,6 +23,7 @@ def test_switches_override_the_environment_and_touch_nothing_else(monkeypatch):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
         "HF_HUB_DISABLE_TELEMETRY": "1",
+        "ORT_DISABLE_TELEMETRY": "1",
         "HOME": "/home/a",
     }
 

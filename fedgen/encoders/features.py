@@ -3,9 +3,11 @@
 import hashlib
 import random
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from itertools import islice
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -14,41 +16,29 @@ from numpy.typing import NDArray
 from fedgen.data.spool import Array
 from fedgen.encoders.cache import FeatureCache, opened, users_file
 from fedgen.encoders.model import Encoder
+from fedgen.encoders.runtime import Runtime, precision_on, runtime, setting
 from fedgen.progress import Progress, Step
 
-_BATCH = {"cpu": 8, "cuda": 64}
 _SECONDS_BETWEEN_SAVES = 1.0
 
-
-def precision_on(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has it. Where it is emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+# The row of the image that has each position. Other positions are blank.
+Batch = dict[int, int]
+# Features, by their image's row.
+Found = dict[int, NDArray[np.float16]]
 
 
 def _keys(encoder: Encoder, images: Array, device: torch.device, precision: torch.dtype) -> list[bytes]:
-    facts = [
-        encoder.weights.digest,
-        encoder.resolution,
-        encoder.width,
-        encoder.layers,
-        device.type,
-        precision,
-        images.shape[1:],
-    ]
-    setting = repr(facts).encode()
-    return [hashlib.sha256(setting + image.tobytes()).digest() for image in images]
+    prefix = setting(encoder, images.shape[1:], device, precision).encode()
+    return [hashlib.sha256(prefix + image.tobytes()).digest() for image in images]
 
 
 def forget(encoder: Encoder, images: Array, device: torch.device, progress: Progress) -> None:
     """Erase these images' features from the user's cache."""
     if users_file().exists():
         with closing(FeatureCache(users_file(), progress)) as cache:
-            cache.delete(_keys(encoder, images, device, precision_on(device)))
+            cache.delete(_keys(encoder, images, device, precision_on(device, encoder)))
 
 
-@torch.inference_mode()
 def features(
     encoder: Encoder,
     images: Array,
@@ -57,51 +47,69 @@ def features(
     task: str = "Encoding images",
     precision: torch.dtype | None = None,
 ) -> NDArray[np.float16]:
-    """N×H×W×C to N×`encoder.width`, by default computed in the device's fastest precision.
-
-    How a row is rounded can depend on its position and on the size of its batch. So all batches have one
-    size, and an image's hash fixes its position: one more record changes no other record's features.
-    """
-    precision = precision or precision_on(device)
+    """N×H×W×C to N×`encoder.width`, by default computed in the device's fastest precision."""
+    precision = precision or precision_on(device, encoder)
     keys = _keys(encoder, images, device, precision)
     rows = np.zeros((len(images), encoder.width), np.float16)
-    row_of = {key: at for at, key in enumerate(keys)}
+    row_of = {key: row for row, key in enumerate(keys)}
+    waiting = set(row_of.values())
 
     with opened(progress) as cache:
 
-        def recall(key: bytes) -> bool:
-            if (value := cache.get(key)) is not None:
-                rows[row_of[key]] = np.frombuffer(value, np.float16)
-            return value is not None
+        def is_missing(row: int) -> bool:
+            if (value := cache.get(keys[row])) is not None:
+                rows[row] = np.frombuffer(value, np.float16)
+                waiting.remove(row)
+            return value is None
 
-        missing = [key for key in row_of if not recall(key)]
-        queues: list[list[bytes]] = [[] for _ in range(_BATCH[device.type])]
-        # In a random order, so that processes that want the same images share the work.
-        for key in random.Random().sample(missing, len(missing)):
-            queues[key[0] % len(queues)].append(key)
-
-        def waiting(queue: list[bytes]) -> Iterator[bytes]:
-            while queue:
-                if not recall(key := queue.pop()):
-                    yield key
-
-        unsaved = {}
-        saved_at = time.monotonic()
-        batches = max(map(len, queues))
-        while any(queues):
-            progress(Step(task, batches - max(map(len, queues)), batches))
-            batch = {at: key for at, queue in enumerate(queues) for key in islice(waiting(queue), 1)}
-            pixels = np.zeros((len(queues), *images.shape[1:]), np.uint8)
-            pixels[list(batch)] = images[[row_of[key] for key in batch.values()]]
-            inputs = torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2) / 255
-            found = encoder.to(device)(inputs, precision).half().nan_to_num().cpu().numpy()
-            for at, key in batch.items():
-                rows[row_of[key]] = found[at]
-                unsaved[key] = found[at].tobytes()
-            if time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES or not any(queues):
-                cache.put(unsaved)
-                unsaved = {}
-                saved_at = time.monotonic()
-    if missing:
-        progress(Step(task, batches, batches))
+        if missing := {row: key for key, row in row_of.items() if is_missing(row)}:
+            progress(Step(task, 0, len(missing)))
+            runner = runtime(encoder, images.shape[1:], device, precision, progress)
+            unsaved = {}
+            saved_at = time.monotonic()
+            for found in _encoded(runner, images, _batches(missing, runner.batch, is_missing)):
+                for row, values in found.items():
+                    rows[row] = values
+                    unsaved[keys[row]] = values.tobytes()
+                    waiting.remove(row)
+                if time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES:
+                    cache.put(unsaved)
+                    unsaved = {}
+                    saved_at = time.monotonic()
+                if waiting:
+                    progress(Step(task, len(missing) - len(waiting), len(missing)))
+            cache.put(unsaved)
+            progress(Step(task, len(missing), len(missing)))
     return rows[[row_of[key] for key in keys]]
+
+
+def _batches(keys: dict[int, bytes], size: int, is_missing: Callable[[int], bool]) -> Iterator[Batch]:
+    """How an image is rounded can depend on its position and on the size of its batch.
+
+    So all batches have one size, and an image's hash fixes its position: one more record changes no other
+    record's features.
+    """
+    queues: list[list[int]] = [[] for _ in range(size)]
+    # In a random order, and looked up again when due, so that processes that want the same images share them.
+    for row in random.Random().sample(list(keys), len(keys)):
+        queues[keys[row][0] % size].append(row)
+    for due in zip_longest(*(filter(is_missing, queue) for queue in queues)):
+        yield {position: row for position, row in enumerate(due) if row is not None}
+
+
+def _encoded(runner: Runtime, images: Array, batches: Iterable[Batch]) -> Iterator[Found]:
+    """The runner works on while the caller reads images and saves features."""
+
+    def encode(batch: Batch, pixels: NDArray[np.uint8]) -> Found:
+        found = torch.from_numpy(runner.encode(pixels)).half().nan_to_num().numpy()
+        return {row: found[position] for position, row in batch.items()}
+
+    started: deque[Future[Found]] = deque()
+    with ThreadPoolExecutor(runner.threads) as pool:
+        for batch in batches:
+            pixels = np.zeros((runner.batch, *images.shape[1:]), np.uint8)
+            pixels[list(batch)] = images[list(batch.values())]
+            started.append(pool.submit(encode, batch, pixels))
+            if len(started) > 2 * runner.threads:
+                yield started.popleft().result()
+        yield from (future.result() for future in started)

@@ -54,7 +54,9 @@ def test_an_image_is_encoded_once_in_whatever_set_it_comes(encoder, tmp_path):
     images, seen, events = stripes((20, 20, 20)).images, watched(encoder), []
     first = encode(encoder, images[[*range(40), 0, 0]], events.append)
     assert sum(seen) == 40
-    assert [event.done for event in events] == list(range(events[0].total + 1))
+    done = [event.done for event in events]
+    assert (done[0], done[-1], events[0].total) == (0, 40, 40)
+    assert done == sorted(set(done))
     np.testing.assert_array_equal(encode(encoder, images[::-1])[:19:-1], first[:40])
     assert sum(seen) == 60
     assert (database().stat().st_mode & 0o777, database().parent.stat().st_mode & 0o777) == (0o600, 0o700)
@@ -66,16 +68,19 @@ def test_an_image_is_encoded_once_in_whatever_set_it_comes(encoder, tmp_path):
 def test_an_interrupted_encoding_carries_on(encoder, monkeypatch):
     monkeypatch.setattr("fedgen.encoders.features._SECONDS_BETWEEN_SAVES", -1)
     images, seen = stripes((20, 20, 20)).images, watched(encoder)
+    saved = []
 
     def interrupt(step):
-        if step.done == 3:
+        if step.done >= 20:
+            saved.append(step.done)
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         encode(encoder, images, interrupt)
-    assert len(seen) == 3
+    assert sum(seen) < 60
+    seen.clear()
     encode(encoder, images)
-    assert sum(seen) == 60
+    assert sum(seen) == 60 - saved[0]
 
 
 def test_the_cache_is_bounded_and_keeps_the_newest(tmp_path, monkeypatch):
