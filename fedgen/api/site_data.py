@@ -45,7 +45,8 @@ class SiteData:
 def open_site(name: str, data: SiteData, progress: Progress | None, ledger: Ledger | None = None) -> Site:
     """Without `progress`, its images are only marked as encoded, and it cannot train on them."""
     images = data.apart_from_pool().encoded(progress).images
-    return Site(name, images, ledger, data.device, pool=data.pool, unfiltered=data.images.fingerprint())
+    unfiltered = data.images.fingerprint() if data.pool else ""
+    return Site(name, images, ledger, data.device, pool=data.pool, unfiltered=unfiltered)
 
 
 def checked_data(
