@@ -1,7 +1,7 @@
 """From the data settings to images that share one class list, size and channel count."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Literal
@@ -18,6 +18,7 @@ from fedgen.data.listing import SPLITS, Form, Request, Split
 from fedgen.data.sites import Sites
 from fedgen.data.splits import Sources, gather, read_split, screen, single
 from fedgen.errors import FedgenError
+from fedgen.files import WriteError
 from fedgen.formatting import counted
 from fedgen.progress import Progress, silent
 
@@ -139,11 +140,15 @@ def _trained(given: Sources, like: ImageSet, request: Request) -> ImageSet | Non
     """As much of the training split as can be read. Its faults are no concern of scoring."""
     settings = request.settings.model_copy(update={"unreadable": "skip"})
     quiet = replace(request, settings=settings, progress=silent, skipped=[])
-    with suppress(FedgenError):
+    try:
         listings = given.required("train")
         labels = np.concatenate([match(one.labels, like.classes, None) for one in listings])
         if (labels >= 0).any():
             return read_split(listings, "train", labels, Form(like.size, like.channels), quiet)
+    except WriteError:  # no fault of the split's, and going on would score its copies
+        raise
+    except FedgenError:
+        pass
     return None
 
 

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 
 from fedgen import files
+from fedgen.config.data import DataSettings
 from fedgen.data import spool
 from fedgen.data.images import ImageSet
 from fedgen.data.readers.npz import read_npz, write_npz
+from fedgen.data.sources import read_for_scoring
 from fedgen.data.spool import SpooledArray
 from fedgen.errors import FedgenError
-from tests.data.helpers import loaded, pixels
+from tests.data.helpers import loaded, pixels, written
 
 IMAGES = pixels(12, 9, 7, 3)
 LABELS = np.arange(12) % 2
@@ -56,6 +58,15 @@ def test_a_disk_that_is_too_small_is_refused_before_anything_is_read(tmp_path, m
     monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: SimpleNamespace(free=2000))
     with pytest.raises(files.WriteError, match=r"12 images need 2\.3 kB of temporary space.*FEDGEN_CACHE"):
         loaded(tmp_path / "a.npz")
+
+
+def test_scoring_does_not_pass_over_a_training_split_that_has_no_room(tmp_path, monkeypatch):
+    written(
+        tmp_path / "a", ["train/a/1.png", "train/a/2.png", "train/b/3.png", "test/a/4.png", "test/b/5.png"]
+    )
+    monkeypatch.setattr(spool.shutil, "disk_usage", lambda _: SimpleNamespace(free=40))
+    with pytest.raises(files.WriteError, match="3 images need"):
+        read_for_scoring(DataSettings(source=tmp_path / "a"))
 
 
 def test_a_pickled_subset_holds_only_its_own_pixels():
