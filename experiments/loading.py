@@ -5,6 +5,7 @@
 Each folder is written once and then loaded in fresh processes, so its files are in the system's cache.
 """
 
+import math
 import multiprocessing
 import resource
 import shutil
@@ -51,7 +52,7 @@ def load_once(settings: DataSettings) -> tuple[float, float, float]:
     """Seconds, then the megabytes of the images and those by which the process grew at its peak."""
     before, start = peak_megabytes(), time.perf_counter()
     images = sources.load(settings, 0).train.images
-    return time.perf_counter() - start, images.nbytes / 1e6, peak_megabytes() - before
+    return time.perf_counter() - start, math.prod(images.shape) / 1e6, peak_megabytes() - before
 
 
 def measure(title: str, source: Path | str, **settings: Any) -> None:

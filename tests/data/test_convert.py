@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from fedgen.config.data import DataSettings
+from fedgen.data.pixels.decoding import form_of
 from fedgen.data.sources import load
 from fedgen.progress import Step
-from tests.data.helpers import Heard, labelled, loaded, pixels, plain, refused, unlabelled, written
+from tests.data.helpers import Heard, encoded, labelled, loaded, pixels, plain, refused, unlabelled, written
 
 
 def convert(images, size, channels):
@@ -67,12 +68,17 @@ def test_the_inferred_form_does_not_depend_on_order(tmp_path, shapes, expected, 
     assert notice in heard.text if notice else not heard.text
 
 
+@pytest.mark.parametrize("options", [{}, {"lossless": True}])
+def test_a_webp_files_form_is_read_from_its_header(options):
+    assert form_of(encoded(pixels(300, 7), "WEBP", **options)) == ((300, 7), 3)
+
+
 def test_large_arrays_are_reduced_unless_a_size_is_stated(tmp_path):
     path = labelled(tmp_path / "set.npz", [0, 1], size=(256, 200))
     assert (loaded(path).train.size, loaded(path, size="256x200").train.size) == ((128, 100), (256, 200))
 
 
-def test_a_size_beyond_memory_is_refused():
+def test_a_size_beyond_the_disk_is_refused():
     many = np.broadcast_to(np.uint8(0), (4 * 10**6, 4, 4, 1))
     with refused("lower data.size"):
         convert(many, (4096, 4096), 3)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fedgen.config.data import DataSettings
+from fedgen.data.pixels import pillow
 from fedgen.federation.site_images import read_site_images
 from tests.data.helpers import Heard, encoded, labelled, pixels, written
 from tests.data.test_ambiguous import source
@@ -70,6 +71,21 @@ def test_one_renamed_record_does_not_change_how_the_others_are_matched(tmp_path)
         )
 
     assert kept([0, 1, 0, 1, 2]) == kept([0, 1, 0, 1]) + 1
+
+
+@pytest.mark.parametrize(
+    ("format", "side", "scales"), [("JPEG", 168, [672]), ("PNG", 1024, [672]), ("JPEG", 1024, [672, 512])]
+)
+def test_an_image_is_decoded_again_only_if_the_kits_size_could_change_its_contrast(
+    tmp_path, monkeypatch, format, side, scales
+):
+    asked = []
+    opened = pillow.opened
+    monkeypatch.setattr(
+        pillow, "opened", lambda content, least: asked.append(least) or opened(content, least)
+    )
+    read(written(tmp_path, {f"cat/1.{format}": encoded(np.zeros((side, side), np.uint8), format)}), size=168)
+    assert asked == scales
 
 
 def test_classes_may_be_spelt_like_splits_or_differ_only_in_case(tmp_path):

@@ -260,7 +260,7 @@ def test_public_images_that_are_also_private_are_warned_of_and_none_is_scored(co
     train.images[:2], test.images[:1] = public.images[:2], public.images[5:6]
     arrays = {"train_images": train.images, "train_labels": train.labels}
     np.savez(tmp_path / "data.npz", **arrays, test_images=test.images, test_labels=test.labels)
-    assert (prepare(config, notices.append).data.test.images == test.images[1:]).all()
+    assert (prepare(config, notices.append).data.test.images[:] == test.images[1:]).all()
     said = " ".join(event.text for event in notices if isinstance(event, Notice))
     assert "2 of the 600 private images are also in the bundle" in said
     assert "1 of the 27 scoring images" in said
