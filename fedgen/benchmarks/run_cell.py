@@ -72,7 +72,7 @@ def _run(cell: Cell, store: Store, workers: int, progress: Progress) -> None:
     folder = store.folder(cell)
     threads = torch.get_num_threads()
     begun = is_run(folder)
-    store.note(cell, workers=workers, threads=threads, hardware=_hardware(cell), resumed=begun)
+    store.note(cell, workers=workers, threads=threads, hardware=hardware(cell.settings.device), resumed=begun)
     if not (begun and read_run(folder).state.sites):
         lender = store.lender(cell)
         store.note(cell, borrowed_from=lender.path.name if lender else None)
@@ -103,19 +103,19 @@ def _measure(cell: Cell, store: Store, quality: Quality, progress: Progress) -> 
         raise FedgenError("The run's scoring images are gone; restore them, or give --out a new folder.")
     keep_freed_memory()
     encoder = quality_encoder(quality)
-    device = choose_device(cell.settings.device)
+    device = choose_device(device_setting)
     scores = sample_quality(
         real, read_npz(run.synthetic), encoder, samples=quality.samples, device=device, progress=progress
     )
     store.note(cell, quality=store.record(cell).quality | {quality_key(quality): scores})
 
 
-def _hardware(cell: Cell) -> str:
+def hardware(device_setting: str) -> str:
     processor = platform.processor() or platform.machine()
     with suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         processor = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    device = choose_device(cell.settings.device)
+    device = choose_device(device_setting)
     gpu = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
     return f"{processor} ({cores} logical cores){gpu}"

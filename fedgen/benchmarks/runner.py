@@ -1,8 +1,10 @@
-"""Running what is left of a bench, with the outputs brought up to date after every cell."""
+"""Running what is left of a bench, with the outputs brought up to date as cells end."""
 
 import gc
 import os
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,6 +18,9 @@ from fedgen.config.base import listed
 from fedgen.federation.grids import has_ray, require_ray
 from fedgen.formatting import counted, duration, measure_name, percent
 from fedgen.progress import Notice, Progress, Step, silent
+
+# Writing the outputs takes about one part in this many of the time.
+_PATIENCE = 30
 
 
 def bench(
@@ -73,28 +78,53 @@ def run_bench(
     if left and quality:
         # Find out now if it cannot be loaded, and download it once rather than in every worker.
         quality_encoder(quality)
-    write_outputs(bench, store)
 
     def ended(cell: Cell, cause: str | None) -> None:
         nonlocal finished
         finished += 1
         store.note(cell, cause=cause)
-        write_outputs(bench, store)
+        update_outputs()
         for text in store.record(cell).warnings:
             progress(Notice(f"Warning: {cell.label}: {text}"))
         progress(Notice(f"[{finished}/{len(cells)}] {cell.label}: {_summary(store.outcome(cell, quality))}"))
 
-    if workers == 1 or bench.local or not (workers or has_ray()):
-        for cell in left:
-            ended(cell, attempt(cell, store, quality, 1, partial(_relay, progress, cell)))
-            gc.collect()
-    elif left:
-        require_ray(f"--workers {workers}", "leave that option out")
-        from fedgen.benchmarks.ray_workers import run_on_ray
+    with _keeping_outputs(bench, store) as update_outputs:
+        if workers == 1 or bench.local or not (workers or has_ray()):
+            for cell in left:
+                ended(cell, attempt(cell, store, quality, 1, partial(_relay, progress, cell)))
+                gc.collect()
+        elif left:
+            require_ray(f"--workers {workers}", "leave that option out")
+            from fedgen.benchmarks.ray_workers import run_on_ray
 
-        progress(Notice(f"Running {counted(len(left), 'cell')} on Ray."))
-        run_on_ray(left, store, quality, workers, ended, progress)
+            progress(Notice(f"Running {counted(len(left), 'cell')} on Ray."))
+            run_on_ray(left, store, quality, workers, ended, progress)
     return [store.outcome(cell, quality) for cell in cells]
+
+
+@contextmanager
+def _keeping_outputs(bench: Bench, store: Store) -> Iterator[Callable[[], None]]:
+    """Gives a function to call after each cell. Writing reads all cells, so it may wait for a later call.
+
+    The outputs are up to date on entering, and on leaving for any cause.
+    """
+    due = 0.0
+    is_stale = False
+
+    def update() -> None:
+        nonlocal due, is_stale
+        start = time.monotonic()
+        is_stale = start < due
+        if not is_stale:
+            write_outputs(bench, store)
+            due = start + _PATIENCE * (time.monotonic() - start)
+
+    update()
+    try:
+        yield update
+    finally:
+        if is_stale:
+            write_outputs(bench, store)
 
 
 def _relay(progress: Progress, cell: Cell, event: Step | Notice) -> None:

@@ -21,7 +21,7 @@ def base(tmp_path):
 
 @pytest.fixture(autouse=True)
 def no_plots(monkeypatch):
-    """They are drawn anew after every cell, which takes longer than these cells do."""
+    """Drawing them takes longer than these cells do."""
     monkeypatch.setattr("fedgen.benchmarks.outputs.plots", lambda *_: ())
 
 
@@ -83,7 +83,8 @@ def test_the_cause_of_a_failure_at_the_sites_is_recorded(tmp_path, base, monkeyp
     assert "no room at the site" in outcome.record.cause
 
 
-def test_a_stopped_bench_has_tables_for_the_first_seed_and_carries_on(tmp_path, base):
+def test_a_stopped_bench_has_tables_for_the_first_seed_and_carries_on(tmp_path, base, monkeypatch):
+    monkeypatch.setattr("fedgen.benchmarks.runner._PATIENCE", 1e9)
     bench = load_bench(write_suite(tmp_path, base=base, grid={"fmf.drop": [0, 0.2]}, seeds=[0, 1]))
 
     def stop(event):
@@ -101,6 +102,21 @@ def test_a_stopped_bench_has_tables_for_the_first_seed_and_carries_on(tmp_path, 
     assert [outcome.record.resumed for outcome in outcomes] == [False, True, False, False]
     assert [bool(outcome.record.borrowed_from) for outcome in outcomes] == [False, True, False, True]
     assert [row["n"] for row in read_csv(tmp_path / "out/suite-table.csv")] == ["2", "2"]
+
+
+@pytest.mark.parametrize(("patience", "listed"), [(0, "done"), (1e9, "pending")])
+def test_tables_follow_the_cells_unless_writing_would_take_too_long(
+    tmp_path, base, monkeypatch, patience, listed
+):
+    monkeypatch.setattr("fedgen.benchmarks.runner._PATIENCE", patience)
+    seen = []
+
+    def look(event):
+        if getattr(event, "text", "").startswith("[1/1]"):
+            seen.extend(line["status"] for line in read_csv(tmp_path / "out/suite-results.csv"))
+
+    run_bench(load_bench(write_suite(tmp_path, base=base)), tmp_path / "out", workers=1, progress=look)
+    assert seen == [listed]
 
 
 def test_quality_is_added_to_a_finished_cell_without_running_it_again(tmp_path, base):
