@@ -103,7 +103,7 @@ def _measure(cell: Cell, store: Store, quality: Quality, progress: Progress) -> 
         raise FedgenError("The run's scoring images are gone; restore them, or give --out a new folder.")
     keep_freed_memory()
     encoder = quality_encoder(quality)
-    device = choose_device(device_setting)
+    device = choose_device(cell.settings.device)
     scores = sample_quality(
         real, read_npz(run.synthetic), encoder, samples=quality.samples, device=device, progress=progress
     )
