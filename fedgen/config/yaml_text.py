@@ -3,7 +3,9 @@
 So `1e-5` is a number where a number is wanted, and a class called `no` or `010` keeps its name.
 """
 
+import copy
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -71,9 +73,15 @@ def dump_yaml(tree: Any) -> str:
     return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=_LARGEST_FILE)
 
 
+@lru_cache(maxsize=16)
+def _documents(text: str) -> list[Any]:
+    """A command reads its run's settings about ten times, and parsing is nearly all of that."""
+    return [document for document in yaml.load_all(_repaired(text), _Loader) if document is not None]
+
+
 def parse_yaml(text: str, origin: str) -> Any:
     try:
-        documents = [document for document in yaml.load_all(_repaired(text), _Loader) if document is not None]
+        documents = copy.deepcopy(_documents(text))
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = "correct it there, and put paths and patterns in single quotes"
