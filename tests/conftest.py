@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-import fedgen  # noqa: F401 (switches off outside calls before any test imports Flower or Ray)
+# Importing fedgen also switches off outside calls, before any test imports Flower or Ray.
+from fedgen.garbage import collect_old_objects_rarely
 
+collect_old_objects_rarely()
 settings.register_profile("fedgen", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("fedgen")
 

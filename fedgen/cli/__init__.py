@@ -28,8 +28,7 @@ from fedgen.cli import (
 from fedgen.cli.arguments import PlainCommand
 from fedgen.cli.output import printable
 from fedgen.errors import OUT_OF_MEMORY, FedgenError, is_out_of_memory
-
-_YOUNG_COLLECTIONS_PER_FULL = 1000
+from fedgen.garbage import collect_old_objects_rarely
 
 app = typer.Typer(
     help="One-shot federated learning with differentially private diffusion models.",
@@ -77,8 +76,7 @@ def _options(
 def main() -> None:
     # On leaving, Python would search all of torch's objects for garbage, which takes about a second.
     atexit.register(gc.freeze)
-    # So it would several times while they are imported. Young garbage is still collected as often.
-    gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS_PER_FULL)
+    collect_old_objects_rarely()
     for stream in (sys.stdout, sys.stderr):
         # A console that cannot show ε, or a class's name, should not end the run.
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]

@@ -14,10 +14,12 @@ from typing import NoReturn
 from fedgen.api.flower.config import log
 from fedgen.errors import FedgenError
 from fedgen.federation.grids.flower_private import simulate_app
+from fedgen.garbage import collect_old_objects_rarely
 
 
 def main(app: str, nodes: str, cpus: str) -> NoReturn:
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    collect_old_objects_rarely()
     status = 1
     try:
         simulate_app(Path(app), int(nodes), int(cpus))

@@ -13,6 +13,7 @@ from fedgen.federation.grids.base import RUN_ID
 from fedgen.federation.grids.flower_private import allow_messages
 from fedgen.federation.grids.simulated import Failure, attempt
 from fedgen.files import WriteError
+from fedgen.garbage import collect_old_objects_rarely
 
 Outcome = Message | Failure | WriteError | KeyboardInterrupt
 
@@ -24,6 +25,7 @@ def run_call(call: bytes, threads: int) -> Outcome:
     set before unpickling imports torch.
     """
     _limit_threads(threads)
+    collect_old_objects_rarely()
     try:
         allow_messages(RUN_ID)
         return attempt(*pickle.loads(call))
