@@ -1,6 +1,6 @@
 """Images a second through an encoder: plain transformers in float32, fedgen, and fedgen's cache.
 
-python experiments/encoding.py [--model FOLDER] [--device cpu] [--seconds 1] [--rounds 3]
+python experiments/encoding.py [--model FOLDER] [--device cpu] [--rounds 3]
 
 The contenders take turns, as a shared machine's speed drifts. Each figure is the median of the rounds. With
 one thread, it is per second of CPU time. Set-up is what fedgen spends once in a process, before any image.
@@ -26,7 +26,7 @@ from fedgen.devices import keep_freed_memory
 from fedgen.encoders.features import features
 from fedgen.encoders.opening import open_encoder
 from fedgen.encoders.runtime import precision_on
-from fedgen.progress import silent
+from fedgen.progress import Notice, Step
 
 Images = NDArray[np.uint8]
 PLAIN_BATCHES = {"cpu": (8, 32), "cuda": (64, 256)}
@@ -47,29 +47,41 @@ def plain(model: nn.Module, resolution: int, batch: int, images: Images) -> None
         model(pixel_values=(pixels - 0.45) / 0.225).last_hidden_state[:, 0].cpu()
 
 
+def print_notice(event: Step | Notice) -> None:
+    if isinstance(event, Notice):
+        print(event.text)
+
+
 def speed(encode: Callable[[Images], object], images: Images, clock: Callable[[], float]) -> float:
     start = clock()
     encode(images)
     return len(images) / (clock() - start)
 
 
+def turn(device: torch.device, precision: torch.dtype, threads: int) -> int:
+    """The images of fedgen's turn. Where it uses batches it needs many, as its last ones are partly empty."""
+    if device.type == "cuda":
+        return 8192
+    return 32 * threads if precision == torch.int8 else 512 * min(threads, 4)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_ENCODER)
     parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--seconds", type=float, default=1, help="about how long each contender's turn is")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     device = options.device
     encoder = open_encoder(CodecMethod(), options.model)
     model = AutoModel.from_pretrained(pretrained.model_folder(options.model, "encoder", ["config.json"]))
     model = getattr(model, "vision_model", model).to(device)
-    fedgen = partial(features, encoder, device=device, progress=silent)
+    fedgen = partial(features, encoder, device=device, progress=print_notice)
     keep_freed_memory()  # This tunes the whole process's allocator, so plain transformers gains from it too.
 
     start = time.perf_counter()
     fedgen(pictures(1))
-    print(f"{device} in {precision_on(device, encoder)}; set-up takes {time.perf_counter() - start:.1f} s")
+    precision = precision_on(device, encoder)
+    print(f"{device} in {precision}; set-up takes {time.perf_counter() - start:.1f} s")
 
     batches = PLAIN_BATCHES[device.type]
     every = torch.get_num_threads()
@@ -77,17 +89,18 @@ def main() -> None:
         torch.set_num_threads(threads)
         clock = time.process_time if threads == 1 and device.type == "cpu" else time.perf_counter
         contenders = {
-            f"transformers, batches of {batch}": (partial(plain, model, encoder.resolution, batch), batch)
+            f"transformers, batches of {batch}": (partial(plain, model, encoder.resolution, batch), 2 * batch)
             for batch in batches[: 1 if threads == 1 else None]
         }
-        contenders["fedgen"] = (fedgen, 4 * threads if device.type == "cpu" else 4096)
+        contenders["fedgen"] = (fedgen, turn(device, precision, threads))
         speeds: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(1 + options.rounds):  # The first warms up, and tells how many images fill a turn.
-            for name, (encode, unit) in contenders.items():
-                units = round(options.seconds * speeds[name][-1] / unit) if speeds[name] else 1
-                images = pictures(unit * max(1, units))
+        for encode, count in contenders.values():
+            encode(pictures(min(count, 8 * threads if device.type == "cpu" else 256)))
+        for _ in range(options.rounds):
+            for name, (encode, count) in contenders.items():
+                images = pictures(count)
                 speeds[name].append(speed(encode, images, clock))
-        medians = {name: statistics.median(found[1:]) for name, found in speeds.items()}
+        medians = {name: statistics.median(found) for name, found in speeds.items()}
         best = max(found for name, found in medians.items() if name != "fedgen")
         for name, found in medians.items():
             print(f"{threads:3} threads  {name:30} {found:9.1f} images/s {found / best:6.2f}×")

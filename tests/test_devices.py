@@ -188,7 +188,6 @@ def run_on_the_stand_in(folder, *names):
         raise error
 
     Failure.of = raise_again  # or a run would go on without the site, and lose the traceback
-    runtime._BATCH[device.type] = runtime._BATCH["cuda"]
     runtime._fastest_float = lambda _: torch.float32
     checkpoint._SHORTEST_INTERVAL = checkpoint._PATIENCE = 0
     retrieval._LABELLING_SAMPLES = 300

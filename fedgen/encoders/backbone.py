@@ -36,7 +36,7 @@ def build_backbone(weights: Weights, resolution: int) -> Any:
             }
         if sum(one.numel() for one in empty.parameters()) > 2 * sum(one.numel() for one in tensors.values()):
             raise ValueError("its weights do not fill its architecture")
-        model, missing = _filled(empty, tensors, resolution)
+        model, missing = _filled(empty, tensors)
     if untrained := [key for key in missing if not key.startswith("pooler.")]:
         raise ValueError(f"its weights lack {min(untrained)}")
     if missing:  # A classifier's checkpoint has no pooler, and a random one would blur the class token.
@@ -79,7 +79,7 @@ def _empty(stated: dict[str, Any]) -> Any:
     return empty
 
 
-def _filled(empty: Any, tensors: Mapping[str, Tensor], resolution: int) -> tuple[Any, list[str]]:
+def _filled(empty: Any, tensors: Mapping[str, Tensor]) -> tuple[Any, list[str]]:
     """A model like `empty` with these tensors, and the names of those that it lacks."""
     if not hasattr(empty, "from_pretrained"):  # Some image halves are plain modules.
         model = type(empty)(empty.config)
@@ -89,8 +89,6 @@ def _filled(empty: Any, tensors: Mapping[str, Tensor], resolution: int) -> tuple
         config=empty.config,
         state_dict=dict(tensors),
         dtype=torch.float32,
-        # In bfloat16 on a CPU it is a tenth faster than the fused kernel, but its memory is quadratic.
-        attn_implementation="eager" if resolution <= 224 else None,
         output_loading_info=True,
     )
     return model, list(loaded["missing_keys"])

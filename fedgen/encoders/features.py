@@ -18,6 +18,7 @@ from fedgen.encoders.cache import FeatureCache, opened, users_file
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.runtime import Runtime, precision_on, runtime, setting
 from fedgen.progress import Progress, Step
+from fedgen.threads import at_most_threads
 
 _SECONDS_BETWEEN_SAVES = 1.0
 
@@ -105,11 +106,17 @@ def _encoded(runner: Runtime, images: Array, batches: Iterable[Batch]) -> Iterat
         return {row: found[position] for position, row in batch.items()}
 
     started: deque[Future[Found]] = deque()
-    with ThreadPoolExecutor(runner.threads) as pool:
+    cores = torch.get_num_threads()
+    workers = cores if runner.is_serial else 1
+    # A new thread takes up torch's limit when it first asks for it.
+    with (
+        at_most_threads(cores // workers),
+        ThreadPoolExecutor(workers, initializer=torch.get_num_threads) as pool,
+    ):
         for batch in batches:
             pixels = np.zeros((runner.batch, *images.shape[1:]), np.uint8)
             pixels[list(batch)] = images[list(batch.values())]
             started.append(pool.submit(encode, batch, pixels))
-            if len(started) > 2 * runner.threads:
+            if len(started) > 2 * workers:
                 yield started.popleft().result()
         yield from (future.result() for future in started)

@@ -1,4 +1,4 @@
-"""On a CPU, an encoder of some size runs in 8 bits, unless that would harm it."""
+"""On a CPU, an encoder of some size runs in 8 bits or with packed weights, unless that would harm it."""
 
 import numpy as np
 import pytest
@@ -18,6 +18,7 @@ IMAGES = stripes((4, 4, 4)).images
 def any_size(monkeypatch):
     monkeypatch.setattr(runtime, "_FEWEST_WEIGHTS", 0)
     monkeypatch.setattr(runtime, "_converted", {})
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
 
 
 @pytest.fixture
@@ -32,6 +33,28 @@ def graphs(monkeypatch):
 
     monkeypatch.setattr(int8, "rewrite", watched)
     return found
+
+
+class PackedInFloat32(runtime._PackedLinear):
+    """A stand-in for a CPU on which oneDNN has no bfloat16."""
+
+    def __init__(self, linear, precision):
+        super().__init__(linear, torch.float32)
+
+    def forward(self, tokens):
+        return super().forward(tokens).bfloat16()
+
+
+def assert_independent(encoder, whole):
+    """Of the other images, and of the number of threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        for kept in (slice(None, 0, -1), slice(5, 6)):
+            np.testing.assert_array_equal(encode(encoder, IMAGES[kept], precision=None), whole[kept])
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize(
@@ -52,11 +75,26 @@ def test_features_are_nearly_those_of_float32_and_depend_on_no_other_image(
     rounded = encode(encoder, IMAGES, precision=None)
     assert 0 < np.square(rounded - exact).mean() < 0.01 * exact.var(0).mean()
 
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    for kept in (slice(None, 0, -1), slice(5, 6)):
-        np.testing.assert_array_equal(encode(encoder, IMAGES[kept], precision=None), rounded[kept])
+    assert_independent(encoder, rounded)
     [nodes] = graphs
     assert nodes.count("DynamicQuantizeMatMul") == rounded_layers
+
+
+@pytest.mark.parametrize(("kind", "changes"), [("Dinov2Model", WIDE), ("ResNetForImageClassification", {})])
+def test_a_cpu_with_bfloat16_runs_a_packed_copy(tmp_path, monkeypatch, graphs, kind, changes):
+    monkeypatch.setenv("FEDGEN_FEATURE_CACHE_MB", "0")
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        monkeypatch.setattr(runtime, "_PackedLinear", PackedInFloat32)
+    encoder = load_encoder(write_encoder(tmp_path, kind, **changes), layers=(1,))
+    exact = encode(encoder, IMAGES)
+    events = []
+    rounded = encode(encoder, IMAGES, events.append, precision=None)
+    assert not graphs
+    assert not any(isinstance(event, Notice) for event in events)
+    assert 0 < np.square((rounded - exact).astype(float)).mean() < 0.01 * exact.astype(float).var(0).mean()
+    assert_independent(encoder, rounded)
+    np.testing.assert_array_equal(encode(encoder, IMAGES), exact)
 
 
 def test_cached_features_need_no_conversion_until_they_are_forgotten(tmp_path, graphs):
@@ -83,15 +121,16 @@ def with_an_odd_operation(encoder):
     encoder.register_forward_hook(lambda _, inputs, rows: rows.cummax(1).values)
 
 
-@pytest.mark.parametrize(("spoil", "cause"), [(with_an_outlier, "too much"), (with_an_odd_operation, "ONNX")])
+@pytest.mark.parametrize(
+    ("spoil", "cause"), [(with_an_outlier, "too much"), (with_an_odd_operation, "converted")]
+)
 def test_an_encoder_that_does_not_suit_stays_in_floating_point(tmp_path, capfd, spoil, cause):
     encoder = load_encoder(write_encoder(tmp_path, **WIDE))
     spoil(encoder)
     capfd.readouterr()
     events = []
     found = encode(encoder, IMAGES, events.append, precision=None)
-    precision = runtime._fastest_float(torch.device("cpu"))
-    np.testing.assert_array_equal(found, encode(encoder, IMAGES, precision=precision))
+    np.testing.assert_array_equal(found, encode(encoder, IMAGES))
     [notice] = [event.text for event in events if isinstance(event, Notice)]
     assert cause in notice
     assert capfd.readouterr() == ("", "")
