@@ -113,22 +113,27 @@ class Records:
         """Divide the records. Each is in at most one part, so every part can spend the whole `share`."""
         return self.split_by(self._apply(part_of), parts, share)
 
-    def by_label(self, classes: int, share: float) -> list["Records"]:
-        return self.split_by(self._own_labels(), classes, share)
+    def by_label(self, parts: int, share: float, part_of: Tensor | None = None) -> list["Records"]:
+        """Into their classes, or into the part that each class has in the public or released `part_of`."""
+        labels = self._own_labels()
+        return self.split_by(labels if part_of is None else part_of[labels], parts, share)
 
     def split_by(self, part: Tensor, parts: int, share: float) -> list["Records"]:
         """As `split`, where `part` (N) is a field of the records themselves, such as the label."""
+        if len(part) != len(self._rows):
+            raise PrivacyError("To divide records, each needs one part.")
         amount = self._allowance.take(share)
-        members = self._members
+        ordered, order = part.cpu().long().sort(stable=True)
+        starts = torch.searchsorted(ordered, torch.arange(parts + 1))
         return [
-            Records(
-                self._rows[chosen],
-                Allowance(amount),
-                self._stream,
-                members and members.among(chosen),
-                _pending=self._pending,
+            replace(
+                self,
+                _rows=self._rows[chosen],
+                _allowance=Allowance(amount),
+                _members=self._members and self._members.among(chosen),
+                _labels=None if self._labels is None else self._labels[chosen],
             )
-            for chosen in (part == index for index in range(parts))
+            for chosen in order.tensor_split(starts)[1:-1]
         ]
 
     def count(self, share: float) -> float:

@@ -27,6 +27,8 @@ _RECORDS_PER_COMPONENT = 200.0
 _JOINT_SHARE = 0.15
 # A site whose largest class has this part of its records is taken to have no other.
 _ONE_CLASS = 0.95
+# A class is rare below this part of the size of the class that a site's usual record is in.
+_RARE = 0.5
 # Of what a clustered class has left after its mean. The rest is for each cluster's own moments.
 _AXES_SHARE = 0.1
 _K_MEANS_SHARE = 0.1
@@ -45,13 +47,13 @@ _RADIUS_SPREAD = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """`counts` has the noised sizes of the classes that stand out, and `total` the site's, or else 0.
+    """`sizes` has every class's noised count, `counts` those that stand out, and `total` the site's, or 0.
 
     A class has at most so many `components`. With 0, it has no covariance of its own.
     """
 
     codec: VectorCodec
-    classes: int
+    sizes: Tensor
     counts: Mapping[int, float]
     total: float
     components: int
@@ -63,12 +65,17 @@ class Measurement:
         records, centre, radius = self._centre(latents.map(lambda rows: rows / scale))
         centred = records.less(centre)
         joint = self._joint_share(centred)
+        is_rare = self._rare(centred)
+        common, rare = centred.by_label(2, 1.0, is_rare)
+        classes = len(self.sizes)
+        parts = common.by_label(classes, 1 - joint), rare.by_label(classes, 1.0)
 
         tensors: dict[str, Tensor] = {}
-        sums = torch.zeros(self.classes, len(centre))
+        sums = torch.zeros(classes, len(centre))
         offsets = torch.zeros_like(sums)
-        noises = torch.zeros(self.classes)
-        for label, part in enumerate(centred.by_label(self.classes, 1 - joint)):
+        noises = torch.zeros(classes)
+        for label in range(classes):
+            part = parts[int(is_rare[label])][label]
             # The server may find a class that does not stand out in many sites' sums together.
             count = self.counts.get(label, 0)
             strength = _strength(centred, count)
@@ -81,11 +88,12 @@ class Measurement:
                 own = part.portion(1 - share).less(offsets[label])
                 tensors |= prefixed(f"prior.{label}.", self._shape(own, count, centre + offsets[label]))
         if joint:
-            within = centred.portion(joint).less(offsets)
+            within = common.portion(joint).less(offsets)
+            total = float(self.sizes[~is_rare].sum()) if is_rare.any() else self.total
             if self.codec.separable:
-                scatter = Scatter.measure(within, self.total, radius, 1.0)
+                scatter = Scatter.measure(within, max(1.0, total), radius, 1.0)
             else:
-                scatter = self._scatter(within, self.total)
+                scatter = self._scatter(within, max(1.0, total))
             tensors |= prefixed("prior.joint.", scatter.tensors())
         return tensors | prefixed("prior.all.", {"centre": centre, "sums": sums, "noise": noises})
 
@@ -107,12 +115,21 @@ class Measurement:
         if not self.total:
             return 0.0
         if not self.components:
-            return 1 - min(0.8, max(0.3, 1.6 * _strength(records, self.total / self.classes) ** -0.23))
+            return 1 - min(0.8, max(0.3, 1.8 * _strength(records, self.total / len(self.sizes)) ** -0.23))
         largest = max(self.counts.values(), default=0)
         if largest >= _ONE_CLASS * self.total:
             return 0.0
         strength = _strength(records, largest)
         return _JOINT_SHARE if strength >= _STRENGTH_FOR_A_SCATTER else 1 - _mean_share(strength)
+
+    def _rare(self, records: Records) -> Tensor:
+        """The classes that would add little to the joint scatter, and need all their budget for their mean.
+
+        They alone show how a class looks at a site that mostly has others.
+        """
+        usual = sum(count**2 for count in self.counts.values()) / max(1.0, sum(self.counts.values()))
+        bound = min(_RARE * usual, _STRENGTH_FOR_A_SCATTER / _strength(records, 1))
+        return self.sizes < bound if bound > 1 else torch.zeros_like(self.sizes, dtype=torch.bool)
 
     def _class_sum(self, records: Records, count: float, radius: float) -> tuple[Tensor, float]:
         if self.codec.separable:

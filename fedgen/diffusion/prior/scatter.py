@@ -16,9 +16,8 @@ _CLIP = 0.9
 _MEAN_SQUARE = 1.05
 # Noise hides less in a smaller block, so the leading directions are looked at again by themselves.
 _LEADING_BLOCKS = (96, 24)
-# Where one matrix is all that there is, directions just below the noise's edge still hold some signal.
-_EDGE = 0.85
-_LEAST_REST = 0.05
+# Of the mean variance.
+_LEAST_VARIANCE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,16 +68,20 @@ class Scatter:
         estimate = torch.diag(variances * (1 + trust * excess / level).clamp(min=0.1)[groups])
         for size in (len(variances), *(size for size in _LEADING_BLOCKS if size < len(variances))):
             estimate[:size, :size] += _above_noise((found - estimate)[:size, :size], self.noise)
-        variances, turned = torch.linalg.eigh(estimate)
-        return Covariance(variances.flip(0).clamp(min=1e-9), directions @ turned.flip(1))
+        turned = Covariance.of(estimate)
+        return Covariance(turned.variances, directions @ turned.directions)
 
-    def spiked(self) -> "Covariance":
-        """The directions that stand out from the noise, with the rest of the variance spread over all."""
-        variances, directions = torch.linalg.eigh(_above_noise(self.matrix.double(), _EDGE * self.noise))
-        variances = variances.clamp(min=0)
-        whole = max(1e-9, float(self.matrix.trace()))
-        rest = max(whole - float(variances.sum()), _LEAST_REST * whole)
-        return Covariance(variances.flip(0) + rest / len(variances), directions.flip(1))
+    def along_its_own_directions(self) -> "Covariance":
+        """The estimate where no basis is expected (Bun, Bouchaud and Potters, arXiv 1610.08104).
+
+        Noise pushes the eigenvalues apart, so each is drawn back by its neighbours' repulsion.
+        """
+        values, directions = torch.linalg.eigh(self.matrix.double())
+        if self.noise:
+            gaps = values[:, None] - values
+            repulsion = (gaps / (gaps**2 + 4 * self.noise**2)).sum(1)
+            values = (values - 2 * self.noise**2 * repulsion).clamp(min=_LEAST_VARIANCE * values.mean())
+        return Covariance(values.sort(descending=True).values.clamp(min=1e-9), directions.flip(1))
 
     def tensors(self) -> dict[str, Tensor]:
         """For storage: the matrix as its lower triangle."""
@@ -106,6 +109,11 @@ class Covariance:
 
     variances: Tensor
     directions: Tensor
+
+    @classmethod
+    def of(cls, matrix: Tensor) -> "Covariance":
+        variances, directions = torch.linalg.eigh(matrix)
+        return cls(variances.flip(0).clamp(min=1e-9), directions.flip(1))
 
     @classmethod
     def diagonal(cls, variances: Tensor) -> "Covariance":

@@ -55,7 +55,7 @@ class Prior:
             total = 0
         total = max(total, sum(held.values()))
         starts = torch.Generator().manual_seed(self.job.seed)
-        measurement = Measurement(self.codec, len(counts), held, total, self._components, starts)
+        measurement = Measurement(self.codec, counts, held, total, self._components, starts)
         latents = work.budget.records("prior", work.latents(self.codec))
         return measurement.tensors(latents.labelled(torch.tensor(work.data.labels)))
 
@@ -64,14 +64,17 @@ class Prior:
         modelled = torch.zeros(len(counts), dtype=torch.bool)
         modelled[labels] = True
         site = SiteMoments(partial(unprefixed, values=tensors), counts.clamp(min=1) * modelled)
-        estimate = Estimate(self.codec, [site], modelled[None] & bool(self._components))
+        estimate = Estimate(self.codec, [site], modelled[None], tied=not self._components, even=False)
         return {label: estimate.mixture(0, label) for label in labels}
 
     def pooled(self, work: ServerWork) -> tuple[NDArray[np.float64], Mixtures]:
         """The counts that the server believes (sites and remainder × classes), and each one's mixture."""
         counts = class_weights(work, required=False)
-        detailed = torch.from_numpy(counts > 0) & bool(self._components)
-        estimate = Estimate(self.codec, self._believed(work, detailed), detailed)
+        modelled = torch.from_numpy(counts > 0)
+        tied = not self._components
+        sites = self._believed(work, modelled & (not tied))
+        even = work.settings.sampling.balance is not False
+        estimate = Estimate(self.codec, sites, modelled, tied=tied, even=even)
         return require_some(np.vstack([counts, remainder(work, counts)])), estimate.mixture
 
     def shapes(self, claimed: Shapes, labels: list[int]) -> Shapes:
