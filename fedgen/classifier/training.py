@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedgen.classifier.augment import jitter, mix_up, roughen
+from fedgen.classifier.discriminant import fit_discriminant
 from fedgen.classifier.features import Features
 from fedgen.classifier.networks import Standardise, encoder_codec_in
 from fedgen.codecs.base import Images, as_input
@@ -24,6 +25,7 @@ _EPOCHS, _EPOCHS_ON_FEATURES, _EPOCHS_ON_LATENTS, _EPOCHS_ON_EXACT_LATENTS = 3, 
 _EPOCHS_IF_SEPARABLE = 2
 # In units of the latents' spread.
 _JITTER, _LEAST_JITTER, _MOST_JITTER = 0.7, 0.05, 0.8
+_LEAST_RIDGE = 0.05
 _WARM_UP = 0.1
 _LABEL_SMOOTHING = 0.1
 _WEIGHT_DECAY = 0.05
@@ -56,6 +58,7 @@ class Trainer:
         """For a model from `make_head`. `strength` is that of a usual class's statistics.
 
         The noisier those were, the more noise the latents get, so that the head does not trust their errors.
+        A linear head is found in closed form, and trained on from there only if the settings state epochs.
         """
         codec, standardise, *layers = model.to(self.device).children()
         cast(Standardise, standardise).fit(latents)
@@ -64,9 +67,15 @@ class Trainer:
         def inputs(batch: NDArray[np.int64], generator: torch.Generator) -> Tensor:
             return jitter(standardise(latents[batch].to(self.device)), generator, noise)
 
-        epochs = _EPOCHS_ON_LATENTS if math.isfinite(strength) else _EPOCHS_ON_EXACT_LATENTS
-        epochs = _EPOCHS_IF_SEPARABLE if codec.separable else epochs
-        _fit(self, nn.Sequential(*layers), inputs, labels, epochs)
+        is_linear = len(layers) == 1
+        if is_linear:
+            rows = standardise(latents.to(self.device)).cpu()
+            ridge = max(_LEAST_RIDGE, noise**2)
+            fit_discriminant(layers[0], rows, torch.from_numpy(labels), self.classes, ridge)
+        if self.settings.epochs or not is_linear:
+            epochs = _EPOCHS_ON_LATENTS if math.isfinite(strength) else _EPOCHS_ON_EXACT_LATENTS
+            epochs = _EPOCHS_IF_SEPARABLE if codec.separable else epochs
+            _fit(self, nn.Sequential(*layers), inputs, labels, epochs)
         model.eval()
 
 

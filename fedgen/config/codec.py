@@ -41,7 +41,7 @@ class CodecMethod(Section):
     layers: Layers | None = None
     """The encoder's layers, counted from 1, whose centres are added to its summary. By default they are those
     at a half and three quarters of its depth; `[]` leaves the summary alone."""
-    pictures: float = Field(default=0.2, ge=0, le=0.9)
+    pictures: float = Field(default=0.02, ge=0, le=0.9)
     """The share of an encoder's latent that is given to a small picture."""
 
     @property

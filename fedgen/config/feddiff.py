@@ -68,7 +68,8 @@ class SamplingSettings(Section):
     cap: float = Field(default=5, ge=1)
     """No site counts for more than this many times the next, except in moments that the others bear out."""
     balance: bool | None = None
-    """Weight all classes equally; by default, if one is over twice the size of another."""
+    """Weight all classes equally; by default, if one is over twice the size of another. `false` also leaves
+    each class in the styles of the sites that mostly hold it."""
     refined: float | None = Field(default=None, ge=0, le=1)
     """The share of pictures that are restored: 0.7, less for small sites. With a tuned bundle, that of the
     prior's samples that it refines: 0, or 0.3 without retrieval."""

@@ -104,7 +104,9 @@ def _converted(values: Values) -> dict[str, Any]:
     """With today's words for the same parts, and without the values that had no effect."""
     values = _without(values, *REMOVED)
     if values.get("codec.kind") == "encoder":
-        values = {"codec.layers": (), **values}
+        values = {"codec.layers": (), "codec.pictures": 0.2, **values}
+    else:
+        values = _without(values, "codec.pictures")
     if values.get("strategy") != "dense":
         values = _without(values, *_filled_in(values, "dense"))
     if values.get("strategy", "feddiff") == "feddiff":

@@ -172,9 +172,12 @@ class Settings(Method):
 
     @property
     def classifier_kind(self) -> str:
-        """Of the server's classifier. DENSE's images teach the default one next to nothing."""
-        is_student = self.strategy == "dense" and self.classifier.kind == "envelopes"
-        return "cnn" if is_student else self.classifier.kind
+        """Nothing does better than a linear head on an encoder, and DENSE needs convolutions to invert."""
+        if self.classifier.kind != "envelopes":
+            return self.classifier.kind
+        if self.codec.is_encoder:
+            return "linear"
+        return "cnn" if self.strategy == "dense" else "envelopes"
 
     def job(self) -> Job:
         """The sites' part of these settings. The data's classes, size and channels must be filled in."""
@@ -182,12 +185,7 @@ class Settings(Method):
         method["public"] = self.public.model_dump(include=set(PublicMethod.model_fields))
         method["codec"] = self.codec.method()
         if self.strategy not in WITHOUT_NETWORK:
-            kind = self.classifier.kind
-            # Under DP-SGD, nothing does better on an encoder's features.
-            kind = "linear" if self.codec.is_encoder and kind == "envelopes" else kind
-            # DENSE inverts its teachers' convolutions.
-            fits = kind in get_args(Network) and (self.strategy, kind) != ("dense", "envelopes")
-            method["network"] = kind if fits else "cnn"
+            method["network"] = self.classifier_kind if self.classifier_kind in get_args(Network) else "cnn"
         try:
             return Job.model_validate(method | ImageSpec.of(self.data)._asdict())
         except ValidationError as error:

@@ -7,9 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-# That of each middle layer is 1.
-_SUMMARY_WEIGHT = 2.0
-
 
 def usual_layers(depth: int) -> tuple[int, ...]:
     """Those at a half and at three quarters of the depth, counted from 1."""
@@ -43,7 +40,10 @@ def folding(given: int, wanted: int) -> Tensor:
 
 
 def combined(summary: Tensor, centres: Sequence[Tensor]) -> Tensor:
-    """Parts of one width, each scaled to unit length, are added. Side by side they would cost more noise."""
+    """Parts of one width are added, since side by side they would cost more noise.
+
+    The summary has half of the squared length, and the `centres` share the other half.
+    """
     if not centres:
         return summary
-    return _SUMMARY_WEIGHT * functional.normalize(summary) + sum(map(functional.normalize, centres))
+    return math.sqrt(len(centres)) * functional.normalize(summary) + sum(map(functional.normalize, centres))

@@ -41,11 +41,14 @@ class Mixture:
         return self.draws(_one_of(self.weights.expand(count, -1), generator), generator)
 
     def draws(self, components: Tensor, generator: torch.Generator) -> Tensor:
-        """A row from each of these `components` (N)."""
-        draws = torch.randn(len(components), self.factors.shape[2], generator=generator).to(self.means)
+        """A row from each of these `components` (N). A component's several rows have exactly its mean."""
         rows = self.means[components]
         for index, factor in enumerate(self.factors):
-            rows[components == index] += draws[components == index] @ factor.T
+            count = int((own := components == index).sum())
+            draws = torch.randn(count, factor.shape[1], generator=generator).to(rows)
+            if count > 1:
+                draws = (draws - draws.mean(0)) * math.sqrt(count / (count - 1))
+            rows[own] += draws @ factor.T
         return rows
 
     @cached_property

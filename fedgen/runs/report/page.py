@@ -77,5 +77,5 @@ def _network(contents: Contents) -> str:
     settings = contents.settings
     kind = "linear" if settings.strategy == "statistics" else settings.classifier_kind
     if contents.result.encoder and kind in HEADS:
-        return f"{settings.job().network or kind.replace('envelopes', 'mlp')} head on a frozen encoder"
+        return f"{settings.job().network or kind} head on a frozen encoder"
     return kind

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedgen.classifier.discriminant import set_discriminant
 from fedgen.codecs import codec_of
 from fedgen.codecs.base import VectorCodec
 from fedgen.config.settings import Job
@@ -20,7 +21,6 @@ from fedgen.strategies.weighting import is_balancing, usual_strength
 _SHARES = (("counts", 0.05), ("prior", 0.95))
 # In units of the latents' mean variance.
 _MOST_RIDGE = 0.4
-_ABSENT = -1e4
 
 
 def _prior(job: Job) -> Prior:
@@ -42,15 +42,8 @@ def _fit(work: ServerWork, layers: nn.Module) -> None:
     ridge = min(_MOST_RIDGE, len(covariance) * (2 / usual_strength(work) + 1 / totals.sum()))
     spread = prior.codec.spread
     covariance += torch.diag(ridge * spread * (covariance.diagonal() / spread).mean())
-    centre = torch.from_numpy(totals / totals.sum()) @ means
-    # The mean of a class that nobody has is noise alone.
-    means[totals == 0] = centre
-    slopes = torch.linalg.solve(covariance, (means - centre).T).T
     sizes = np.sign(totals) if is_balancing(work.settings, totals) else totals
-    log_sizes = torch.from_numpy(sizes).log().clamp(min=_ABSENT)
-    weight, bias = layers.parameters()
-    weight.data.copy_(slopes)
-    bias.data.copy_(log_sizes - (slopes * (means + centre)).sum(1) / 2)
+    set_discriminant(layers, means, covariance, torch.from_numpy(sizes))
 
 
 STRATEGY = Strategy(

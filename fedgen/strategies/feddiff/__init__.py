@@ -8,6 +8,7 @@ The model is a `Variant`: a codec, a prior, a denoiser and a start, which `varia
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -31,10 +32,13 @@ _COUNTS = 0.02
 _COUNTS_IF_SEPARABLE = 0.05
 _MAGNITUDES = 0.01
 
+# For what is asked of a job once for each site. Nothing is trained on these, or moved to a device.
+_outline = lru_cache(maxsize=4)(variant_of)
+
 
 def plan(job: Job) -> Plan:
     """The small statistics come first. The prior and the denoiser divide what those leave."""
-    variant = variant_of(job)
+    variant = _outline(job)
     shares = {"counts": _COUNTS_IF_SEPARABLE if variant.codec.separable else _COUNTS}
     if job.codec.has_pictures:
         shares["magnitudes"] = _MAGNITUDES
@@ -101,7 +105,7 @@ def synthesise(work: ServerWork) -> Synthesis:
 
 def shapes(job: Job, claimed: Shapes) -> Shapes:
     """A site chooses its classes, the size of its prior within the job's bounds, and whether it trains."""
-    variant = variant_of(job)
+    variant = _outline(job)
     classes = len(job.classes)
     expected: dict[str, tuple[int, ...]] = {"counts": (classes,), "modelled": (classes,)}
     for name, width in row_widths(job).items():
@@ -120,7 +124,7 @@ def check(release: Release) -> None:
     for name in row_widths(job):
         if release.shapes.get(name, (0,))[0] != len(release.modelled):
             raise ReleaseError(f"its tensor {name!r} lacks a row for each class that it models")
-    denoiser = variant_of(job).denoiser
+    denoiser = _outline(job).denoiser
     if (
         release.modelled
         and denoiser.training
@@ -130,7 +134,7 @@ def check(release: Release) -> None:
 
 
 def _names(job: Job) -> dict[str, str]:
-    variant = variant_of(job)
+    variant = _outline(job)
     codec = variant.denoiser.own_codec or job.codec.kind
     return {"codec": codec, "start": variant.start.title, "denoiser": variant.denoiser.title}
 
@@ -138,7 +142,7 @@ def _names(job: Job) -> dict[str, str]:
 def row_widths(job: Job) -> dict[str, int]:
     """Of the tensors that have a row for each modelled class."""
     magnitudes = {"magnitudes": math.prod(planes_of(job).shape)} if job.codec.has_pictures else {}
-    return {**magnitudes, **variant_of(job).start.widths}
+    return {**magnitudes, **_outline(job).start.widths}
 
 
 STRATEGY = Strategy(
@@ -147,7 +151,7 @@ STRATEGY = Strategy(
     shapes=shapes,
     check=check,
     synthesise=synthesise,
-    workload=lambda job: variant_of(job).workload(),
+    workload=lambda job: _outline(job).workload(),
     variant=_names,
     codec=lambda job: variant_of(job).codec,
 )

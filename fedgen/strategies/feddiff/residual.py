@@ -44,7 +44,10 @@ class Residual(Denoiser):
     def _own(self, released: Mapping[str, Tensor]) -> dict[int, Subspace]:
         labels = released["modelled"].nonzero().flatten().tolist()
         mixtures = self.prior.own(released, released["counts"], labels)
-        return {label: Subspace(one, leading_axes(one, self.axes)) for label, one in mixtures.items()}
+        # Classes that share a covariance share its memory, and its axes.
+        distinct = {id(one.factors): one for one in mixtures.values()}
+        axes = {key: leading_axes(one, self.axes) for key, one in distinct.items()}
+        return {label: Subspace(one, axes[id(one.factors)]) for label, one in mixtures.items()}
 
     def losses(self, module: nn.Module, work: SiteWork, released: Mapping[str, Tensor]) -> Losses:
         spaces = {label: space.to(work.device) for label, space in self._own(released).items()}
@@ -71,15 +74,19 @@ class Residual(Denoiser):
         def axes_of(site: int) -> dict[int, Tensor]:
             return {label: space.axes for label, space in self._own(work.releases[site].tensors("")).items()}
 
-        def of(site: int, label: int, mixture: Mixture) -> Reverse:
+        @cache
+        def network_of(site: int) -> nn.Module | None:
             is_trained = site < len(work.releases) and self.is_in(work.releases[site].shapes)
-            network = self.trained(work.releases[site], work.device) if is_trained else None
+            return self.trained(work.releases[site], work.device) if is_trained else None
+
+        def of(site: int, label: int, mixture: Mixture) -> Reverse:
+            network = network_of(site)
 
             def reverse(starts: Tensor, first: float, generator: torch.Generator) -> Tensor:
                 # The closed form alone would give the mixture back.
-                if first == 1 and not is_trained:
+                if first == 1 and network is None:
                     return starts
-                axes = axes_of(site)[label] if is_trained else leading_axes(mixture, self.axes)
+                axes = leading_axes(mixture, self.axes) if network is None else axes_of(site)[label]
                 space = Subspace(mixture, axes).to(work.device)
                 down = self.reverse(work, MixtureDenoiser({label: space.mixture}, network), label)
                 return space.complete(down(space.project(starts), first, generator), generator)
