@@ -24,13 +24,13 @@ def pooled(sets, mu_squared, components=1):
     sites = []
     for index, (data, sizes) in enumerate(zip(sets, counts, strict=True)):
         held = {label: size for label, size in enumerate(sizes.tolist()) if size}
-        measurement = Measurement(CODEC, 3, held, len(data), components, torch.manual_seed(0))
+        measurement = Measurement(CODEC, sizes, held, len(data), components, torch.manual_seed(0))
         records = Records(
             CODEC.encode(data.images), Allowance(mu_squared), SecretStream.guessable(index, "site")
         )
         tensors = measurement.tensors(records.labelled(torch.tensor(data.labels)))
         sites.append(SiteMoments(partial(unprefixed, values=tensors), sizes))
-    return Estimate(CODEC, sites, counts > 0)
+    return Estimate(CODEC, sites, counts > 0, tied=not components, even=False)
 
 
 def errors(mixture, data):

@@ -37,7 +37,8 @@ def rows_of(counts, seed=0):
 
 def measured(rows, labels, counts, mu_squared, stream="site", components=0):
     held = {label: count for label, count in enumerate(counts) if count > 10}
-    measurement = Measurement(CODEC, 3, held, sum(held.values()), components, torch.manual_seed(0))
+    sizes = torch.tensor(counts).float()
+    measurement = Measurement(CODEC, sizes, held, sum(held.values()), components, torch.manual_seed(0))
     return measurement.tensors(private(rows, mu_squared, stream).labelled(labels))
 
 
@@ -47,7 +48,7 @@ def pooled(sites, mu_squared):
     for seed, counts in enumerate(sites):
         tensors = measured(*rows_of(counts, seed), counts, mu_squared, f"site {seed}")
         moments.append(SiteMoments(partial(unprefixed, values=tensors), torch.tensor(counts)))
-    return Estimate(CODEC, moments, torch.zeros(len(sites), 3, dtype=torch.bool))
+    return Estimate(CODEC, moments, torch.tensor(sites) > 10, tied=True, even=False)
 
 
 def error(prior):
