@@ -1,8 +1,9 @@
 """Check and time fedgen on a GPU. It exits with status 1 if a check fails.
 
-python experiments/gpu.py [--device cuda] [--quick]
+python experiments/gpu.py [--device cuda] [--model FOLDER] [--quick] [WORD ...]
 
-Only the default encoder is downloaded, and its rows are skipped if it cannot be. Runs that show no least
+With words, it runs only the checks whose names have one of them.
+Only the encoder is downloaded, and its rows are skipped if it cannot be. Runs that show no least
 accuracy are too short, or their method too weak on the demo's skewed sites, to be held to one.
 `--quick` shrinks everything, to try this script on a CPU.
 """
@@ -92,7 +93,7 @@ def losses_of(network: nn.Module, records: int, device: torch.device) -> Losses:
 def clipping(settings: DenoiserSettings, records: int, device: torch.device) -> Finding:
     """With TF32 and bfloat16 allowed, which clipping must override."""
     with seeded(0):
-        network = make_network(settings, SHAPE, CLASSES, wide=True)
+        network = make_network(settings.kind, settings.channels, SHAPE, CLASSES, wide=True)
         for weight in network.parameters():  # A last layer at zero would hide the others' gradients.
             weight.detach().add_(torch.randn_like(weight), alpha=0.02)
 
@@ -131,7 +132,7 @@ def stepping(settings: DenoiserSettings, batch: int, steps: int, device: torch.d
     on_gpu = device.type == "cuda"
     if on_gpu:
         torch.cuda.reset_peak_memory_stats(device)
-    network = make_network(settings, SHAPE, CLASSES, wide=True).to(device)
+    network = make_network(settings.kind, settings.channels, SHAPE, CLASSES, wide=True).to(device)
     optimizer, times = torch.optim.Adam(network.parameters(), lr=1e-7), [time.perf_counter()]
     budget = Budget(Plan((), Training("", 1, 1 + steps, 1), (), 1, 1e-5), SecretStream())
     losses = losses_of(network, batch, device)
@@ -162,7 +163,7 @@ def widest(settings: DenoiserSettings, factors: tuple[int, ...], device: torch.d
     return f"{found}; none wider was tried", passed
 
 
-def checks(device: torch.device, folder: Path, quick: bool) -> dict[str, Callable[[], Finding]]:
+def checks(device: torch.device, folder: Path, model: str, quick: bool) -> dict[str, Callable[[], Finding]]:
     unet = load_settings(PAPER).denoiser
     found: dict[str, Callable[[], Finding]] = {
         f"clipped sum, {settings.kind}": partial(clipping, settings, 2 if quick else 16, device)
@@ -176,12 +177,12 @@ def checks(device: torch.device, folder: Path, quick: bool) -> dict[str, Callabl
         "prior.enabled": False,
     }
     try:
-        encoder = open_encoder(CodecMethod(), DEFAULT_ENCODER)
+        encoder = open_encoder(CodecMethod(), model)
     except FedgenError as error:
         print(f"The encoder's rows are skipped. {error}")
     else:
         found["encoder"] = partial(encoding, encoder, 8 if quick else 4096, device)
-        runs["feddiff, encoder"] = {"codec.kind": "encoder"}
+        runs["feddiff, encoder"] = {"codec.kind": "encoder", "codec.model": model}
     found["pretrain (short)"] = partial(pretrain, device, folder / "bundle", 1 if quick else 100)
     for index, (name, config) in enumerate(runs.items()):
         config |= (QUICK if quick else {}) | {"device": str(device)}
@@ -190,9 +191,7 @@ def checks(device: torch.device, folder: Path, quick: bool) -> dict[str, Callabl
         )
     found["paper's U-Net"] = partial(stepping, unet, *((2, 1) if quick else (PAPER_BATCH, 10)), device)
     # A CPU that runs out of memory may end the process without an error.
-    found["its widest"] = partial(
-        widest, unet, (1,) if quick or device.type == "cpu" else (1, 2, 4, 8), device
-    )
+    found["its widest"] = partial(widest, unet, (1,) if quick or device.type == "cpu" else (8, 16), device)
     return found
 
 
@@ -207,6 +206,8 @@ def hardware(device: torch.device) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("words", nargs="*", default=[""])
+    parser.add_argument("--model", default=DEFAULT_ENCODER)
     parser.add_argument("--quick", action="store_true")
     options = parser.parse_args()
     try:
@@ -219,7 +220,8 @@ def main() -> None:
     print(hardware(device))
     failed, first = 0, time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        listed = checks(device, Path(folder), options.quick)
+        every = checks(device, Path(folder), options.model, options.quick)
+        listed = {name: check for name, check in every.items() if any(one in name for one in options.words)}
         # Features that an earlier run has cached would go unchecked.
         os.environ["FEDGEN_CACHE"] = str(Path(folder, "cache"))
         print(f"{'Check':24} {'Result':6} {'Seconds':>7}  Found")

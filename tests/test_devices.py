@@ -356,3 +356,10 @@ def test_without_ray_only_what_asks_for_it_is_refused(tmp_path, monkeypatch):
 
 if __name__ == "__main__":
     run_on_the_stand_in(*sys.argv[1:])
+
+
+def test_the_script_that_checks_a_gpu_runs(tmp_path):
+    script = Path(__file__).parents[1] / "experiments/gpu.py"
+    options = ["--device", "cpu", "--model", str(tmp_path), "--quick", "sum, mlp", "sum, conv"]
+    done = subprocess.run([sys.executable, script, *options], capture_output=True, text=True)
+    assert "0 of 2 checks failed" in done.stdout, done.stdout + done.stderr

@@ -10,6 +10,8 @@ from fedgen.privacy.randomness import SecretStream
 
 # Per-record gradients and activations are held for so many values at a time.
 _VALUES_AT_ONCE = 2**26
+# About 3 GB. Smaller parts would leave a GPU waiting for its next call.
+_VALUES_AT_ONCE_ON_A_GPU = 2**28
 ROWS_AT_ONCE = 128
 # Small rows go in larger parts, or the calls would take longer than the arithmetic.
 _VALUES_WORTH_A_CALL = 2**19
@@ -25,9 +27,10 @@ Part = tuple[Tensor, Tensor]
 
 def fitting_rows(held: float, largest: float, on_cpu: bool) -> int:
     """For rows that each need `held` values in all, and `largest` in one layer."""
-    rows = _VALUES_AT_ONCE / max(1, held)
+    if not on_cpu:
+        return max(1, int(_VALUES_AT_ONCE_ON_A_GPU / max(1, held)))
     most = max(ROWS_AT_ONCE, _VALUES_WORTH_A_CALL / max(1, held))
-    return max(1, int(min(rows, most, _VALUES_IN_CACHE / max(1, largest)) if on_cpu else rows))
+    return max(1, int(min(_VALUES_AT_ONCE / max(1, held), most, _VALUES_IN_CACHE / max(1, largest))))
 
 
 def even_parts(batch: Tensor, rows: Callable[[], int], views: int) -> Iterator[Part]:
