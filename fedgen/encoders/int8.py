@@ -4,7 +4,7 @@ Nothing is calibrated. A scale comes from the weights alone, or from the one ima
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,12 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 Constants = Mapping[str, NDArray[Any]]
 
 _RUNTIMES_OWN = "com.microsoft"
+_NUMBERS = {
+    "zero": np.array([0]),
+    "one": np.array([1]),
+    "minus one": np.array([-1]),
+    "tiny": np.array(1e-20, np.float32),
+}
 # A narrower layer would spend more on rounding its inputs than it saved.
 _NARROWEST = 64
 # The first block stays exact. Rounded, it makes DINOv2's error ten times larger on a flat background.
@@ -33,14 +39,14 @@ def rewrite(model: ModelProto, weights: Constants) -> None:
     }
     first = list(matrices)[: round(_EXACT_SHARE * len(matrices))]
     class_token_only = _read_at_the_class_token(model, matrices)
-    constants |= {"zero": np.array([0]), "one": np.array([1]), "tiny": np.array(1e-20, np.float32)}
+    constants |= _NUMBERS
     nodes: dict[str, NodeProto] = {}
 
-    def add(kind: str, inputs: list[str], output: str = "", **attributes: Any) -> str:
-        """Equal nodes have one name, so a query, a key and a value share the scaling of their input."""
-        output = output or f"{kind}({','.join(inputs)})"
-        nodes.setdefault(output, helper.make_node(kind, inputs, [output], **attributes))
-        return output
+    def add(kind: str, inputs: list[str], *outputs: str, **attributes: Any) -> str:
+        """Equal nodes have one name, so a query, a key and a value share the rounding of their input."""
+        names = outputs or [f"{kind}({','.join(inputs)})"]
+        nodes.setdefault(names[0], helper.make_node(kind, inputs, names, **attributes))
+        return names[0]
 
     for node in graph.node:
         output = node.output[0]
@@ -55,13 +61,14 @@ def rewrite(model: ModelProto, weights: Constants) -> None:
         else:
             integers = f"{matrix} integers"
             steps = f"{matrix} steps"
-            constants[integers], constants[steps] = _rounded(matrices[matrix])
-            # The runtime has one scale for a whole tensor, so every token is first divided by its own peak.
-            highest, lowest = (add(end, [tokens], axes=[-1]) for end in ("ReduceMax", "ReduceMin"))
-            peaks = add("Max", [highest, add("Neg", [lowest]), "tiny"])
-            scaled = add("Mul", [tokens, add("Reciprocal", [peaks])])
-            product = add("DynamicQuantizeMatMul", [scaled, integers, steps], domain=_RUNTIMES_OWN)
-            add("Mul", [product, peaks], output)
+            constants[integers], constants[steps] = _round_weights(matrices[matrix])
+            rounded, token_steps, zero = _round_tokens(add, tokens)
+            add(
+                "MatMulIntegerToFloat",
+                [rounded, integers, token_steps, steps, zero],
+                output,
+                domain=_RUNTIMES_OWN,
+            )
 
     needed = {one.name for one in graph.output}
     kept = []
@@ -74,7 +81,24 @@ def rewrite(model: ModelProto, weights: Constants) -> None:
     model.opset_import.add(domain=_RUNTIMES_OWN, version=1)
 
 
-def _rounded(matrix: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+def _round_tokens(add: Callable[..., str], tokens: str) -> tuple[str, str, str]:
+    """Names their integers, the size of a step for each token, and the integer that stands for zero.
+
+    The runtime takes one such zero for all tokens, so it is chosen once each is divided by its own peak.
+    """
+    ends = add("Concat", [add(end, [tokens], axes=[-1]) for end in ("ReduceMin", "ReduceMax")], axis=-1)
+    peaks = add("Add", [add("ReduceMax", [add("Abs", [ends])], axes=[-1]), "tiny"])
+    step = f"{tokens} step"
+    zero = f"{tokens} zero"
+    add("DynamicQuantizeLinear", [add("Div", [ends, peaks])], f"{tokens} ends", step, zero)
+    steps = add("Mul", [peaks, step])
+    listed = add("Reshape", [steps, "minus one"])
+    zeros = add("Expand", [zero, add("Shape", [listed])])
+    rows = add("QuantizeLinear", [add("Flatten", [tokens], axis=-1), listed, zeros], axis=0)
+    return add("Reshape", [rows, add("Shape", [tokens])]), steps, zero
+
+
+def _round_weights(matrix: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
     """Inputs×outputs, as integers and the size of a step for each output.
 
     Without VNNI, x86 adds the products of two neighbouring inputs in 16 bits, and saturates. Bounding the sum

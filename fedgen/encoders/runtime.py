@@ -135,6 +135,8 @@ class _PackedLinear(nn.Module):
 
     def __init__(self, linear: nn.Linear, precision: torch.dtype) -> None:
         super().__init__()
+        self.in_features = linear.in_features
+        self.out_features = linear.out_features
         self.weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.to(precision), _USUAL_TOKENS)
         self.bias = None if linear.bias is None else linear.bias.detach().to(precision)
 

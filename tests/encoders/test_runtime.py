@@ -8,6 +8,7 @@ from fedgen.encoders import int8, runtime
 from fedgen.encoders.features import forget
 from fedgen.progress import Notice, silent
 from tests.encoders.helpers import encode, load_encoder, write_encoder
+from tests.encoders.test_foreign import published
 from tests.helpers import stripes
 
 WIDE = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "initializer_range": 0.1}
@@ -77,16 +78,24 @@ def test_features_are_nearly_those_of_float32_and_depend_on_no_other_image(
 
     assert_independent(encoder, rounded)
     [nodes] = graphs
-    assert nodes.count("DynamicQuantizeMatMul") == rounded_layers
+    assert nodes.count("MatMulIntegerToFloat") == rounded_layers
 
 
-@pytest.mark.parametrize(("kind", "changes"), [("Dinov2Model", WIDE), ("ResNetForImageClassification", {})])
-def test_a_cpu_with_bfloat16_runs_a_packed_copy(tmp_path, monkeypatch, graphs, kind, changes):
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda folder: write_encoder(folder, "Dinov2Model", **WIDE),
+        lambda folder: write_encoder(folder, "ResNetForImageClassification"),
+        lambda folder: published(folder, "uni2"),
+    ],
+    ids=["DINOv2", "ResNet", "timm"],
+)
+def test_a_cpu_with_bfloat16_runs_a_packed_copy(tmp_path, monkeypatch, graphs, write):
     monkeypatch.setenv("FEDGEN_FEATURE_CACHE_MB", "0")
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         monkeypatch.setattr(runtime, "_PackedLinear", PackedInFloat32)
-    encoder = load_encoder(write_encoder(tmp_path, kind, **changes), layers=(1,))
+    encoder = load_encoder(write(tmp_path), layers=(1,))
     exact = encode(encoder, IMAGES)
     events = []
     rounded = encode(encoder, IMAGES, events.append, precision=None)
@@ -139,7 +148,7 @@ def test_an_encoder_that_does_not_suit_stays_in_floating_point(tmp_path, capfd, 
 def test_no_pair_of_products_overflows_16_bits():
     matrix = np.random.default_rng(0).uniform(-1, 1, (65, 200)).astype(np.float32)
     matrix[:, 0] = 0
-    integers, steps = int8._rounded(matrix)
+    integers, steps = int8._round_weights(matrix)
     assert (np.abs(integers * steps - matrix) <= 0.501 * steps).all()
     for largest in (integers.clip(0), -integers.clip(None, 0)):
         assert 255 * largest[:64].astype(int).reshape(32, 2, -1).sum(1).max() < 2**15
