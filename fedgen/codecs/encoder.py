@@ -1,6 +1,7 @@
 """The codec `encoder`: a pretrained encoder's features, and then a small picture."""
 
 import math
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -129,7 +130,8 @@ class EncoderCodec(VectorCodec):
 
     def render(self, latents: Tensor, generator: torch.Generator) -> Tensor:
         codec, descriptions = self._described(latents)
-        return codec.render(descriptions, generator)
+        # So few envelopes are not worth more than one round.
+        return codec.impose(*codec.parts(descriptions, partial(torch.randn, generator=generator)), rounds=1)
 
     def as_planes(self, latents: Tensor, planes: Codec) -> Tensor:
         codec, descriptions = self._described(latents)

@@ -37,8 +37,10 @@ class Encoder(nn.Module):
         for name in ("mean", "std"):
             values = torch.tensor(getattr(weights.architecture, name))
             self.register_buffer(name, values.view(-1, 1, 1), persistent=False)
-        # A grey image beside a black one, and beside a white one.
-        trials = torch.tensor([[0.5, 0], [0.5, 1]]).view(2, 2, 1, 1, 1).expand(2, 2, 3, 8, 8)
+        # One image beside a second, and beside a third.
+        trials = torch.rand(3, 3, 8, 8, generator=torch.Generator().manual_seed(0))[
+            torch.tensor([[0, 1], [0, 2]])
+        ]
         try:
             self.backbone = build_backbone(weights, resolution).requires_grad_(False).eval()
             self._takes = set(inspect.signature(self.backbone.forward).parameters)

@@ -49,6 +49,9 @@ class _Tensors:
         return nn.Parameter(self.left.pop(name).float())
 
     def optional(self, name: str) -> nn.Parameter | None:
+        """A bias or a scale. With a further axis, it could be broadcast across the images of a batch."""
+        if name in self.left and self.left[name].ndim != 1:
+            raise ValueError(f"its {name} is not a vector")
         return self.take(name) if name in self.left else None
 
     def linear(self, name: str) -> nn.Linear:

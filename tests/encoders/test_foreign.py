@@ -65,7 +65,13 @@ def test_a_middle_layer_is_timms(tmp_path, name):
     summary = torch.tensor(REFERENCES[name]["summaries"]["16"])[0]
     centre = layer_norm(torch.tensor(REFERENCES[name]["middle of layer 1"]), [12]).mean((0, 1))
     found = load_encoder(published(tmp_path, name), layers=None)(reference_pixels(16))[0]
-    np.testing.assert_allclose(found, 2 * normalize(summary, dim=0) + normalize(centre, dim=0), atol=1e-4)
+    np.testing.assert_allclose(found, normalize(summary, dim=0) + normalize(centre, dim=0), atol=1e-4)
+
+
+def test_a_scale_that_could_mix_the_images_of_a_batch_is_refused(tmp_path):
+    folder = published(tmp_path, "uni", **{"blocks.0.ls2.gamma": torch.ones(2, 1, 1, 12)})
+    with pytest.raises(FedgenError, match=r"blocks\.0\.ls2\.gamma is not a vector"):
+        load_encoder(folder)
 
 
 def test_a_run_on_one_stores_a_classifier_that_needs_only_itself_and_has_no_text_tower(tmp_path):

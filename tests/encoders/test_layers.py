@@ -26,12 +26,12 @@ def part(positions):
 
 
 @pytest.mark.parametrize(("kind", "before"), [("Dinov2Model", 1), ("Dinov2WithRegistersModel", 9)])
-def test_a_vit_adds_the_central_patches_of_two_layers_to_twice_its_class_token(tmp_path, kind, before):
+def test_a_vit_adds_the_central_patches_of_two_layers_to_its_class_token(tmp_path, kind, before):
     folder = write_encoder(tmp_path, kind, num_hidden_layers=4)
     model = getattr(transformers, kind).from_pretrained(folder).requires_grad_(False)
     output = model(normalised(IMAGES), output_hidden_states=True)
     grids = [output.hidden_states[layer][:, before:].unflatten(1, (4, 4)) for layer in (2, 3)]
-    expected = 2 * normalize(output.pooler_output) + sum(part(grid[:, 1:3, 1:3]) for grid in grids)
+    expected = 2**0.5 * normalize(output.pooler_output) + sum(part(grid[:, 1:3, 1:3]) for grid in grids)
     np.testing.assert_allclose(encode(load_encoder(folder, layers=None), IMAGES), expected, atol=2e-3)
 
 
@@ -49,7 +49,7 @@ def test_a_narrower_stage_is_spread_over_the_summarys_width(tmp_path, kind, stat
     stage = output[states][1].permute(0, 2, 3, 1)
     middle = {4: slice(1, 3), 8: slice(2, 6)}[stage.shape[1]]
     spread = torch.cat([sign * part(stage[:, middle, middle]) for sign in signs], 1)
-    expected = 2 * normalize(output.pooler_output.flatten(1)) + normalize(spread)
+    expected = normalize(output.pooler_output.flatten(1)) + normalize(spread)
     np.testing.assert_allclose(encode(load_encoder(folder, layers=[1]), IMAGES), expected, atol=2e-3)
 
 

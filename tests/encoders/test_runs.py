@@ -46,6 +46,7 @@ def test_a_run_gives_a_classifier_of_images_that_needs_neither_the_encoder_nor_t
         write_stripes(tmp_path / "a.npz", size=(14, 9)),
     )
     config = QUICK | on_encoder(folder) | {"data.source": str(source), "denoiser.share": 0.3}
+    config["codec.pictures"] = 0.2
     result, digest = fedgen.run(config, out=(run := tmp_path / "run")), read_weights(str(folder)).digest
     assert result.accuracy > 0.9
     name = "a local dinov2 model" if kind == "Dinov2Model" else "a local resnet model"
@@ -124,7 +125,7 @@ def test_baselines_and_a_linear_head_use_the_same_features(config, tmp_path, cha
     assert result.accuracy > 0.9
     assert result.variant["encoder"] == "a local vit model"
     stored = load_file(result.folder / "classifier.safetensors")
-    assert stored["2.weight"].shape[1] == (16 if "strategy" in changes else 16 + 96)
+    assert stored["2.weight"].shape[1] == (16 if "strategy" in changes else 16 + 8)
     assert fedgen.load(result)(torch.zeros(1, 1, 9, 8)).shape == (1, 3)
 
 

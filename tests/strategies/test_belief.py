@@ -116,6 +116,23 @@ def test_a_site_that_swaps_its_classes_weighs_at_most_the_cap(federation, tmp_pa
     assert moved < cap / (cap + 5) + 0.1
 
 
+@pytest.mark.parametrize("sites", [EVEN, ((1, 0, 0), (600, 0, 0), (0, 600, 0), (0, 0, 600))])
+@pytest.mark.parametrize("count", [1e-6, 100.0])
+def test_wild_means_within_a_claimed_noise_move_nothing(federation, tmp_path, sites, count):
+    work = federation("encoder", sites)
+    noise = 1e3 * count
+    claims = {
+        "counts": lambda counts: torch.full_like(counts, count),
+        "modelled": lambda modelled: torch.full_like(modelled, count > 1),
+        "all.noise": lambda noises: torch.full_like(noises, noise),
+        "sums": lambda sums: 1.2 * noise * torch.randn(sums.shape, generator=torch.manual_seed(0)).sign(),
+    }
+    expected = mixture(replace(work, releases=work.releases[1:]), 1, site=0)
+    found = mixture(lying(work, tmp_path, claims), 1)
+    assert (found.mean - expected.mean).norm() < 0.1 * expected.mean.norm()
+    assert float(found.covariance().trace() / expected.covariance().trace()) == pytest.approx(1, abs=0.3)
+
+
 def test_a_much_larger_site_keeps_its_weight_where_the_others_agree(federation):
     work = federation("encoder", ((4000, 4000, 4000), (25, 25, 25), (25, 25, 25)))
     alone = replace(work, releases=work.releases[:1])

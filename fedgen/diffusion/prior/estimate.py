@@ -48,11 +48,12 @@ class Estimate:
         self._factor_of = lru_cache(maxsize=1)(self._factor)
 
         means, noises, precisions = (torch.stack(parts) for parts in zip(*map(_claims, sites), strict=True))
-        counts = torch.stack([site.counts for site in sites]).double().clamp(min=1e-6)
+        stated = torch.stack([site.counts for site in sites]).double().clamp(min=1e-6)
+        counts = stated.clamp(min=1)
         styles = Styles.of(means, precisions, counts, modelled)
         totals = styles.weights.sum(0)
         variances = (styles.weights * noises).square().sum(0) / totals**2
-        self._sizes = _sizes(precisions, float((noises * counts).median()))
+        self._sizes = _sizes(precisions, float((noises * stated).median())).minimum(counts)
         pooled = weighted_mean(styles.offsets, self._sizes)
         self._offsets = styles.offsets - pooled
         self._means = _denoised(styles.means, variances, totals, self._within) + pooled

@@ -15,6 +15,9 @@ from torch import Tensor
 _COMMON = 2 / 3
 # Sites are taken to be alike unless they differ by so many standard errors.
 _EVIDENCE = 3.0
+# Sites differ by no more than their records do, and a mean that is far noisier than a record cannot show it.
+_MOST_VARIANCE = 1.0
+_LEAST_PRECISION = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +39,8 @@ class Styles:
 
         The others are sites×classes. A class that is not `modelled` may be absent, and is no evidence.
         """
-        between = _variance_between(means, precisions * modelled)
+        evidence = precisions * (modelled & (precisions > _LEAST_PRECISION))
+        between = min(_MOST_VARIANCE, _variance_between(means, evidence))
         own = (1 - _COMMON) * between
         weights = precisions / (1 + own * precisions)
         styles = _styles(means, weights, _COMMON * between)[:, None]
