@@ -122,7 +122,7 @@ class RunFolder:
 
     def update(self, **changes: Any) -> None:
         self.state = self.state.model_copy(update=changes)
-        files.write_json(self.home / draft.STATE, self.state.model_dump())
+        files.write_bytes(self.home / draft.STATE, self.state.model_dump_json(indent=2).encode())
 
     def drop_result(self, *, samples: bool) -> None:
         """For other inputs than the settings show. With `samples`, the classifier may be another too."""
