@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from fedgen import strategies
 from fedgen.api.trained import Trained, path_of
+from fedgen.config.effects import idle_settings
 from fedgen.config.loading import changed
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import FedgenError
-from fedgen.progress import Progress, silent
+from fedgen.progress import Notice, Progress, silent
 from fedgen.runs.aggregate import used_releases
 from fedgen.runs.folder import RunFolder, read_run
 from fedgen.strategies.base import ServerWork, Strategy
@@ -65,6 +66,12 @@ def _draw(run: RunFolder, count: int, changes: dict[str, object], progress: Prog
     settings = changed(run.settings, changes)
     if (synthesise := strategies.strategy_named(settings.strategy).synthesise) is None:
         raise FedgenError(f"{run.path} was made by {settings.strategy}, which has no generator to sample.")
+    if "sampling.refined" in changes and (cause := idle_settings(settings).get("sampling.refined")):
+        progress(Notice(f"The share that is refined has no effect {cause}."))
+    if settings.codec.is_encoder and settings.codec.has_pictures:
+        progress(
+            Notice("An encoder's pictures show little more than colours; the classes are in the latents.")
+        )
     releases = list(used_releases(run).values())
     wanted = count / (1 - settings.fmf.drop)
     drawn = 0

@@ -58,7 +58,7 @@ class Trainer:
         """For a model from `make_head`. `strength` is that of a usual class's statistics.
 
         The noisier those were, the more noise the latents get, so that the head does not trust their errors.
-        A linear head is found in closed form, and trained on from there only if the settings state epochs.
+        A linear head is found in closed form, and is trained on from there only if a setting of that is changed.
         """
         codec, standardise, *layers = model.to(self.device).children()
         cast(Standardise, standardise).fit(latents)
@@ -72,7 +72,7 @@ class Trainer:
             rows = standardise(latents.to(self.device)).cpu()
             ridge = max(_LEAST_RIDGE, noise**2)
             fit_discriminant(layers[0], rows, torch.from_numpy(labels), self.classes, ridge)
-        if self.settings.epochs or not is_linear:
+        if not is_linear or self.settings != ClassifierSettings(kind=self.settings.kind):
             epochs = _EPOCHS_ON_LATENTS if math.isfinite(strength) else _EPOCHS_ON_EXACT_LATENTS
             epochs = _EPOCHS_IF_SEPARABLE if codec.separable else epochs
             _fit(self, nn.Sequential(*layers), inputs, labels, epochs)

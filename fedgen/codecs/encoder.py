@@ -1,7 +1,6 @@
 """The codec `encoder`: a pretrained encoder's features, and then a small picture."""
 
 import math
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -113,29 +112,22 @@ class EncoderCodec(VectorCodec):
             raise RuntimeError("This codec was not given its encoder.")
         return self.encoder
 
-    def _described(self, latents: Tensor) -> tuple[Descriptions, Tensor]:
-        if self.picture is None:
-            raise FedgenError("With codec.pictures=0 a latent holds no picture; raise that setting.")
-        return self.picture.whole, self.picture.description(
-            latents[:, self.settings.features :] / self._weight
-        )
-
     def pixels(self, latents: Tensor) -> Tensor:
-        codec, descriptions = self._described(latents)
-        return codec.pixels(descriptions)
+        return self.planes.pixels(self.as_planes(latents, self.planes))
 
     @property
     def picture_codec(self) -> Codec:
         return self.planes
 
     def render(self, latents: Tensor, generator: torch.Generator) -> Tensor:
-        codec, descriptions = self._described(latents)
-        # So few envelopes are not worth more than one round.
-        return codec.impose(*codec.parts(descriptions, partial(torch.randn, generator=generator)), rounds=1)
+        """From the coefficients alone. So few envelopes would only add speckle."""
+        return self.as_planes(latents, self.planes)
 
     def as_planes(self, latents: Tensor, planes: Codec) -> Tensor:
-        codec, descriptions = self._described(latents)
-        return codec.as_planes(descriptions, planes)
+        if self.picture is None:
+            raise FedgenError("With codec.pictures=0 a latent holds no picture; raise that setting.")
+        descriptions = self.picture.description(latents[:, self.settings.features :] / self._weight)
+        return self.picture.whole.as_planes(descriptions, planes)
 
 
 def encoder_codec_of(job: Job, *, pictures: bool = True) -> EncoderCodec:

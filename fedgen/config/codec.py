@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedgen.config.base import Section, listed
 from fedgen.config.data import Location
@@ -20,7 +20,10 @@ ITS_RESOLUTION = 168
 ENCODER_SETTINGS = ("model", "weights", "resolution", "features", "layers", "pictures")
 
 Layers = Annotated[
-    tuple[Annotated[int, Field(ge=1, le=1000)], ...], BeforeValidator(listed), Field(max_length=8)
+    tuple[Annotated[int, Field(ge=1, le=1000)], ...],
+    BeforeValidator(listed),
+    Field(max_length=8),
+    AfterValidator(lambda layers: tuple(sorted(set(layers)))),
 ]
 
 

@@ -9,11 +9,11 @@ class ClassifierSettings(Section):
     """The server's classifier; see docs/running.md."""
 
     kind: str = Field(default="envelopes", pattern=r"^(envelopes|cnn|resnet|mlp|linear|own|[\w.]+:\w+)$")
-    """`envelopes`, `cnn`, `resnet`, `mlp`, `linear` or `MODULE:FUNCTION`. On an encoder, the default is
+    """`envelopes`, `cnn`, `resnet`, `mlp`, `linear` or `MODULE:FUNCTION`. On an encoder, `envelopes` means
     `linear`."""
     epochs: int | None = Field(default=None, ge=1, le=10_000)
-    """6 on latents (15 without privacy), else 3 (10 for `envelopes`); times √`effort`. On an encoder, 2 for
-    `mlp`, and none for `linear`, which starts as the samples' linear discriminant."""
+    """6 on latents (15 without privacy), else 3 (10 for `envelopes`); times √`effort`. On an encoder it is 2,
+    but a `linear` head stays the samples' discriminant unless you change this or the next three."""
     batch_size: int = Field(default=128, ge=1, le=65_536)
     """Samples in a step."""
     learning_rate: float = Field(default=0.003, gt=0, le=1)

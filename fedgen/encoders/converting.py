@@ -14,12 +14,12 @@ from torch import Tensor
 
 from fedgen import files
 from fedgen.encoders.model import Encoder
-from fedgen.encoders.weights import CONFIG, WEIGHTS, Described, descriptions_for, reading, weights_of
+from fedgen.encoders.weights import CONFIG, WEIGHTS, descriptions_for, reading, weights_of
 from fedgen.errors import FedgenError
 from fedgen.progress import Progress, silent
 
 # The keys under which training scripts keep a model's tensors. The first that a checkpoint has counts.
-_WRAPPERS = ("teacher", "model", "state_dict")
+_WRAPPERS = ("teacher", "model", "state_dict", "model_state_dict")
 
 
 def convert(
@@ -29,7 +29,7 @@ def convert(
     heads: int | None = None,
     progress: Progress = silent,
 ) -> Encoder:
-    """The JSON files beside the `checkpoint` describe it, unless timm's name of its `architecture` is given.
+    """The JSON files beside the `checkpoint` describe it. Timm's name of its `architecture` overrules theirs.
 
     Nothing is written until the encoder is seen to work.
     """
@@ -40,8 +40,11 @@ def convert(
     name = str(checkpoint)
     with reading(name):
         tensors = _tensors(checkpoint)
-        named: Described = {CONFIG: {"architecture": architecture}}
-        described = named if architecture else descriptions_for(checkpoint.parent, tensors)
+        described = descriptions_for(checkpoint.parent, tensors)
+        if architecture:
+            beside = described.get(CONFIG, {})
+            kept = beside if "architecture" in beside else {}
+            described = {CONFIG: kept | {"architecture": architecture.rpartition("/")[2]}}
     if not described:
         raise FedgenError(
             f"No {CONFIG} lies beside {checkpoint}; download that too, or give timm's name for the model, "

@@ -35,7 +35,7 @@ _OPEN_CLIP_OPTIONS = re.compile(
     r"|output_tokens|timm_\w+"
 )
 # Where a checkpoint may keep the ViT, beside a text tower, a student or a head. The first that fits counts.
-_PLACES = ("visual.trunk.", "visual.", "teacher.backbone.", "backbone.", "")
+_PLACES = ("visual.trunk.", "visual.", "teacher.backbone.", "backbone.", "model.", "")
 _UNUSED = re.compile(r"head\..*|decoder_.*|mask_token|proj")
 _TO_TIMM = {
     # DINOv2, whose blocks may come in chunks
@@ -127,7 +127,9 @@ def _size_and_family(architecture: str) -> tuple[str, str]:
 
 
 def _config(tensors: Mapping[str, Tensor], **stated: Any) -> VitConfig:
-    _, channels, patch, _ = tensors["patch_embed.proj.weight"].shape
+    width, channels, patch, _ = tensors["patch_embed.proj.weight"].shape
+    if stated["heads"] and width % stated["heads"]:
+        raise ValueError(f"its {width} features do not divide into {stated['heads']} heads")
     return VitConfig.model_validate({"patch_size": patch, "num_channels": channels, **stated})
 
 

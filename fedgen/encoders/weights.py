@@ -100,8 +100,8 @@ def read_weights(name: str, progress: Progress = silent, digest: str | None = No
         paths = list(folder.glob(_OPEN_CLIPS_WEIGHTS))
     if not paths:
         raise FedgenError(
-            f"The encoder {name} has no {WEIGHTS}; name one with weights in that format, or download its "
-            ".bin or .pth file and run `fedgen convert FILE FOLDER` once."
+            f"The encoder {name} has no {WEIGHTS}; name one with weights in that format, or run "
+            "`fedgen convert FILE FOLDER` once on a copy of its .bin or .pth file."
         )
     with reading(name):
         tensors = {key: one for path in paths for key, one in safetensors.torch.load_file(path).items()}

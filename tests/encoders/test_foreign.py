@@ -94,7 +94,7 @@ def test_a_run_on_one_stores_a_classifier_that_needs_only_itself_and_has_no_text
         ({"architecture": "resnet50"}, "only plain ViTs are taken, and resnet50 is none"),
         ({"architecture": "vit_base_patch16_siglip_224"}, "only plain ViTs"),
         ({"model_args": {}}, "12 wide, unlike vit_large_patch16_224, so its number of heads is unknown"),
-        ({"model_args": {"num_heads": 5}}, "does not work as an image encoder"),
+        ({"model_args": {"num_heads": 5}}, "12 features do not divide into 5 heads"),
         ({"model_args": {"num_heads": 2, "norm_layer": "rmsnorm"}}, "its config has norm_layer"),
         ({"model_args": {"num_heads": 2, "act_layer": "mish"}}, "its activation cannot be mish"),
         ({"global_pool": "max"}, "its pool cannot be max"),
@@ -141,6 +141,7 @@ def as_dinobloom(tensors):
     ("name", "checkpoint"),
     [
         ("uni", dict),
+        ("uni", lambda tensors: {"model_state_dict": {f"model.{key}": tensors[key] for key in tensors}}),
         ("retfound", as_retfound),
         ("dinov2", as_dinobloom),
         ("biomedclip", lambda tensors: tensors | {"logit_scale": torch.tensor(1.0)}),
