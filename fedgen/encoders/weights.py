@@ -93,6 +93,10 @@ def read_weights(name: str, progress: Progress = silent, digest: str | None = No
 
     Where today's reading of its files has not the `digest`, that of an earlier release is tried.
     """
+    if os.path.isfile(name):  # noqa: PTH113 (pathlib's raises if too long)
+        raise FedgenError(
+            f"{name} is a file; name a model's folder, or make one with `fedgen convert FILE FOLDER`."
+        )
     folder = pretrained.model_folder(name, "encoder", (*_DESCRIPTIONS, *_WEIGHTS))
     paths = [path for pattern in _WEIGHTS for path in folder.glob(pattern)]
     if not paths and (folder / _OF_OPEN_CLIP).exists():

@@ -130,7 +130,7 @@ def test_baselines_and_a_linear_head_use_the_same_features(config, tmp_path, cha
 
 
 def test_a_classifier_of_pixels_learns_from_the_pictures(config, tmp_path):
-    result = fedgen.run(config | {"classifier.kind": "cnn"}, out=tmp_path / "run")
+    result = fedgen.run(config | {"classifier.kind": "cnn", "codec.pictures": 0.2}, out=tmp_path / "run")
     assert result.accuracy > 0.9
     assert not any(
         name.startswith("encoder.") for name in load_file(result.folder / "classifier.safetensors")
