@@ -58,7 +58,7 @@ class Trainer:
         """For a model from `make_head`. `strength` is that of a usual class's statistics.
 
         The noisier those were, the more noise the latents get, so that the head does not trust their errors.
-        A linear head is found in closed form, and trained further only if a setting of the training is changed.
+        A linear head is found in closed form, and trained further only if a setting of training is changed.
         """
         codec, standardise, *layers = model.to(self.device).children()
         cast(Standardise, standardise).fit(latents)

@@ -17,6 +17,8 @@ CODECS = {
 }
 DEFAULT_ENCODER = "facebook/dinov2-small"
 ITS_RESOLUTION = 168
+# The most of the latent that pictures can have without costing accuracy.
+ONLY_COLOURS = 0.02
 ENCODER_SETTINGS = ("model", "weights", "resolution", "features", "layers", "pictures")
 
 Layers = Annotated[
@@ -44,7 +46,7 @@ class CodecMethod(Section):
     layers: Layers | None = None
     """The encoder's layers, counted from 1, whose centres are added to its summary. By default they are those
     at a half and three quarters of its depth; `[]` leaves the summary alone."""
-    pictures: float = Field(default=0.02, ge=0, le=0.9)
+    pictures: float = Field(default=ONLY_COLOURS, ge=0, le=0.9)
     """The share of an encoder's latent that is given to a small picture."""
 
     @property

@@ -12,6 +12,7 @@ from fedgen import files
 from fedgen.classifier import storage
 from fedgen.classifier.choice import Card, Own, Reading, build
 from fedgen.classifier.networks import HEADS
+from fedgen.config.codec import ONLY_COLOURS
 from fedgen.config.effects import refuse_idle
 from fedgen.config.settings import Settings
 from fedgen.devices import choose_device, keep_freed_memory, seeded
@@ -84,13 +85,13 @@ def check_settings(settings: Settings, own_classifier: bool) -> None:
     strategy = strategy_named(settings.strategy)
     if settings.report.leakage and not strategy.synthesise:
         raise FedgenError(f"report.leakage tests samples, and {settings.strategy} makes none; leave it out.")
-    if not settings.codec.has_pictures and strategy.synthesise:
+    codec = settings.codec
+    if codec.is_encoder and codec.pictures <= ONLY_COLOURS and strategy.synthesise:
+        lack = f"codec.pictures={codec.pictures:g} makes none that show a shape; give codec.pictures=0.2"
         if own_classifier or settings.classifier.kind not in HEADS:
-            raise FedgenError(
-                "That classifier learns from pictures, and codec.pictures=0 makes none; raise it."
-            )
+            raise FedgenError(f"That classifier learns from pictures, and {lack}.")
         if settings.report.leakage:
-            raise FedgenError("report.leakage tests pictures, and codec.pictures=0 makes none; raise it.")
+            raise FedgenError(f"report.leakage tests pictures, and {lack}.")
     if strategy.card and (own_classifier or ":" in settings.classifier.kind):
         raise FedgenError(
             f"strategy={settings.strategy} builds its classifier from what the sites send; "

@@ -130,6 +130,8 @@ def test_baselines_and_a_linear_head_use_the_same_features(config, tmp_path, cha
 
 
 def test_a_classifier_of_pixels_learns_from_the_pictures(config, tmp_path):
+    with pytest.raises(FedgenError, match=r"learns from pictures.*give codec\.pictures=0\.2"):
+        fedgen.run(config | {"classifier.kind": "cnn"}, out=tmp_path / "run")
     result = fedgen.run(config | {"classifier.kind": "cnn", "codec.pictures": 0.2}, out=tmp_path / "run")
     assert result.accuracy > 0.9
     assert not any(
