@@ -116,4 +116,4 @@ class TestOneConnection:
         result = fedgen.run(config | on_ray, out=tmp_path / "run")
         assert result.accuracy > 0.9
         assert result.variant["encoder"] == "a local vit model"
-        assert load_file(result.folder / "classifier.safetensors")["2.weight"].shape[1] == 16 + 96
+        assert load_file(result.folder / "classifier.safetensors")["2.weight"].shape[1] == 16 + 8
