@@ -5,10 +5,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from fedgen.config.settings import Job, Settings
+from fedgen.diffusion.prior.estimate import expected_counts
 from fedgen.errors import FedgenError
 from fedgen.privacy.accounting.events import Gaussian
 from fedgen.privacy.plan import Plan
@@ -19,7 +21,7 @@ from fedgen.strategies.base import EVIDENCE, ServerWork, count_noise, present, s
 from fedgen.strategies.belief import capped, plausibility_among
 
 _UNEVEN = 2.0
-# In place of `EVIDENCE`, for a class that would be lost beside others. An absent one passes in 0.6%.
+# In place of `EVIDENCE`, for a class that would be lost beside others. An absent one seldom passes.
 _EVIDENCE_IF_UNMODELLED = 2.5
 
 
@@ -50,7 +52,13 @@ def remainder(work: ServerWork, modelled: NDArray[np.float64]) -> NDArray[np.flo
     totals = weights @ (_small_counts(work) * left)
     noises = np.sqrt((weights * stated) ** 2 @ left)
     is_learning = modelled.any() or (totals >= np.maximum(1, EVIDENCE * noises)).any()
-    evidence = np.where(left.all(axis=0) & is_learning, _EVIDENCE_IF_UNMODELLED, EVIDENCE)
+    is_at_risk = left.all(axis=0) & is_learning
+    evidence = np.where(is_at_risk, _EVIDENCE_IF_UNMODELLED, EVIDENCE)
+    # Where the classes' sizes differ by little more than their noise, a low count is likely to be bad luck.
+    expected = expected_counts(
+        torch.from_numpy(totals + modelled.sum(axis=0))[None], torch.from_numpy(noises)
+    )
+    totals = np.maximum(totals, expected[0].numpy(), where=is_at_risk, out=totals)
     return totals * (totals >= np.maximum(1, evidence * noises))
 
 
