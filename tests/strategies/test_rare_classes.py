@@ -105,7 +105,13 @@ def test_a_class_that_is_too_small_at_every_site_counts_where_the_sites_together
 
 
 @pytest.mark.parametrize(
-    ("first", "kept"), [(1.5, [False, False, False]), (3.5, [True, True, False]), (40, [False, True, False])]
+    ("first", "kept"),
+    [
+        (1.5, [False, False, False]),
+        (2.5, [True, True, True]),
+        (3.5, [True, True, False]),
+        (40, [False, True, False]),
+    ],
 )
 def test_beside_a_class_that_is_learned_a_fainter_one_is_kept(first, kept):
     """Counts are in units of their noise, at each of four sites. Their sum has twice that noise."""
