@@ -6,6 +6,7 @@ The images are made up: each class is a random pattern under noise. The encoder 
 features as the default one.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -16,8 +17,6 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-
-import fedgen
 
 IMAGES = 50_000
 SIDE = 32
@@ -59,7 +58,8 @@ def main(root: Path) -> None:
             seconds(root / f"{classes}-encoded", *data, "strategy=statistics", "partition.clients=1")
         out = root / f"{classes}-{sites}"
         taken = seconds(out, *data, f"partition.clients={sites}")
-        print(f"| {classes:,} | {sites:,} | {taken:.0f} | {fedgen.load(out).accuracy:.1%} |", flush=True)
+        accuracy = json.loads((out / "result.json").read_text())["accuracy"]
+        print(f"| {classes:,} | {sites:,} | {taken:.0f} | {accuracy:.1%} |", flush=True)
 
 
 if __name__ == "__main__":
