@@ -15,13 +15,11 @@ from torch import Tensor
 from fedgen.codecs.base import VectorCodec
 from fedgen.diffusion.prior.mixture import Mixture
 from fedgen.diffusion.prior.released import SiteMoments, scale_of
-from fedgen.diffusion.prior.scatter import Covariance, Scatter
+from fedgen.diffusion.prior.scatter import LEAST_VARIANCE, Covariance, Scatter
 from fedgen.diffusion.prior.styles import Styles, weighted_mean
 
 # However noisy a class's mean is, this share of the noise's power is taken to be signal.
 _LEAST_SIGNAL = 0.3
-# Of the mean variance. Classes may differ even where their records seem not to vary.
-_LEAST_VARIANCE = 0.05
 
 
 def expected_counts(counts: Tensor, noise: float | Tensor) -> Tensor:
@@ -145,6 +143,6 @@ def _denoised(means: Tensor, noises: Tensor, weights: Tensor, covariance: Covari
     power = (offsets.square().mean(1, keepdim=True) - noises).maximum(_LEAST_SIGNAL * noises)
     # An error in a class's count scales its mean, so its power is taken half-way to that of the usual class.
     power = (power * power.median()).sqrt()
-    spreads = covariance.variances.clamp(min=_LEAST_VARIANCE * covariance.variances.mean()) ** (1 / 3)
+    spreads = covariance.variances.clamp(min=LEAST_VARIANCE * covariance.variances.mean()) ** (1 / 3)
     signal = power * spreads / spreads.mean()
     return centre + offsets * signal / (signal + noises).clamp(min=1e-30) @ covariance.directions.T

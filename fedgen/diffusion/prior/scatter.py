@@ -16,8 +16,8 @@ _CLIP = 0.9
 _MEAN_SQUARE = 1.05
 # Noise hides less in a smaller block, so the leading directions are looked at again by themselves.
 _LEADING_BLOCKS = (96, 24)
-# Of the mean variance.
-_LEAST_VARIANCE = 0.05
+# Of the mean variance. Classes may differ even where their records seem not to vary.
+LEAST_VARIANCE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ class Scatter:
         if self.noise:
             gaps = values[:, None] - values
             repulsion = (gaps / (gaps**2 + 4 * self.noise**2)).sum(1)
-            values = (values - 2 * self.noise**2 * repulsion).clamp(min=_LEAST_VARIANCE * values.mean())
+            values = (values - 2 * self.noise**2 * repulsion).clamp(min=LEAST_VARIANCE * values.mean())
         return Covariance(values.sort(descending=True).values.clamp(min=1e-9), directions.flip(1))
 
     def tensors(self) -> dict[str, Tensor]:
