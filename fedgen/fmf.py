@@ -1,16 +1,24 @@
 """Fourier Magnitude Filtering: drop the samples whose spectrum is least like that of the site's images."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedgen.config.feddiff import FmfSettings
 from fedgen.diffusion import moments
 from fedgen.privacy.records import Records
 
 _FLOOR = 0.1
+# The magnitude of rounding to 8 bits.
+_QUANTISATION = 0.002
+# The usual logarithm of brightness in the lowest octave, and how much lower those of colours are.
+# All fall by about 1 an octave.
+_USUAL = 1.5
+_COLOUR = 1.5
 
 
 def magnitudes(latents: Tensor) -> Tensor:
@@ -44,6 +52,36 @@ def distances(latents: Tensor, reference: Tensor, *, shortfall: bool) -> Tensor:
         ratios = (magnitudes(latents) + _FLOOR) / (reference.clamp(min=0) + _FLOOR)
         return ratios.log().clamp(max=0).norm(dim=1)
     return (magnitudes(latents) - reference).norm(dim=1)
+
+
+def band_count(shape: tuple[int, ...]) -> int:
+    return shape[0] * (int(_octaves(shape).max()) + 1)
+
+
+def bands(found: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """From the `magnitudes` of planes of this `shape`, the logarithm of each plane's mean in each octave.
+
+    They are measured from a photograph's usual ones, which is public, so that a small clip norm will do.
+    """
+    means = moments.group_means(found.view(len(found), shape[0], math.prod(shape[1:])), _octaves(shape))
+    usual = _USUAL - torch.arange(means.shape[2]) - _COLOUR * (torch.arange(shape[0]) > 0)[:, None]
+    return ((means + _QUANTISATION).log() - usual).flatten(1)
+
+
+def _octaves(shape: tuple[int, ...]) -> Tensor:
+    down, across = (torch.fft.fftfreq(side, 1 / side) for side in shape[1:])
+    return torch.hypot(down[:, None], across).clamp(min=1).log2().long().flatten()
+
+
+def verdicts(
+    parts: Sequence[Tensor | None], count: int, settings: FmfSettings, generator: torch.Generator
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """The scores of so many samples, and those that are kept. If no part has scores, all are kept."""
+    scores = torch.rand(count, generator=generator).double().numpy()
+    found = [part for part in parts if part is not None]
+    if found and settings.score != "random":
+        scores = torch.cat(found).double().numpy()
+    return scores, keep(scores, settings.drop if found else 0)
 
 
 def keep(scores: NDArray[np.floating], drop: float) -> NDArray[np.bool_]:

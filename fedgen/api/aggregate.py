@@ -15,6 +15,7 @@ from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError, ReleaseError
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
+from fedgen.public.opening import with_bundle
 from fedgen.release import Release, open_release
 from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder, is_run, read_run
@@ -35,7 +36,7 @@ def aggregate_files(
     if job.codec.weights:
         for earlier in map(read_run, filter(is_run, map(files.user_path, paths))):
             values.setdefault("codec.model", earlier.settings.codec.model)
-    settings = _settings(job, values)
+    settings = with_bundle(_settings(job, values), *map(files.user_path, paths), out)
     statuses: dict[str, Status] = dict.fromkeys(left_out, "rejected")
     statuses |= dict.fromkeys(releases, "ok")
 
@@ -116,7 +117,9 @@ def _settings(job: Job, given: Mapping[str, object]) -> Settings:
     if network := fixed.pop("network"):
         fixed["classifier.kind"] = network
     settings = load_settings(fixed | dict(given))
-    for key, value in flat(settings).items():
+    # The sites were told only what they needed of a decoder.
+    told = {key: value for key, value in flat(settings.job()).items() if key.startswith("public.")}
+    for key, value in (flat(settings) | told).items():
         if key in fixed and value != fixed[key]:
             raise FedgenError(f"The releases were made with {key}={fixed[key]}; leave that setting out.")
     return changed(settings, {"data.source": "(release files)"})

@@ -80,7 +80,7 @@ _OURS: dict[str, Callable[[Path], bool]] = {
 
 def _belongs_to_a_run(path: Path) -> bool:
     """Written yet or not: a run that carries on takes what it finds under these names for its own."""
-    names = (*OF_SAMPLES, *OF_SCORES, "bundle.safetensors")
+    names = (*OF_SAMPLES, *OF_SCORES)
     return any(
         path in (run.path / name for name in names) or path.is_relative_to(run.release("any").parent)
         for run in map(read_run, filter(is_run, path.parents))

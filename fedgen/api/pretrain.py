@@ -3,24 +3,31 @@
 import hashlib
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from filelock import AcquireReturnProxy
 
 from fedgen import files
+from fedgen.config.codec import CodecMethod
 from fedgen.config.loading import flat
 from fedgen.config.settings import Settings
 from fedgen.data import sources
+from fedgen.data.images import resized, within
 from fedgen.devices import choose_device, keep_freed_memory
+from fedgen.encoders.model import Encoder
+from fedgen.encoders.opening import with_encoder, with_features
+from fedgen.encoders.weights import shared_name
 from fedgen.errors import FedgenError
 from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.public.blueprint import make_blueprint
-from fedgen.public.bundle import is_finite, read_bundle, write_bundle
+from fedgen.public.bundle import is_finite, marks_of, read_bundle, write_bundle
 from fedgen.public.imported import import_autoencoder, import_denoiser
-from fedgen.public.pretraining import pretrain
+from fedgen.public.networks import Decodes
+from fedgen.public.pretraining import denoiser_steps, pretrain
 from fedgen.public.training import Fitter
 from fedgen.runs.folder import claim
 from fedgen.threads import at_most_threads
@@ -37,21 +44,29 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
     device = choose_device(settings.device)
     out = files.user_path(out)
     recipe = settings.pretrain
+    if settings.codec.is_encoder and recipe.denoiser:
+        raise FedgenError("pretrain.denoiser cannot draw from an encoder's features; leave it out.")
+    settings, encoder = with_encoder(settings, progress)
+    resolution = encoder.resolution if encoder else None
     if recipe.labels:
-        data = sources.read_for_training(settings.data, progress)
+        data = sources.read_for_training(settings.data, progress, resolution)
     else:
-        data = sources.read_unlabelled(settings.data, progress, ["train"])[0]
+        data = sources.read_unlabelled(settings.data, progress, ["train"], resolution=resolution)[0]
     if len(data) < _FEWEST_IMAGES:
         raise FedgenError(
             f"{settings.data.source} has only {len(data)} images; give at least {_FEWEST_IMAGES}."
         )
     coder = import_autoencoder(recipe.autoencoder) if recipe.autoencoder else None
     denoiser = import_denoiser(recipe.denoiser) if recipe.denoiser else None
-    manifest, networks = make_blueprint(data, settings, coder, denoiser)
+    decodes = _decodes(settings, encoder) if encoder else None
+    pictures = replace(data, images=resized(data.images, within(data.size, recipe.size))) if encoder else data
+    manifest, networks = make_blueprint(pictures, settings, coder, denoiser, decodes)
 
-    given = {f"pretrain.{key}": value for key, value in flat(recipe).items()}
+    given = {f"pretrain.{key}": value for key, value in flat(recipe).items() if encoder or key != "size"}
+    given["pretrain.denoiser_steps"] = denoiser_steps(settings)
     given |= {"data.size": "x".join(map(str, data.size)), "data.channels": data.channels}
     given |= {"seed": settings.seed, "public.key_step": manifest.key_step, "images": data.fingerprint()}
+    given |= {"codec": settings.codec.encoding} if encoder else {}
     card: dict[str, Any] = {
         "format": 1,
         "name": None,
@@ -67,9 +82,14 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
             return earlier
         files.write_json(out / _CARD, card)
         checkpoint = Checkpoint(out / _CHECKPOINT, hashlib.sha256(json.dumps(given).encode()).hexdigest())
+        if encoder:
+            pictures = replace(
+                pictures, features=with_features(data, encoder, settings.device, progress).features
+            )
         base = pretrain(
-            networks.to(device), data, recipe, manifest.key_step, Fitter(checkpoint, settings.seed, progress)
+            networks.to(device), manifest, pictures, settings, Fitter(checkpoint, settings.seed, progress)
         )
+        base = replace(base, marks=marks_of(data.images))
         if not is_finite(networks, base):
             raise FedgenError("The training has diverged; try another seed, with a new --out folder.")
         write_bundle(out / store.FILE, manifest, networks, base)
@@ -78,6 +98,14 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
         files.write_json(out / _CARD, card := card | {"manifest": manifest.model_dump()})
         (out / _CHECKPOINT).unlink(missing_ok=True)
     return card
+
+
+def _decodes(settings: Settings, encoder: Encoder) -> Decodes:
+    features = CodecMethod(
+        **settings.codec.model_dump(include={"kind", "weights", "resolution", "features", "layers"})
+    )
+    name = shared_name(settings.codec.model, encoder.weights.architecture)
+    return Decodes(codec=features, encoder=name[:200], source=Path(settings.data.source).name[:200])
 
 
 def _without_folders(made_from: dict[str, Any]) -> dict[str, Any]:

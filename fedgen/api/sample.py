@@ -16,6 +16,7 @@ from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress, silent
 from fedgen.runs.aggregate import used_releases
 from fedgen.runs.folder import RunFolder, read_run
+from fedgen.runs.result import PREVIEWS
 from fedgen.strategies.base import ServerWork, Strategy
 
 MOST_SAMPLES = 5_000_000
@@ -68,10 +69,8 @@ def _draw(run: RunFolder, count: int, changes: dict[str, object], progress: Prog
         raise FedgenError(f"{run.path} was made by {settings.strategy}, which has no generator to sample.")
     if "sampling.refined" in changes and (cause := idle_settings(settings).get("sampling.refined")):
         progress(Notice(f"The share that is refined has no effect {cause}."))
-    if settings.codec.is_encoder and settings.codec.has_pictures:
-        progress(
-            Notice("An encoder's pictures show little more than colours; the classes are in the latents.")
-        )
+    if settings.has_pictures and settings.picture_kind == "previews":
+        progress(Notice(f"The classes are in the latents, and the pictures are {PREVIEWS}."))
     releases = list(used_releases(run).values())
     wanted = count / (1 - settings.fmf.drop)
     drawn = 0
@@ -80,12 +79,13 @@ def _draw(run: RunFolder, count: int, changes: dict[str, object], progress: Prog
         wanted = math.ceil(1.01 * wanted * (count / drawn if drawn else 1)) + 10
         drawing = changed(settings, {"sampling.count": wanted, "sampling.pictures": wanted})
         found = synthesise(ServerWork(drawing, releases, choose_device(settings.device), progress))
-        if len(found.labels) <= drawn:
+        size = len(found.images if settings.has_pictures else found.labels)
+        if size <= drawn:
             raise FedgenError(f"The strategy gives {drawn:,} samples at most; let it follow sampling.count.")
-        drawn = len(found.labels)
+        drawn = size
     chosen = np.random.default_rng(settings.seed).permutation(drawn)[:count]
     return Samples(
-        found.images.images[chosen if settings.codec.has_pictures else chosen[:0]],
+        found.images.images[chosen if settings.has_pictures else chosen[:0]],
         found.labels[chosen],
         found.images.classes,
         found.latents.values.numpy()[chosen] if found.latents else None,

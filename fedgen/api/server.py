@@ -24,7 +24,7 @@ from fedgen.federation.transport import Hub
 from fedgen.formatting import listing
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
-from fedgen.public.opening import with_bundle
+from fedgen.public.opening import apart_from_public, with_bundle
 from fedgen.runs.aggregate import AtServer
 from fedgen.runs.folder import RunFolder, is_run
 from fedgen.runs.lifecycle import check_settings, complete_run, require_quorum, try_networks
@@ -73,8 +73,8 @@ def serve(
     def releases(run: RunFolder) -> Iterator[None]:
         uploads = run.path / "uploads"
         with Hub(kit, uploads, bind=bind, max_upload=settings.server.max_upload * 10**6) as hub:
-            if settings.public.bundle:
-                hub.downloads.offer(BUNDLE, store.place(settings.public.bundle))
+            if job.public.bundle:
+                hub.downloads.offer(BUNDLE, store.place(job.public.bundle))
             late = _late_sites(run, kit, progress)
             if run.state.sites is None or late:
                 progress(Notice(f"Serving {kit.hosts[0]}:{kit.port} for {listing(kit.sites())}."))
@@ -118,7 +118,8 @@ def at_coordinator(settings: Settings, progress: Progress) -> AtServer:
         return AtServer(classifier=classifier, encoder=encoder)
     data = settings.data.model_copy(update={"source": settings.data.test})
     test, skipped = sources.read_for_scoring(data, progress)
-    return AtServer(test, classifier, skipped=len(skipped), encoder=encoder)
+    unseen = apart_from_public(sources.Data(test, test, (), "test"), settings.public.bundle, None, progress)
+    return AtServer(unseen.test, classifier, skipped=len(skipped), encoder=encoder)
 
 
 def _linger(hub: Hub, run: RunFolder, kit: ServerKit) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fedgen.benchmarks.cells import Bench
-from fedgen.benchmarks.summary import FIGURES, QUALITY_FIGURES, Summary, site_figures
+from fedgen.benchmarks.summary import FIGURES, QUALITY_FIGURES, Summary, further_figures
 from fedgen.config.loading import flat
 from fedgen.formatting import csv_text, setting
 
@@ -15,7 +15,7 @@ Line = dict[str, Any]
 
 def lines_of(bench: Bench, summaries: Sequence[Summary]) -> tuple[list[Line], list[Line]]:
     """Those of the rows, and those of the cells."""
-    names = FIGURES + site_figures(summaries)
+    names = FIGURES + further_figures(summaries)
     singles = (Summary(summary.row, (outcome,)) for summary in summaries for outcome in summary.outcomes)
     return [_row(bench, one, names) for one in summaries], [_cell(bench, one, names) for one in singles]
 

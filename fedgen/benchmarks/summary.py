@@ -21,6 +21,7 @@ SITE_FIGURES = (
     "site_federated_elsewhere",
     "site_adapted_elsewhere",
 )
+PICTURE_SCORE = "picture_score"
 QUALITY_FIGURES = ("frechet", "class_frechet", "coverage")
 
 
@@ -39,6 +40,7 @@ def _figures(outcome: Outcome, site_measure: Measure | None) -> dict[str, float 
     values = {name: result.metrics.get(name) for name in OVERALL}
     values |= result.model_dump(include={"accuracy", "seconds", "noise_multiplier"})
     values |= {"upload_bytes_per_site": statistics.fmean(uploads), "upload_bytes": sum(uploads)}
+    values[PICTURE_SCORE] = result.pictures.accuracy if result.pictures else None
     values |= _of_sites(result, site_measure) if site_measure else {}
     return values | {name: getattr(outcome.quality, name, None) for name in QUALITY_FIGURES}
 
@@ -56,9 +58,11 @@ def _of_sites(result: Result, measure: Measure) -> dict[str, float]:
     return {name: statistics.fmean(values) for name, values in scores.items()}
 
 
-def site_figures(summaries: Sequence["Summary"]) -> tuple[str, ...]:
-    """Those that some row has."""
-    return tuple(name for name in SITE_FIGURES if any(summary.spread(name) for summary in summaries))
+def further_figures(summaries: Sequence["Summary"]) -> tuple[str, ...]:
+    """Those of the sites and the pictures that some row has."""
+    return tuple(
+        name for name in (*SITE_FIGURES, PICTURE_SCORE) if any(summary.spread(name) for summary in summaries)
+    )
 
 
 def measure_of(summaries: Sequence["Summary"]) -> Measure:

@@ -8,12 +8,13 @@ from fedgen import formatting
 from fedgen.benchmarks.cells import Bench
 from fedgen.benchmarks.notes import below_table, quoted_sources
 from fedgen.benchmarks.summary import (
+    PICTURE_SCORE,
     QUALITY_FIGURES,
     SITE_FIGURES,
     Spread,
     Summary,
+    further_figures,
     measure_of,
-    site_figures,
     site_measures,
 )
 from fedgen.errors import FedgenError
@@ -139,6 +140,7 @@ def _figures(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Column]:
         "balanced_accuracy": figure("Balanced accuracy (%)", "balanced_accuracy", _percent, 1),
         "auroc": figure("AUROC", "auroc", lambda spread: _plus_minus(spread, 1, 3), 1),
         "accuracy": figure("Accuracy (%)", "accuracy", _percent, 1),
+        PICTURE_SCORE: figure("Picture score (%)", PICTURE_SCORE, _percent, 1),
         "n": column("n", _seeds),
         **{name: of_sites(name) for name in SITE_FIGURES},
         "quoted": column("Quoted (%)", quoted),
@@ -160,7 +162,7 @@ def _figures(bench: Bench, summaries: Sequence[Summary]) -> dict[str, Column]:
 
 def _usual(bench: Bench, summaries: Sequence[Summary], names: Sequence[str]) -> list[str]:
     shown = dict.fromkeys(("balanced_accuracy", "auroc"), measure_of(summaries) == "balanced_accuracy")
-    shown |= {name: name in site_figures(summaries) for name in SITE_FIGURES}
+    shown |= {name: name in further_figures(summaries) for name in (*SITE_FIGURES, PICTURE_SCORE)}
     shown |= dict.fromkeys(QUALITY_FIGURES, bool(bench.quality)) | {"quoted": bool(quoted_sources(bench))}
     return [name for name in names if shown.get(name, True)]
 

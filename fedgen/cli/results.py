@@ -64,6 +64,8 @@ def print_result(result: Result) -> None:
     for sentence in result.shortcomings:
         say(f"Warning:  {sentence}")
     say(": ".join(result.score_line("{:.2%}".format)))
+    if result.picture_line:
+        say(f"Pictures: {result.picture_line}")
     say(f"Method:   {result.method}")
     say(f"Privacy:  {result.guarantee}")
     if encoder := result.encoder:

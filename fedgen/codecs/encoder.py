@@ -107,6 +107,10 @@ class EncoderCodec(VectorCodec):
         scaled = self._length * functional.normalize(values)
         return scaled if pictures is None else torch.cat([scaled, self._weight * pictures], dim=1)
 
+    def features_in(self, latents: Tensor) -> Tensor:
+        """Without the picture, and at the scale of unit vectors."""
+        return latents[:, : self.settings.features] / self._length
+
     def _encoder(self) -> Encoder:
         if self.encoder is None:
             raise RuntimeError("This codec was not given its encoder.")

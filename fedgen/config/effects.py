@@ -29,6 +29,7 @@ def idle_settings(settings: Settings) -> dict[str, str]:
     has_prior = settings.has_prior
     has_unet = settings.has_public_denoiser
     retrieves = bool(public.bundle) and public.retrieval
+    decodes = settings.has_decoder
     trains = public.tune != "none" if has_unet else kind != "none"
     describes = has_prior and codec.kind in ("dct", "rgb")
     restores = describes and trains and not has_unet
@@ -43,18 +44,23 @@ def idle_settings(settings: Settings) -> dict[str, str]:
     effects = (
         ([f"codec.{name}" for name in ENCODER_SETTINGS], codec.is_encoder, of_codec),
         (["codec.size"], codec.kind not in ("pixels", "rgb"), of_codec),
-        (["sampling.pictures", "fmf.drop", "fmf.score"], codec.has_pictures, "with codec.pictures=0"),
+        (["sampling.pictures", "fmf.drop", "fmf.score"], settings.has_pictures, "with codec.pictures=0"),
         (["prior.components"], has_prior and not codec.is_encoder, of_prior),
         (["prior.dimensions"], describes, of_prior),
         (["denoiser.share", "sampling.retrieved", "sampling.refined"], has_prior, of_prior),
         (["public.tune", "public.retrieval"], public.bundle, "without public.bundle"),
-        (["public.bundle"], retrieves or has_unet, "with public.retrieval=false and public.tune=none"),
+        (["public.steer", "sampling.retrieved"], not decodes, of_codec),
+        (
+            ["public.bundle"],
+            retrieves or has_unet or decodes,
+            "with public.retrieval=false and public.tune=none",
+        ),
         (["public.value_step"], retrieves or (has_unet and has_prior), of_retrieval),
         (["public.steer", "sampling.neighbours", "sampling.retrieved"], retrieves, of_retrieval),
-        (["public.steer", "sampling.neighbours"], has_unet, of_tuning),
-        (["public.rank"], has_unet and public.tune == "adapters", of_tuning),
+        (["public.steer", "sampling.neighbours"], has_unet or decodes, of_tuning),
+        (["public.rank"], public.bundle and public.tune == "adapters", of_tuning),
         ([*_OF_TRAINING, "denoiser.share"], trains, of_denoiser),
-        (["sampling.steps", "sampling.scheduler"], trains or has_unet or retrieves, of_denoiser),
+        (["sampling.steps", "sampling.scheduler"], trains or has_unet or retrieves or decodes, of_denoiser),
         (["denoiser.channels"], convolves, f"{of_denoiser} {of_codec.replace('with', 'and')}"),
         (["sampling.refined"], restores or has_unet, of_denoiser if describes else of_codec),
     )
@@ -80,11 +86,16 @@ def refuse_misfits(job: Method) -> None:
     if job.strategy != "feddiff":
         return
     kind = job.denoiser.kind
-    is_tuned = job.has_public_denoiser and job.public.tune != "none"
+    is_tuned = bool(job.public.bundle) and job.public.tune not in ("none", "moments")
     splits = job.privacy.dropout or job.privacy.submodels > 1
     on_pixels = "works on pixels, and so not with codec.kind=encoder; leave one out"
     misfits = {
-        f"public.bundle {on_pixels}": job.codec.is_encoder and job.public.bundle,
+        "public.tune=moments corrects a decoder; give codec.kind=encoder, or use public.tune=adapters": (
+            job.public.tune == "moments" and not job.codec.is_encoder
+        ),
+        "A decoder has no attention; use public.tune=moments, adapters or all": (
+            job.public.tune == "attention" and job.has_decoder
+        ),
         f"prior.enabled=false {on_pixels}": job.codec.is_encoder and not job.has_prior,
         f"denoiser.augment {on_pixels}": job.codec.is_encoder and job.denoiser.augment,
         "A bundle's U-Net has its own latent; leave out codec.kind=pixels": (

@@ -75,12 +75,13 @@ class SamplingSettings(Section):
     prior's samples that it refines: 0, or 0.3 without retrieval."""
     retrieved: float | None = Field(default=None, ge=0, le=1)
     """The share that starts from retrieval: at most 0.5, or 0.7 with a tuned bundle."""
-    neighbours: int = Field(default=8, ge=1, le=1024)
-    """With a tuned bundle, a sample starts from one of this many nearest entries."""
+    neighbours: int | None = Field(default=None, ge=1, le=1024)
+    """A sample starts from one of this many nearest entries: 8 with a tuned bundle, 128 with a decoder."""
     scheduler: Literal["ddim", "ddpm"] = "ddim"
     """The scheduler of diffusers."""
     pictures: int | None = Field(default=None, ge=1, le=10_000_000)
-    """The most samples that are stored as pictures too: 256 MB, and 2,000 with an encoder."""
+    """The most samples that are stored as pictures too: 256 MB, or an encoder's 2,000 previews, or 10,000
+    from a decoder."""
 
 
 class FmfSettings(Section):
@@ -89,4 +90,5 @@ class FmfSettings(Section):
     drop: float = Field(default=0.05, ge=0, lt=1)
     """The share of samples that is removed."""
     score: Literal["shortfall", "magnitudes", "random"] = "shortfall"
-    """`magnitudes` is the paper's L2 distance, and `random` is a control."""
+    """`magnitudes` is the paper's L2 distance, and `random` is a control. With an encoder, the other two
+    both compare the logarithms of octaves."""

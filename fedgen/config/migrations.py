@@ -31,6 +31,8 @@ _FIRST_DEFAULTS = {
     "dense.student_rate": 0.002,
     "dense.warm_start": False,
 }
+# These defaults are left open today, and still come to the same values.
+_LEFT_OPEN = {"pretrain.denoiser_steps": "1200", "sampling.neighbours": "8"}
 _TUNING = ("public.tune", "public.rank", "public.steer")
 _OF_PARTS = ("codec", "prior", "denoiser", "public", "sampling", "fmf", "privacy")
 
@@ -103,6 +105,7 @@ def _without_safe_defaults(values: Values) -> dict[str, Any]:
 def _converted(values: Values) -> dict[str, Any]:
     """With today's words for the same parts, and without the values that had no effect."""
     values = _without(values, *REMOVED)
+    values = _without(values, *(key for key, usual in _LEFT_OPEN.items() if str(values.get(key)) == usual))
     if values.get("codec.kind") == "encoder":
         values = {"codec.layers": (), "codec.pictures": 0.2, **values}
     else:

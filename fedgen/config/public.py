@@ -22,11 +22,13 @@ class PublicMethod(Section):
     bundle: Location | None = None
     """A bundle's folder or file, or the hash of one that this machine has used."""
     retrieval: bool = True
-    """Start samples from public images: by RAPID for the bundle's U-Net, else as the prior labels them."""
+    """Start from public images: by RAPID for the bundle's U-Net, else as the prior labels them. With `false`,
+    a decoder starts from noise."""
     steer: bool = True
     """Where a bundle's U-Net is the denoiser, spend 25% of the budget on steering each class's retrieval."""
-    tune: Literal["none", "adapters", "attention", "all"] = "none"
-    """What a site trains in the bundle's U-Net, besides a class embedding. `none` spends nothing on it."""
+    tune: Literal["none", "moments", "adapters", "attention", "all"] = "none"
+    """What a site trains in the bundle's U-Net, besides a class embedding. `none` spends nothing on it.
+    `moments` corrects a decoder in closed form, for 15% of the budget."""
     rank: int = Field(default=4, ge=1, le=256)
     """Of the adapters."""
     key_step: float | None = Field(default=None, gt=0, le=1)
@@ -57,6 +59,8 @@ class PretrainSettings(Section):
     """Import this `AutoencoderKL` or `AutoencoderTiny`, from a folder or the hub."""
     denoiser: Location | None = None
     """Likewise an unconditional `UNet2DModel`. Without an autoencoder it works on pixels."""
+    size: int = Field(default=32, ge=4, le=512)
+    """With `codec.kind=encoder`, the pictures' longest side. Above 32 they go through an autoencoder."""
     latent_channels: int = Field(default=4, ge=1, le=64)
     """Of the autoencoder."""
     channels: Annotated[tuple[Width, ...], BeforeValidator(listed)] = Field(
@@ -65,8 +69,8 @@ class PretrainSettings(Section):
     """Of the U-Net's levels, in multiples of 8."""
     autoencoder_steps: int = Field(default=3000, ge=1, le=10_000_000)
     """Raise it on a GPU."""
-    denoiser_steps: int = Field(default=1200, ge=1, le=10_000_000)
-    """Raise it on a GPU."""
+    denoiser_steps: int | None = Field(default=None, ge=1, le=10_000_000)
+    """1,200, or 3,000 with `codec.kind=encoder`. Raise it on a GPU."""
     extractor_steps: int = Field(default=500, ge=1, le=10_000_000)
     """Of the network that makes retrieval keys."""
 

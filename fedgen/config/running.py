@@ -29,6 +29,8 @@ class ReportSettings(Section):
     """Show a few real images of each class."""
     leakage: bool = False
     """In a simulation, attack the samples."""
+    picture_score: bool | None = None
+    """Train a fresh CNN on the pictures alone, and score it on the test images; by default with a bundle."""
     tensorboard: bool = False
     """Also write TensorBoard files, which needs the `tensorboard` extra."""
     site_scores: bool | None = None

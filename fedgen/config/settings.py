@@ -37,6 +37,7 @@ from fedgen.config.running import ClassifierSettings, RaySettings, ReportSetting
 from fedgen.errors import FedgenError
 
 Network = Literal["envelopes", "cnn", "resnet", "mlp", "linear"]
+PictureKind = Literal["samples", "decoded", "previews"]
 Name = Annotated[
     str, BeforeValidator(lambda name: str(name).lower()), Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")
 ]
@@ -44,6 +45,8 @@ StrategyName = Annotated[
     WordOrCode, Field(pattern=r"^([a-z][a-z0-9_-]{0,39}|_own|[\w.]+:\w+)$", max_length=100)
 ]
 _ON_PIXELS = "works on pixels, and so not with codec.kind=encoder; leave one out"
+# By `public.tune`. The rest of decoding is the server's, and can change after the sites have answered.
+_TOLD_OF_A_DECODER: dict[str, set[str]] = {"none": set(), "moments": {"bundle", "tune"}}
 _NUMBERS = TypeAdapter(dict[Any, FiniteFloat])
 
 
@@ -99,7 +102,17 @@ class Method(Section):
 
     @property
     def has_public_denoiser(self) -> bool:
-        return bool(self.public.bundle) and (self.public.tune != "none" or not self.has_prior)
+        is_wanted = self.public.tune != "none" or not self.has_prior
+        return bool(self.public.bundle) and is_wanted and not self.has_decoder
+
+    @property
+    def has_decoder(self) -> bool:
+        """Beside an encoder, a bundle draws the pictures."""
+        return bool(self.public.bundle) and self.codec.is_encoder
+
+    @property
+    def has_pictures(self) -> bool:
+        return self.codec.has_pictures or self.has_decoder
 
     @property
     def needs_pool(self) -> bool:
@@ -179,10 +192,19 @@ class Settings(Method):
             return "linear"
         return "cnn" if self.strategy == "dense" else "envelopes"
 
+    @property
+    def picture_kind(self) -> PictureKind:
+        if not self.codec.is_encoder:
+            return "samples"
+        return "decoded" if self.has_decoder else "previews"
+
     def job(self) -> Job:
         """The sites' part of these settings. The data's classes, size and channels must be filled in."""
         method = {name: getattr(self, name) for name in Method.model_fields}
-        method["public"] = self.public.model_dump(include=set(PublicMethod.model_fields))
+        told = set(PublicMethod.model_fields)
+        if self.has_decoder:
+            told = _TOLD_OF_A_DECODER.get(self.public.tune, told)
+        method["public"] = self.public.model_dump(include=told)
         method["codec"] = self.codec.method()
         if self.strategy not in WITHOUT_NETWORK:
             method["network"] = self.classifier_kind if self.classifier_kind in get_args(Network) else "cnn"

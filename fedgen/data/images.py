@@ -13,6 +13,8 @@ from PIL import Image
 from fedgen.data import spool
 from fedgen.data.spool import Array
 
+_SHORTEST_SIDE = 4
+
 
 @dataclass(frozen=True, eq=False)
 class EncoderFeatures:
@@ -106,6 +108,23 @@ class Skipped:
 def to_picture(pixels: NDArray[np.uint8]) -> Image.Image:
     """`pixels` is H×W×C."""
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def within(size: tuple[int, int], side: int) -> tuple[int, int]:
+    """The `size`, reduced in proportion until neither of its sides is above `side`."""
+    shrink = min(1.0, side / max(size))
+    height, width = (max(min(one, _SHORTEST_SIDE), round(one * shrink)) for one in size)
+    return height, width
+
+
+def resized(images: Array, size: tuple[int, int]) -> Array:
+    """N×H×W×C at another `size`."""
+    if images.shape[1:3] == size:
+        return images
+    found = spool.SpooledArray.empty((len(images), *size, images.shape[3]))
+    for at, image in enumerate(images):
+        found[at] = fit(to_picture(image), size, images.shape[3])
+    return found
 
 
 def fit(picture: Image.Image, size: tuple[int, int], channels: int) -> NDArray[np.uint8]:

@@ -109,11 +109,13 @@ def inspect(settings: DataSettings, progress: Progress = silent) -> Inspection:
         return _read(gather(None, request), SPLITS, settings.test, None, request)
 
 
-def read_for_training(settings: DataSettings, progress: Progress = silent) -> ImageSet:
+def read_for_training(
+    settings: DataSettings, progress: Progress = silent, resolution: int | None = None
+) -> ImageSet:
     """The training split of `settings.source`, with nothing held out."""
     with opened_request(settings, progress, for_training=True) as request:
         (given := single(settings.source, request)).required("train")
-        return _read(given, ["train"], None, None, request).splits["train"]
+        return _read(given, ["train"], None, None, request, resolution).splits["train"]
 
 
 def read_for_scoring(
@@ -153,14 +155,18 @@ def _trained(given: Sources, like: ImageSet, request: Request) -> ImageSet | Non
 
 
 def read_unlabelled(
-    settings: DataSettings, progress: Progress = silent, splits: Sequence[Split] = SPLITS, data: object = None
+    settings: DataSettings,
+    progress: Progress = silent,
+    splits: Sequence[Split] = SPLITS,
+    data: object = None,
+    resolution: int | None = None,
 ) -> tuple[ImageSet, tuple[Skipped, ...]]:
     """Every image of these `splits`, whatever its label. The set has no classes."""
     with opened_request(settings, progress, need_labels=False) as request:
         (given := single(settings.source if data is None else data, request)).required(*splits)
         listings = [one for split in splits for one in given.listings(split)]
         labels = np.zeros(sum(len(one.images) for one in listings), np.int64)
-        images = read_split(listings, None, labels, facts.settle_form(listings, request), request)
+        images = read_split(listings, None, labels, facts.settle_form(listings, request, resolution), request)
     return images, tuple(request.skipped)
 
 

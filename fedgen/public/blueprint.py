@@ -11,7 +11,7 @@ from fedgen.devices import seeded
 from fedgen.errors import FedgenError
 from fedgen.public.architectures import Autoencoder, TinyAutoencoder, UNet
 from fedgen.public.imported import ImportedAutoencoder, ImportedDenoiser
-from fedgen.public.networks import Manifest, Networks
+from fedgen.public.networks import Decodes, Manifest, Networks
 
 _TIMESTEPS = 1000
 _AUTOENCODER_WIDTH = 32
@@ -23,35 +23,42 @@ _IMAGES_PER_DESCRIPTOR = 8
 
 
 def make_blueprint(
-    data: ImageSet, settings: Settings, coder: ImportedAutoencoder | None, denoiser: ImportedDenoiser | None
+    data: ImageSet,
+    settings: Settings,
+    coder: ImportedAutoencoder | None,
+    denoiser: ImportedDenoiser | None,
+    decodes: Decodes | None,
 ) -> tuple[Manifest, Networks]:
-    """An imported denoiser without an imported autoencoder works on pixels."""
+    """Without an imported autoencoder, an imported denoiser works on pixels, as does a small decoder."""
     autoencoder: Autoencoder | None = coder.architecture if coder else None
     patch = 1 if coder or denoiser else max(2, math.ceil(max(data.size) / _LONGEST_SIDE))
     if patch > _LARGEST_PATCH:
         raise FedgenError(
             f"A bundle's images have at most {_LARGEST_PATCH * _LONGEST_SIDE} pixels a side; lower data.size."
         )
-    if patch > 1:
+    if patch > 1 and not (decodes and max(data.size) <= _LONGEST_SIDE):
         autoencoder = _own_autoencoder(data.channels * patch**2, settings.pretrain.latent_channels)
-    channels = autoencoder.latent_channels if autoencoder else data.channels
+    channels = autoencoder.latent_channels if autoencoder else data.channels * patch**2
     if coder and (coder.architecture.in_channels, coder.architecture.out_channels) != (data.channels,) * 2:
         raise _misfit(settings.pretrain.autoencoder, coder.architecture.in_channels, data.channels, "")
     if denoiser and denoiser.architecture.in_channels != channels:
         remedy = "name the pretrain.autoencoder that it goes with, or "
         raise _misfit(settings.pretrain.denoiser, denoiser.architecture.in_channels, channels, remedy)
     manifest = Manifest(
+        decodes=decodes,
         size=data.size,
         channels=1 if data.channels == 1 else 3,
         entries=len(data),
         classes=data.classes,
         autoencoder=autoencoder,
         patch=patch,
-        denoiser=denoiser.architecture if denoiser else _own_unet(channels, settings.pretrain.channels),
+        denoiser=denoiser.architecture
+        if denoiser
+        else _own_unet(channels, settings.pretrain.channels, decodes),
         prediction=denoiser.prediction if denoiser else "v_prediction",
         timesteps=len(denoiser.signal) if denoiser else _TIMESTEPS,
         key_step=settings.public.key_step or KEY_STEP,
-        descriptors=min(_MOST_DESCRIPTORS, math.ceil(len(data) / _IMAGES_PER_DESCRIPTOR)),
+        descriptors=0 if decodes else min(_MOST_DESCRIPTORS, math.ceil(len(data) / _IMAGES_PER_DESCRIPTOR)),
     )
     with seeded(settings.seed):
         networks = Networks(manifest).requires_grad_(False).eval()
@@ -85,11 +92,13 @@ def _own_autoencoder(channels: int, latent_channels: int) -> TinyAutoencoder:
     )
 
 
-def _own_unet(channels: int, widths: tuple[int, ...]) -> UNet:
-    blocks = {
+def _own_unet(channels: int, widths: tuple[int, ...], decodes: Decodes | None) -> UNet:
+    blocks: dict[str, object] = {
         "down_block_types": ["DownBlock2D"] * len(widths),
         "up_block_types": ["UpBlock2D"] * len(widths),
     }
+    if decodes:
+        blocks |= {"add_attention": False, "resnet_time_scale_shift": "scale_shift"}
     return UNet.model_validate(
         {"in_channels": channels, "out_channels": channels, "block_out_channels": widths} | blocks
     )

@@ -19,6 +19,7 @@ from fedgen.config.settings import Job
 from fedgen.data.spool import Array
 from fedgen.devices import seeded
 from fedgen.errors import FedgenError
+from fedgen.formatting import setting
 from fedgen.privacy.checkpoint import prefixed
 from fedgen.public.networks import FORMAT, Manifest, Networks, network_shapes
 from fedgen.release import LARGEST_VALUE
@@ -93,7 +94,8 @@ class Bundle:
         try:
             networks = self.networks(torch.device("cpu"))
             latents = networks.codec(blank)
-            estimates = networks.denoiser.denoise(latents, networks.denoiser.sigmas[:1], None)
+            condition = networks.components(self.base.keys[:1]) if manifest.decodes else None
+            estimates = networks.denoiser.denoise(latents, networks.denoiser.sigmas[:1], condition)
             found = latents.shape[1:], estimates.shape[1:], networks.codec.pixels(estimates).shape
         except Exception:  # diffusers raises many kinds
             return "its networks do not run"
@@ -118,7 +120,7 @@ def read_bundle(path: Path) -> Bundle:
     except (OSError, KeyError, safetensors.SafetensorError) as error:
         raise BundleError("it is cut off, unreadable or not a bundle") from error
     try:
-        if (version := files.Versioned.model_validate_json(text).format) != FORMAT:
+        if (version := files.Versioned.model_validate_json(text).format) > FORMAT:
             raise BundleError(f"it has format {version}, which needs a newer fedgen")
         manifest = Manifest.model_validate_json(text)
         shapes = network_shapes(manifest)
@@ -136,6 +138,8 @@ def misfit(bundle: Bundle, job: Job) -> str | None:
     """The cause, as a clause."""
     made = bundle.manifest
     wanted = job.public
+    if made.decodes or job.codec.is_encoder:
+        return _misfit_as_a_decoder(made, job)
     if (made.size, made.channels) != (job.size, job.channels):
         theirs, ours = (
             f"data.size={one.size[0]}x{one.size[1]} data.channels={one.channels}" for one in (made, job)
@@ -145,4 +149,21 @@ def misfit(bundle: Bundle, job: Job) -> str | None:
         return f"its keys are for public.key_step={made.key_step:g}; pretrain again to change that"
     if wanted.retrieval and wanted.value_step > made.key_step:
         return f"public.value_step is above its public.key_step of {made.key_step:g}; lower it"
+    return None
+
+
+def _misfit_as_a_decoder(made: Manifest, job: Job) -> str | None:
+    if made.decodes is None:
+        return "it cannot draw from an encoder's features; pretrain one with codec.kind=encoder"
+    if not job.codec.is_encoder:
+        return "it draws from an encoder's features; add codec.kind=encoder"
+    other = "it was made for other features"
+    if made.decodes.codec.weights != job.codec.weights:
+        return f"{other}, those of {made.decodes.encoder}; pretrain with the job's codec.model"
+    for name in ("resolution", "layers", "features"):
+        theirs, ours = (setting(getattr(codec, name)) for codec in (made.decodes.codec, job.codec))
+        if theirs != ours:
+            return f"{other}, with codec.{name}={theirs}; pretrain with codec.{name}={ours.replace(' ', '')}"
+    if made.channels != job.channels:
+        return f"it was made with data.channels={made.channels}; pretrain with data.channels={job.channels}"
     return None

@@ -8,17 +8,24 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedgen.classifier.training import outputs
 from fedgen.codecs.autoencoder import LearnedCodec
 from fedgen.config.base import MAX_CLASSES, Channels, ClassName, Section, Size
+from fedgen.config.codec import CodecMethod
+from fedgen.data.spool import Array
 from fedgen.diffusion.denoisers import NetworkDenoiser, Prediction
 from fedgen.diffusion.networks import through_unet
+from fedgen.privacy.clipping.microbatches import fixed_size_parts
+from fedgen.privacy.randomness import SecretStream
 from fedgen.public.architectures import Autoencoder, UNet
+from fedgen.public.conditions import COMPONENTS, Components
 from fedgen.public.steering import Describer
 
 KEY_SIZE = 64
 _GRID = 8
 _WIDTH = 256
 _TEMPERATURE = 0.5
+_PIXELS_AT_ONCE = 2**15
 
 
 class Extractor(nn.Sequential):
@@ -44,13 +51,24 @@ def contrastive_loss(first: Tensor, second: Tensor) -> Tensor:
 
 
 class PublicDenoiser(NetworkDenoiser):
-    def __init__(self, architecture: UNet, prediction: Prediction, timesteps: int, bound: float) -> None:
-        super().__init__(torch.ones(timesteps), prediction, bound)
-        self.unet: Any = architecture.build()
-        self.stride = architecture.stride
+    """A decoder's is conditioned on `Components`, and any other on nothing."""
 
-    def forward(self, scaled: Tensor, timesteps: Tensor, labels: Tensor | None) -> Tensor:
-        return through_unet(self.unet, self.stride, scaled, timesteps, labels)
+    def __init__(self, manifest: "Manifest") -> None:
+        is_normalised = manifest.autoencoder or manifest.decodes
+        super().__init__(torch.ones(manifest.timesteps), manifest.prediction, 6.0 if is_normalised else 1.0)
+        self.unet: Any = manifest.denoiser.build()
+        self.stride = manifest.denoiser.stride
+        if manifest.decodes:
+            self.unet.class_embedding = nn.Linear(COMPONENTS, self.embedding_size)
+            # CPUs convolve fastest with the channels last in memory.
+            self.unet.to(memory_format=torch.channels_last)
+
+    @property
+    def embedding_size(self) -> int:
+        return self.unet.time_embedding.linear_2.out_features
+
+    def forward(self, scaled: Tensor, timesteps: Tensor, condition: Tensor | None) -> Tensor:
+        return through_unet(self.unet, self.stride, scaled, timesteps, condition)
 
     def estimate(self, clean: Tensor, noise: Tensor, share: float) -> Tensor:
         """What one step recovers of the `clean` latents, from this `share` of the way to pure noise."""
@@ -60,13 +78,25 @@ class PublicDenoiser(NetworkDenoiser):
         )
 
 
-FORMAT = 1
+FORMAT = 2
+
+
+class Decodes(Section):
+    """The features from which a decoder draws pictures, and what a data card calls its origins."""
+
+    codec: CodecMethod
+    encoder: str = Field(max_length=200)
+    source: str = Field(max_length=200)
 
 
 class Manifest(Section):
-    """Without an `autoencoder`, latents are pixels. It takes each `patch`×`patch` square as channels."""
+    """Without an `autoencoder`, latents are pixels. It takes each `patch`×`patch` square as channels.
 
-    format: Literal[1] = 1
+    A bundle that `decodes` is a decoder. Its keys are an encoder's features, and it has no descriptors.
+    """
+
+    format: Literal[1, 2] = 2
+    decodes: Decodes | None = None
     size: Size
     channels: Channels
     entries: int = Field(ge=1, le=10_000_000)
@@ -77,7 +107,7 @@ class Manifest(Section):
     prediction: Prediction
     timesteps: int = Field(ge=10, le=10_000)
     key_step: float = Field(gt=0, le=1)
-    descriptors: int = Field(ge=1, le=2048)
+    descriptors: int = Field(ge=0, le=2048)
 
     @property
     def stride(self) -> int:
@@ -100,7 +130,8 @@ class Manifest(Section):
         return max(denoising, padded * max(self.channels * self.patch**2, *widths, 0))
 
     def base_shapes(self) -> dict[str, tuple[int, ...]]:
-        columns = {"latents": self.shape, "keys": (KEY_SIZE,), "descriptors": (self.descriptors,)}
+        key_size = self.decodes.codec.features if self.decodes else KEY_SIZE
+        columns = {"latents": self.shape, "keys": (key_size,), "descriptors": (self.descriptors,)}
         return {name: (self.entries, *rest) for name, rest in (columns | {"labels": (), "marks": ()}).items()}
 
 
@@ -111,10 +142,23 @@ class Networks(nn.Module):
         self.codec = LearnedCodec(
             coder, manifest.patch, manifest.stride, manifest.size, manifest.channels, manifest.shape
         )
-        bound = 6.0 if manifest.autoencoder else 1.0
-        self.denoiser = PublicDenoiser(manifest.denoiser, manifest.prediction, manifest.timesteps, bound)
-        self.extractor = Extractor(manifest.shape)
-        self.describer = Describer(manifest.size, manifest.channels, manifest.descriptors)
+        self.denoiser = PublicDenoiser(manifest)
+        if manifest.decodes:
+            self.components = Components(manifest.decodes.codec.features)
+        else:
+            self.extractor = Extractor(manifest.shape)
+            self.describer = Describer(manifest.size, manifest.channels, manifest.descriptors)
+
+
+def seated_outputs(
+    network: nn.Module, images: Array, shape: tuple[int, ...], device: torch.device, stream: SecretStream
+) -> Tensor:
+    """Each private image is put at a random position in its batch, because the weights may be crafted."""
+    found = torch.empty(len(images), *shape)
+    positions = max(1, _PIXELS_AT_ONCE // math.prod(images.shape[1:3]))
+    for part, taken in fixed_size_parts(torch.arange(len(images)), positions, stream):
+        found[part[taken]] = outputs(network, images[part.numpy()], device)[taken]
+    return found
 
 
 def network_shapes(manifest: Manifest) -> dict[str, tuple[int, ...]]:

@@ -3,41 +3,63 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fedgen.codecs.autoencoder import LearnedCodec
 from fedgen.codecs.base import as_input
-from fedgen.config.public import PretrainSettings
+from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
 from fedgen.diffusion.process import losses
 from fedgen.progress import Progress, Step
 from fedgen.public.bundle import Base, marks_of
-from fedgen.public.networks import Networks, PublicDenoiser, contrastive_loss
+from fedgen.public.networks import Manifest, Networks, PublicDenoiser, contrastive_loss
 from fedgen.public.rapid import keys_of, rows_at_once
-from fedgen.public.training import Fitter
+from fedgen.public.training import Fitter, Loss
 
 # Noise on the latents, beside their spread, so that the decoder bears with a generator's errors.
 _LATENT_NOISE = 0.1
-_AUTOENCODER_BATCH, _DENOISER_BATCH, _EXTRACTOR_BATCH = 32, 128, 256
+# Likewise on a decoder's components: a prior's samples are not quite the features of any image.
+_CONDITION_NOISE = 0.25
+_AUTOENCODER_BATCH = 32
+_DENOISER_BATCH = 128
+_DENOISER_STEPS = 1200
+_DECODER_BATCH = 64
+_DECODER_STEPS = 3000
+_EXTRACTOR_BATCH = 256
 _IMAGES_FOR_EXTRACTOR = 8192
 _IMAGES_FOR_SCALE = 4096
 _VIEWS = 3
 
 
+def denoiser_steps(settings: Settings) -> int:
+    return settings.pretrain.denoiser_steps or (
+        _DECODER_STEPS if settings.codec.is_encoder else _DENOISER_STEPS
+    )
+
+
 def pretrain(
-    networks: Networks, data: ImageSet, settings: PretrainSettings, key_step: float, fitter: Fitter
+    networks: Networks, manifest: Manifest, data: ImageSet, settings: Settings, fitter: Fitter
 ) -> Base:
-    """Train, in place, the networks that were not imported."""
-    if not (settings.autoencoder or settings.denoiser):
-        _fit_autoencoder(networks.codec, data, settings.autoencoder_steps, fitter)
-    if not settings.denoiser:
+    """Train, in place, the networks that were not imported. A decoder's `data` has its features."""
+    recipe = settings.pretrain
+    if manifest.autoencoder and not recipe.autoencoder:
+        _fit_autoencoder(networks.codec, data, recipe.autoencoder_steps, fitter)
+    if not recipe.denoiser:
         _normalise(networks.codec, data, fitter.seed)
     latents = fitter.checkpoint.once(
         "latents", lambda: {"all": _encode(networks.codec, data, fitter.progress)}
     )["all"]
-    if not settings.denoiser:
-        _fit_denoiser(networks.denoiser, latents, settings.denoiser_steps, fitter)
-    _fit_extractor(networks, latents, key_step, settings.extractor_steps, fitter)
-    return knowledge_base(networks, data, latents, key_step, fitter.seed, fitter.progress)
+    if data.features:
+        keys = functional.normalize(torch.tensor(data.features.values).float())
+        _fit_decoder(networks, latents, keys, denoiser_steps(settings), fitter)
+        return Base(
+            latents, keys, torch.empty(len(keys), 0), torch.tensor(data.labels), marks_of(data.images)
+        )
+    if not recipe.denoiser:
+        loss = _denoising_loss(networks.denoiser, latents, None, _DENOISER_BATCH)
+        fitter.fit("denoiser", networks.denoiser, loss, denoiser_steps(settings), 3e-3)
+    _fit_extractor(networks, latents, manifest.key_step, recipe.extractor_steps, fitter)
+    return knowledge_base(networks, data, latents, manifest.key_step, fitter.seed, fitter.progress)
 
 
 def _some(total: int, count: int, chance: torch.Generator) -> Tensor:
@@ -80,13 +102,28 @@ def _encode(codec: LearnedCodec, data: ImageSet, progress: Progress) -> Tensor:
     return torch.cat(parts)
 
 
-def _fit_denoiser(denoiser: PublicDenoiser, latents: Tensor, steps: int, fitter: Fitter) -> None:
+def _denoising_loss(denoiser: PublicDenoiser, latents: Tensor, conditions: Tensor | None, batch: int) -> Loss:
     def loss(chance: torch.Generator) -> Tensor:
-        clean = latents[_some(len(latents), _DENOISER_BATCH, chance)].to(denoiser.signal)
+        rows = _some(len(latents), batch, chance)
+        clean = latents[rows].to(denoiser.signal)
         timesteps = torch.randint(len(denoiser.signal), (len(clean),), generator=chance).to(clean.device)
-        return losses(denoiser, clean, _noise_like(clean, chance), denoiser.sigmas[timesteps], None).mean()
+        condition = None
+        if conditions is not None:
+            condition = conditions[rows] + _CONDITION_NOISE * _noise_like(conditions[rows], chance)
+        return losses(
+            denoiser, clean, _noise_like(clean, chance), denoiser.sigmas[timesteps], condition
+        ).mean()
 
-    fitter.fit("denoiser", denoiser, loss, steps, 3e-3)
+    return loss
+
+
+def _fit_decoder(networks: Networks, latents: Tensor, keys: Tensor, steps: int, fitter: Fitter) -> None:
+    denoiser = networks.denoiser
+    networks.components.fit(keys)
+    loss = _denoising_loss(denoiser, latents, networks.components(keys.to(denoiser.signal)), _DECODER_BATCH)
+    weights = denoiser.unet.named_parameters()
+    hidden = [one for name, one in weights if one.ndim > 1 and not name.startswith(("conv_in", "conv_out"))]
+    fitter.fit("decoder", denoiser, loss, steps, 4e-3, hidden)
 
 
 def _fit_extractor(networks: Networks, latents: Tensor, key_step: float, steps: int, fitter: Fitter) -> None:

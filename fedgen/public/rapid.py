@@ -14,7 +14,6 @@ from torch import Tensor
 from fedgen.diffusion import process
 from fedgen.diffusion.denoisers import Denoiser
 from fedgen.privacy.randomness import SecretStream
-from fedgen.public.bundle import Base
 from fedgen.public.networks import Manifest, Networks
 
 _LATENT_PIXELS_AT_ONCE = 2**14
@@ -30,6 +29,17 @@ def rows_at_once(shape: tuple[int, ...]) -> int:
 def keys_of(public: Networks, latents: Tensor, noise: Tensor, key_step: float) -> Tensor:
     """h(z_k) for each latent, by the forward process with this `noise`."""
     return public.extractor(public.denoiser.estimate(latents, noise, key_step))
+
+
+def trajectory_keys(
+    public: Networks, count: int, steps: int, key_step: float, chance: torch.Generator
+) -> Tensor:
+    """The keys of so many public trajectories from T to k. They serve every site and class."""
+    shape = public.codec.shape
+    sigmas = process.trajectory(public.denoiser, steps, last=key_step)
+    starts = torch.zeros(count, *shape, device=sigmas.device).split(rows_at_once(shape))
+    parts = (process.sample(public.denoiser, part, sigmas, None, "ddim", chance) for part in starts)
+    return torch.cat([public.extractor(part) for part in parts]).cpu()
 
 
 def _whole(keys: Tensor) -> Tensor:
@@ -54,12 +64,14 @@ def entries_of(
 
 @dataclass(frozen=True, eq=False)
 class Retrieval:
-    """`entries` has those that each class may retrieve. Nothing here is private or is ever changed."""
+    """The public images' `latents` and unit `keys`, and the `entries` that each class may retrieve.
 
-    public: Networks
-    base: Base
+    Nothing here is private or is ever changed.
+    """
+
+    latents: Tensor
+    keys: Tensor
     entries: Mapping[int, Tensor]
-    key_step: float
     value_step: float
 
     def found(self, keys: Tensor, labels: Tensor, count: int = 1) -> Tensor:
@@ -69,32 +81,24 @@ class Retrieval:
         for label in labels.unique().tolist():
             chosen = labels == label
             entries = self.entries[label]
-            found[chosen] = entries[nearest(_whole(keys[chosen]), _whole(self.base.keys[entries]), count)]
+            found[chosen] = entries[nearest(_whole(keys[chosen]), _whole(self.keys[entries]), count)]
         return found
 
-    def losses(self, denoiser: Denoiser, latents: Tensor, labels: Tensor, stream: SecretStream) -> Tensor:
-        """Each record's error (N) on the way from its own latent to the value that it retrieves."""
-        first, second = stream.normal(2, *latents.shape).to(latents)
-        entries = self.found(keys_of(self.public, latents, first, self.key_step), labels)[:, 0]
-        towards = (self.base.latents[entries].to(latents) - latents) / denoiser.sigma_at(self.value_step)
+    def losses(
+        self, denoiser: Denoiser, latents: Tensor, entries: Tensor, condition: Tensor, stream: SecretStream
+    ) -> Tensor:
+        """Each record's error (N) on the way from its own latent to the value of the entry that it found."""
+        towards = (self.latents[entries].to(latents) - latents) / denoiser.sigma_at(self.value_step)
+        noise = stream.normal(*latents.shape).to(latents)
         sigma = process.random_sigmas(denoiser, len(latents), stream, self.value_step)
-        return process.losses(denoiser, latents, second + towards, sigma, labels)
-
-    def queries(self, count: int, steps: int, generator: torch.Generator) -> Tensor:
-        """The keys of so many public trajectories from T to k. They serve every site and class."""
-        public = self.public
-        shape = self.public.codec.shape
-        sigmas = process.trajectory(public.denoiser, steps, last=self.key_step)
-        starts = torch.zeros(count, *shape, device=sigmas.device).split(rows_at_once(shape))
-        parts = (process.sample(public.denoiser, part, sigmas, None, "ddim", generator) for part in starts)
-        return torch.cat([public.extractor(part) for part in parts]).cpu()
+        return process.losses(denoiser, latents, noise + towards, sigma, condition)
 
     def candidates(self, queries: Tensor, neighbours: int) -> dict[int, Tensor]:
         """The entries that each class's samples start from, each as often as it is retrieved.
 
         A class takes the trajectories that head for its entries. Others would find only the edge of those.
         """
-        heading = nearest(queries, self.base.keys)[:, 0]
+        heading = nearest(queries, self.keys)[:, 0]
         found = {}
         for label, entries in self.entries.items():
             own = queries[torch.isin(heading, entries)]

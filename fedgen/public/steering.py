@@ -14,8 +14,6 @@ from fedgen.classifier.networks import make_network
 from fedgen.classifier.training import outputs
 from fedgen.data.spool import Array
 from fedgen.diffusion import moments
-from fedgen.privacy.clipping.microbatches import fixed_size_parts
-from fedgen.privacy.randomness import SecretStream
 from fedgen.privacy.records import Records
 
 # In units of the mean variance of the directions that are kept.
@@ -24,7 +22,6 @@ _RIDGE = 0.002
 _LEAST_WITHIN = 0.3
 _FEWEST_ENTRIES = 16
 _IMAGES_AT_ONCE = 4096
-_PIXELS_AT_ONCE = 2**15
 
 
 class Describer(nn.Module):
@@ -41,14 +38,6 @@ class Describer(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return (self.scattering(pixels) - self.centre) @ self.axes
-
-    def describe(self, images: Array, stream: SecretStream) -> Tensor:
-        """Each private image is put at a random position in its batch, because the `axes` may be crafted."""
-        found = torch.empty(len(images), self.axes.shape[1])
-        positions = max(1, _PIXELS_AT_ONCE // math.prod(images.shape[1:3]))
-        for part, taken in fixed_size_parts(torch.arange(len(images)), positions, stream):
-            found[part[taken]] = outputs(self, images[part.numpy()], self.axes.device)[taken]
-        return found
 
     def fit(self, images: Array) -> Tensor:
         """Whiten over these public `images`, and give their descriptors."""

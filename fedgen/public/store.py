@@ -58,7 +58,7 @@ def recover(name: str, *folders: Path) -> None:
 
 def keep_in(folder: Path, name: str) -> None:
     """So that a run or a kit works on another machine, and after the cache is cleared."""
-    if not (folder / FILE).exists():
+    if not (folder / FILE).exists() or name_of(folder / FILE) != name:
         files.copy(bundle_named(name).path, folder / FILE)
 
 

@@ -32,6 +32,20 @@ class Adapted(nn.Module):
         return self.layer(inputs) + self.up(self.down(inputs))
 
 
+class WithClass(nn.Module):
+    """A decoder's embedding, for conditions that have a one-hot class after their components."""
+
+    def __init__(self, public: nn.Linear, classes: int) -> None:
+        super().__init__()
+        self.public = public
+        self.classes = nn.Linear(classes, public.out_features, bias=False)
+        nn.init.zeros_(self.classes.weight)
+
+    def forward(self, condition: Tensor) -> Tensor:
+        components, classes = condition.tensor_split([self.public.in_features], dim=1)
+        return self.public(components) + self.classes(classes)
+
+
 def tunable(public: PublicDenoiser, job: Job) -> PublicDenoiser:
     """A copy that takes the private classes, and at first computes just what the public one does."""
     denoiser = copy.deepcopy(public).requires_grad_(job.public.tune == "all")
@@ -43,9 +57,12 @@ def tunable(public: PublicDenoiser, job: Job) -> PublicDenoiser:
             for name in _ADAPTED if part == "adapters" else ():
                 if isinstance(layer := getattr(block, name, None), nn.Linear | nn.Conv2d):
                     setattr(block, name, Adapted(layer, job.public.rank))
-        embedding = nn.Embedding(len(job.classes), denoiser.unet.time_embedding.linear_2.out_features)
-    nn.init.zeros_(embedding.weight)
-    denoiser.unet.class_embedding = embedding
+        if (of_components := denoiser.unet.class_embedding) is None:
+            embedding = nn.Embedding(len(job.classes), denoiser.embedding_size)
+            nn.init.zeros_(embedding.weight)
+            denoiser.unet.class_embedding = embedding
+        else:
+            denoiser.unet.class_embedding = WithClass(of_components, len(job.classes))
     return denoiser.to(public.signal.device)
 
 

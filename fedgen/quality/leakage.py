@@ -3,12 +3,14 @@
 These are attacks. One that fails shows nothing about stronger ones; only the guarantee covers those.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from fedgen.data.images import ImageSet
+from fedgen.data.images import ImageSet, resized
 from fedgen.data.spool import Array
 from fedgen.quality.distances import nearest
 
@@ -34,7 +36,10 @@ class Leakage(BaseModel):
 
 
 def leakage(synthetic: ImageSet, members: ImageSet, unseen: ImageSet | None, seed: int) -> Leakage:
+    """The real images are compared at the size of the synthetic ones."""
     chance = np.random.default_rng(seed)
+    members = replace(members, images=resized(members.images, synthetic.size))
+    unseen = unseen and replace(unseen, images=resized(unseen.images, synthetic.size))
 
     def some(images: ImageSet) -> NDArray[np.uint8]:
         return images.images[chance.permutation(len(images))[:_MOST_PROBES]]

@@ -18,7 +18,7 @@ from fedgen.classifier.networks import layers_of
 from fedgen.classifier.training import Trainer, probabilities
 from fedgen.codecs.base import Codec, VectorCodec
 from fedgen.config.settings import Settings
-from fedgen.data.images import ImageSet
+from fedgen.data.images import ImageSet, resized
 from fedgen.data.names import in_order
 from fedgen.devices import choose_device, seeded
 from fedgen.encoders.model import Encoder
@@ -34,10 +34,11 @@ from fedgen.release_header import Metadata, untrained
 from fedgen.runs import learned, site_latents
 from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder
+from fedgen.runs.picture_score import picture_score
 from fedgen.runs.report.contents import Contents
 from fedgen.runs.report.page import write_report
 from fedgen.runs.report.tensorboard import write_tensorboard
-from fedgen.runs.result import Client, Comparison, Result, Status, UsedEncoder
+from fedgen.runs.result import Client, Comparison, Pictures, Result, Status, UsedEncoder
 from fedgen.runs.site_scores import SimulatedSites, score_sites
 from fedgen.runs.synthetic import samples_of
 from fedgen.strategies import strategy_named
@@ -66,7 +67,7 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     """Write the run's remaining files. The test images are used once, to score the finished classifier."""
     releases = used_releases(run)
     if run.settings.public.bundle:
-        store.keep_in(run.path, run.settings.public.bundle)
+        store.keep_in(run.home, run.settings.public.bundle)
     strategy = strategy_named(run.settings.strategy)
     synthetic = None
     work = ServerWork(run.settings, list(releases.values()), choose_device(run.settings.device), progress)
@@ -95,7 +96,11 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
                     given.real, given.test, given.sites, predicted, front, latents, uneven, progress
                 )
 
+    pictures = None
+    if synthetic and len(synthetic.images):
+        pictures = _pictures(run, work, synthetic.images, given.test)
     result = _result(run, work, releases, synthetic, given.encoder, scores, comparisons)
+    result = result.model_copy(update={"pictures": pictures})
     if run.settings.report.leakage and synthetic and given.real:
         found = leakage(synthetic.images, given.real, given.test, run.settings.seed)
         result = result.model_copy(update={"leakage": found.model_dump()})
@@ -119,14 +124,32 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     files.write_json(run.result, result.model_dump())
 
 
+def _pictures(run: RunFolder, work: ServerWork, images: ImageSet, test: ImageSet | None) -> Pictures:
+    settings = run.settings
+    asked = settings.report.picture_score
+    scores: dict[str, Any] = {}
+    if test and (bool(settings.public.bundle) if asked is None else asked):
+        with run.timed("picture score"):
+            scores = picture_score(images, test, settings.seed, work.device, work.progress)
+    elif asked:
+        work.progress(Notice("Warning: there is no picture score without test images; give data.test."))
+    return Pictures(
+        kind=settings.picture_kind,
+        count=len(images),
+        size=images.size,
+        accuracy=scores.get("accuracy"),
+        metrics=scores,
+    )
+
+
 def used_releases(run: RunFolder) -> dict[str, Release]:
     """The releases that the run is made of, by site, checked again."""
     if run.state.sites is None:
         raise FedgenError(f"The run in {run.path} still awaits releases; repeat its command to finish it.")
     releases = {}
     job = run.settings.job()
-    if job.public.bundle:
-        store.recover(job.public.bundle, run.path)
+    if run.settings.public.bundle:
+        store.recover(run.settings.public.bundle, run.path)
     for name in run.state.used_sites:
         try:
             releases[name] = checked_release(run.release(name), name, job)
@@ -164,9 +187,10 @@ def train_classifier(
         latents = synthesis.latents if synthesis else None
         if latents and card.front:
             trainer.on_latents(model, latents.values, latents.labels, usual_strength(work))
+        elif latents and latents.pictures:
+            trainer.on_images(model, latents.pictures, latents.labels)
         elif synthesis:
-            pictures = latents.pictures if latents and latents.pictures else synthesis.images.images
-            trainer.on_images(model, pictures, synthesis.labels)
+            trainer.on_images(model, resized(synthesis.images.images, card.size), synthesis.images.labels)
         elif strategy.combine:
             strategy.combine(work, layers_of(model) if card.front else model)
     return model.eval(), card
@@ -204,9 +228,12 @@ def _result(
     if pretrained:
         name = shared_name(codec.model, pretrained.weights.architecture)
         encoder = UsedEncoder(name=name, **codec.model_dump(include={"weights", "resolution"}))
+    variant = learned.variant_that_ran(job, work.releases) | ({"encoder": encoder.name} if encoder else {})
+    if run.settings.has_decoder:
+        variant.setdefault("decoder", "public")
     return Result(
         strategy=job.strategy,
-        variant=learned.variant_that_ran(job, work.releases) | ({"encoder": encoder.name} if encoder else {}),
+        variant=variant,
         encoder=encoder,
         private=job.privacy.private,
         unit=job.privacy.unit,

@@ -9,7 +9,8 @@ from fedgen.config.settings import Settings
 
 # These say where a run computes and how it waits.
 _INCIDENTAL = ("engine", "device", "ray", "server")
-_OF_SAMPLES = ("sampling", "fmf", "classifier", "dense")
+_OF_DECODING = ("public.bundle", "public.retrieval", "public.value_step", "public.key_step")
+_OF_SAMPLES = ("sampling", "fmf", "classifier", "dense", *_OF_DECODING)
 _OF_SCORES = ("data.test", "report", "pretrain")
 # The fields of a job that have another name in the settings.
 _SETTING_OF = {

@@ -25,6 +25,7 @@ OF_SAMPLES = (
     "samples.png",
     "synthetic.npz",
     "gallery.npz",
+    "bundle.safetensors",
 )
 
 

@@ -26,7 +26,7 @@ FORMAT = 1
 _LOCK = ".lock"
 # In a draft: it is wanted even if its settings and sites are those of the present result.
 _OUTDATED = "outdated"
-_STAGES_OF_SCORES = ("evaluation", "site scores")
+_STAGES_OF_SCORES = ("evaluation", "site scores", "picture score")
 _STAGES_OF_SAMPLES = ("sampling", "classifier")
 _HARMLESS = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 

@@ -83,11 +83,24 @@ def check_settings(settings: Settings, own_classifier: bool) -> None:
     if settings.report.tensorboard:
         require_tensorboard()
     strategy = strategy_named(settings.strategy)
-    if settings.report.leakage and not strategy.synthesise:
-        raise FedgenError(f"report.leakage tests samples, and {settings.strategy} makes none; leave it out.")
+    for key in ("leakage", "picture_score"):
+        if getattr(settings.report, key) and not strategy.synthesise:
+            raise FedgenError(
+                f"report.{key} tests samples, and {settings.strategy} makes none; leave it out."
+            )
+    if settings.report.picture_score and not settings.has_pictures:
+        raise FedgenError(
+            "report.picture_score tests pictures, and codec.pictures=0 makes none; give a public.bundle."
+        )
     codec = settings.codec
-    if codec.is_encoder and codec.pictures <= ONLY_COLOURS and strategy.synthesise:
-        lack = f"codec.pictures={codec.pictures:g} makes none that show a shape; give codec.pictures=0.2"
+    if (
+        codec.is_encoder
+        and codec.pictures <= ONLY_COLOURS
+        and strategy.synthesise
+        and not settings.has_decoder
+    ):
+        remedy = "give a public.bundle, or codec.pictures=0.2"
+        lack = f"codec.pictures={codec.pictures:g} makes none that show a shape; {remedy}"
         if own_classifier or settings.classifier.kind not in HEADS:
             raise FedgenError(f"That classifier learns from pictures, and {lack}.")
         if settings.report.leakage:

@@ -9,12 +9,17 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from fedgen.config.baselines import caveat
+from fedgen.config.settings import PictureKind
 from fedgen.data.sources import Evaluation
 from fedgen.formatting import at_most, duration, listing, measure_name, percent, protected, scored_images
 from fedgen.metrics import Measure, barely_recognised, class_sizes, headline
 
 FORMAT = 1
 _MOST_WEAK_CLASSES = 10
+PREVIEWS = (
+    "only previews; for real ones, run `fedgen pretrain PUBLIC codec.kind=encoder --out BUNDLE`, "
+    "and repeat the run's command with public.bundle=BUNDLE"
+)
 COMPARED = ("alone", "federated", "adapted")
 
 Status = Literal["ok", "failed", "rejected", "refused", "missing", "revoked"]
@@ -73,6 +78,18 @@ class UsedEncoder(BaseModel):
     training_data: Literal["public"] = "public"
 
 
+class Pictures(BaseModel):
+    """The stored ones. `accuracy` is the picture score. Like its `metrics`, it is not private."""
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: PictureKind
+    count: int
+    size: tuple[int, int]
+    accuracy: float | None = None
+    metrics: dict[str, Any] = {}
+
+
 class Result(BaseModel):
     """The fields of result.json, which docs/running.md describes, and the run's `folder`.
 
@@ -94,6 +111,7 @@ class Result(BaseModel):
     metrics: dict[str, Any]
     noise_multiplier: float | None = None
     leakage: dict[str, Any] | None = None
+    pictures: Pictures | None = None
     uneven: bool = False
     samples: int
     unlearned: tuple[str, ...] = ()
@@ -199,9 +217,19 @@ class Result(BaseModel):
             return "Accuracy", f"{plain} on {images} (balanced: {balanced}; scores are not private)"
         return "Balanced accuracy", f"{balanced} on {images} (plain: {plain}; scores are not private)"
 
+    @property
+    def picture_line(self) -> str | None:
+        """The picture score, or else what previews are."""
+        if self.pictures and self.pictures.accuracy is not None:
+            learned = f"a fresh CNN that saw only the {self.pictures.count:,} pictures"
+            return f"{percent(self.pictures.accuracy)} accuracy for {learned} (the picture score)"
+        return PREVIEWS if self.pictures and self.pictures.kind == "previews" else None
+
     def _summary(self) -> dict[str, str]:
         lines = {"Warning": " ".join(self.shortcomings)} if self.shortcomings else {}
         lines.update([self.score_line()])
+        if self.picture_line:
+            lines["Pictures"] = self.picture_line
         if means := self.site_scores:
             scores = ", ".join(f"{percent(mean)} {kind}" for kind, mean in means.items())
             lines["Mean site"] = f"{scores} ({measure_name(self.site_measure)})"

@@ -16,6 +16,8 @@ from fedgen.classifier.adaptation import Examples
 from fedgen.classifier.choice import Card
 from fedgen.codecs.base import VectorCodec
 from fedgen.config.base import SiteName
+from fedgen.data.images import resized
+from fedgen.data.spool import view
 from fedgen.errors import FedgenError
 from fedgen.formatting import listing
 from fedgen.partitioners import group
@@ -80,7 +82,9 @@ def chosen_from(synthesis: Synthesis, card: Card, codec: VectorCodec, sites: tup
     most = max(_FEWEST_OF_A_CLASS, _SAMPLES // len(card.classes))
     chosen = order[np.concatenate([one[:most] for one in group(labels[order], len(card.classes))])]
     values = (
-        latents.values[chosen] if latents and card.front else codec.encode(synthesis.images.images[chosen])
+        latents.values[chosen]
+        if latents and card.front
+        else codec.encode(resized(view(synthesis.images.images, chosen), card.size))
     )
     origins = np.full(len(chosen), -1) if latents is None or latents.sites is None else latents.sites[chosen]
     facts = _Facts(classes=card.classes, codec=codec.fingerprint, sites=sites)

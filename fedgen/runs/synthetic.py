@@ -24,9 +24,8 @@ def samples_of(
     """The stored samples, or else new ones, which are then stored."""
     if run.synthetic.exists():
         synthesis = read_synthetic(run.synthetic, codec)
-        if not (
-            run.classifier.exists() or reads_latents(run.settings, codec) or _has_all_pictures(synthesis)
-        ):
+        is_whole = run.settings.has_decoder or _has_all_pictures(synthesis)
+        if not (run.classifier.exists() or reads_latents(run.settings, codec) or is_whole):
             synthesis = synthesise()
     else:
         synthesis = synthesise()
@@ -34,7 +33,7 @@ def samples_of(
         if synthesis.gallery:
             write_gallery(run.gallery, synthesis.gallery)
         write_synthetic(run.synthetic, synthesis, codec)
-    if not run.settings.codec.has_pictures:
+    if not run.settings.has_pictures:
         progress(
             Notice(
                 f"With codec.pictures=0 there are no pictures and no Fourier Magnitude Filtering, "
@@ -42,7 +41,7 @@ def samples_of(
             )
         )
         return synthesis
-    if not _has_all_pictures(synthesis):
+    if not (run.settings.has_decoder or _has_all_pictures(synthesis)):
         progress(
             Notice(
                 f"{run.synthetic.name} has the pictures of {len(synthesis.images):,} of its "

@@ -114,7 +114,7 @@ class Latents:
 
 @dataclass(frozen=True)
 class Synthesis:
-    """`images` are those that filtering left of the `drawn`, or the pictures of the first `latents`."""
+    """`images` are the pictures of the first `latents`, if there are any. The filter saw so many `drawn`."""
 
     images: ImageSet
     drawn: int = 0

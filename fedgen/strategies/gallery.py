@@ -1,7 +1,7 @@
 """A few of a run's samples with their origin and their FMF score, for people to look at."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen import files
-from fedgen.data.images import fit, to_picture
+from fedgen.data.images import resized, within
 
 MOST_GROUPS = 400
 _KEPT = 8
@@ -23,6 +23,7 @@ class Gallery:
 
     `images` is uint8 N×h×w×C, reduced to at most 64 pixels a side. The kept samples are a random choice
     and the dropped ones the worst. With very many pairs of site and class, only the largest appear.
+    A decoder's pictures have the `nearest` public images.
     """
 
     images: NDArray[np.uint8]
@@ -30,6 +31,7 @@ class Gallery:
     sites: NDArray[np.str_]
     scores: NDArray[np.float64]
     dropped: NDArray[np.bool_]
+    nearest: NDArray[np.uint8] = field(default_factory=lambda: np.zeros(0, np.uint8))
 
 
 def shown(scores: NDArray[np.floating], kept: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -39,25 +41,22 @@ def shown(scores: NDArray[np.floating], kept: NDArray[np.bool_]) -> NDArray[np.i
 
 
 def excerpt(
-    site: str, label: int, images: NDArray[np.uint8], scores: NDArray[np.floating], kept: NDArray[np.bool_]
+    site: str,
+    label: int,
+    images: NDArray[np.uint8],
+    scores: NDArray[np.floating],
+    kept: NDArray[np.bool_],
+    nearest: NDArray[np.uint8] | None = None,
 ) -> Gallery:
     labels = np.full(len(images), label)
     sites = np.full(len(images), site)
-    return Gallery(_thumbnails(images), labels, sites, scores.astype(np.float64), ~kept)
-
-
-def _thumbnails(images: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    shrink = _SIDE / max(images.shape[1:3])
-    if shrink >= 1:
-        return images
-    size = max(1, round(images.shape[1] * shrink)), max(1, round(images.shape[2] * shrink))
-    return np.stack([fit(to_picture(image), size, images.shape[3]) for image in images])
+    size = within(images.shape[1:3], _SIDE)
+    found = Gallery(resized(images, size)[:], labels, sites, scores.astype(np.float64), ~kept)
+    return found if nearest is None else replace(found, nearest=resized(nearest, size)[:])
 
 
 def join(parts: Sequence[Gallery]) -> Gallery:
-    return Gallery(
-        *(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Gallery))
-    )
+    return Gallery(*(np.concatenate([getattr(part, one.name) for part in parts]) for one in fields(Gallery)))
 
 
 def write_gallery(path: Path, gallery: Gallery) -> None:
@@ -69,6 +68,6 @@ def read_gallery(path: Path) -> Gallery | None:
     """None if it is gone or damaged: only the report's pictures depend on it."""
     try:
         with np.load(path) as stored:
-            return Gallery(*(stored[field.name] for field in fields(Gallery)))
-    except (OSError, ValueError, KeyError, EOFError, BadZipFile):
+            return Gallery(**{one.name: stored[one.name] for one in fields(Gallery) if one.name in stored})
+    except (OSError, ValueError, TypeError, EOFError, BadZipFile):
         return None

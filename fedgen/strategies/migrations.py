@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedgen import fmf
 from fedgen.codecs import codec_of, scattering
 from fedgen.codecs.descriptions import Descriptions, descriptions_of
+from fedgen.codecs.planes import planes_of
 from fedgen.diffusion.prior.mixture import Mixture
 from fedgen.diffusion.prior.released import scale_of
 from fedgen.diffusion.prior.scatter import Scatter
@@ -35,13 +37,19 @@ def upgraded(release: Release) -> Release:
 
 
 def _with_rows(release: Release) -> Release:
-    """Format 1 had a tensor for each modelled class, which was named after its label."""
-    modelled = [f"magnitudes.{label}" in release.shapes for label in range(len(release.metadata.job.classes))]
+    """Format 1 had a tensor for each modelled class, which was named after its label.
+
+    An encoder's magnitudes were those of every frequency, and were empty with `codec.pictures=0`.
+    """
+    job = release.metadata.job
+    modelled = [f"magnitudes.{label}" in release.shapes for label in range(len(job.classes))]
     release = release.changed((), {"modelled": torch.tensor(modelled).float()})
     for name in ("magnitudes", "steering"):
         if parts := release.tensors(f"{name}."):
             rows = torch.stack([parts[str(label)] for label in release.modelled])
-            is_used = name in feddiff.row_widths(release.metadata.job)
+            is_used = name in feddiff.row_widths(job) and job.codec.has_pictures
+            if is_used and job.codec.is_encoder:
+                rows = fmf.bands(rows.clamp(min=0), planes_of(job).shape)
             release = release.changed(prefixed(f"{name}.", parts), {name: rows} if is_used else {})
     return release
 

@@ -35,7 +35,7 @@ _SMALL_PICTURES = 2000
 _LARGEST_VALUE = 1000.0
 # In units of a codec's `longest`.
 _LONGEST = 1.5
-_REMAINDER = "(several sites)"
+REMAINDER = "(several sites)"
 
 
 # Sites×classes, perhaps with one more row for what only several sites together can model.
@@ -54,10 +54,14 @@ class Sampler:
 
 # From the index of a site and a label.
 Load = Callable[[int, int], Sampler]
+# From a site, a label and samples' planes to their distances from its magnitudes, if it has any.
+Score = Callable[[int, int, Tensor], Tensor | None]
 
 
-def sample_sites(work: ServerWork, codec: Codec, counts: Counts, load: Load, *, filtered: bool) -> Synthesis:
-    """If `filtered`, each release has the magnitudes of the classes that count."""
+def sample_sites(
+    work: ServerWork, codec: Codec, counts: Counts, load: Load, score: Score | None = None
+) -> Synthesis:
+    """Without a `score`, nothing is filtered."""
     settings = work.settings
     job = work.settings.job()
     for notice, sites in Counter(one.notice for one in work.releases if one.notice).items():
@@ -80,21 +84,17 @@ def sample_sites(work: ServerWork, codec: Codec, counts: Counts, load: Load, *, 
             work.progress(Step("Sampling", drawn + sum(map(len, parts)) / 2, total))
         latents = torch.cat(parts)
         render = sampler.render or codec.render
-        release = work.releases[site] if site < len(work.releases) else None
-        scores = torch.rand(len(latents), generator=generator).double().numpy()
-        if filtered and release and settings.fmf.score != "random":
-            reference = release.row("magnitudes", label)
-            batches = latents.split(max(1, _VALUES_AT_ONCE // math.prod(grid.shape)))
-            planes = (codec.as_planes(batch, grid).cpu() for batch in batches)
-            shortfall = settings.fmf.score == "shortfall"
-            scores = torch.cat([fmf.distances(one, reference, shortfall=shortfall) for one in planes]).numpy()
+        batches = latents.split(max(1, _VALUES_AT_ONCE // math.prod(grid.shape)))
+        judged = (
+            [score(site, label, codec.as_planes(batch, grid).cpu()) for batch in batches] if score else []
+        )
         # Each site's class is filtered by itself, so that the filter keeps the proportions.
-        passed = fmf.keep(scores, settings.fmf.drop if filtered and release else 0)
+        scores, passed = fmf.verdicts(judged, len(latents), settings.fmf, generator)
         collected.add(latents[torch.from_numpy(passed)], label, site, render, generator)
-        if job.codec.has_pictures and site * len(job.classes) + label in largest:
+        if len(collected.images) and site * len(job.classes) + label in largest:
             shown = gallery.shown(scores, passed)
             images = codec.picture_codec.decode(render(latents[shown], generator))
-            name = release.metadata.site if release else _REMAINDER
+            name = work.releases[site].metadata.site if site < len(work.releases) else REMAINDER
             excerpts.append(gallery.excerpt(name, label, images, scores[shown], passed[shown]))
         drawn += len(latents)
         work.progress(Step("Sampling", drawn, total))
@@ -121,7 +121,7 @@ class _Collection:
         self.images = np.empty((min(total, fitting), *codec.size, codec.channels), dtype=np.uint8)
         self.latents = torch.empty(total, *codec.shape, dtype=torch.float16)
         self.labels, self.sites = np.empty((2, total), dtype=np.int64)
-        needs_all = total > fitting and not reads_latents(work.settings, codec)
+        needs_all = total > fitting > 0 and not reads_latents(work.settings, codec)
         self.rendered = self.latents.new_empty(total, *codec.picture_codec.shape) if needs_all else None
         self.pictured = 0
         self.kept = 0
@@ -157,8 +157,8 @@ class _Collection:
 
 
 def _most_pictures(settings: Settings, codec: Codec) -> int:
-    """To store."""
-    if not settings.codec.has_pictures:
+    """To store. A decoder draws its own afterwards."""
+    if settings.has_decoder or not settings.codec.has_pictures:
         return 0
     fitting = _PICTURE_BYTES // (math.prod(codec.size) * codec.channels)
     return settings.sampling.pictures or (min(fitting, _SMALL_PICTURES) if codec.separable else fitting)

@@ -133,8 +133,8 @@ def prepare(
 
     job = settings.job()
     model = try_networks(settings, classifier)
-    sites = checked_data(train, job, settings, job.public.bundle, encoder, progress)
-    loaded = apart_from_public(loaded, job.public.bundle, sites.pool, progress)
+    sites = checked_data(train, job, settings, settings.public.bundle, encoder, progress)
+    loaded = apart_from_public(loaded, settings.public.bundle, sites.pool, progress)
     unstated = shares if settings.partition.is_own else loaded.sites or {}
     inputs = {
         "pool": sites.pool.fingerprint() if sites.pool else None,

@@ -135,7 +135,7 @@ def _grid(progress: Progress, simulation: Simulation, folder: RunFolder) -> Site
     if settings.engine == "ray":
         from fedgen.federation.grids.ray import RayGrid, worker_device
 
-        bundle = store.bundle_named(name).path.read_bytes() if (name := settings.public.bundle) else b""
+        bundle = store.bundle_named(name).path.read_bytes() if (name := settings.job().public.bundle) else b""
         device = worker_device(settings.device)
         remote = (replace(simulation.site(name, progress), bundle=bundle, device=device) for name in names)
         handlers = {site.name: partial(handle, site) for site in remote}

@@ -100,7 +100,7 @@ def _synthesise(work: ServerWork) -> Synthesis:
         vae.decoder.load_state_dict(work.releases[site].tensors("decoder."))
         return Sampler(draw)
 
-    return sample_sites(work, codec, class_weights(work), load, filtered=False)
+    return sample_sites(work, codec, class_weights(work), load)
 
 
 STRATEGY = Strategy(

@@ -7,21 +7,18 @@ those counts, drops the samples whose magnitudes stray most, and trains the clas
 The model is a `Variant`: a codec, a prior, a denoiser and a start, which `variant_of` chooses from the job.
 """
 
-import math
 from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedgen import fmf
-from fedgen.codecs.planes import planes_of
 from fedgen.config.settings import Job
-from fedgen.data.spool import view
 from fedgen.errors import ReleaseError
 from fedgen.privacy.plan import Plan, make_plan
 from fedgen.release import Release, Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, Strategy, Synthesis
+from fedgen.strategies.decoding import Decoding, with_pictures
 from fedgen.strategies.feddiff.starts import Model
 from fedgen.strategies.feddiff.variant import variant_of
 from fedgen.strategies.sampling import Sampler, sample_sites
@@ -40,15 +37,15 @@ def plan(job: Job) -> Plan:
     """The small statistics come first. The prior and the denoiser divide what those leave."""
     variant = _outline(job)
     shares = {"counts": _COUNTS_IF_SEPARABLE if variant.codec.separable else _COUNTS}
-    if job.codec.has_pictures:
-        shares["magnitudes"] = _MAGNITUDES
-    shares |= variant.start.shares
+    shares["magnitudes"] = _MAGNITUDES
+    for part in variant.measuring:
+        shares |= part.shares
     restorer = variant.denoiser.restorer
     further = ((restorer.training, restorer.share),) if restorer else ()
     if variant.prior:
         left = 1 - sum(shares.values()) - sum(share for _, share in further)
-        shares["prior"] = left * (1 - variant.denoiser.share)
-    return make_plan(job.privacy, shares, variant.denoiser.training, further=further)
+        shares["prior"] = left * (1 - variant.trained.share)
+    return make_plan(job.privacy, shares, variant.trained.training, further=further)
 
 
 def site(work: SiteWork) -> dict[str, Tensor]:
@@ -56,15 +53,16 @@ def site(work: SiteWork) -> dict[str, Tensor]:
     variant = variant_of(work.job)
     counts = work.counts()
     held = work.present(counts)
-    is_too_small = variant.denoiser.needs_more_than(float(counts[held].sum()), work.budget.plan)
+    is_too_small = variant.trained.needs_more_than(float(counts[held].sum()), work.budget.plan)
     if is_too_small:
         work.budget.forgo_training("prior")
 
     def statistics() -> dict[str, Tensor]:
         found = {"counts": counts, "modelled": torch.from_numpy(np.isin(range(len(counts)), held)).float()}
-        if held and work.job.codec.has_pictures:
-            found["magnitudes"] = _mean_magnitudes(work, counts)
-        found |= variant.start.measure(work, counts)
+        if held:
+            found["magnitudes"] = variant.spectra.measure(work, counts)
+        for part in variant.measuring:
+            found |= part.measure(work, counts)
         return found | variant.prior.measure(work, counts) if variant.prior else found
 
     released = work.checkpoint.once("statistics", statistics)
@@ -74,22 +72,10 @@ def site(work: SiteWork) -> dict[str, Tensor]:
     return released
 
 
-def _mean_magnitudes(work: SiteWork, counts: Tensor) -> Tensor:
-    planes = planes_of(work.job)
-    values = math.prod(planes.shape)
-    classes = work.by_class("magnitudes", torch.arange(len(work.data)))
-
-    def of_class(label: int) -> Tensor:
-        records = classes[label].map(lambda rows: planes.encode(view(work.data.images, rows.numpy())), values)
-        return fmf.mean_magnitudes(records, float(counts[label]), values)
-
-    return torch.stack([of_class(label) for label in work.present(counts)])
-
-
 @torch.no_grad()
 def synthesise(work: ServerWork) -> Synthesis:
     """A sample begins at the start, and the denoiser of its site takes it down the reverse process."""
-    variant = variant_of(work.settings.job())
+    variant = variant_of(work.settings.job(), work.settings.public.bundle)
     counts, mixtures = variant.prior.pooled(work) if variant.prior else (class_weights(work), None)
     reverse = variant.denoiser.reverse_processes(work)
     draw = variant.start.draws(work, counts, mixtures)
@@ -99,8 +85,15 @@ def synthesise(work: ServerWork) -> Synthesis:
         mixture = mixtures(site, label).to(work.device) if mixtures else None
         return Sampler(draw(Model(label, mixture, reverse(site, label, mixture))), render(site, label))
 
-    filtered = work.settings.codec.has_pictures
-    return sample_sites(work, variant.codec.to(work.device), counts, load, filtered=filtered)
+    codec = variant.codec.to(work.device)
+    spectra = variant.spectra
+    score = spectra.scores(work, counts) if work.settings.has_pictures else None
+    if not (variant.decoder and mixtures and score):
+        return sample_sites(work, codec, counts, load, score)
+    decoder = variant.decoder
+    renders = decoder.renders(work, counts, mixtures)
+    decoding = Decoding(decoder.codec, renders, spectra.planes_of, score, decoder.bundle.base.latents)
+    return with_pictures(work, sample_sites(work, codec, counts, load), decoding)
 
 
 def shapes(job: Job, claimed: Shapes) -> Shapes:
@@ -121,10 +114,12 @@ def shapes(job: Job, claimed: Shapes) -> Shapes:
 
 def check(release: Release) -> None:
     job = release.metadata.job
+    variant = _outline(job)
     for name in row_widths(job):
-        if release.shapes.get(name, (0,))[0] != len(release.modelled):
+        may_lack = name == "magnitudes" and not variant.spectra.is_required
+        if release.shapes.get(name, (0,))[0] not in (len(release.modelled), 0 if may_lack else None):
             raise ReleaseError(f"its tensor {name!r} lacks a row for each class that it models")
-    denoiser = _outline(job).denoiser
+    denoiser = variant.trained
     if (
         release.modelled
         and denoiser.training
@@ -136,13 +131,15 @@ def check(release: Release) -> None:
 def _names(job: Job) -> dict[str, str]:
     variant = _outline(job)
     codec = variant.denoiser.own_codec or job.codec.kind
-    return {"codec": codec, "start": variant.start.title, "denoiser": variant.denoiser.title}
+    names = {"codec": codec, "start": variant.start.title, "denoiser": variant.denoiser.title}
+    return names | ({"decoder": variant.decoder.title} if variant.decoder else {})
 
 
 def row_widths(job: Job) -> dict[str, int]:
     """Of the tensors that have a row for each modelled class."""
-    magnitudes = {"magnitudes": math.prod(planes_of(job).shape)} if job.codec.has_pictures else {}
-    return {**magnitudes, **_outline(job).start.widths}
+    variant = _outline(job)
+    widths = {name: width for part in variant.measuring for name, width in part.widths.items()}
+    return {"magnitudes": variant.spectra.width} | widths
 
 
 STRATEGY = Strategy(

@@ -21,7 +21,7 @@ from fedgen.diffusion.prior.released import SiteMoments, stored_shapes
 from fedgen.privacy.checkpoint import unprefixed
 from fedgen.release import Shapes
 from fedgen.strategies import belief, strategy_named
-from fedgen.strategies.base import ServerWork, SiteWork, count_noise, smallest_class
+from fedgen.strategies.base import EVIDENCE, ServerWork, SiteWork, count_noise, smallest_class
 from fedgen.strategies.belief import Claim, Name
 from fedgen.strategies.weighting import class_weights, plan_of, remainder, require_some
 
@@ -89,20 +89,24 @@ class Prior:
     def _believed(self, work: ServerWork, detailed: Tensor) -> list[SiteMoments]:
         """The releases' moments, read as claims, and given the weights that `belief` allows."""
         noise = torch.tensor([[count_noise(plan_of(release))] for release in work.releases])
-        counts = expected_counts(torch.stack([release.tensor("counts") for release in work.releases]), noise)
+        stated = torch.stack([release.tensor("counts") for release in work.releases])
+        counts = expected_counts(stated, noise)
+        is_small = stated < EVIDENCE * noise
+        is_faint = is_small & ((stated * is_small).sum(0) < EVIDENCE * (noise * is_small).norm(dim=0))
         sites = [
             SiteMoments(release.tensors, own) for release, own in zip(work.releases, counts, strict=True)
         ]
         multiplier = belief.least_multiplier(strategy_named(self.job.strategy).plan(self.job), "prior")
         ceilings = partial(belief.ceilings, sites=len(sites), cap=work.settings.sampling.cap)
-        of_means = ceilings(lambda at: self._means(sites[at], multiplier))
+        of_means = ceilings(lambda at: self._means(sites[at], is_faint[at], multiplier))
         of_scatters = ceilings(lambda at: self._scatters(sites[at], detailed[at], multiplier))
         return [
             replace(site, mean_ceilings=of_means[at], scatter_ceilings=of_scatters[at])
             for at, site in enumerate(sites)
         ]
 
-    def _means(self, site: SiteMoments, multiplier: float) -> dict[Name, Claim]:
+    def _means(self, site: SiteMoments, is_faint: Tensor, multiplier: float) -> dict[Name, Claim]:
+        """A class that `is_faint` may be noise alone, and so is no witness against a site that holds it."""
         centre, offsets, noises = site.means()
         claims: dict[Name, Claim] = {}
         for label in site.counts.nonzero().flatten().tolist():
@@ -111,7 +115,8 @@ class Prior:
             mean = centre + offsets[label]
             excess = belief.beyond_noise(mean, noise) / (_LONGEST_MEAN * self.codec.longest)
             least = multiplier * belief.beyond_noise(offsets[label], noise) / count
-            claims[label] = Claim(label, mean, count, noise, excess=excess, least_noise=least)
+            quantity = f"faint {label}" if is_faint[label] else label
+            claims[label] = Claim(quantity, mean, count, noise, excess=excess, least_noise=least)
         return claims
 
     def _scatters(self, site: SiteMoments, detailed: Tensor, multiplier: float) -> dict[Name, Claim]:

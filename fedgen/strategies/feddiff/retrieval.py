@@ -21,24 +21,25 @@ from fedgen.devices import seeded
 from fedgen.progress import Notice, silent
 from fedgen.public import steering
 from fedgen.public.bundle import Bundle
-from fedgen.public.rapid import entries_of
-from fedgen.strategies import strategy_named
+from fedgen.public.networks import seated_outputs
+from fedgen.public.rapid import entries_of, trajectory_keys
 from fedgen.strategies.base import ServerWork, SiteWork
-from fedgen.strategies.belief import Claim, beyond_noise, ceilings, least_multiplier
+from fedgen.strategies.feddiff import class_means
+from fedgen.strategies.feddiff.labelling import PriorSamples
 from fedgen.strategies.feddiff.priors import Mixtures
 from fedgen.strategies.feddiff.starts import FromPrior, Model, Start, mixed
 from fedgen.strategies.feddiff.tuned import Tuned
 from fedgen.strategies.sampling import Counts, Draw, sample_count
-from fedgen.strategies.weighting import apportion, usual_strength
+from fedgen.strategies.weighting import usual_strength
 
 _STEERING_SHARE = 0.25
 _MOST_QUERIES = 8192
+_NEIGHBOURS = 8
 # By default, the share of a class that is retrieved beside a prior, and the most samples of a labelled image.
 _RETRIEVED_IF_STEERED = 0.7
 _RETRIEVED_IF_LABELLED = 0.5
 _USES = 3
 _MOST_ENTRIES = 20_000
-_LABELLING_SAMPLES = 24_000
 # The squared distance between the means of the public and the synthetic latents, over the latter's variance.
 # It is 0.05 for other images of Fashion-MNIST, and 0.4 for CIFAR-100 beside CIFAR-10.
 _MOST_SHIFT = 0.15
@@ -102,11 +103,8 @@ class Labelled(FromRetrieval):
         parts = base.latents[chosen].split(8 * learned.at_once)
         public = torch.cat([recoded(part, learned, self.codec, generator).cpu() for part in parts])
 
-        quotas = apportion(counts, _LABELLING_SAMPLES).T
-        pairs = np.argwhere(quotas).tolist()
-        latents = torch.cat(
-            [mixtures(site, label).sample(quotas[label, site], generator) for label, site in pairs]
-        )
+        samples = PriorSamples.of(work, counts, mixtures)
+        latents = samples.latents
         shift = latents.mean(0) - public.mean(0)
         if (
             work.settings.sampling.retrieved is None
@@ -116,14 +114,13 @@ class Labelled(FromRetrieval):
             return Found(public, {}, lambda model: 0)
 
         with seeded(seed), torch.enable_grad():
-            head = make_head(self.codec, len(quotas))
-            labels = np.repeat(np.arange(len(quotas)), quotas.sum(axis=1))
-            trainer = Trainer(ClassifierSettings(), len(quotas), seed, work.device, silent)
-            trainer.on_latents(head, latents, labels, usual_strength(work))
+            head = make_head(self.codec, samples.classes)
+            trainer = Trainer(ClassifierSettings(), samples.classes, seed, work.device, silent)
+            trainer.on_latents(head, latents, samples.labels.numpy(), usual_strength(work))
         # The autoencoder smooths every image alike, and this takes that out.
         public += shift
         given = head[1:](public.to(work.device)).argmax(1).cpu()
-        labelled = {label: (given == label).nonzero().flatten() for label in range(len(quotas))}
+        labelled = {label: (given == label).nonzero().flatten() for label in range(samples.classes)}
         entries = entries_of(self.bundle.manifest, base.labels[chosen], work.settings.job().classes, labelled)
 
         def share(model: Model) -> float:
@@ -151,7 +148,9 @@ class Steered(FromRetrieval):
     def measure(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
         if not self.shares or not (held := work.present(counts)):
             return {}
-        rows = self.bundle.networks(work.device).describer.describe(work.data.images, work.budget.stream)
+        describer = self.bundle.networks(work.device).describer
+        shape = (self.bundle.manifest.descriptors,)
+        rows = seated_outputs(describer, work.data.images, shape, work.device, work.budget.stream)
         classes = work.by_class("steering", rows)
         means = [
             steering.mean_descriptor(classes[label], float(counts[label]), rows.shape[1]) for label in held
@@ -162,38 +161,24 @@ class Steered(FromRetrieval):
         settings = work.settings
         held = np.flatnonzero(counts.any(axis=0)).tolist()
         steered = self._steered(work, counts[: len(work.releases)]) if self.shares else dict.fromkeys(held)
-        rapid = self.denoiser.retrieval(work.device, steered)
+        rapid = self.denoiser.retrieval(steered)
         count = min(_MOST_QUERIES, sample_count(settings, self.codec, counts.sum()))
         steps = settings.sampling.steps or self.denoiser.sampling_steps
-        queries = rapid.queries(count, steps, torch.Generator().manual_seed(settings.seed + 1))
-        entries = rapid.candidates(queries, settings.sampling.neighbours)
+        public = self.bundle.networks(work.device)
+        chance = torch.Generator().manual_seed(settings.seed + 1)
+        queries = trajectory_keys(public, count, steps, self.bundle.manifest.key_step, chance)
+        entries = rapid.candidates(queries, settings.sampling.neighbours or _NEIGHBOURS)
         return Found(self.bundle.base.latents, entries, lambda model: _RETRIEVED_IF_STEERED)
 
     def _steered(self, work: ServerWork, counts: Counts) -> dict[int, Tensor]:
         """Every site's mean descriptors are pooled, so that each class is told from all the others."""
         descriptors = self.bundle.base.descriptors
-        longest = steering.longest_descriptor(descriptors.shape[1])
-        multiplier = least_multiplier(strategy_named("feddiff").plan(self.denoiser.job), "steering")
-
-        def claims(site: int) -> dict[int, Claim]:
-            found = {}
-            for label in np.flatnonzero(counts[site]).tolist():
-                mean = work.releases[site].row("steering", label).double()
-                noise = multiplier * math.sqrt(len(mean)) / counts[site, label]
-                excess = beyond_noise(mean, noise) / longest
-                found[label] = Claim(
-                    label, mean[None].renorm(2, 0, longest)[0], counts[site, label], noise, excess=excess
-                )
-            return found
-
-        sums = torch.zeros(counts.shape[1], descriptors.shape[1], dtype=torch.float64)
-        # A mean's noise falls with the count, so its precision grows with the square.
-        weights = counts**2
-        for site, most in enumerate(ceilings(claims, len(counts), work.settings.sampling.cap)):
-            for label, claim in claims(site).items():
-                weights[site, label] *= max(1e-30, min(1.0, most.get(label, math.inf) / claim.precision()))
-                sums[label] += weights[site, label] * claim.value
-        held = np.flatnonzero(counts.any(axis=0)).tolist()
-        means = sums[held] / torch.from_numpy(weights.sum(0)[held, None])
-        sizes = torch.from_numpy(counts.sum(0)[held])
-        return dict(zip(held, steering.among_classes(descriptors, means, sizes) if held else [], strict=True))
+        size = descriptors.shape[1]
+        found = class_means.pooled(
+            work, "steering", counts, math.sqrt(size), steering.longest_descriptor(size)
+        )
+        if not found:
+            return {}
+        means = torch.stack([one.mean for one in found.values()])
+        sizes = torch.from_numpy(counts.sum(0)[list(found)])
+        return dict(zip(found, steering.among_classes(descriptors, means, sizes), strict=True))

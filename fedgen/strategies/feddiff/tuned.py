@@ -12,7 +12,7 @@ from fedgen.privacy.clipping.gradients import Losses
 from fedgen.public import steering
 from fedgen.public.bundle import Bundle
 from fedgen.public.networks import Networks, PublicDenoiser
-from fedgen.public.rapid import Retrieval, entries_of
+from fedgen.public.rapid import Retrieval, entries_of, keys_of
 from fedgen.public.tuning import tunable, tuned_weights
 from fedgen.strategies.base import ServerWork, SiteWork, rows_clipped_together
 from fedgen.strategies.feddiff.networks import STEPS, Denoiser, Reverse, Reverses
@@ -35,6 +35,7 @@ class Tuned(Denoiser):
         self.first_step = 1.0 if from_noise else job.public.value_step
         if job.public.tune != "none":
             self.title = f"public, {job.public.tune} tuned"
+        if job.public.tune in _LEARNING_RATES:
             self.train_with(_SAMPLE_RATE * job.effort, STEPS, _LEARNING_RATES[job.public.tune])
 
     def untrained(self) -> PublicDenoiser:
@@ -52,27 +53,25 @@ class Tuned(Denoiser):
         steered: dict[int, Tensor | None] = dict.fromkeys(held)
         for label, mean in zip(held, released.get("steering", ()), strict=False):
             steered[label] = steering.like_one_class(self.bundle.base.descriptors, mean, 1 / len(job.classes))
-        rapid = self.retrieval(work.device, steered)
+        rapid = self.retrieval(steered)
+        public = self.bundle.networks(work.device)
 
         def losses(rows: Tensor) -> Tensor:
             labels = torch.tensor(work.data.labels[rows.numpy()], device=work.device)
             clean = self.codec(self.view(work, rows))
             if job.public.retrieval:
-                return rapid.losses(module, clean, labels, stream)
+                keys = keys_of(
+                    public, clean, stream.normal(*clean.shape).to(clean), self.bundle.manifest.key_step
+                )
+                return rapid.losses(module, clean, rapid.found(keys, labels)[:, 0], labels, stream)
             return process.private_losses(module, clean, labels, stream, self.first_step)
 
         return losses
 
-    def retrieval(self, device: torch.device, steered: Mapping[int, Tensor | None]) -> Retrieval:
-        bundle = self.bundle
-        entries = entries_of(bundle.manifest, bundle.base.labels, self.job.classes, steered)
-        return Retrieval(
-            bundle.networks(device),
-            bundle.base,
-            entries,
-            bundle.manifest.key_step,
-            self.job.public.value_step,
-        )
+    def retrieval(self, steered: Mapping[int, Tensor | None]) -> Retrieval:
+        base = self.bundle.base
+        entries = entries_of(self.bundle.manifest, base.labels, self.job.classes, steered)
+        return Retrieval(base.latents, base.keys, entries, self.job.public.value_step)
 
     def refined(self, work: ServerWork) -> float:
         """Beside retrieved samples, the prior's are there for the detail that the autoencoder loses."""

@@ -1,0 +1,59 @@
+"""A statistic that has a row for each class that a site models, and the server's mean of those rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedgen.strategies import strategy_named
+from fedgen.strategies.base import ServerWork, SiteWork
+from fedgen.strategies.belief import Claim, beyond_noise, ceilings, least_multiplier
+from fedgen.strategies.sampling import Counts
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """A class's `mean` over the sites, and the `noise` on each of its entries."""
+
+    mean: Tensor
+    noise: float
+
+
+def measured(work: SiteWork, name: str, rows: Tensor, counts: Tensor, clip_norm: float) -> Tensor:
+    """Spend the plan's entry `name` on each modelled class's mean of `rows`, of which each image has one."""
+    classes = work.by_class(name, rows)
+    means = [classes[label].sum(clip_norm, 1.0) / counts[label] for label in work.present(counts)]
+    return torch.stack(means).float()
+
+
+def pooled(
+    work: ServerWork, name: str, counts: Counts, clip_norm: float, longest: float
+) -> dict[int, Pooled]:
+    """By label. Rows were clipped to about `clip_norm`, and no honest mean is above `longest`."""
+    multiplier = least_multiplier(strategy_named("feddiff").plan(work.settings.job()), name)
+    sites = len(work.releases)
+
+    def claims(site: int) -> dict[int, Claim]:
+        found = {}
+        for label in np.flatnonzero(counts[site]).tolist() if name in work.releases[site].shapes else ():
+            mean = work.releases[site].row(name, label).double()
+            noise = multiplier * clip_norm / counts[site, label]
+            excess = beyond_noise(mean, noise) / longest
+            bounded = mean * (longest + noise * math.sqrt(len(mean))) / mean.norm() if excess > 1 else mean
+            found[label] = Claim(label, bounded, counts[site, label], noise, excess=excess)
+        return found
+
+    believed: dict[int, list[tuple[float, Claim]]] = {}
+    for site, most in enumerate(ceilings(claims, sites, work.settings.sampling.cap)):
+        for label, claim in claims(site).items():
+            weight = max(1e-30, min(claim.precision(), most.get(label, math.inf)))
+            believed.setdefault(label, []).append((weight, claim))
+    return {label: _mean(weighted) for label, weighted in sorted(believed.items())}
+
+
+def _mean(weighted: list[tuple[float, Claim]]) -> Pooled:
+    total = sum(weight for weight, _ in weighted)
+    mean = torch.stack([weight / total * claim.value for weight, claim in weighted]).sum(0)
+    return Pooled(mean.float(), math.hypot(*(weight / total * claim.noise for weight, claim in weighted)))
