@@ -5,7 +5,7 @@ import io
 import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -121,8 +121,11 @@ def write_sheet(path: Path, images: ImageSet, *, owner_only: bool = False) -> No
         contact_sheet(images).save(file, "PNG", pnginfo=marks)
 
 
-def write_class_folders(path: Path, images: ImageSet) -> None:
-    """One PNG for each image. The folder appears whole; a killed command's is cleared by the next."""
+def write_class_folders(path: Path, images: ImageSet, texts: Mapping[str, str] = {}) -> None:
+    """One PNG for each image, and the `texts` by their files' names.
+
+    The folder appears whole; a killed command's is cleared by the next.
+    """
     path = path.resolve()
     partial = path.with_name(f"{path.name}.fedgen{files.PARTIAL}")
     shutil.rmtree(partial, ignore_errors=True)
@@ -133,6 +136,8 @@ def write_class_folders(path: Path, images: ImageSet) -> None:
                 folder = partial / folder_name(images.classes[label], label)
                 folder.mkdir(parents=True, exist_ok=True)
                 to_picture(image).save(folder / f"{index:0{digits}}.png")
+            for name, text in texts.items():
+                (partial / name).write_text(text, encoding="utf-8", errors="replace")
             partial.replace(path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -2,40 +2,25 @@
 
 import math
 import secrets
-from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedgen import strategies
+from fedgen.api.export import Samples
 from fedgen.api.trained import Trained, path_of
 from fedgen.config.effects import idle_settings
 from fedgen.config.loading import changed
+from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import FedgenError
 from fedgen.progress import Notice, Progress, silent
 from fedgen.runs.aggregate import used_releases
+from fedgen.runs.data_card import data_card
 from fedgen.runs.folder import RunFolder, read_run
 from fedgen.runs.result import PREVIEWS
 from fedgen.strategies.base import ServerWork, Strategy
 
 MOST_SAMPLES = 5_000_000
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Samples:
-    """`images` are uint8 N×H×W×C, and empty with `codec.pictures=0`. Some strategies have no `latents`."""
-
-    images: NDArray[np.uint8]
-    labels: NDArray[np.int64]
-    classes: tuple[str, ...]
-    latents: NDArray[np.float16] | None
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __repr__(self) -> str:
-        return f"Samples({len(self):,} in {len(self.classes):,} classes)"
 
 
 def sample(
@@ -46,12 +31,13 @@ def sample(
     refined: float | None = None,
     strategy: Strategy | str | None = None,
     denoiser: str | None = None,
+    share_score: bool = False,
     progress: Progress = silent,
 ) -> Samples:
     """Exactly `count` new samples, drawn and filtered as the run's own were. A `seed` repeats a draw.
 
     `refined` replaces `sampling.refined`. If the run had a `strategy` or a `denoiser` of your own, give it
-    again.
+    again. With `share_score`, the data card gives the picture score even if the test images may be private.
     """
     if not (isinstance(count, int | np.integer) and 0 < count <= MOST_SAMPLES):
         raise FedgenError(f"The count cannot be {count!r}; give a whole number from 1 to {MOST_SAMPLES:,}.")
@@ -60,10 +46,12 @@ def sample(
     changes = {"seed": secrets.randbits(32) if seed is None else seed, "device": "auto"}
     changes |= {} if refined is None else {"sampling.refined": refined}
     with strategies.in_memory(None if isinstance(strategy, str) else strategy):
-        return _draw(read_run(path_of(run)), count, changes, progress)
+        return _draw(read_run(path_of(run)), count, changes, share_score, progress)
 
 
-def _draw(run: RunFolder, count: int, changes: dict[str, object], progress: Progress) -> Samples:
+def _draw(
+    run: RunFolder, count: int, changes: dict[str, object], share_score: bool, progress: Progress
+) -> Samples:
     settings = changed(run.settings, changes)
     if (synthesise := strategies.strategy_named(settings.strategy).synthesise) is None:
         raise FedgenError(f"{run.path} was made by {settings.strategy}, which has no generator to sample.")
@@ -84,9 +72,10 @@ def _draw(run: RunFolder, count: int, changes: dict[str, object], progress: Prog
             raise FedgenError(f"The strategy gives {drawn:,} samples at most; let it follow sampling.count.")
         drawn = size
     chosen = np.random.default_rng(settings.seed).permutation(drawn)[:count]
+    images = found.images.images[chosen if settings.has_pictures else chosen[:0]]
+    labels = found.labels[chosen]
+    classes = found.images.classes
+    card = data_card(run, ImageSet(images, labels, classes), share_score=share_score) if len(images) else ""
     return Samples(
-        found.images.images[chosen if settings.has_pictures else chosen[:0]],
-        found.labels[chosen],
-        found.images.classes,
-        found.latents.values.numpy()[chosen] if found.latents else None,
+        images, labels, classes, found.latents.values.numpy()[chosen] if found.latents else None, card
     )

@@ -9,7 +9,7 @@ import typer
 from fedgen.cli.arguments import Source, Words, settings_from
 from fedgen.cli.output import say
 from fedgen.cli.progress import reporting
-from fedgen.config.loading import changed
+from fedgen.config.loading import changed, given_values
 from fedgen.formatting import counted
 
 
@@ -22,6 +22,7 @@ def command(
 
     \b
     Examples:
+      fedgen pretrain public-scans codec.kind=encoder --out bundles/decoder
       fedgen pretrain public-scans data.size=64 data.channels=1 --out bundles/scans
       fedgen pretrain photos data.size=32 pretrain.denoiser=google/ddpm-cifar10-32 --out bundles/photos
     """
@@ -39,4 +40,9 @@ def command(
     say(f"Images:   {manifest['entries']:,} of {form}, with {labels}; they can be rebuilt from the bundle")
     say(f"Networks: {card['weights']:,} weights, on latents of {latent}")
     facts = f"data.size={'x'.join(map(str, manifest['size']))} data.channels={manifest['channels']}"
+    if manifest.get("decodes"):
+        stated = {
+            key: value for key, value in given_values(None, words or ()).items() if key.startswith("codec.")
+        }
+        facts = shlex.join(f"{key}={value}" for key, value in stated.items())
     say(f"Use it:   fedgen run data.source=SOURCE {facts} {shlex.quote(f'public.bundle={out}')}")

@@ -1,7 +1,6 @@
 """`fedgen predict`, `fedgen evaluate` and `fedgen sample`."""
 
 import json
-import math
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,9 +13,8 @@ from fedgen.cli.arguments import AsJson, Overrides, Source
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
 from fedgen.config.loading import given_values
-from fedgen.config.privacy import PrivacySettings
 from fedgen.errors import FedgenError
-from fedgen.formatting import at_most, protected, scored_images
+from fedgen.formatting import scored_images
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
 Trained = Annotated[
@@ -80,6 +78,19 @@ def sample(
     out: Annotated[
         Path, typer.Option(metavar="PATH", help="An .npz file, or a new folder for PNGs by class.")
     ],
+    format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="folder, npz, or dpimagebench for an .npz of x and y. By default, as --out ends.",
+        ),
+    ] = None,
+    share_score: Annotated[
+        bool,
+        typer.Option(
+            "--share-score", help="Put the picture score in the data card, though it is not private."
+        ),
+    ] = False,
     seed: Annotated[
         int | None,
         typer.Option(min=0, max=2**32 - 1, metavar="N", help="Repeat a draw. By default, a new one."),
@@ -101,38 +112,37 @@ def sample(
     ] = None,
 ) -> None:
     """Draw more synthetic images from a run's releases. It costs no further privacy."""
-    as_arrays = out.suffix.lower() == ".npz"
     with reporting() as progress:
-        from fedgen.api import out_files
+        from fedgen.api.export import format_for
         from fedgen.api.sample import sample as draw
-        from fedgen.data.images import ImageSet
-        from fedgen.data.readers.npz import write_npz
+        from fedgen.runs.data_card import guarantee
         from fedgen.runs.folder import read_run
 
-        out_files.require_free(out, "synthetic" if as_arrays else "folder")
-        if not (folder := read_run(run)).settings.codec.has_pictures:
+        chosen = format_for(out, format)
+        if not (folder := read_run(run)).settings.has_pictures:
             raise FedgenError(
                 f"{run} was made with codec.pictures=0, so its samples have no pictures to draw; "
-                f"their latents are in {folder.synthetic}."
+                f"their latents are in {folder.synthetic}, and a public.bundle would decode them."
             )
         found = draw(
-            run, count, seed=seed, refined=refined, strategy=strategy, denoiser=denoiser, progress=progress
+            run,
+            count,
+            seed=seed,
+            refined=refined,
+            share_score=share_score,
+            strategy=strategy,
+            denoiser=denoiser,
+            progress=progress,
         )
-        images = ImageSet(found.images, found.labels, found.classes)
-        if as_arrays:
-            write_npz(out, images, "synthetic")
-        else:
-            out_files.write_class_folders(out, images)
-    typer.echo(f"Wrote {len(images):,} synthetic images to {out}")
-    typer.echo(f"Privacy: {_guarantee(folder.settings.privacy)}")
-
-
-def _guarantee(privacy: PrivacySettings) -> str:
-    if privacy.private:
-        budget = f"ε={at_most(privacy.epsilon)}, δ={privacy.delta:g} for {protected(privacy.unit)}"
-        return f"the run's {budget}; sampling costs no further privacy"
-    cause = "privacy.epsilon=inf" if math.isinf(privacy.epsilon) else "privacy.reproducible=true"
-    return f"NOT PRIVATE (the run had {cause}); these images may reveal the real ones"
+        found.save(out, chosen)
+    typer.echo(f"Wrote {len(found):,} synthetic images to {out}")
+    privacy = folder.settings.privacy
+    stated = guarantee(privacy)
+    typer.echo(
+        f"Privacy: the run's {stated}; sampling costs no further privacy"
+        if privacy.private
+        else f"Privacy: {stated}"
+    )
 
 
 _OVERALL = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}

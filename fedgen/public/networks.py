@@ -61,7 +61,7 @@ class PublicDenoiser(NetworkDenoiser):
         if manifest.decodes:
             self.unet.class_embedding = nn.Linear(COMPONENTS, self.embedding_size)
             # CPUs convolve fastest with the channels last in memory.
-            self.unet.to(memory_format=torch.channels_last)
+            self.unet.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @property
     def embedding_size(self) -> int:

@@ -49,7 +49,7 @@ def with_pictures(work: ServerWork, samples: Synthesis, decoding: Decoding) -> S
     images = SpooledArray.empty((total, *codec.size, codec.channels))
     rows = np.empty(total, np.int64)
     passed = np.empty(total, bool)
-    excerpts = []
+    excerpts: list[gallery.Gallery] = []
     for label in np.flatnonzero(quotas).tolist():
         first = int(quotas[:label].sum())
         own = slice(first, first + quotas[label])

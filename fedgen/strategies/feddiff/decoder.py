@@ -148,7 +148,7 @@ class Decoder(Tuned):
         shares = samples.labels.bincount(minlength=margins.shape[1]) / len(samples.labels)
         alike = {}
         for label, margin in enumerate(margins.T):
-            least = math.ceil(_LEAST_ENTRIES * len(margin) * min(shares[label], 1 / len(shares)))
+            least = math.ceil(_LEAST_ENTRIES * len(margin) * min(float(shares[label]), 1 / len(shares)))
             alike[label] = margin.topk(max(1, least, int((margin == 0).sum()))).indices
         return entries_of(self.bundle.manifest, base.labels, self.job.classes, alike)
 
