@@ -19,7 +19,7 @@ from torch import nn
 
 import fedgen
 from fedgen import devices
-from fedgen.config.loading import load_settings
+from fedgen.config.loading import changed, load_settings
 from fedgen.config.running import RaySettings
 from fedgen.errors import OUT_OF_MEMORY, FedgenError
 from fedgen.privacy import checkpoint
@@ -49,7 +49,8 @@ TINY = {
 }
 STRONG = {"privacy.epsilon": 100}
 ENCODER = {"codec.kind": "encoder", "codec.model": "./encoder"}
-BUNDLE = {"public.bundle": "bundle"}
+BUNDLE = {"public.bundle": "bundle", "report.picture_score": False}
+DECODER = ENCODER | BUNDLE | {"public.bundle": "decoder"}
 NO_PRIOR = {"prior.enabled": False}
 CNN = {"classifier.kind": "cnn"}
 VIEWS = {"denoiser.views": 2, "denoiser.augment": "flip,shift"}
@@ -62,6 +63,8 @@ RUNS = {
     "unet": NO_PRIOR | {"denoiser.kind": "unet", "denoiser.channels": [8], "sampling.scheduler": "ddpm"},
     "own-denoiser": {"denoiser.kind": "tests.test_devices:OwnDenoiser", "codec.kind": "pixels"},
     "encoder": STRONG | ENCODER,
+    "decoder-moments": DECODER | {"public.tune": "moments", "report.picture_score": True},
+    "decoder-tuned": DECODER | {"public.tune": "adapters"},
     "bundle-retrieval": BUNDLE | {"sampling.retrieved": 0.5},
     "bundle-tuned": BUNDLE | NO_PRIOR | {"public.tune": "adapters"},
     "bundle-untuned": BUNDLE | NO_DENOISER,
@@ -130,6 +133,7 @@ def pretrain_and_resume():
     with pytest.raises(CutOffError):
         make_bundle(settings, Path("bundle"), cut_off_training)
     make_bundle(settings, Path("bundle"), silent)
+    make_bundle(changed(settings, ENCODER), Path("decoder"), silent)
 
 
 def run(name):
@@ -181,7 +185,8 @@ def run_on_the_stand_in(folder, *names):
 
     from fedgen.encoders import runtime
     from fedgen.federation.grids.simulated import Failure
-    from fedgen.strategies.feddiff import retrieval
+    from fedgen.runs import picture_score
+    from fedgen.strategies.feddiff import labelling
     from tests.encoders.helpers import write_encoder
 
     def raise_again(error):
@@ -190,7 +195,8 @@ def run_on_the_stand_in(folder, *names):
     Failure.of = raise_again  # or a run would go on without the site, and lose the traceback
     runtime._fastest_float = lambda _: torch.float32
     checkpoint._SHORTEST_INTERVAL = checkpoint._PATIENCE = 0
-    retrieval._LABELLING_SAMPLES = 300
+    labelling._SAMPLES = 300
+    picture_score._FEWEST_STEPS = 1
     os.chdir(folder)
     write_encoder(Path("encoder"))
     write_stripes("stripes.npz", counts=(80, 60, 40))

@@ -33,7 +33,7 @@ class Claim:
 
     The claims of one `quantity` estimate the same thing. The entries of a record have about this `variance`.
     `excess` is the value's size over the most that is to be expected, and `least_noise` is what the plan
-    would add to such a value.
+    would add to such a value. One that `is_faint` may be of no records at all, and so caps no other.
     """
 
     quantity: Name
@@ -43,6 +43,7 @@ class Claim:
     variance: float = 1.0
     excess: float = 0.0
     least_noise: float = 0.0
+    is_faint: bool = False
 
     def precision(self, least_noise: float = 0.0) -> float:
         return 1 / (max(self.noise, least_noise) ** 2 + self.variance / self.count)
@@ -66,7 +67,7 @@ def ceilings(claims: Claims, sites: int, cap: float) -> list[dict[Name, float]]:
         weights.append({name: claim.weight() for name, claim in own.items()})
         found.append({name: most for name, most in weights[site].items() if most < own[name].precision()})
         for name, claim in own.items():
-            quantities[claim.quantity][site] += weights[site][name]
+            quantities[claim.quantity][site] += 0 if claim.is_faint else weights[site][name]
     # The cap holds for each quantity too, or a site could put all its allowed weight into one class.
     overall = capped(sum(quantities.values(), np.zeros(sites)), cap)
     factors = {one: np.minimum(overall, capped(totals, cap)) for one, totals in quantities.items()}

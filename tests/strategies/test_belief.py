@@ -16,9 +16,9 @@ from fedgen.progress import silent
 from fedgen.runs.aggregate import AtServer, train_classifier
 from fedgen.runs.checks import checked_release
 from fedgen.strategies import belief, strategy_named
-from fedgen.strategies.base import ServerWork
+from fedgen.strategies.base import ServerWork, count_noise
 from fedgen.strategies.feddiff.priors import Prior
-from fedgen.strategies.weighting import claimed_counts, remainder
+from fedgen.strategies.weighting import claimed_counts, plan_of, remainder
 from tests.helpers import BASELINES, NO_DENOISER, make_release, settings_for, stripes
 
 CPU = torch.device("cpu")
@@ -37,6 +37,7 @@ JOBS = {
     "fedavg": {"strategy": "fedavg", "classifier.kind": "mlp"},
     "ensemble": {"strategy": "ensemble", "classifier.kind": "cnn"},
 }
+JOBS["tight"] = JOBS["encoder"] | {"privacy.epsilon": 100}
 EVEN = ((200, 200, 200),) * 6
 TEST = stripes((30, 30, 30), seed=99)
 
@@ -50,7 +51,7 @@ def federation(tmp_path_factory):
         releases = []
         for seed, counts in enumerate(sites):
             data = stripes(counts, seed=seed)
-            if job == "encoder":
+            if settings.codec.is_encoder:
                 values = data.images.reshape(len(data), -1).astype(np.float16)
                 data = replace(data, features=EncoderFeatures(values, settings.codec.encoding))
             releases.append(make_release(folder / str(seed), data, COMMON | JOBS[job], f"site{seed}"))
@@ -124,6 +125,7 @@ def test_wild_means_within_a_claimed_noise_move_nothing(federation, tmp_path, si
     claims = {
         "counts": lambda counts: torch.full_like(counts, count),
         "modelled": lambda modelled: torch.full_like(modelled, count > 1),
+        "magnitudes": lambda rows: rows if count > 1 else rows[:0],
         "all.noise": lambda noises: torch.full_like(noises, noise),
         "sums": lambda sums: 1.2 * noise * torch.randn(sums.shape, generator=torch.manual_seed(0)).sign(),
     }
@@ -131,6 +133,17 @@ def test_wild_means_within_a_claimed_noise_move_nothing(federation, tmp_path, si
     found = mixture(lying(work, tmp_path, claims), 1)
     assert (found.mean - expected.mean).norm() < 0.1 * expected.mean.norm()
     assert float(found.covariance().trace() / expected.covariance().trace()) == pytest.approx(1, abs=0.3)
+
+
+def test_noise_in_the_other_sites_counts_is_no_witness_against_a_class_s_only_holder(federation, tmp_path):
+    work = federation("tight", ((200, 200, 0), (0, 0, 200), (200, 200, 0)))
+    noise = count_noise(plan_of(work.releases[0]))
+    first, last = (mixture(work, label).mean for label in (0, 2))
+    means = []
+    for count in (-noise, 2 * noise):
+        unlucky = lying(work, tmp_path, {"counts": lambda counts, n=count: torch.tensor([*counts[:2], n])})
+        means.append(mixture(unlucky, 2).mean)
+    assert (means[0] - means[1]).norm() < 0.03 * (last - first).norm()
 
 
 def test_a_much_larger_site_keeps_its_weight_where_the_others_agree(federation):

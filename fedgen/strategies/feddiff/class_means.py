@@ -7,10 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedgen.diffusion import moments
+from fedgen.privacy.records import Records
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, SiteWork
 from fedgen.strategies.belief import Claim, beyond_noise, ceilings, least_multiplier
 from fedgen.strategies.sampling import Counts
+
+_NORM_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,22 @@ class Pooled:
     noise: float
 
 
-def measured(work: SiteWork, name: str, rows: Tensor, counts: Tensor, clip_norm: float) -> Tensor:
-    """Spend the plan's entry `name` on each modelled class's mean of `rows`, of which each image has one."""
+def measured(
+    work: SiteWork, name: str, rows: Tensor, counts: Tensor, clip_norm: float, longest: float
+) -> Tensor:
+    """Spend the plan's entry `name` on each modelled class's mean of `rows`, of which each image has one.
+
+    For a class whose rows are longer, the `clip_norm` grows, up to the `longest`.
+    """
     classes = work.by_class(name, rows)
-    means = [classes[label].sum(clip_norm, 1.0) / counts[label] for label in work.present(counts)]
-    return torch.stack(means).float()
+
+    def mean(records: Records, count: float) -> Tensor:
+        if longest == clip_norm:
+            return records.sum(clip_norm, 1.0) / count
+        typical = moments.typical_norm(records, count, longest, _NORM_SHARE)
+        return records.sum(max(clip_norm, typical), 1 - _NORM_SHARE) / count
+
+    return torch.stack([mean(classes[label], float(counts[label])) for label in work.present(counts)]).float()
 
 
 def pooled(

@@ -33,6 +33,7 @@ _MOMENTS = "decoder means"
 _MOMENTS_SHARE = 0.15
 # In units of the typical distance of a public latent from their mean.
 _CLIP = 1.1
+_LARGEST_CLIP = 5.0
 _PICTURES_FOR_A_MEAN = 256
 _NEIGHBOURS = 128
 # A class may retrieve at least this part of its even share of the public images, however unlike it they are.
@@ -56,14 +57,14 @@ class Decoder(Tuned):
             return {}
         images = resized(work.data.images, self.codec.size)
         rows = seated_outputs(self.codec, images, self.codec.shape, work.device, work.budget.stream)
-        centre, clip_norm = self._public_moments()
-        return {
-            _MOMENTS: class_means.measured(work, _MOMENTS, rows.sub_(centre).flatten(1), counts, clip_norm)
-        }
+        centre, *norms = self._public_moments()
+        return {_MOMENTS: class_means.measured(work, _MOMENTS, rows.sub_(centre).flatten(1), counts, *norms)}
 
-    def _public_moments(self) -> tuple[Tensor, float]:
+    def _public_moments(self) -> tuple[Tensor, float, float]:
+        """The public latents' mean, and about that the usual clip norm and the largest."""
         variances, centre = torch.var_mean(self.bundle.base.latents, 0, correction=0)
-        return centre, _CLIP * math.sqrt(variances.sum() + 1e-6)
+        radius = math.sqrt(variances.sum() + 1e-6)
+        return centre, _CLIP * radius, _LARGEST_CLIP * radius
 
     def _retrieval(self, entries: Mapping[int, Tensor]) -> Retrieval:
         """Keys are compared by their direction from the mean of their own data set."""
@@ -123,8 +124,8 @@ class Decoder(Tuned):
             scheduler = settings.sampling.scheduler
             return process.sample(denoiser, starts.to(work.device), sigmas, condition, scheduler, generator)
 
-        public_mean, clip_norm = self._public_moments()
-        means = class_means.pooled(work, _MOMENTS, counts, clip_norm, clip_norm) if self.shares else {}
+        public_mean, *norms = self._public_moments()
+        means = class_means.pooled(work, _MOMENTS, counts, *norms) if self.shares else {}
 
         @cache
         def render(label: int) -> Render:

@@ -106,7 +106,6 @@ class Prior:
         ]
 
     def _means(self, site: SiteMoments, is_faint: Tensor, multiplier: float) -> dict[Name, Claim]:
-        """A class that `is_faint` may be noise alone, and so is no witness against a site that holds it."""
         centre, offsets, noises = site.means()
         claims: dict[Name, Claim] = {}
         for label in site.counts.nonzero().flatten().tolist():
@@ -115,8 +114,8 @@ class Prior:
             mean = centre + offsets[label]
             excess = belief.beyond_noise(mean, noise) / (_LONGEST_MEAN * self.codec.longest)
             least = multiplier * belief.beyond_noise(offsets[label], noise) / count
-            quantity = f"faint {label}" if is_faint[label] else label
-            claims[label] = Claim(quantity, mean, count, noise, excess=excess, least_noise=least)
+            claim = Claim(label, mean, count, noise, excess=excess, least_noise=least)
+            claims[label] = replace(claim, is_faint=bool(is_faint[label]))
         return claims
 
     def _scatters(self, site: SiteMoments, detailed: Tensor, multiplier: float) -> dict[Name, Claim]:
