@@ -93,6 +93,9 @@ def refuse_misfits(job: Method) -> None:
         "public.tune=moments corrects a decoder; give codec.kind=encoder, or use public.tune=adapters": (
             job.public.tune == "moments" and not job.codec.is_encoder
         ),
+        "public.tune=moments corrects retrieved images; leave out public.retrieval=false": (
+            job.public.tune == "moments" and not job.public.retrieval
+        ),
         "A decoder has no attention; use public.tune=moments, adapters or all": (
             job.public.tune == "attention" and job.has_decoder
         ),

@@ -130,6 +130,7 @@ def test_releases_without_magnitudes_are_aggregated_with_a_bundle_and_not_filter
         ({"data.channels": 3}, "data.channels=1"),
         ({"codec.kind": "dct", "codec.model": "facebook/dinov2-small"}, "add codec.kind=encoder"),
         ({"public.tune": "attention", "denoiser.kind": "auto"}, "no attention"),
+        ({"public.tune": "moments", "public.retrieval": False}, "corrects retrieved images"),
         ({"public.steer": False}, "public.steer has no effect"),
     ],
 )
@@ -158,7 +159,7 @@ def test_the_sites_moments_add_a_class_that_the_public_images_lack(folder, confi
     assert error_of_the_means(fedgen.sample(untuned, 150))[2] > 60
     assert error_of_the_means(fedgen.sample(tuned, 150)).max() < 30
     release = open_release(next((tuned.folder / "releases").iterdir()))
-    assert "decoder means" in [event.name for event in release.metadata.events]
+    assert "moments" in [event.name for event in release.metadata.events]
     with pytest.raises(FedgenError, match=r"public\.bundle=None|public\.tune=none"):
         fedgen.run(config | {"public.tune": "moments"}, out=untuned.folder)
 

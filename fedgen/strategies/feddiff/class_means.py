@@ -1,4 +1,4 @@
-"""A statistic that has a row for each class that a site models, and the server's mean of those rows."""
+"""The server's mean of a statistic that has a row for each class that a site models."""
 
 import math
 from dataclasses import dataclass
@@ -7,14 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedgen.diffusion import moments
-from fedgen.privacy.records import Records
-from fedgen.strategies import strategy_named
-from fedgen.strategies.base import ServerWork, SiteWork
-from fedgen.strategies.belief import Claim, beyond_noise, ceilings, least_multiplier
+from fedgen.strategies.base import ServerWork
+from fedgen.strategies.belief import Claim, beyond_noise, ceilings
 from fedgen.strategies.sampling import Counts
-
-_NORM_SHARE = 0.1
+from fedgen.strategies.weighting import plan_of
 
 
 @dataclass(frozen=True)
@@ -25,32 +21,14 @@ class Pooled:
     noise: float
 
 
-def measured(
-    work: SiteWork, name: str, rows: Tensor, counts: Tensor, clip_norm: float, longest: float
-) -> Tensor:
-    """Spend the plan's entry `name` on each modelled class's mean of `rows`, of which each image has one.
-
-    For a class whose rows are longer, the `clip_norm` grows, up to the `longest`.
-    """
-    classes = work.by_class(name, rows)
-
-    def mean(records: Records, count: float) -> Tensor:
-        if longest == clip_norm:
-            return records.sum(clip_norm, 1.0) / count
-        typical = moments.typical_norm(records, count, longest, _NORM_SHARE)
-        return records.sum(max(clip_norm, typical), 1 - _NORM_SHARE) / count
-
-    return torch.stack([mean(classes[label], float(counts[label])) for label in work.present(counts)]).float()
-
-
 def pooled(
     work: ServerWork, name: str, counts: Counts, clip_norm: float, longest: float
 ) -> dict[int, Pooled]:
     """By label. Rows were clipped to about `clip_norm`, and no honest mean is above `longest`."""
-    multiplier = least_multiplier(strategy_named("feddiff").plan(work.settings.job()), name)
     sites = len(work.releases)
 
     def claims(site: int) -> dict[int, Claim]:
+        multiplier = dict(plan_of(work.releases[site]).statistics)[name] ** -0.5
         found = {}
         for label in np.flatnonzero(counts[site]).tolist() if name in work.releases[site].shapes else ():
             mean = work.releases[site].row(name, label).double()

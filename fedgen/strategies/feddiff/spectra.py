@@ -77,7 +77,9 @@ class Bands(Spectra):
             rows[part] = fmf.bands(
                 fmf.magnitudes(self.planes_of(work.data.images[part.numpy()])), self.grid.shape
             )
-        return class_means.measured(work, "magnitudes", rows, counts, self.clip_norm, self.clip_norm)
+        classes = work.by_class("magnitudes", rows)
+        means = [classes[label].sum(self.clip_norm, 1.0) / counts[label] for label in work.present(counts)]
+        return torch.stack(means).float()
 
     def scores(self, work: ServerWork, counts: Counts) -> Score:
         if lacking := sum(bool(one.modelled) and "magnitudes" not in one.shapes for one in work.releases):
