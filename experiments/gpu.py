@@ -74,13 +74,16 @@ def run(config: dict[str, Any], out: Path, least: float) -> Finding:
     if any(client.status != "ok" for client in result.clients):
         return " ".join(notices), False
     accuracy = result.accuracy or 0
-    return f"accuracy {accuracy:.1%}" + (f", least {least:.0%}" if least else ""), accuracy >= least
+    score = result.pictures and result.pictures.accuracy
+    return f"accuracy {accuracy:.1%}" + (f", picture score {score:.1%}" if score else "") + (
+        f", least {least:.0%}" if least else ""
+    ), accuracy >= least
 
 
-def pretrain(device: torch.device, out: Path, steps: int) -> Finding:
+def pretrain(device: torch.device, out: Path, steps: int, codec: dict[str, Any]) -> Finding:
     recipe = {f"pretrain.{network}_steps": steps for network in ("autoencoder", "denoiser", "extractor")}
     small = {"pretrain.channels": [8]} if steps == 1 else {}
-    make_bundle(load_settings(recipe | small | {"device": str(device)}), out, silent)
+    make_bundle(load_settings(recipe | small | codec | {"device": str(device)}), out, silent)
     return f"{steps} steps of each network", True
 
 
@@ -183,7 +186,17 @@ def checks(device: torch.device, folder: Path, model: str, quick: bool) -> dict[
     else:
         found["encoder"] = partial(encoding, encoder, 8 if quick else 4096, device)
         runs["feddiff, encoder"] = {"codec.kind": "encoder", "codec.model": model}
-    found["pretrain (short)"] = partial(pretrain, device, folder / "bundle", 1 if quick else 100)
+        small = {"codec.resolution": QUICK["codec.resolution"]} if quick else {}
+        codec = runs["feddiff, encoder"] | small
+        found["pretrain, decoder"] = partial(
+            pretrain, device, folder / "decoder", 1 if quick else 3000, codec
+        )
+        for tune in ("moments", "adapters"):
+            runs[f"feddiff, decoder, {tune}"] = codec | {
+                "public.bundle": str(folder / "decoder"),
+                "public.tune": tune,
+            }
+    found["pretrain (short)"] = partial(pretrain, device, folder / "bundle", 1 if quick else 100, {})
     for index, (name, config) in enumerate(runs.items()):
         config |= (QUICK if quick else {}) | {"device": str(device)}
         found[name] = partial(

@@ -44,7 +44,7 @@ class PublicMethod(Section):
 
 
 class PublicSettings(PublicMethod):
-    """Public data; see docs/method.md."""
+    """Public data; see docs/pictures.md and docs/method.md."""
 
     pool: Location | None = None
     """Labelled public images, or a run's folder, for `local.pool_mixups` and `local.pool_epochs`."""

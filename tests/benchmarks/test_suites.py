@@ -46,6 +46,12 @@ DESIGNS = {
     "network": (6, 3, 6, {EPSILON, "denoiser.kind"}),
     "paper": (4, 2, 1, {"fmf.drop", "fmf.score"}),
     "people": (7, 3, 7, ALONE | {"privacy.unit"}),
+    "pictures": (
+        7,
+        3,
+        7,
+        {DATA, EPSILON, "public.bundle", "public.tune", "partition.scheme", "partition.clients"},
+    ),
     "privacy": (36, 2, 30, BASELINES | {DATA, EPSILON}),
     "public-different": (9, 1, 9, PUBLIC),
     "public-similar": (11, 1, 10, PUBLIC | {"public.steer", "sampling.neighbours"}),
