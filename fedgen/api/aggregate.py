@@ -36,6 +36,7 @@ def aggregate_files(
     if job.codec.weights:
         for earlier in map(read_run, filter(is_run, map(files.user_path, paths))):
             values.setdefault("codec.model", earlier.settings.codec.model)
+            values.setdefault("public.bundle", earlier.settings.public.bundle)
     settings = with_bundle(_settings(job, values), *map(files.user_path, paths), out)
     statuses: dict[str, Status] = dict.fromkeys(left_out, "rejected")
     statuses |= dict.fromkeys(releases, "ok")
@@ -119,7 +120,7 @@ def _settings(job: Job, given: Mapping[str, object]) -> Settings:
     settings = load_settings(fixed | dict(given))
     # The sites were told only what they needed of a decoder.
     told = {key: value for key, value in flat(settings.job()).items() if key.startswith("public.")}
-    for key, value in (flat(settings) | told).items():
+    for key, value in sorted((flat(settings) | told).items(), key=lambda pair: pair[0] != "public.tune"):
         if key in fixed and value != fixed[key]:
             raise FedgenError(f"The releases were made with {key}={fixed[key]}; leave that setting out.")
     return changed(settings, {"data.source": "(release files)"})

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,11 @@ from filelock import AcquireReturnProxy
 
 from fedgen import files
 from fedgen.config.codec import CodecMethod
+from fedgen.config.effects import refuse_idle_pretraining
 from fedgen.config.loading import flat
+from fedgen.config.public import PretrainSettings
 from fedgen.config.settings import Settings
 from fedgen.data import sources
-from fedgen.data.images import resized, within
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.opening import with_encoder, with_features
@@ -24,7 +24,7 @@ from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.public.blueprint import make_blueprint
-from fedgen.public.bundle import is_finite, marks_of, read_bundle, write_bundle
+from fedgen.public.bundle import is_finite, read_bundle, write_bundle
 from fedgen.public.imported import import_autoencoder, import_denoiser
 from fedgen.public.networks import Decodes
 from fedgen.public.pretraining import denoiser_steps, pretrain
@@ -44,8 +44,7 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
     device = choose_device(settings.device)
     out = files.user_path(out)
     recipe = settings.pretrain
-    if settings.codec.is_encoder and recipe.denoiser:
-        raise FedgenError("pretrain.denoiser cannot draw from an encoder's features; leave it out.")
+    refuse_idle_pretraining(settings)
     settings, encoder = with_encoder(settings, progress)
     resolution = encoder.resolution if encoder else None
     if recipe.labels:
@@ -58,9 +57,10 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
         )
     coder = import_autoencoder(recipe.autoencoder) if recipe.autoencoder else None
     denoiser = import_denoiser(recipe.denoiser) if recipe.denoiser else None
-    decodes = _decodes(settings, encoder) if encoder else None
-    pictures = replace(data, images=resized(data.images, within(data.size, recipe.size))) if encoder else data
-    manifest, networks = make_blueprint(pictures, settings, coder, denoiser, decodes)
+    decodes = _decodes(settings, encoder, data.size) if encoder else None
+    manifest, networks = make_blueprint(data, settings, coder, denoiser, decodes)
+    if encoder:
+        _say_size(manifest.size, data.size, recipe.size, progress)
 
     given = {f"pretrain.{key}": value for key, value in flat(recipe).items() if encoder or key != "size"}
     given["pretrain.denoiser_steps"] = denoiser_steps(settings)
@@ -83,13 +83,9 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
         files.write_json(out / _CARD, card)
         checkpoint = Checkpoint(out / _CHECKPOINT, hashlib.sha256(json.dumps(given).encode()).hexdigest())
         if encoder:
-            pictures = replace(
-                pictures, features=with_features(data, encoder, settings.device, progress).features
-            )
-        base = pretrain(
-            networks.to(device), manifest, pictures, settings, Fitter(checkpoint, settings.seed, progress)
-        )
-        base = replace(base, marks=marks_of(data.images))
+            data = with_features(data, encoder, settings.device, progress)
+        fitter = Fitter(checkpoint, settings.seed, progress)
+        base = pretrain(networks.to(device), manifest, data, settings, fitter)
         if not is_finite(networks, base):
             raise FedgenError("The training has diverged; try another seed, with a new --out folder.")
         write_bundle(out / store.FILE, manifest, networks, base)
@@ -100,12 +96,22 @@ def make_bundle(settings: Settings, out: Path, progress: Progress) -> dict[str, 
     return card
 
 
-def _decodes(settings: Settings, encoder: Encoder) -> Decodes:
+def _say_size(drawn: tuple[int, int], read: tuple[int, int], side: int, progress: Progress) -> None:
+    text = f"The pictures will be {drawn[0]}×{drawn[1]}"
+    if drawn != read:
+        progress(Notice(f"{text}; pretrain.size sets their longest side."))
+    elif side > max(*read, PretrainSettings().size):
+        progress(Notice(f"Warning: {text.lower()}, as the images are read at that size; see data.size."))
+
+
+def _decodes(settings: Settings, encoder: Encoder, size: tuple[int, int]) -> Decodes:
     features = CodecMethod(
         **settings.codec.model_dump(include={"kind", "weights", "resolution", "features", "layers"})
     )
     name = shared_name(settings.codec.model, encoder.weights.architecture)
-    return Decodes(codec=features, encoder=name[:200], source=Path(settings.data.source).name[:200])
+    return Decodes(
+        codec=features, read_at=size, encoder=name[:200], source=Path(settings.data.source).name[:200]
+    )
 
 
 def _without_folders(made_from: dict[str, Any]) -> dict[str, Any]:

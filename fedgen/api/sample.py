@@ -4,6 +4,7 @@ import math
 import secrets
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedgen import strategies
 from fedgen.api.export import Samples
@@ -71,7 +72,7 @@ def _draw(
         if size <= drawn:
             raise FedgenError(f"The strategy gives {drawn:,} samples at most; let it follow sampling.count.")
         drawn = size
-    chosen = np.random.default_rng(settings.seed).permutation(drawn)[:count]
+    chosen = _in_proportion(found.labels[:drawn], count, np.random.default_rng(settings.seed))
     images = found.images.images[chosen if settings.has_pictures else chosen[:0]]
     labels = found.labels[chosen]
     classes = found.images.classes
@@ -79,3 +80,10 @@ def _draw(
     return Samples(
         images, labels, classes, found.latents.values.numpy()[chosen] if found.latents else None, card
     )
+
+
+def _in_proportion(labels: NDArray[np.int64], count: int, random: np.random.Generator) -> NDArray[np.intp]:
+    """So many indices in a random order, among which each class keeps its share, however few they are."""
+    shuffled = random.permutation(len(labels))
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    return random.permutation(by_class[((np.arange(count) + 0.5) * len(labels) / count).astype(int)])

@@ -9,8 +9,11 @@ import typer
 from fedgen.cli.arguments import Source, Words, settings_from
 from fedgen.cli.output import say
 from fedgen.cli.progress import reporting
-from fedgen.config.loading import changed, given_values
-from fedgen.formatting import counted
+from fedgen.config.keys import is_among
+from fedgen.config.loading import changed, stated
+from fedgen.formatting import counted, setting
+
+_OF_FEATURES = ("codec", "data.size", "data.channels")
 
 
 def command(
@@ -41,8 +44,6 @@ def command(
     say(f"Networks: {card['weights']:,} weights, on latents of {latent}")
     facts = f"data.size={'x'.join(map(str, manifest['size']))} data.channels={manifest['channels']}"
     if manifest.get("decodes"):
-        stated = {
-            key: value for key, value in given_values(None, words or ()).items() if key.startswith("codec.")
-        }
-        facts = shlex.join(f"{key}={value}" for key, value in stated.items())
+        shared = (pair for pair in stated(settings).items() if is_among(pair[0], _OF_FEATURES))
+        facts = shlex.join(f"{key}={setting(value).replace(', ', ',')}" for key, value in shared)
     say(f"Use it:   fedgen run data.source=SOURCE {facts} {shlex.quote(f'public.bundle={out}')}")

@@ -14,7 +14,7 @@ from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
 from fedgen.config.loading import given_values
 from fedgen.errors import FedgenError
-from fedgen.formatting import scored_images
+from fedgen.formatting import counted, scored_images
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
 Trained = Annotated[
@@ -135,7 +135,8 @@ def sample(
             progress=progress,
         )
         found.save(out, chosen)
-    typer.echo(f"Wrote {len(found):,} synthetic images to {out}")
+    noun = "preview" if folder.settings.picture_kind == "previews" else "synthetic image"
+    typer.echo(f"Wrote {counted(len(found), noun)} to {out}")
     privacy = folder.settings.privacy
     stated = guarantee(privacy)
     typer.echo(

@@ -1,5 +1,6 @@
 """The values that a FedDiff job refuses: those that have no effect beside its others, or do not fit them."""
 
+from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
 from fedgen.config.codec import ENCODER_SETTINGS
@@ -49,7 +50,7 @@ def idle_settings(settings: Settings) -> dict[str, str]:
         (["prior.dimensions"], describes, of_prior),
         (["denoiser.share", "sampling.retrieved", "sampling.refined"], has_prior, of_prior),
         (["public.tune", "public.retrieval"], public.bundle, "without public.bundle"),
-        (["public.steer", "sampling.retrieved"], not decodes, of_codec),
+        (["public.steer", "public.key_step", "sampling.retrieved"], not decodes, of_codec),
         (
             ["public.bundle"],
             retrieves or has_unet or decodes,
@@ -64,6 +65,10 @@ def idle_settings(settings: Settings) -> dict[str, str]:
         (["denoiser.channels"], convolves, f"{of_denoiser} {of_codec.replace('with', 'and')}"),
         (["sampling.refined"], restores or has_unet, of_denoiser if describes else of_codec),
     )
+    return _idle(settings, effects)
+
+
+def _idle(settings: Settings, effects: Iterable[tuple[list[str], object, str]]) -> dict[str, str]:
     usual = Settings()
     idle: dict[str, str] = {}
     for keys, has_effect, cause in effects:
@@ -76,7 +81,23 @@ def idle_settings(settings: Settings) -> dict[str, str]:
 def refuse_idle(settings: Settings) -> None:
     """For what a user gives. It also refuses parts that do not fit."""
     refuse_misfits(settings)
-    if idle := idle_settings(settings):
+    _refuse(idle_settings(settings))
+
+
+def refuse_idle_pretraining(settings: Settings) -> None:
+    decodes = settings.codec.is_encoder
+    of_codec = f"with codec.kind={settings.codec.kind}"
+    has_autoencoder = not decodes or settings.pretrain.size > Settings().pretrain.size
+    effects = (
+        (["pretrain.size"], decodes, of_codec),
+        (["pretrain.denoiser", "public.key_step"], not decodes, of_codec),
+        (["pretrain.latent_channels"], has_autoencoder, f"with pretrain.size={settings.pretrain.size}"),
+    )
+    _refuse(_idle(settings, effects))
+
+
+def _refuse(idle: Mapping[str, str]) -> None:
+    if idle:
         causes = "; ".join(f"{key} has no effect {cause}" for key, cause in idle.items())
         raise FedgenError(f"{causes}; leave {'it' if len(idle) == 1 else 'them'} out.")
 

@@ -6,7 +6,7 @@ import torch
 
 from fedgen.config.public import KEY_STEP
 from fedgen.config.settings import Settings
-from fedgen.data.images import ImageSet
+from fedgen.data.images import ImageSet, within
 from fedgen.devices import seeded
 from fedgen.errors import FedgenError
 from fedgen.public.architectures import Autoencoder, TinyAutoencoder, UNet
@@ -30,13 +30,14 @@ def make_blueprint(
     decodes: Decodes | None,
 ) -> tuple[Manifest, Networks]:
     """Without an imported autoencoder, an imported denoiser works on pixels, as does a small decoder."""
+    size = within(data.size, settings.pretrain.size) if decodes else data.size
     autoencoder: Autoencoder | None = coder.architecture if coder else None
-    patch = 1 if coder or denoiser else max(2, math.ceil(max(data.size) / _LONGEST_SIDE))
+    patch = 1 if coder or denoiser else max(2, math.ceil(max(size) / _LONGEST_SIDE))
     if patch > _LARGEST_PATCH:
         raise FedgenError(
             f"A bundle's images have at most {_LARGEST_PATCH * _LONGEST_SIDE} pixels a side; lower data.size."
         )
-    if patch > 1 and not (decodes and max(data.size) <= _LONGEST_SIDE):
+    if patch > 1 and not (decodes and max(size) <= _LONGEST_SIDE):
         autoencoder = _own_autoencoder(data.channels * patch**2, settings.pretrain.latent_channels)
     channels = autoencoder.latent_channels if autoencoder else data.channels * patch**2
     if coder and (coder.architecture.in_channels, coder.architecture.out_channels) != (data.channels,) * 2:
@@ -46,7 +47,7 @@ def make_blueprint(
         raise _misfit(settings.pretrain.denoiser, denoiser.architecture.in_channels, channels, remedy)
     manifest = Manifest(
         decodes=decodes,
-        size=data.size,
+        size=size,
         channels=1 if data.channels == 1 else 3,
         entries=len(data),
         classes=data.classes,

@@ -25,6 +25,8 @@ from fedgen.public.networks import FORMAT, Manifest, Networks, network_shapes
 from fedgen.release import LARGEST_VALUE
 
 _KEY = "fedgen-bundle"
+# A site holds a latent for each of its images.
+_MOST_VALUES_FOR_MOMENTS = 2**14
 _WHOLE = ("base.labels", "base.marks")
 
 
@@ -164,6 +166,8 @@ def _misfit_as_a_decoder(made: Manifest, job: Job) -> str | None:
         theirs, ours = (setting(getattr(codec, name)) for codec in (made.decodes.codec, job.codec))
         if theirs != ours:
             return f"{other}, with codec.{name}={theirs}; pretrain with codec.{name}={ours.replace(' ', '')}"
+    if job.public.tune == "moments" and math.prod(made.shape) > _MOST_VALUES_FOR_MOMENTS:
+        return "its latents are too large for public.tune=moments; pretrain with a smaller pretrain.size"
     if made.channels != job.channels:
         return f"it was made with data.channels={made.channels}; pretrain with data.channels={job.channels}"
     return None

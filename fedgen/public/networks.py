@@ -12,6 +12,7 @@ from fedgen.classifier.training import outputs
 from fedgen.codecs.autoencoder import LearnedCodec
 from fedgen.config.base import MAX_CLASSES, Channels, ClassName, Section, Size
 from fedgen.config.codec import CodecMethod
+from fedgen.data.images import resized
 from fedgen.data.spool import Array
 from fedgen.diffusion.denoisers import NetworkDenoiser, Prediction
 from fedgen.diffusion.networks import through_unet
@@ -82,9 +83,13 @@ FORMAT = 2
 
 
 class Decodes(Section):
-    """The features from which a decoder draws pictures, and what a data card calls its origins."""
+    """The features from which a decoder draws pictures, and what a data card calls its origins.
+
+    The encoder saw the images at the size that they were `read_at`, and the base's marks are of that size.
+    """
 
     codec: CodecMethod
+    read_at: Size
     encoder: str = Field(max_length=200)
     source: str = Field(max_length=200)
 
@@ -151,13 +156,21 @@ class Networks(nn.Module):
 
 
 def seated_outputs(
-    network: nn.Module, images: Array, shape: tuple[int, ...], device: torch.device, stream: SecretStream
+    network: nn.Module,
+    images: Array,
+    size: tuple[int, int],
+    shape: tuple[int, ...],
+    device: torch.device,
+    stream: SecretStream,
 ) -> Tensor:
-    """Each private image is put at a random position in its batch, because the weights may be crafted."""
+    """The outputs (N×`shape`) for private images, at the `size` that the network takes.
+
+    Each is put at a random position in its batch, because the weights may be crafted.
+    """
     found = torch.empty(len(images), *shape)
-    positions = max(1, _PIXELS_AT_ONCE // math.prod(images.shape[1:3]))
+    positions = max(1, _PIXELS_AT_ONCE // math.prod(size))
     for part, taken in fixed_size_parts(torch.arange(len(images)), positions, stream):
-        found[part[taken]] = outputs(network, images[part.numpy()], device)[taken]
+        found[part[taken]] = outputs(network, resized(images[part.numpy()], size), device)[taken]
     return found
 
 

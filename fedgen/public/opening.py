@@ -54,6 +54,12 @@ def is_in_bundle(images: ImageSet, bundle: str | None) -> NDArray[np.bool_]:
 
 
 def warn_of_duplicates(bundle: str | None, private: ImageSet, progress: Progress) -> None:
+    decodes = store.bundle_named(bundle).manifest.decodes if bundle and store.holds(bundle) else None
+    if decodes and decodes.read_at != private.size:
+        sizes = (f"{height}x{width}" for height, width in (decodes.read_at, private.size))
+        cause = "the bundle's images were read at {} and these at {}".format(*sizes)
+        remedy = "make sure that it holds none, or give both commands one data.size"
+        progress(Notice(f"Warning: {cause}, so private images in it cannot be found; {remedy}."))
     if found := int(is_in_bundle(private, bundle).sum()):
         share = f"{found:,} of the {len(private):,} private images"
         progress(Notice(f"Warning: {share} are also in the bundle; no guarantee covers those."))

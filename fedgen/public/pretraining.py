@@ -1,5 +1,7 @@
 """Training a bundle's networks on public images, and building its knowledge base."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,7 +10,7 @@ from torch.nn import functional
 from fedgen.codecs.autoencoder import LearnedCodec
 from fedgen.codecs.base import as_input
 from fedgen.config.settings import Settings
-from fedgen.data.images import ImageSet
+from fedgen.data.images import ImageSet, resized
 from fedgen.diffusion.process import losses
 from fedgen.progress import Progress, Step
 from fedgen.public.bundle import Base, marks_of
@@ -42,12 +44,13 @@ def pretrain(
 ) -> Base:
     """Train, in place, the networks that were not imported. A decoder's `data` has its features."""
     recipe = settings.pretrain
+    pictures = replace(data, images=resized(data.images, manifest.size))
     if manifest.autoencoder and not recipe.autoencoder:
-        _fit_autoencoder(networks.codec, data, recipe.autoencoder_steps, fitter)
+        _fit_autoencoder(networks.codec, pictures, recipe.autoencoder_steps, fitter)
     if not recipe.denoiser:
-        _normalise(networks.codec, data, fitter.seed)
+        _normalise(networks.codec, pictures, fitter.seed)
     latents = fitter.checkpoint.once(
-        "latents", lambda: {"all": _encode(networks.codec, data, fitter.progress)}
+        "latents", lambda: {"all": _encode(networks.codec, pictures, fitter.progress)}
     )["all"]
     if data.features:
         keys = functional.normalize(torch.tensor(data.features.values).float())

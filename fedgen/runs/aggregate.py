@@ -28,6 +28,7 @@ from fedgen.formatting import at_most
 from fedgen.privacy.accounting.events import Gaussian
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
+from fedgen.public.opening import is_in_bundle
 from fedgen.quality.leakage import leakage
 from fedgen.release import Release
 from fedgen.release_header import Metadata, untrained
@@ -98,7 +99,7 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
 
     pictures = None
     if synthetic and len(synthetic.images):
-        pictures = _pictures(run, work, synthetic.images, given.test)
+        pictures = _pictures(run, work, synthetic.images, given)
     result = _result(run, work, releases, synthetic, given.encoder, scores, comparisons)
     result = result.model_copy(update={"pictures": pictures})
     if run.settings.report.leakage and synthetic and given.real:
@@ -124,7 +125,8 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     files.write_json(run.result, result.model_dump())
 
 
-def _pictures(run: RunFolder, work: ServerWork, images: ImageSet, test: ImageSet | None) -> Pictures:
+def _pictures(run: RunFolder, work: ServerWork, images: ImageSet, given: AtServer) -> Pictures:
+    test = given.test
     settings = run.settings
     asked = settings.report.picture_score
     scores: dict[str, Any] = {}
@@ -139,6 +141,7 @@ def _pictures(run: RunFolder, work: ServerWork, images: ImageSet, test: ImageSet
         size=images.size,
         accuracy=scores.get("accuracy"),
         metrics=scores,
+        unprotected=int(is_in_bundle(given.real, settings.public.bundle).sum()) if given.real else 0,
     )
 
 
@@ -149,7 +152,7 @@ def used_releases(run: RunFolder) -> dict[str, Release]:
     releases = {}
     job = run.settings.job()
     if run.settings.public.bundle:
-        store.recover(run.settings.public.bundle, run.path)
+        store.recover(run.settings.public.bundle, run.home, run.path)
     for name in run.state.used_sites:
         try:
             releases[name] = checked_release(run.release(name), name, job)

@@ -9,7 +9,7 @@ from fedgen.config.settings import Settings
 
 # These say where a run computes and how it waits.
 _INCIDENTAL = ("engine", "device", "ray", "server")
-_OF_DECODING = ("public.bundle", "public.retrieval", "public.value_step", "public.key_step")
+_OF_DECODING = ("public.bundle", "public.retrieval", "public.value_step")
 _OF_SAMPLES = ("sampling", "fmf", "classifier", "dense", *_OF_DECODING)
 _OF_SCORES = ("data.test", "report", "pretrain")
 # The fields of a job that have another name in the settings.
@@ -44,7 +44,8 @@ def keys_of_the_job(stored: Settings, given: Settings, simulated: bool) -> list[
             return True
         return simulated and not is_among(key, _OF_SAMPLES + _OF_SCORES)
 
-    return list(filter(reaches_sites, changed_keys(stored, given)))
+    # Tuning is what brings a decoder into the job.
+    return sorted(filter(reaches_sites, changed_keys(stored, given)), key=lambda key: key != "public.tune")
 
 
 def changes_samples(keys: Collection[str]) -> bool:

@@ -12,6 +12,7 @@ from fedgen.formatting import at_most, protected
 from fedgen.public import store
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.report.templating import templates
+from fedgen.runs.result import PREVIEWS
 
 
 def guarantee(privacy: PrivacySettings) -> str:
@@ -42,6 +43,8 @@ def data_card(run: RunFolder, pictures: ImageSet, *, share_score: bool) -> str:
         classes=_block(dict(zip(pictures.classes, pictures.counts().tolist(), strict=True))),
         origins=_block(origins) if origins else "",
         score=score,
+        is_exposing=bool(result and result.pictures and result.pictures.unprotected),
+        previews=PREVIEWS,
         shows_score=score is not None and (share_score or is_public),
     )
 

@@ -79,7 +79,10 @@ class UsedEncoder(BaseModel):
 
 
 class Pictures(BaseModel):
-    """The stored ones. `accuracy` is the picture score. Like its `metrics`, it is not private."""
+    """The stored ones. `accuracy` is the picture score. Like its `metrics`, it is not private.
+
+    Nor is `unprotected`, the number of a simulation's private images that the bundle holds too.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -88,6 +91,7 @@ class Pictures(BaseModel):
     size: tuple[int, int]
     accuracy: float | None = None
     metrics: dict[str, Any] = {}
+    unprotected: int = 0
 
 
 class Result(BaseModel):
@@ -218,12 +222,15 @@ class Result(BaseModel):
         return "Balanced accuracy", f"{balanced} on {images} (plain: {plain}; scores are not private)"
 
     @property
-    def picture_line(self) -> str | None:
-        """The picture score, or else what previews are."""
+    def picture_line(self) -> str:
+        """The picture score, and what previews are."""
+        parts = []
         if self.pictures and self.pictures.accuracy is not None:
             learned = f"a fresh CNN that saw only the {self.pictures.count:,} pictures"
-            return f"{percent(self.pictures.accuracy)} accuracy for {learned} (the picture score)"
-        return PREVIEWS if self.pictures and self.pictures.kind == "previews" else None
+            parts.append(f"{percent(self.pictures.accuracy)} accuracy for {learned} (the picture score)")
+        if self.pictures and self.pictures.kind == "previews":
+            parts.append(PREVIEWS)
+        return "; ".join(parts)
 
     def _summary(self) -> dict[str, str]:
         lines = {"Warning": " ".join(self.shortcomings)} if self.shortcomings else {}

@@ -69,7 +69,7 @@ def of_run(run: RunFolder, card: Card, codec: VectorCodec) -> SiteLatents | None
     if not run.synthetic.exists():
         return None
     if run.settings.public.bundle:
-        bundles.recover(run.settings.public.bundle, run.path)
+        bundles.recover(run.settings.public.bundle, run.home, run.path)
     synthesis = read_synthetic(run.synthetic, strategy_named(run.settings.strategy).codec(run.settings.job()))
     return chosen_from(synthesis, card, codec, run.state.used_sites)
 

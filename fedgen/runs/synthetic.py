@@ -24,8 +24,7 @@ def samples_of(
     """The stored samples, or else new ones, which are then stored."""
     if run.synthetic.exists():
         synthesis = read_synthetic(run.synthetic, codec)
-        is_whole = run.settings.has_decoder or _has_all_pictures(synthesis)
-        if not (run.classifier.exists() or reads_latents(run.settings, codec) or is_whole):
+        if _is_capped(run, synthesis) and not (run.classifier.exists() or reads_latents(run.settings, codec)):
             synthesis = synthesise()
     else:
         synthesis = synthesise()
@@ -41,7 +40,7 @@ def samples_of(
             )
         )
         return synthesis
-    if not (run.settings.has_decoder or _has_all_pictures(synthesis)):
+    if _is_capped(run, synthesis):
         progress(
             Notice(
                 f"{run.synthetic.name} has the pictures of {len(synthesis.images):,} of its "
@@ -55,8 +54,9 @@ def samples_of(
     return synthesis
 
 
-def _has_all_pictures(synthesis: Synthesis) -> bool:
-    return len(synthesis.images) == len(synthesis.labels)
+def _is_capped(run: RunFolder, synthesis: Synthesis) -> bool:
+    """Whether some pictures were not stored. A decoder draws no others."""
+    return len(synthesis.images) < len(synthesis.labels) and not run.settings.has_decoder
 
 
 def write_synthetic(path: Path, synthesis: Synthesis, codec: Codec | None) -> None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
@@ -22,6 +23,7 @@ from fedgen.privacy.plan import Plan
 _SPREAD = 5.0
 # A vector of noise seldom has this many times its usual power.
 _NOISE_MARGIN = 1.5
+_REACH = 2.0
 
 # A label, or a word for what concerns several classes.
 Name = int | str
@@ -126,6 +128,19 @@ def plausibility_among(lengths: ArrayLike) -> NDArray[np.float64]:
     if np.count_nonzero(found) < 3:
         return np.ones(len(found))
     return plausibility(found / (_SPREAD * np.sort(found)[-2]))
+
+
+def within_reach(values: Tensor, least: Tensor | float = 0.0) -> Tensor:
+    """A row from each site, none further from their median than `least` or twice the usual distance.
+
+    Of two sites, either could be the one that is wrong.
+    """
+    if len(values) < 3:
+        return values
+    median = values.median(0).values
+    distances = (values - median).norm(dim=1)
+    reach = (_REACH * distances.median()).maximum(torch.as_tensor(least))
+    return median + (values - median) * (reach / distances.clamp(min=1e-30)).clamp(max=1)[:, None]
 
 
 def beyond_noise(value: Tensor, noise: float) -> float:

@@ -119,11 +119,11 @@ def is_balancing(settings: Settings, totals: NDArray[np.float64]) -> bool:
 def site_weights(work: ServerWork) -> NDArray[np.float64]:
     """Of the sites' networks. A site with more noise weighs as a smaller one would."""
     sizes = require_some(capped_counts(work)).sum(axis=1)
-    lengths = np.array([length_of(release.tensors("model.")) for release in work.releases])
+    lengths = np.array([_length(release.tensors("model.")) for release in work.releases])
     return sizes * plausibility_among(lengths * (sizes > 0)) * [_clarity(one) for one in work.releases]
 
 
-def length_of(state: Mapping[str, Tensor]) -> float:
+def _length(state: Mapping[str, Tensor]) -> float:
     values = (value for name, value in state.items() if not name.endswith("num_batches_tracked"))
     return math.hypot(*(float(value.double().norm()) for value in values))
 

@@ -57,6 +57,7 @@ def test_arrays_have_the_latents_or_the_form_of_dpimagebench(run, tmp_path):
     invoke(*common, tmp_path / "own.npz")
     invoke(*common, tmp_path / "gen.npz", "--format", "dpimagebench")
     samples = fedgen.sample(run, 12, seed=1)
+    assert np.bincount(samples.labels).tolist() == [4, 4, 4]
     assert np.array_equal(read_npz(tmp_path / "own.npz").images, samples.images)
     with np.load(tmp_path / "own.npz") as own, np.load(tmp_path / "gen.npz") as theirs:
         assert np.array_equal(own["latents"], samples.latents)

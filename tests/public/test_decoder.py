@@ -12,6 +12,7 @@ from scipy.ndimage import gaussian_filter
 import fedgen
 from fedgen import FedgenError
 from fedgen.api.pretrain import make_bundle
+from fedgen.api.simulation.preparing import prepare
 from fedgen.config.loading import changed, load_settings
 from fedgen.privacy import checkpoint
 from fedgen.progress import silent
@@ -76,17 +77,20 @@ def error_of_the_means(samples):
     return np.sqrt(np.square(means).mean((1, 2, 3)))
 
 
-def test_a_finished_run_takes_a_bundle_at_no_cost_and_its_pictures_teach(config, decoder, tmp_path):
-    run = tmp_path / "run"
-    before = fedgen.run(config, out=run)
+def test_a_finished_run_takes_a_bundle_at_no_cost_and_its_pictures_teach(
+    config, decoder, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    before = fedgen.run(config)
+    run = before.folder
     assert (before.pictures.kind, before.pictures.accuracy) == ("previews", None)
     assert "fedgen pretrain" in str(before)
     assert "only previews" in (run / "report.html").read_text()
     assert "only previews" in fedgen.sample(run, 3).card
     sent = releases(run)
 
-    after = fedgen.run(config | decoder, out=run)
-    assert releases(run) == sent
+    after = fedgen.run(config | decoder)
+    assert (after.folder, releases(run)) == (run, sent)
     assert (after.pictures.kind, after.pictures.count, after.samples) == ("decoded", 285, 600)
     assert min(after.accuracy, json.loads((run / "result.json").read_text())["pictures"]["accuracy"]) > 0.9
     page = (run / "report.html").read_text()
@@ -117,6 +121,10 @@ def test_releases_without_magnitudes_are_aggregated_with_a_bundle_and_not_filter
         safetensors.torch.save_file(tensors, path, {"fedgen": release.metadata.model_dump_json()})
     assert "3 sites hold no Fourier magnitudes" in invoke("aggregate", run, *given, "--out", tmp_path / "all")
     assert read_run(tmp_path / "all").read_result().pictures.count == 100
+    invoke(
+        "aggregate", tmp_path / "all", *words(UNSCORED | {"sampling.count": 9}), "--out", tmp_path / "again"
+    )
+    assert read_run(tmp_path / "again").read_result().pictures.kind == "decoded"
 
 
 @pytest.mark.parametrize(
@@ -160,8 +168,34 @@ def test_the_sites_moments_add_a_class_that_the_public_images_lack(folder, confi
     assert error_of_the_means(fedgen.sample(tuned, 150)).max() < 30
     release = open_release(next((tuned.folder / "releases").iterdir()))
     assert "moments" in [event.name for event in release.metadata.events]
-    with pytest.raises(FedgenError, match=r"public\.bundle=None|public\.tune=none"):
+    with pytest.raises(FedgenError, match=r"public\.tune=none"):
         fedgen.run(config | {"public.tune": "moments"}, out=untuned.folder)
+
+
+def test_private_images_in_a_decoder_are_found_or_said_to_be_beyond_finding(folder, config, tmp_path):
+    np.savez(tmp_path / "public.npz", images=stripes().images[:20])
+    pretrain(
+        folder, tmp_path / "bundle", {"data.source": tmp_path / "public.npz", "pretrain.denoiser_steps": 1}
+    )
+    for size, warning in (("9x8", "20 of the 600 private images"), (16, "read at 9x8 and these at 16x16")):
+        events = []
+        prepare(config | {"public.bundle": str(tmp_path / "bundle"), "data.size": size}, events.append)
+        assert any(warning in getattr(event, "text", "") for event in events)
+    run = fedgen.run(config | UNSCORED | {"public.bundle": str(tmp_path / "bundle")}, out=tmp_path / "run")
+    assert "holds 20 private images" in (run.folder / "report.html").read_text()
+    assert "Nothing protects those" in fedgen.sample(run, 3).card
+
+
+def test_pretraining_refuses_idle_settings_and_says_how_to_use_its_bundle(folder, tmp_path):
+    for idle in ({"pretrain.size": 64, "codec.kind": "dct"}, {"pretrain.latent_channels": 8}):
+        with pytest.raises(FedgenError, match=f"{next(iter(idle))} has no effect"):
+            pretrain(folder, tmp_path / "refused", idle)
+    (tmp_path / "c.yaml").write_text(json.dumps(on_encoder(folder / "encoder") | {"data.size": 40}))
+    brief = words(SMALL | {"pretrain.denoiser_steps": 1})
+    printed = invoke("pretrain", folder / "public.npz", tmp_path / "c.yaml", *brief, "--out", tmp_path / "b")
+    assert "will be 32×32; pretrain.size" in printed
+    assert "codec.kind=encoder" in printed
+    assert "data.size=[40,40]" in printed
 
 
 def test_the_filter_removes_planted_failures(config, decoder, tmp_path, monkeypatch):

@@ -146,6 +146,24 @@ def test_noise_in_the_other_sites_counts_is_no_witness_against_a_class_s_only_ho
     assert (means[0] - means[1]).norm() < 0.03 * (last - first).norm()
 
 
+def test_a_site_that_states_a_huge_noise_on_its_counts_is_still_capped(federation, tmp_path):
+    work = federation("encoder", ((600, 600, 600),) * 6)
+    events = [one.model_copy(update={"mu_squared": 1e-12}) for one in work.releases[0].metadata.events[:1]]
+    claims = {"counts": times(100), "sums": lambda sums: 100 * sums.flip(0)}
+    swapped = lying(work, tmp_path, claims, epsilon=0.5, events=tuple(events))
+    first, last = (mixture(work, label).mean for label in (0, 2))
+    assert (mixture(swapped, 0).mean - first).norm() < 0.6 * (last - first).norm()
+
+
+def test_one_far_row_among_several_sites_is_drawn_in_and_the_others_stay():
+    rows = torch.randn(5, 100, generator=torch.manual_seed(0))
+    rows[0] += 50
+    bounded = belief.within_reach(rows)
+    assert torch.allclose(bounded[1:], rows[1:], atol=1e-6)
+    assert bounded[0].norm() < 3 * rows[1].norm()
+    assert torch.equal(belief.within_reach(rows[:2]), rows[:2])
+
+
 def test_a_much_larger_site_keeps_its_weight_where_the_others_agree(federation):
     work = federation("encoder", ((4000, 4000, 4000), (25, 25, 25), (25, 25, 25)))
     alone = replace(work, releases=work.releases[:1])

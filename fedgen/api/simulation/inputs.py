@@ -9,7 +9,7 @@ from typing import Any
 from fedgen import files
 from fedgen.api.simulation.preparing import Simulation, refuse_objects_in
 from fedgen.config.baselines import IN_MEMORY
-from fedgen.config.loading import Config, changed, load_settings
+from fedgen.config.loading import Config, changed, flat, load_settings
 from fedgen.errors import FedgenError
 from fedgen.runs.changes import changed_keys, identity, keys_of_the_job
 from fedgen.runs.folder import RunFolder, is_run, read_run, runs_of_earlier_formats
@@ -30,7 +30,11 @@ def default_folder(simulation: Simulation, config: Config) -> Path:
         # Nothing tells whether a Strategy is the one that it was.
         return simulation.settings.strategy != IN_MEMORY and has_same_inputs(earlier, simulation)
 
+    # A decoder that the sites are not told of is given to the run that they have answered already.
     settings = simulation.settings
+    settings = changed(
+        settings, {f"public.{key}": value for key, value in flat(settings.job().public).items()}
+    )
     strategy = settings.strategy.replace(":", "_")
     asked = changed(settings, {"codec.layers": load_settings(config).codec.layers})
     for run in runs_of_earlier_formats(Path("runs").glob(f"{strategy}-{'[0-9a-f]' * 8}*")):

@@ -47,7 +47,7 @@ class Contents:
             "leakage": None,
             "stages": {},
             "pictures": self.result.pictures
-            and self.result.pictures.model_copy(update={"accuracy": None, "metrics": {}}),
+            and self.result.pictures.model_copy(update={"accuracy": None, "metrics": {}, "unprotected": 0}),
         }
         result = self.result.model_copy(update=unscored | {"seconds": 0, "clients": clients})
         return replace(self, result=result, true_counts=None, real=None, skipped=0, is_for_sites=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedgen.strategies.base import ServerWork
-from fedgen.strategies.belief import Claim, beyond_noise, ceilings
+from fedgen.strategies.belief import Claim, beyond_noise, ceilings, within_reach
 from fedgen.strategies.sampling import Counts
 from fedgen.strategies.weighting import plan_of
 
@@ -47,6 +47,9 @@ def pooled(
 
 
 def _mean(weighted: list[tuple[float, Claim]]) -> Pooled:
-    total = sum(weight for weight, _ in weighted)
-    mean = torch.stack([weight / total * claim.value for weight, claim in weighted]).sum(0)
-    return Pooled(mean.float(), math.hypot(*(weight / total * claim.noise for weight, claim in weighted)))
+    weights = torch.tensor([weight for weight, _ in weighted], dtype=torch.float64)
+    shares = weights / weights.sum()
+    values = torch.stack([claim.value for _, claim in weighted])
+    noises = torch.tensor([claim.noise for _, claim in weighted], dtype=torch.float64)
+    mean = shares @ within_reach(values, noises * math.sqrt(2 * values.shape[1]))
+    return Pooled(mean.float(), float((shares * noises).norm()))

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedgen.data.images import resized
 from fedgen.diffusion import moments
 from fedgen.privacy.records import Records
 from fedgen.public.bundle import Bundle
@@ -59,8 +58,9 @@ class Correction:
         codec = self.bundle.codec
         channels = codec.shape[0]
         centre, radius = self._public()
-        images = resized(work.data.images, codec.size)
-        latents = seated_outputs(codec, images, codec.shape, work.device, work.budget.stream)
+        latents = seated_outputs(
+            codec, work.data.images, codec.size, codec.shape, work.device, work.budget.stream
+        )
         classes = work.by_class(NAME, latents.sub_(centre).flatten(1))
 
         def row(records: Records, count: float) -> Tensor:

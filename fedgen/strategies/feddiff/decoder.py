@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -22,14 +21,14 @@ from fedgen.privacy.clipping.gradients import Losses
 from fedgen.public.bundle import Bundle
 from fedgen.public.networks import PublicDenoiser
 from fedgen.public.rapid import Retrieval, entries_of
+from fedgen.public.tuning import tuned_weights
 from fedgen.strategies.base import ServerWork, SiteWork
-from fedgen.strategies.belief import plausibility_among
+from fedgen.strategies.belief import within_reach
 from fedgen.strategies.feddiff import correction
 from fedgen.strategies.feddiff.labelling import PriorSamples
 from fedgen.strategies.feddiff.priors import Mixtures
 from fedgen.strategies.feddiff.tuned import Tuned
 from fedgen.strategies.sampling import Counts
-from fedgen.strategies.weighting import length_of
 
 _STARTS_FOR_MOMENTS = 1024
 _NEIGHBOURS = 128
@@ -53,6 +52,9 @@ class Decoder(Tuned):
         if not (self.correction and work.present(counts)):
             return {}
         return {correction.NAME: self.correction.measure(work, counts)}
+
+    def sizes(self) -> list[int]:
+        return [*super().sizes(), len(self.job.classes) * sum(self.widths.values())]
 
     def _retrieval(self, entries: Mapping[int, Tensor]) -> Retrieval:
         """Keys are compared by their direction from the mean of their own data set."""
@@ -145,10 +147,14 @@ class Decoder(Tuned):
         """The U-Net, with the mean of the sites' tuned weights, which has less noise than any one site's."""
         denoiser = (self.untrained() if self.training else self.bundle.networks(work.device).denoiser).eval()
         sizes = {site: counts[site].sum() for site, one in enumerate(work.releases) if self.is_in(one.shapes)}
-        states = [work.releases[site].tensors(f"{self.name}.") for site in sizes]
-        weights = np.array(list(sizes.values())) * plausibility_among(list(map(length_of, states)))
-        if weights.any():
-            shares = torch.from_numpy(weights / weights.sum()).float()
-            stacks = {name: torch.stack([state[name] for state in states], -1) for name in states[0]}
-            denoiser.load_state_dict({name: stack @ shares for name, stack in stacks.items()}, strict=False)
+        if sum(sizes.values()):
+            weights = tuned_weights(denoiser)
+            states = (work.releases[site].tensors(f"{self.name}.") for site in sizes)
+            rows = torch.stack([torch.cat([state[name].flatten() for name in weights]) for state in states])
+            shares = torch.tensor(list(sizes.values())).float()
+            mean = shares / shares.sum() @ within_reach(rows)
+            for weight, values in zip(
+                weights.values(), mean.split([one.numel() for one in weights.values()]), strict=True
+            ):
+                weight.detach().copy_(values.view(weight.shape))
         return denoiser.to(work.device)

@@ -91,12 +91,12 @@ class Prior:
         noise = torch.tensor([[count_noise(plan_of(release))] for release in work.releases])
         stated = torch.stack([release.tensor("counts") for release in work.releases])
         counts = expected_counts(stated, noise)
-        is_small = stated < EVIDENCE * noise
-        is_faint = is_small & ((stated * is_small).sum(0) < EVIDENCE * (noise * is_small).norm(dim=0))
+        plan = strategy_named(self.job.strategy).plan(self.job)
+        is_faint = _faint(stated, counts, count_noise(plan))
         sites = [
             SiteMoments(release.tensors, own) for release, own in zip(work.releases, counts, strict=True)
         ]
-        multiplier = belief.least_multiplier(strategy_named(self.job.strategy).plan(self.job), "prior")
+        multiplier = belief.least_multiplier(plan, "prior")
         ceilings = partial(belief.ceilings, sites=len(sites), cap=work.settings.sampling.cap)
         of_means = ceilings(lambda at: self._means(sites[at], is_faint[at], multiplier))
         of_scatters = ceilings(lambda at: self._scatters(sites[at], detailed[at], multiplier))
@@ -131,3 +131,13 @@ class Prior:
                 variance = (usual / len(matrix)) ** 2
                 claims[name] = Claim("scatter", matrix, one.count, one.noise, variance, excess, least)
         return claims
+
+
+def _faint(stated: Tensor, expected: Tensor, noise: float) -> Tensor:
+    """Sites×classes: the counts that stand out from the job's `noise` neither alone nor with their like.
+
+    A site's own word for its noise would let any count pass for faint.
+    """
+    is_small = stated.maximum(expected) < EVIDENCE * noise
+    totals = (stated.clamp(min=-EVIDENCE * noise) * is_small).sum(0)
+    return is_small & (totals < EVIDENCE * noise * is_small.sum(0).sqrt())

@@ -150,7 +150,9 @@ class Steered(FromRetrieval):
             return {}
         describer = self.bundle.networks(work.device).describer
         shape = (self.bundle.manifest.descriptors,)
-        rows = seated_outputs(describer, work.data.images, shape, work.device, work.budget.stream)
+        rows = seated_outputs(
+            describer, work.data.images, work.job.size, shape, work.device, work.budget.stream
+        )
         classes = work.by_class("steering", rows)
         means = [
             steering.mean_descriptor(classes[label], float(counts[label]), rows.shape[1]) for label in held
