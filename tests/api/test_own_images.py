@@ -15,6 +15,7 @@ import torch
 from PIL import Image
 
 import fedgen
+from fedgen.api.export import Samples
 from fedgen.cli import trained
 from fedgen.config.loading import changed, to_yaml
 from fedgen.runs.folder import read_run
@@ -153,7 +154,8 @@ def copy_of_run(work, target, changes):
     ],
 )
 def test_sampling_states_the_guarantee_of_the_run(work, tmp_path, capsys, monkeypatch, changes, said):
-    monkeypatch.setattr("fedgen.api.sample.sample", lambda *_, **__: stripes())
+    drawn = Samples(stripes().images, stripes().labels, stripes().classes, None)
+    monkeypatch.setattr("fedgen.api.sample.sample", lambda *_, **__: drawn)
     run = copy_of_run(work, tmp_path / "run", {"privacy.reproducible": False} | changes)
     trained.sample(run, 5, tmp_path / "few.npz")
     assert said in capsys.readouterr().out

@@ -100,7 +100,7 @@ def test_without_pictures_the_features_alone_teach_and_what_is_absent_is_said(co
     assert "No pictures, and no filter" in (run / "report.html").read_text()
     with np.load(run / "synthetic.npz") as stored:
         assert (len(stored["images"]), stored["latents"].shape) == (0, (600, 16))
-    assert "magnitudes" not in [
+    assert "magnitudes" in [
         one.name for one in open_release(next((run / "releases").iterdir())).metadata.events
     ]
     with pytest.raises(FedgenError, match="no pictures to draw"):
@@ -130,7 +130,7 @@ def test_baselines_and_a_linear_head_use_the_same_features(config, tmp_path, cha
 
 
 def test_a_classifier_of_pixels_learns_from_the_pictures(config, tmp_path):
-    with pytest.raises(FedgenError, match=r"learns from pictures.*give codec\.pictures=0\.2"):
+    with pytest.raises(FedgenError, match=r"learns from pictures.*public\.bundle, or codec\.pictures=0\.2"):
         fedgen.run(config | {"classifier.kind": "cnn"}, out=tmp_path / "run")
     result = fedgen.run(config | {"classifier.kind": "cnn", "codec.pictures": 0.2}, out=tmp_path / "run")
     assert result.accuracy > 0.9

@@ -13,8 +13,9 @@ import fedgen
 from fedgen import FedgenError
 from fedgen.api.pretrain import make_bundle
 from fedgen.api.simulation.preparing import prepare
+from fedgen.config.limits import Limits
 from fedgen.config.loading import changed, load_settings
-from fedgen.privacy import checkpoint
+from fedgen.privacy import checkpoint, mechanism
 from fedgen.progress import silent
 from fedgen.public import store
 from fedgen.release import open_release
@@ -196,6 +197,25 @@ def test_pretraining_refuses_idle_settings_and_says_how_to_use_its_bundle(folder
     assert "will be 32×32; pretrain.size" in printed
     assert "codec.kind=encoder" in printed
     assert "data.size=[40,40]" in printed
+
+
+@pytest.mark.parametrize("tune", ["moments", "adapters"])
+def test_a_tuning_site_releases_nothing_but_its_mechanisms_outputs(config, decoder, tune, monkeypatch):
+    """With those replayed, other images give the same bytes."""
+    tuning = {"public.tune": tune, "denoiser.kind": "auto", "denoiser.steps": 2, "denoiser.sample_rate": 0.01}
+    simulation = prepare(config | decoder | tuning)
+    real = mechanism.add_noise
+    outputs = []
+
+    def release(site, add_noise):
+        monkeypatch.setattr(mechanism, "add_noise", add_noise)
+        deployed = replace(simulation.site(site, silent), name="a", limits=Limits(max_epsilon=10))
+        return deployed.answer("job", simulation.settings.job())
+
+    first = release("client-0", lambda *given: outputs.append(real(*given)) or outputs[-1].clone())
+    assert (b'"moments"' if tune == "moments" else b'"decoder.unet') in first
+    assert release("client-1", lambda *_: outputs.pop(0)) == first
+    assert not outputs
 
 
 def test_the_filter_removes_planted_failures(config, decoder, tmp_path, monkeypatch):

@@ -144,7 +144,7 @@ def test_a_model_that_does_not_fit_is_refused_with_the_cause(public_images, mode
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest: manifest.update(format=2), "format 2"),
+        (lambda manifest: manifest.update(format=3), "format 3"),
         (lambda manifest: manifest["denoiser"].update(kind="UNet3DConditionModel"), "does not know"),
         (lambda manifest: manifest["denoiser"].update(dropout=0.5), "does not know"),
         (

@@ -22,7 +22,8 @@ from fedgen.privacy.clipping import gradients
 from fedgen.privacy.randomness import SecretStream
 from fedgen.progress import Notice, silent
 from fedgen.public import rapid, steering, store
-from fedgen.public.rapid import Retrieval
+from fedgen.public.networks import seated_outputs
+from fedgen.public.rapid import Retrieval, keys_of
 from fedgen.public.tuning import tunable
 from fedgen.strategies import feddiff
 from fedgen.strategies.base import ServerWork
@@ -147,7 +148,7 @@ def test_a_public_class_of_the_same_name_is_used_and_others_are_not_needed(publi
     tuned = variant_of(
         settings_for(stripes(), {"public.bundle": store.add(tmp_path)} | UNTUNED).job()
     ).denoiser
-    entries = tuned.retrieval(CPU, {0: torch.tensor([5]), 1: None, 2: None}).entries
+    entries = tuned.retrieval({0: torch.tensor([5]), 1: None, 2: None}).entries
     assert [set(stripes(seed=7).labels[entries[label]]) for label in range(3)] == [{0}, {1}, {0, 1, 2}]
 
 
@@ -172,7 +173,7 @@ def test_what_one_record_retrieves_changes_no_other_records_gradient(named, monk
     opened, data = store.bundle_named(named["public.bundle"]), stripes((3, 3, 2))
     public, job = opened.networks(CPU), settings_for(data, named | {"public.tune": "all"}).job()
     rapid, denoiser = (
-        variant_of(job).denoiser.retrieval(CPU, dict.fromkeys(range(3))),
+        variant_of(job).denoiser.retrieval(dict.fromkeys(range(3))),
         tunable(public.denoiser, job),
     )
     latents, labels, real, hits = (
@@ -190,7 +191,9 @@ def test_what_one_record_retrieves_changes_no_other_records_gradient(named, monk
 
         monkeypatch.setattr(Retrieval, "found", found)
         rows = torch.cat([first_latent[None], latents[1:]])
-        losses = rapid.losses(denoiser, rows, labels, SecretStream.guessable(0, ""))
+        stream = SecretStream.guessable(0, "")
+        keys = keys_of(public, rows, stream.normal(*rows.shape).to(rows), opened.manifest.key_step)
+        losses = rapid.losses(denoiser, rows, rapid.found(keys, labels)[:, 0], labels, stream)
         parameters = gradients.trainable(denoiser)
         each = (torch.autograd.grad(loss, parameters, retain_graph=True) for loss in losses)
         return torch.stack([flat(blocks) for blocks in each])
@@ -211,7 +214,10 @@ def test_a_deployed_site_passes_a_bundle_the_same_number_of_rows_whatever_its_ba
     )
     assert len(sizes) == 1
     describer, images = store.bundle_named(named["public.bundle"]).networks(CPU).describer, stripes().images
-    fewer, more = (describer.describe(images[:n], SecretStream.guessable(0, "")) for n in (3, 600))
+    form = (9, 8), describer.axes.shape[1:], CPU
+    fewer, more = (
+        seated_outputs(describer, images[:n], *form, SecretStream.guessable(0, "")) for n in (3, 600)
+    )
     assert torch.equal(fewer, more[:3])
 
 
