@@ -30,6 +30,7 @@ def data_card(run: RunFolder, pictures: ImageSet, *, share_score: bool) -> str:
     is_public = not settings.data.sites and is_named(settings.data.source)
     is_public = is_named(settings.data.test) if settings.data.test else is_public
     origins: dict[str, Any] = {"Encoder": result.encoder.name} if result and result.encoder else {}
+    origins |= {"Encoder's weights": settings.codec.weights} if settings.codec.is_encoder else {}
     if settings.public.bundle:
         manifest = store.bundle_named(settings.public.bundle).manifest
         origins |= {"Public images": manifest.decodes.source} if manifest.decodes else {}

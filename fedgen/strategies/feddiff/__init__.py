@@ -5,6 +5,7 @@ with its noised class counts and mean Fourier magnitudes. The server samples eve
 those counts, drops the samples whose magnitudes stray most, and trains the classifier on the rest.
 
 The model is a `Variant`: a codec, a prior, a denoiser and a start, which `variant_of` chooses from the job.
+An encoder's latents hold no picture, so a public decoder may draw those.
 """
 
 from functools import lru_cache
