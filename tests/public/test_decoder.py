@@ -30,6 +30,7 @@ from tests.encoders.helpers import on_encoder, write_encoder
 from tests.helpers import NO_DENOISER, QUICK, stripes, words, write_stripes
 
 SMALL = {"pretrain.channels": "16", "pretrain.denoiser_steps": 30}
+SEEDED = {"privacy.reproducible": True}
 UNSCORED = {"report.picture_score": False}
 
 
@@ -162,7 +163,7 @@ def test_another_encoder_and_a_bundle_without_one_are_refused(config, decoder, b
 
 def test_the_sites_moments_add_a_class_that_the_public_images_lack(folder, config, tmp_path):
     pretrain(folder, tmp_path / "bundle", {"data.source": folder / "lacking.npz"})
-    config = config | UNSCORED | {"public.bundle": str(tmp_path / "bundle")}
+    config = config | SEEDED | UNSCORED | {"public.bundle": str(tmp_path / "bundle")}
     untuned = fedgen.run(config, out=tmp_path / "untuned")
     tuned = fedgen.run(config | {"public.tune": "moments"}, out=tmp_path / "tuned")
     assert error_of_the_means(fedgen.sample(untuned, 150))[2] > 60
@@ -219,7 +220,7 @@ def test_a_tuning_site_releases_nothing_but_its_mechanisms_outputs(config, decod
 
 
 def test_the_filter_removes_planted_failures(config, decoder, tmp_path, monkeypatch):
-    run = fedgen.run(config | {"privacy.epsilon": 30}, out=tmp_path / "run").folder
+    run = fedgen.run(config | SEEDED | {"privacy.epsilon": 30}, out=tmp_path / "run").folder
     sound = Decoder.renders
     planted = []
 
