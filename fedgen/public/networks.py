@@ -1,10 +1,10 @@
 """What a bundle is made of: its manifest, and the networks that follow from that."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -113,6 +113,12 @@ class Manifest(Section):
     timesteps: int = Field(ge=10, le=10_000)
     key_step: float = Field(gt=0, le=1)
     descriptors: int = Field(ge=0, le=2048)
+
+    @model_validator(mode="after")
+    def _can_steer(self) -> Self:
+        if not (self.descriptors or self.decodes):
+            raise ValueError("only a decoder has no descriptors")
+        return self
 
     @property
     def stride(self) -> int:

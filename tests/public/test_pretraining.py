@@ -145,6 +145,7 @@ def test_a_model_that_does_not_fit_is_refused_with_the_cause(public_images, mode
     ("change", "message"),
     [
         (lambda manifest: manifest.update(format=3), "format 3"),
+        (lambda manifest: manifest.update(descriptors=0), "does not know"),
         (lambda manifest: manifest["denoiser"].update(kind="UNet3DConditionModel"), "does not know"),
         (lambda manifest: manifest["denoiser"].update(dropout=0.5), "does not know"),
         (
