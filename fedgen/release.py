@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from fedgen.config.settings import Job
+from fedgen.diffusion.prior.total import Total
 from fedgen.errors import ReleaseError
+from fedgen.privacy.assumption import SHARED, Assumption
 from fedgen.privacy.checkpoint import unprefixed
 from fedgen.privacy.plan import Plan
 from fedgen.release_header import FORMAT, KEY, Header, Metadata, Shapes, read_header
@@ -19,7 +21,15 @@ from fedgen.release_header import FORMAT, KEY, Header, Metadata, Shapes, read_he
 LARGEST_VALUE = 1e9
 
 
-def pack(site: str, job: Job, plan: Plan, tensors: Mapping[str, Tensor], round: int = 1) -> bytes:
+def pack(
+    site: str,
+    job: Job,
+    plan: Plan,
+    tensors: Mapping[str, Tensor],
+    round: int = 1,
+    run: str | None = None,
+    sharing: Assumption | None = None,
+) -> bytes:
     metadata = Metadata(
         format=FORMAT,
         site=site,
@@ -29,8 +39,14 @@ def pack(site: str, job: Job, plan: Plan, tensors: Mapping[str, Tensor], round: 
         epsilon=plan.epsilon,
         delta=plan.delta,
         events=plan.events,
+        run=run if sharing else None,
+        sharing=sharing,
     )
-    plain = {name: tensor.detach().to("cpu", torch.float32).contiguous() for name, tensor in tensors.items()}
+    kinds = {SHARED: torch.int64} if sharing else {}
+    plain = {
+        name: tensor.detach().to("cpu", kinds.get(name, torch.float32)).contiguous()
+        for name, tensor in tensors.items()
+    }
     return safetensors.torch.save(plain, {KEY: metadata.model_dump_json()})
 
 
@@ -39,10 +55,12 @@ class Release(Header):
     """A release on disk. Tensors are read only when asked for, so that many releases need little memory.
 
     The `converted` ones are in memory, and `notice` tells the user of anything that the conversion left out.
+    The releases of one roster have one `total` of their shared sums.
     """
 
     converted: Mapping[str, Tensor] = field(default_factory=dict)
     notice: str = ""
+    total: Total | None = None
 
     def tensor(self, name: str) -> Tensor:
         return self._read([name])[name]
@@ -83,7 +101,7 @@ class Release(Header):
             if self.shapes[name] != expected.get(name):
                 raise ReleaseError(f"its tensor {name[:80]!r} does not fit the job")
         for name, tensor in self._read(expected).items():
-            if not (tensor.abs() <= LARGEST_VALUE).all():
+            if tensor.is_floating_point() and not (tensor.abs() <= LARGEST_VALUE).all():
                 raise ReleaseError(f"its tensor {name!r} holds non-finite or absurdly large values")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 import safetensors
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from fedgen.config.base import SiteName
 from fedgen.config.migrations import upgrade_job
@@ -14,6 +14,7 @@ from fedgen.config.settings import Job
 from fedgen.errors import ReleaseError
 from fedgen.files import Versioned
 from fedgen.privacy.accounting.events import Event, Gaussian
+from fedgen.privacy.assumption import SHARED, Assumption
 
 FORMAT = 2
 KEY = "fedgen"
@@ -23,7 +24,10 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 class Metadata(BaseModel):
-    """The allow-list. Every field follows from the job and the site's name, and none from its data."""
+    """The allow-list. Every field follows from the job and the site's name, and none from its data.
+
+    With shared noise, it has the id of the `run` that its sums are masked for, and what its ε assumes.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="strings")
 
@@ -35,6 +39,8 @@ class Metadata(BaseModel):
     epsilon: float | None
     delta: float
     events: tuple[Event, ...]
+    run: str | None = Field(default=None, max_length=100)
+    sharing: Assumption | None = None
 
 
 @dataclass(frozen=True)
@@ -63,13 +69,15 @@ def read_header(path: Path) -> Header:
             text = (file.metadata() or {}).get(KEY)
             slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
             shapes = {name: tuple(part.get_shape()) for name, part in slices.items()}
-            if any(part.get_dtype() != "F32" for part in slices.values()):
-                raise ReleaseError("it holds tensors that are not float32")
+            kinds = {name: part.get_dtype() for name, part in slices.items()}
     except (OSError, safetensors.SafetensorError) as error:
         raise ReleaseError("it is cut off, unreadable or not a release file") from error
     if text is None:
         raise ReleaseError("it is not a release file")
-    return Header(path, _metadata(text), shapes)
+    metadata = _metadata(text)
+    if kinds != dict.fromkeys(kinds, "F32") | ({SHARED: "I64"} if metadata.job.roster else {}):
+        raise ReleaseError("it holds tensors that are not float32, or lacks its masked sums")
+    return Header(path, metadata, shapes)
 
 
 def _metadata(text: str) -> Metadata:

@@ -21,6 +21,7 @@ from fedgen.runs.checks import checked_release
 from fedgen.runs.folder import RunFolder, is_run, read_run
 from fedgen.runs.lifecycle import complete_run
 from fedgen.runs.result import Result, Status
+from fedgen.runs.totals import with_totals
 
 
 def aggregate_files(
@@ -32,12 +33,15 @@ def aggregate_files(
     if (bundle := values.get("public.bundle")) and not is_bundle_name(str(bundle)):
         values["public.bundle"] = store.add(files.user_path(bundle))
     releases, left_out = _usable(_expanded(paths), [*map(files.user_path, paths), out], progress)
-    job = next(iter(releases.values())).metadata.job
+    job = next(iter(releases.values())).metadata.job.with_roster(None)
+    is_shared = any(release.metadata.sharing for release in releases.values())
     if job.codec.weights:
         for earlier in map(read_run, filter(is_run, map(files.user_path, paths))):
             values.setdefault("codec.model", earlier.settings.codec.model)
             values.setdefault("public.bundle", earlier.settings.public.bundle)
-    settings = with_bundle(_settings(job, values), *map(files.user_path, paths), out)
+    settings = with_bundle(_settings(job, is_shared, values), *map(files.user_path, paths), out)
+    if settings.sampling.unmask:
+        with_totals(releases)  # an unusable sum leaves no folder behind
     statuses: dict[str, Status] = dict.fromkeys(left_out, "rejected")
     statuses |= dict.fromkeys(releases, "ok")
 
@@ -88,7 +92,7 @@ def _usable(
             opened.append(open_release(path))
         except ReleaseError as error:
             leave_out(path, path.name.encode(errors="replace").decode(), error)
-    jobs = Counter(release.metadata.job for release in opened).most_common(2)
+    jobs = Counter(release.metadata.job.with_roster(None) for release in opened).most_common(2)
     if len(jobs) == 2 and jobs[0][1] == jobs[1][1]:
         key = differences(jobs[0][0], jobs[1][0])[0]
         raise FedgenError(f"The releases disagree evenly about '{key}'; give only those of one job.")
@@ -113,8 +117,11 @@ def _usable(
     return {release.metadata.site: release for _, release in sorted(releases.items())}, left_out
 
 
-def _settings(job: Job, given: Mapping[str, object]) -> Settings:
+def _settings(job: Job, is_shared: bool, given: Mapping[str, object]) -> Settings:
     fixed = {f"data.{key}" if key in ImageSpec._fields else key: value for key, value in flat(job).items()}
+    del fixed["roster"]
+    if is_shared:
+        fixed["privacy.noise"] = "shared"
     if network := fixed.pop("network"):
         fixed["classifier.kind"] = network
     settings = load_settings(fixed | dict(given))

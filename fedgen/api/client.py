@@ -4,8 +4,8 @@ import filecmp
 import secrets
 import tempfile
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,23 +15,29 @@ import numpy as np
 from fedgen import files
 from fedgen.api.deployed_site import bill, open_deployed_site, read_own_data
 from fedgen.api.server import BUNDLE
-from fedgen.config.limits import Limits
+from fedgen.config.limits import NO_ROSTER, Limits
 from fedgen.config.loading import differences
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.client_app import handle
+from fedgen.federation.consent import SiteKey
 from fedgen.federation.grids.base import RUN_ID, context_of
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_messages
 from fedgen.federation.kits import SiteKit
+from fedgen.federation.kits.manifests import ROSTER
+from fedgen.federation.kits.rosters import what_is_trusted
+from fedgen.federation.kits.signing import was_made_here
 from fedgen.federation.policy import Refusal, admit_kind
 from fedgen.federation.site import FILE_JOB, Site
 from fedgen.federation.stops import HOW_TO_NAME_PEOPLE, Stop
-from fedgen.federation.transport import Code, Connection, Outcome, Task, UploadTooLarge
+from fedgen.federation.transport import CHECKING, Code, Connection, Outcome, Task, UploadTooLarge
 from fedgen.federation.transport.downloads import FileTooLarge
+from fedgen.federation.transport.protocol import POLL_SECONDS
 from fedgen.formatting import counted
-from fedgen.privacy.ledger import Busy, Ledger
+from fedgen.privacy.ledger import Busy, Cost, Ledger
+from fedgen.privacy.masking import MaskingKey
 from fedgen.progress import Notice, Progress, Step
 from fedgen.public import store
 from fedgen.public.bundle import BundleError, read_bundle
@@ -54,6 +60,7 @@ class Member:
     site: Site
     ledger: Ledger
     limits: Limits
+    start_over: bool = False
 
 
 def join(
@@ -71,15 +78,18 @@ def join(
     site = open_deployed_site(
         kit.name, kit.federation, kit.job.privacy, read, ledger, limits, progress, **options
     )
-    site = replace(site, on_step=lambda done: progress(Step("Training", done, 1)))
-    return Member(kit, site, ledger, limits)
+    own = kit.credentials.own.key
+    is_own = was_made_here(own.public_key(), ledger.folder, files.state_folder())
+    key = SiteKey(MaskingKey.of(own), kit.folder / "answered", is_own)
+    site = replace(site, key=key, on_step=lambda done: progress(Step("Training", done, 1)))
+    return Member(kit, site, ledger, limits, options.get("start_over", False))
 
 
 def check(member: Member, connection: Connection | None, progress: Progress) -> bool:
     """Say what taking part would do, or raise what it would raise; False if it is done. Nothing is spent."""
     _describe(member, progress)
     if connection is None:
-        _check_budget(member, file_job(member), member.kit.job, 1, progress)
+        _check_budget(member, *file_job(member), 1, progress)
         return True
     task = connection.peek()
     progress(Notice("Connection: the server and this site accept each other's certificates."))
@@ -87,9 +97,9 @@ def check(member: Member, connection: Connection | None, progress: Progress) -> 
         _require_stored(task, member)
         return False
     job_id, round = task.turn if task else ("", 1)
-    job = member.site.asked_job(job_id, task.body, round) if task else member.kit.job
+    job = member.site.asked_job(job_id, task.body, round) if task else _kits_job(member)
     fetch_bundle(member, job, connection, progress)
-    _check_budget(member, job_id, job, round, progress)
+    _check_budget(member, job_id, job, max(1, round), progress)
     return True
 
 
@@ -108,12 +118,14 @@ def _describe(member: Member, progress: Progress) -> None:
 
 def _check_budget(member: Member, job_id: str, job: Job, round: int, progress: Progress) -> None:
     site = member.site
-    order, cost = site.admitted(job_id, job, round)
-    if member.ledger.is_paid(order, cost, site.fingerprint, round):
+    if job.roster:
+        for paragraph in what_is_trusted(job.roster, site.name, by_file=job_id.startswith(FILE_JOB)):
+            progress(Notice(paragraph))
+    cost, is_paid = _approved(member, job_id, job, round)
+    if is_paid:
         progress(Notice("Budget: this job is in the ledger already, and costs nothing more."))
     else:
         earlier = [charge.cost for charge in member.ledger.charges()]
-        site.approve(job, earlier, cost)
         progress(Notice(f"Budget: {bill([*earlier, cost], member.ledger, member.limits)}."))
     counts = unit_counts(site.data, job)
     unit = counted_unit(site.data, job)
@@ -121,6 +133,30 @@ def _check_budget(member: Member, job_id: str, job: Job, round: int, progress: P
         warning = f"δ={cost.delta:g} is loose for {counts.sum():,.0f} {unit}; ask for a smaller one"
         progress(Notice(f"Warning: {warning}."))
     warn_of_small_classes(counts[None], site.as_answered(job), progress, alone=True, unit=unit)
+
+
+def _approved(member: Member, job_id: str, job: Job, round: int) -> tuple[Cost, bool]:
+    """The job's cost, and whether it is paid for. It raises all that answering would, before the charge."""
+    site = member.site
+    order, cost = site.admitted(job_id, job, round)
+    if member.ledger.is_paid(order, cost, site.fingerprint, round):
+        return cost, True
+    _stop_for_the_other_route(member, job_id, job)
+    site.approve(job, [charge.cost for charge in member.ledger.charges()], cost)
+    return cost, False
+
+
+def _stop_for_the_other_route(member: Member, job_id: str, job: Job) -> None:
+    """A file and a server have different runs, so neither's masked sums answer the other."""
+    last = member.ledger.last_charge(member.kit.federation, member.site.name)
+    if not (job.roster and last and last.order.settings == job.digest) or member.start_over:
+        return
+    if (was_file := last.order.job.startswith(FILE_JOB)) != job_id.startswith(FILE_JOB):
+        raise Stop(
+            f"This site has paid for this roster's job {'by file' if was_file else 'over the network'}, and "
+            "all of a roster answer in one way; keep to that, or give --start-over to pay again. "
+            f"{_whereabouts(member)}"
+        )
 
 
 def _whom_it_protects(data: ImageSet) -> str:
@@ -135,6 +171,7 @@ def _whom_it_protects(data: ImageSet) -> str:
 def take_part(member: Member, connection: Connection, progress: Progress) -> None:
     """Return once the server has stored the site's release. One call answers one job at most."""
     answered: Task | None = None
+    checked: Task | None = None
     connection.advise(_whereabouts(member))
     idle_polls = 0
     while not isinstance(found := connection.poll(), Outcome):
@@ -149,14 +186,23 @@ def take_part(member: Member, connection: Connection, progress: Progress) -> Non
             raise FedgenError(
                 "The server has moved on to another job; repeat the command to take part in it."
             )
+        if found.turn[1] == CHECKING:
+            if found != checked:
+                _pass_checks(member, checked := found, connection, progress)
+            connection.answer(found.id, Code.READY)
+            time.sleep(POLL_SECONDS)
+            continue
         if (start := _start(member, found, connection)) is None:
             time.sleep(1)
             continue
         if answered is None:
             with suppress(Refusal):  # which is raised again, and told, below
                 job = member.site.read_job(found.body)
-                if changes := differences(member.kit.job, job):
+                if changes := differences(member.kit.job.with_roster(None), job.with_roster(None)):
                     progress(Notice(f"The server's job differs from the kit's in {', '.join(changes)}."))
+                if member.limits.roster not in (None, NO_ROSTER) and not job.roster:
+                    progress(Notice("The server asks for local noise, so this site adds all of its own."))
+                _stop_for_the_other_route(member, found.turn[0], job)
                 fetch_bundle(member, job, connection, progress)
         answered = found
         release = _compute(member.site, found, start, connection)
@@ -168,6 +214,15 @@ def take_part(member: Member, connection: Connection, progress: Progress) -> Non
             raise
     connection.advise("")
     _require_stored(found, member)
+
+
+def _pass_checks(member: Member, task: Task, connection: Connection, progress: Progress) -> None:
+    with _telling(connection, task):
+        job = member.site.asked_job(task.turn[0], task.body, 1)
+        fetch_bundle(member, job, connection, progress)
+        _approved(member, task.turn[0], job, 1)
+    if job.roster:
+        progress(Notice("Ready. Nothing is charged until all of the roster are."))
 
 
 def _require_stored(outcome: Outcome, member: Member) -> None:
@@ -233,12 +288,19 @@ def _start(member: Member, task: Task, connection: Connection) -> bytes | None:
 
 
 def _compute(site: Site, task: Task, start: bytes, connection: Connection) -> Path:
-    """Run the ClientApp. Of a refusal or a failure, the server learns a fixed code and nothing else."""
+    """Run the ClientApp."""
     allow_messages(RUN_ID)
     job_id, round = task.turn
     request = messages.job_message(_NODE, messages.Request(job_id, task.body, round, start))
-    try:
+    with _telling(connection, task):
         return Path(messages.read(handle(site, request, context_of(_NODE), by_path=True), "file", str))
+
+
+@contextmanager
+def _telling(connection: Connection, task: Task) -> Iterator[None]:
+    """Of a refusal or a failure, the server learns a fixed code and nothing else."""
+    try:
+        yield
     except (files.WriteError, Busy, Stop):
         raise  # the owner can put these right and come back, so the server should go on waiting
     except Exception as error:
@@ -256,12 +318,12 @@ def _tell(connection: Connection, task: Task, code: Code) -> None:
 def release_to(member: Member, path: Path) -> None:
     """Write the release for the kit's job. One that this site has made for it already is used again."""
     site = member.site
-    job = member.kit.job
+    job_id, job = file_job(member)
     if job.rounds > 1:
         raise FedgenError(
             f"The job has {job.rounds} rounds, which need a connection; leave out --release-to."
         )
-    job_id = file_job(member)
+    _stop_for_the_other_route(member, job_id, job)
     charge = site.charge_for(job_id, job)
     stored = member.ledger.last_stored(charge.order) if charge else None
     if path.exists():
@@ -272,10 +334,38 @@ def release_to(member: Member, path: Path) -> None:
     files.copy(site.stored_answer(job_id, job), path)
 
 
-def file_job(member: Member) -> str:
-    """The id of a charge that pays for the kit's job on these very images, or else a new id."""
+def _kits_job(member: Member) -> Job:
+    """With the kit's roster, unless the owner wants none. Local noise in its place would fail the others."""
+    kit = member.kit
+    listed = None if member.limits.roster == NO_ROSTER else kit.roster_file()
+    if (
+        listed is None
+        and member.limits.roster != NO_ROSTER
+        and (member.limits.roster or kit.job.privacy.is_shared)
+    ):
+        raise Stop(
+            f"The kit has no {ROSTER}; ask the coordinator for it, or give --roster {NO_ROSTER} to add all "
+            "the noise here. Nothing was spent."
+        )
+    return kit.job.with_roster(listed.roster if listed else None)
+
+
+def file_job(member: Member) -> tuple[str, Job]:
+    """The kit's job, and the id under which it is answered by file."""
+    job = _kits_job(member)
+    if not (job.roster and (listed := member.kit.roster_file())):
+        return _file_id(member, job), job
+    if listed.job != job.digest:
+        raise Stop(
+            f"{ROSTER} is for other settings than this kit's, or for another version of fedgen, so the sum "
+            "would be unusable; ask the coordinator for the current kit.json. Nothing was spent."
+        )
+    return FILE_JOB + listed.run, job
+
+
+def _file_id(member: Member, job: Job) -> str:
+    """That of a charge that pays for the job on these very images, or else a new one."""
     site = member.site
-    job = member.kit.job
     charges = member.ledger.charges_of(site.federation, site.name)
     alike = [charge for charge in charges if charge.fingerprint == site.fingerprint]
     for charge in alike:

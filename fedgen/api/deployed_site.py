@@ -203,7 +203,8 @@ def bill(costs: Sequence[Cost], ledger: Ledger, limits: Limits) -> str:
         mixed = "; its jobs' units differ, so that holds only for a person with one image"
     guarantee = f"ε={at_most(cost.epsilon or 0)}, δ={cost.delta:g} for each {unit_noun(cost.unit)}"
     price = guarantee if cost.private else "ALL PRIVACY"
+    assumed = f". {cost.sharing.sentence}" if cost.sharing and cost.private else ""
     return (
-        f"this {cost.strategy} job costs {price}, which brings {ledger.path} to "
-        f"ε={at_most(epsilon)} of {limits.max_epsilon:g} and δ={delta:g} of {limits.max_delta:g}{mixed}"
+        f"this {cost.strategy} job costs {price}, which brings {ledger.path} to ε={at_most(epsilon)} of "
+        f"{limits.max_epsilon:g} and δ={delta:g} of {limits.max_delta:g}{mixed}{assumed}"
     )

@@ -30,3 +30,11 @@ def warn_of_delta(privacy: PrivacySettings, progress: Progress) -> None:
         harm = f"allows one {unit_noun(privacy.unit)} in {1 / privacy.delta:,.0f} to be exposed outright"
         remedy = "keep it well under one over a site's size, such as 1e-5"
         progress(Notice(f"Warning: privacy.delta={privacy.delta:g} {harm}; {remedy}."))
+
+
+def warn_of_trust(sites: int, honest: int, progress: Progress) -> None:
+    if honest == sites:
+        cause = "each site knows its own noise, so with privacy.honest at all sites"
+        progress(Notice(f"Warning: {cause}, the guarantee is weaker against any one of them."))
+    elif honest == 1:
+        progress(Notice("Warning: with one honest site, each adds all the noise, and sharing gains nothing."))

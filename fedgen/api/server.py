@@ -58,7 +58,14 @@ def serve(
     if (shortfall := weaker_than(kit.settings.privacy, job.privacy)) and not is_run(out):
         raise FedgenError(f"Every site would refuse {shortfall}; provision again to change the guarantee.")
     require_quorum(settings, len(kit.sites()))
-    if changes := differences(kit.settings.job(), job):
+    if settings.privacy.is_shared and not kit.rosters():
+        raise FedgenError(
+            "Shared noise needs a roster; fix one with `fedgen provision DIR --roster A,B,C`, or give "
+            "privacy.noise=local."
+        )
+    if settings.privacy.honest:
+        raise FedgenError("The roster fixes privacy.honest, and no job can change it; leave it out.")
+    if changes := differences(kit.settings.job().with_roster(None), job.with_roster(None)):
         progress(
             Notice(
                 f"The job differs from the kits' in {', '.join(changes)}, so --release-to files won't fit it."
@@ -78,7 +85,8 @@ def serve(
             late = _late_sites(run, kit, progress)
             if run.state.sites is None or late:
                 progress(Notice(f"Serving {kit.hosts[0]}:{kit.port} for {listing(kit.sites())}."))
-            collect_releases(GrpcGrid(hub, kit, uploads, progress), run, progress, reopen=late)
+            grid = GrpcGrid(hub, kit, uploads, progress)
+            collect_releases(grid, run, progress, reopen=late, rosters=kit.rosters)
             hub.tasks.turn_away_others()
             yield
             # The classifier comes last, as sites take it to mean that the rest is there.

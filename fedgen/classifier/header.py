@@ -7,6 +7,7 @@ import safetensors
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedgen.errors import FedgenError
+from fedgen.privacy.assumption import Assumption
 
 KEY = "fedgen"
 
@@ -22,6 +23,7 @@ class Header(BaseModel):
     epsilon: float | None = None
     delta: float | None = None
     unit: Literal["auto", "record", "group"] | None = None
+    sharing: Assumption | None = None
     landmarks: int = Field(default=0, ge=0, le=10_000)
 
     @property

@@ -21,6 +21,7 @@ from fedgen.cli import (
     privacy,
     provision,
     request,
+    roster,
     run,
     server,
     trained,
@@ -47,6 +48,7 @@ app.command("plan", cls=PlainCommand)(plan.command)
 app.command("sample", cls=PlainCommand)(trained.sample)
 app.command("provision", cls=PlainCommand)(provision.command)
 app.command("request", cls=PlainCommand)(request.command)
+app.command("roster", cls=PlainCommand)(roster.command)
 app.command("server", cls=PlainCommand)(server.server)
 app.command("client", cls=PlainCommand)(client.command)
 app.command("status", cls=PlainCommand)(server.status)

@@ -10,7 +10,9 @@ import typer
 from fedgen.cli.arguments import Words, settings_from
 from fedgen.cli.output import say
 from fedgen.cli.progress import reporting
-from fedgen.config.loading import load_kit_settings
+from fedgen.cli.roster import say_roster
+from fedgen.config.loading import given_values, load_kit_settings, load_settings
+from fedgen.config.roster import honest_among
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 from fedgen.files import user_path
@@ -39,6 +41,15 @@ def command(
         list[str] | None,
         typer.Option(metavar="A.csr,B.csr", help="Admit or renew sites that made their own keys."),
     ] = None,
+    roster: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A,B,C", help="Later: let these sites share their noise, if their owners agree."
+        ),
+    ] = None,
+    new_job: Annotated[
+        bool, typer.Option("--new-job", help="With --roster: have its sites write new files, and pay again.")
+    ] = False,
 ) -> None:
     """Write the kits of a real federation: one for the server and one for each site.
 
@@ -49,15 +60,25 @@ def command(
       fedgen provision kits --add c,d
       fedgen provision kits --sign e.csr
       fedgen provision kits --revoke b
+      fedgen provision kits --roster e,f,g
     """
     folder = user_path(folder)
     founding = {"--host": host, "--port": port, "--sites": sites}
     if sign and (add or revoke):
         raise FedgenError("--sign cannot be combined with --add or --revoke; give one at a time.")
-    if sign:
+    if roster or new_job:
+        if not roster or sign or add or revoke or any(value is not None for value in founding.values()):
+            raise FedgenError(
+                "--roster takes only --new-job and privacy.honest; give it a command of its own."
+            )
+        _fix_roster(folder, _items(roster), _stated_honest(words), new_job)
+    elif sign:
         from fedgen.federation.kits import signing
 
         keys = signing.read_requests([user_path(path) for path in _items(sign)])
+        privacy = settings_from(words).privacy if host and port is not None else None
+        if privacy and privacy.is_shared:
+            honest_among(len(keys), privacy.honest)
         if host and port is not None:
             _found(folder, words, _items(host), port, _items(sites) or None)
         elif words or any(value is not None for value in founding.values()):
@@ -65,6 +86,8 @@ def command(
                 "A new federation needs --host and --port, and a later --sign takes no settings."
             )
         _sign(folder, keys)
+        if privacy and privacy.is_shared:
+            _fix_roster(folder, list(keys), privacy.honest, new_job=False)
     elif add or revoke:
         if words or any(value is not None for value in founding.values()):
             raise FedgenError(
@@ -74,6 +97,11 @@ def command(
             raise FedgenError("--add and --revoke cannot be combined; revoke first, then add.")
         _change(folder, _items(add), _items(revoke))
     elif host and sites and port is not None:
+        if settings_from(words).privacy.is_shared:
+            raise FedgenError(
+                "Shared noise needs keys that the coordinator never holds; have each site run `fedgen "
+                "request`, and give --sign A.csr,B.csr in place of --sites."
+            )
         _found(folder, words, _items(host), port, _items(sites))
     else:
         missing = " and ".join(option for option, value in founding.items() if value is None)
@@ -140,6 +168,7 @@ def _change(folder: Path, added: list[str], revoked: list[str]) -> None:
     if revoked:
         kits.revoke_sites(folder, revoked)
         say(f"Revoked {listing(revoked)}. A release already sent is used only if collection had ended.")
+        _say_stale_rosters(folder)
     else:
         kits.add_sites(folder, added)
         say(f"Added {listing(added)}.")
@@ -159,6 +188,37 @@ def _sign(folder: Path, keys: dict[str, Any]) -> None:
         say(f"{done}. Check with the site that its key is {signing.key_fingerprint(key)}.")
         say(f"  Send it ca.crt, site.crt and kit.json from {folder / 'sites' / name}; they are no secret.")
     say(f"A site's earlier certificate is no longer accepted. {_REOPENING}")
+    _say_stale_rosters(folder)
+    _say_copy_list(folder)
+
+
+def _say_stale_rosters(folder: Path) -> None:
+    from fedgen.federation.kits.rosters import stale_sites
+
+    if stale := stale_sites(folder):
+        say(f"Warning: a roster lists a key that {listing(stale)} no longer has; fix it anew with --roster.")
+
+
+def _stated_honest(words: list[str] | None) -> int | None:
+    given = given_values(None, words or ())
+    if given.keys() - {"privacy.honest"}:
+        raise FedgenError("Of the settings, --roster takes only privacy.honest; leave the others out.")
+    return load_settings(given | {"privacy.noise": "shared"}).privacy.honest
+
+
+def _fix_roster(folder: Path, names: list[str], honest: int | None, new_job: bool) -> None:
+    from fedgen.api.public_facts import warn_of_trust
+    from fedgen.federation.kits.manifests import ROSTER
+    from fedgen.federation.kits.rosters import fix_roster
+
+    fixed, replaced = fix_roster(folder, names, honest, new_job=new_job)
+    say("")
+    say_roster(fixed)
+    warn_of_trust(len(names), fixed.roster.honest, lambda notice: say(getattr(notice, "text", "")))
+    if left := sorted({name for old in replaced for name in old.sites} - set(names)):
+        say(f"It replaces an earlier roster, so {listing(left)} would now answer with local noise.")
+    say(f"Send each of these sites {ROSTER} from its folder in {folder / 'sites'}, to put in its kit.")
+    say("Each owner runs `fedgen roster KIT`, and takes part with `fedgen client ... --roster FINGERPRINT`.")
     _say_copy_list(folder)
 
 

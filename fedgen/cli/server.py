@@ -9,7 +9,7 @@ import typer
 from fedgen.cli.arguments import AsJson, Overrides
 from fedgen.cli.output import say, table
 from fedgen.cli.progress import reporting
-from fedgen.formatting import at_most
+from fedgen.formatting import at_most, listing
 
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")]
 
@@ -67,6 +67,10 @@ def status(
         for site in found["sites"]
     )
     table(("Site", "Status", "Since", "ε"), rows, left=range(3))
+    if found["awaited"]:
+        say(f"Awaited: {listing(found['awaited'])}")
+    for notice in found["notices"]:
+        say(notice)
 
 
 def aggregate(

@@ -31,7 +31,9 @@ def idle_settings(settings: Settings) -> dict[str, str]:
     has_unet = settings.has_public_denoiser
     retrieves = bool(public.bundle) and public.retrieval
     decodes = settings.has_decoder
-    trains = public.tune != "none" if has_unet else kind != "none"
+    tunes_decoder = decodes and public.tune in ("adapters", "all")
+    is_untrained = kind == "none" or (codec.is_encoder and settings.privacy.is_shared and not tunes_decoder)
+    trains = public.tune != "none" if has_unet else not is_untrained
     describes = has_prior and codec.kind in ("dct", "rgb")
     restores = describes and trains and not has_unet
     convolves = restores or (not has_prior and not has_unet and kind in ("auto", "conv", "unet"))
@@ -39,6 +41,8 @@ def idle_settings(settings: Settings) -> dict[str, str]:
     of_codec = f"with codec.kind={codec.kind}"
     of_prior = of_codec if settings.prior.enabled else "with prior.enabled=false"
     of_denoiser = f"with public.tune={public.tune}" if has_unet else f"with denoiser.kind={kind}"
+    if is_untrained and kind != "none":
+        of_denoiser = "with an encoder and privacy.noise=shared"
     of_tuning = f"with public.tune={public.tune}" if public.bundle else "without public.bundle"
     of_retrieval = "with public.retrieval=false" if public.bundle else "without public.bundle"
     # The keys, whether they have an effect, and why not. The first cause of a key is the one that is named.
@@ -48,6 +52,7 @@ def idle_settings(settings: Settings) -> dict[str, str]:
         (["sampling.pictures", "fmf.drop", "fmf.score"], settings.has_pictures, "with codec.pictures=0"),
         (["prior.components"], has_prior and not codec.is_encoder, of_prior),
         (["prior.dimensions"], describes, of_prior),
+        (["sampling.unmask"], settings.privacy.is_shared, "with privacy.noise=local"),
         (["denoiser.share", "sampling.retrieved", "sampling.refined"], has_prior, of_prior),
         (["public.tune", "public.retrieval"], public.bundle, "without public.bundle"),
         (["public.steer", "public.key_step", "sampling.retrieved"], not decodes, of_codec),
@@ -121,6 +126,10 @@ def refuse_misfits(job: Method) -> None:
             job.public.tune == "attention" and job.has_decoder
         ),
         f"prior.enabled=false {on_pixels}": job.codec.is_encoder and not job.has_prior,
+        f"With an encoder and privacy.noise=shared, a site has no covariance of its own for a network to "
+        f"correct; leave out denoiser.kind={kind}": (
+            job.codec.is_encoder and job.privacy.is_shared and kind not in ("auto", "none")
+        ),
         f"denoiser.augment {on_pixels}": job.codec.is_encoder and job.denoiser.augment,
         "A bundle's U-Net has its own latent; leave out codec.kind=pixels": (
             job.public.bundle and job.codec.kind == "pixels"

@@ -67,6 +67,8 @@ class SamplingSettings(Section):
     """Reverse steps over the whole schedule: 10, or 50 without the prior and a bundle."""
     cap: float = Field(default=5, ge=1)
     """No site counts for more than this many times the next, except in moments that the others bear out."""
+    unmask: bool = True
+    """With shared noise, `false` does without the masked sums, as when a site is gone for good."""
     balance: bool | None = None
     """Weight all classes equally; by default, if one is over twice the size of another. `false` also leaves
     each class in the styles of the sites that mostly hold it."""

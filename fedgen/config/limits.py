@@ -1,5 +1,6 @@
 """What a site's owner allows. It comes from the owner alone: never from a kit or from the server."""
 
+import re
 from typing import Annotated, Self
 
 from pydantic import (
@@ -17,6 +18,8 @@ from pydantic import (
 from fedgen.config.base import listed
 from fedgen.errors import FedgenError
 
+NO_ROSTER = "none"
+Fingerprint = Annotated[str | None, AfterValidator(lambda text: text and "".join(text.split()).lower())]
 Names = Annotated[
     list[str], AfterValidator(lambda names: ",".join(names).split(",")), BeforeValidator(listed)
 ]
@@ -32,6 +35,11 @@ class Limits(BaseModel):
     )
     epsilon: float | None = Field(
         default=None, strict=True, title="E", description="Answer at this ε, where the job's is larger."
+    )
+    roster: Fingerprint = Field(
+        default=None,
+        title="FINGERPRINT",
+        description="Share the noise with exactly these sites; see `fedgen roster`. Or `none`.",
     )
     max_delta: StrictFloat = Field(default=1e-4, title="D", description="The total δ.")
     max_parameters: StrictInt = Field(
@@ -72,6 +80,8 @@ class Limits(BaseModel):
             raise FedgenError(f"--max-epsilon cannot be {self.max_epsilon:g}; give a number above 0.")
         if self.epsilon is not None and not 0.01 <= self.epsilon <= 500:
             raise FedgenError(f"--epsilon cannot be {self.epsilon:g}; give a number from 0.01 to 500.")
+        if self.roster is not None and not re.fullmatch(f"[0-9a-f]{{64}}|{NO_ROSTER}", self.roster):
+            raise FedgenError("--roster takes all 64 digits of the fingerprint that `fedgen roster` prints.")
         if not 0 < self.max_delta < 1:
             raise FedgenError(f"--max-delta cannot be {self.max_delta:g}; give a number between 0 and 1.")
         if min(self.max_parameters, self.max_steps) < 0:

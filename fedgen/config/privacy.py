@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from fedgen.config.base import Section
+from fedgen.config.data import MAX_SITES
 
 Accountant = Literal["pld", "rdp"]
 
@@ -19,6 +20,10 @@ class PrivacySettings(Section):
     """At least 1e-11. Keep it well under one over the number of records."""
     unit: Literal["auto", "record", "group"] = "auto"
     """`auto` is each person that the data names, and otherwise each image. `group` needs people."""
+    noise: Literal["local", "shared"] = "local"
+    """With `shared`, a site adds a share of the noise on its sums, and [trusts the others](sharing.md)."""
+    honest: int | None = Field(default=None, ge=1, le=MAX_SITES)
+    """With shared noise, how many sites are trusted to keep their keys and noise secret: all but one."""
     reproducible: bool = False
     """Draw the noise from `seed`. Every release is then marked as not private."""
     accountant: Accountant = "pld"
@@ -49,6 +54,18 @@ class PrivacySettings(Section):
         if self.dropout and self.submodels > 1:
             raise ValueError("privacy.dropout and privacy.submodels both divide the channels; keep one")
         return self
+
+    @model_validator(mode="after")
+    def _has_noise_to_share(self) -> Self:
+        if self.is_shared and math.isinf(self.epsilon):
+            raise ValueError("privacy.epsilon=inf has no noise to share; leave out privacy.noise=shared")
+        if self.honest and not self.is_shared:
+            raise ValueError("privacy.honest has no effect without privacy.noise=shared; leave it out")
+        return self
+
+    @property
+    def is_shared(self) -> bool:
+        return self.noise == "shared"
 
     @property
     def by_person(self) -> bool:

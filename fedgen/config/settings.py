@@ -3,6 +3,7 @@
 `make docs` writes docs/settings.md from each setting's bounds, default and docstring.
 """
 
+import hashlib
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -33,6 +34,7 @@ from fedgen.config.feddiff import DenoiserSettings, FmfSettings, PriorSettings, 
 from fedgen.config.partition import PartitionSettings
 from fedgen.config.privacy import PrivacySettings
 from fedgen.config.public import PretrainSettings, PublicMethod, PublicSettings, is_bundle_name
+from fedgen.config.roster import Roster
 from fedgen.config.running import ClassifierSettings, RaySettings, ReportSettings, ServerSettings
 from fedgen.errors import FedgenError
 
@@ -128,16 +130,19 @@ class Method(Section):
             raise ValueError("strategy=statistics needs features, not codec.kind=pixels; use rgb")
         if self.local.pool_share and self.rounds > 1:
             raise ValueError("a site's own pool lasts for one round; use public.pool for several")
+        if self.privacy.is_shared and not self.has_prior:
+            raise ValueError("privacy.noise=shared is for the prior of feddiff or statistics; leave it out")
         return self
 
 
 class Job(Method):
-    """All that the server tells a site: the method and the public facts about the images."""
+    """All that the server tells a site: the method, the public facts about the images, and its `roster`."""
 
     classes: Classes
     size: Size
     channels: Channels
     network: Network | None = None
+    roster: Roster | None = None
 
     __hash__ = Method.__hash__
 
@@ -159,6 +164,21 @@ class Job(Method):
         if self.network not in (None, "linear", "mlp"):
             raise ValueError(f"classifier.kind={self.network} {_ON_PIXELS}")
         return self
+
+    @model_validator(mode="after")
+    def _fits_its_roster(self) -> Self:
+        if self.roster and self.privacy.honest != self.roster.honest:
+            raise ValueError("a job cannot change how many sites its roster trusts")
+        return self
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+    def with_roster(self, roster: Roster | None) -> Self:
+        """As the sites of this roster are asked. A site without one adds all its noise itself."""
+        noise = {"noise": "shared" if roster else "local", "honest": roster and roster.honest}
+        return self.model_copy(update={"roster": roster, "privacy": self.privacy.model_copy(update=noise)})
 
     def at_the_sites(self) -> Self:
         """Equal for jobs whose releases can stand in for each other. DENSE differs only at the server."""

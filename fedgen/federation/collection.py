@@ -8,30 +8,22 @@ from flwr.app import Message
 from fedgen.errors import FedgenError, ReleaseError
 from fedgen.federation import messages
 from fedgen.federation.grids.base import SiteGrid
-from fedgen.federation.transport import Code
+from fedgen.federation.invitations import Invitations, Rosters
 from fedgen.formatting import counted, listing
 from fedgen.progress import Notice, Progress, Step
 from fedgen.runs.checks import verdict
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.result import Status
+from fedgen.runs.rosters import lacking
 
 SITES_TASK = "Training at the sites"
 
-_REFUSALS = {
-    Code.OVER_BUDGET: "it would pass the site's privacy budget",
-    Code.NOT_PRIVATE: "it is not private",
-    Code.STRATEGY: "the site does not allow its strategy or its denoiser",
-    Code.TOO_LARGE: "it is too large",
-    Code.BAD_JOB: "it does not fit the site's kit or its version of fedgen",
-    Code.UNIT: "its privacy.unit is not that of the site's kit, or not one that the site allows",
-}
 
-
-def collect(grid: SiteGrid, run: RunFolder, progress: Progress) -> dict[str, Status]:
+def collect(grid: SiteGrid, run: RunFolder, rosters: Rosters, progress: Progress) -> dict[str, Status]:
     """Each site's part in one round. One that refused or failed may come back while others are awaited."""
     limits = run.settings.server
     deadline = time.monotonic() + (limits.deadline or math.inf)
-    collection = _Collection(grid, run, progress)
+    collection = _Collection(grid, run, rosters, progress)
     collection.invite()
     run.note_activity(collection.activity())
     if run.state.answered:
@@ -50,7 +42,11 @@ def collect(grid: SiteGrid, run: RunFolder, progress: Progress) -> dict[str, Sta
 
     statuses = {name: collection.status(name) or "missing" for name in sorted(collection.nodes)}
     run.note_activity(statuses)
-    usable = sum(status == "ok" for status in statuses.values())
+    uploaded = {name for name, status in statuses.items() if status == "ok"}
+    for roster in run.state.rosters if run.settings.sampling.unmask else ():
+        if 0 < len(uploaded & roster.sites.keys()) < len(roster.sites):
+            raise FedgenError(lacking(roster, uploaded, run.settings.privacy.epsilon))
+    usable = len(uploaded)
     if not usable:
         raise FedgenError("No site sent a usable release; put right the cause and repeat the command.")
     if usable < limits.quorum:
@@ -62,17 +58,14 @@ def collect(grid: SiteGrid, run: RunFolder, progress: Progress) -> dict[str, Sta
 
 
 class _Collection:
-    """`asked` has the message of each site that may still send a release."""
+    """`asked` has the message of each site that may still send a release. The `unasked` have none yet."""
 
-    def __init__(self, grid: SiteGrid, run: RunFolder, progress: Progress) -> None:
+    def __init__(self, grid: SiteGrid, run: RunFolder, rosters: Rosters, progress: Progress) -> None:
         self._grid = grid
         self._run = run
         self._progress = progress
-        job = run.settings.job().model_dump_json().encode()
-        round = run.state.round
-        self._request = messages.Request(
-            run.state.id, job, round, run.start(round).read_bytes() if round > 1 else b""
-        )
+        self._invitations = Invitations(grid, run, rosters, progress)
+        self.unasked: dict[str, int] = {}
         self.nodes: dict[str, int] = {}
         self.asked: dict[str, str] = {}
         self.statuses: dict[str, Status] = {}
@@ -96,13 +89,19 @@ class _Collection:
         back = ("refused", "failed", "missing")
         return [
             name
-            for name in self.asked
+            for name in (*self.asked, *self.unasked)
             if (status := self.status(name)) is None
             or (status in back and self._doing(name) in ("training", "uploading"))
         ]
 
     def invite(self) -> None:
-        """Send the job to the sites that are new since the last call."""
+        """Send the job to the sites that can have it by now."""
+        self._add_new_sites()
+        due = self._invitations.due(self.unasked, self.nodes, self.statuses)
+        jobs = (messages.job_message(self.unasked.pop(name), request) for name, request in due.items())
+        self.asked |= zip(due, self._grid.push_messages(jobs) if due else (), strict=True)
+
+    def _add_new_sites(self) -> None:
         run = self._run
         present = self._grid.get_node_ids()
         if len(present) == len(self.nodes):
@@ -122,19 +121,21 @@ class _Collection:
             }
         # A site that has answered is never asked again: a simulated one might compute a second release.
         answered = [name for name in new if name in run.state.answered or run.release(name).exists()]
-        waiting = [name for name in new if name not in answered]
-        jobs = (messages.job_message(new[name], self._request) for name in waiting)
-        self.asked |= zip(waiting, self._grid.push_messages(jobs), strict=True)
+        self.unasked |= {name: node for name, node in new.items() if name not in answered}
         for name in answered:
             self._judge(name)
 
     def receive(self, reply: Message) -> None:
         name = self._grid.site_name(reply.metadata.src_node_id)
         if reply.has_error():
-            reason = _REFUSALS.get(messages.read_code(reply))
-            self.statuses[name] = "refused" if reason else "failed"
-            what = f"refused the job, as {reason}" if reason else "failed"
-            self._progress(Notice(f"Warning: {name} {what}; the run goes on without it."))
+            code = messages.read_code(reply)
+            self.statuses[name] = "refused" if code in messages.REFUSALS else "failed"
+            then = (
+                "its roster needs its upload"
+                if self._run.state.roster_of(name)
+                else "the run goes on without it"
+            )
+            self._progress(Notice(f"Warning: {name} {messages.what_it_did(code)}; {then}."))
             return
         del self.asked[name]
         try:

@@ -14,6 +14,16 @@ _RECORD = "fedgen"
 # Flower's default would let a reply expire during a long training.
 _LIFETIME = 365 * 24 * 3600.0
 
+REFUSALS = {
+    Code.OVER_BUDGET: "it would pass the site's privacy budget",
+    Code.NOT_PRIVATE: "it is not private",
+    Code.STRATEGY: "the site does not allow its strategy or its denoiser",
+    Code.TOO_LARGE: "it is too large",
+    Code.BAD_JOB: "it does not fit the site's kit or its version of fedgen",
+    Code.UNIT: "its privacy.unit is not that of the site's kit, or not one that the site allows",
+    Code.ROSTER: "the site has not agreed to its roster, or cannot mask its sums for this run",
+}
+
 Value = TypeVar("Value", str, bytes)
 
 
@@ -46,6 +56,11 @@ def read(message: Message, name: str, kind: type[Value]) -> Value:
     if record is None or not isinstance(value := record.get(name), kind):
         raise ReleaseError(f"the reply holds no {name}")
     return value
+
+
+def what_it_did(code: Code) -> str:
+    """Of a site that has sent this in place of a release."""
+    return f"refused the job, as {REFUSALS[code]}" if code in REFUSALS else "failed"
 
 
 def code_message(code: Code, request: Message) -> Message:

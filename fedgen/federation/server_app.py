@@ -12,6 +12,7 @@ from fedgen.devices import choose_device
 from fedgen.federation.collection import collect
 from fedgen.federation.grids.base import SiteGrid, context_of
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID
+from fedgen.federation.invitations import Rosters
 from fedgen.progress import Progress, silent
 from fedgen.release import open_release
 from fedgen.runs.folder import RunFolder
@@ -20,7 +21,9 @@ from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork
 
 
-def collect_releases(sites: SiteGrid, run: RunFolder, progress: Progress, *, reopen: bool = False) -> None:
+def collect_releases(
+    sites: SiteGrid, run: RunFolder, progress: Progress, *, reopen: bool = False, rosters: Rosters = tuple
+) -> None:
     """With `reopen`, a collection that has ended waits for late sites.
 
     The grid is closed afterwards, so that the server's half can use its workers' memory.
@@ -32,7 +35,7 @@ def collect_releases(sites: SiteGrid, run: RunFolder, progress: Progress, *, reo
         is_open = reopen or run.state.sites is None
         while is_open:
             with run.timed("sites"):
-                statuses = collect(sites, run, progress)
+                statuses = collect(sites, run, rosters, progress)
                 if is_open := run.state.round < run.settings.rounds:
                     next_round(run, statuses)
                 else:

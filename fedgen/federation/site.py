@@ -1,6 +1,5 @@
 """One holder of private images, and how it answers a job."""
 
-import hashlib
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,11 +16,13 @@ from fedgen.config.data import ImageSpec
 from fedgen.config.limits import Limits
 from fedgen.config.migrations import upgrade_job
 from fedgen.config.privacy import PrivacySettings
+from fedgen.config.roster import Roster
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.errors import PrivacyError, ReleaseError
 from fedgen.federation import stops
+from fedgen.federation.consent import SiteKey, admit_roster, require_one_charge
 from fedgen.federation.policy import (
     Refusal,
     admit_guarantee,
@@ -34,11 +35,13 @@ from fedgen.federation.policy import (
     require_bundle,
 )
 from fedgen.federation.transport import Code
+from fedgen.privacy.assumption import Assumption
 from fedgen.privacy.budget import Budget
 from fedgen.privacy.checkpoint import Checkpoint
 from fedgen.privacy.ledger import Charge, Cost, Ledger, Order
 from fedgen.privacy.plan import Plan
 from fedgen.privacy.randomness import SecretStream
+from fedgen.privacy.sharing import Contribution, Noise, Sender
 from fedgen.public import store
 from fedgen.strategies import allow, strategy_named
 from fedgen.strategies.base import SiteWork, Strategy
@@ -49,10 +52,6 @@ FILE_JOB = "file-"
 
 def _nothing(*_: object) -> None:
     """Do nothing."""
-
-
-def _hash(job: Job) -> str:
-    return hashlib.sha256(job.model_dump_json().encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Site:
 
     A deployed site has the guarantee that its owner `agreed` to, and the `findings` of its whole source. It
     may leave it to `encode` to give its images their features. `on_released` is called once a job's last
-    release is stored.
+    release is stored. To share its noise, a site needs a `key` of its own.
     """
 
     name: str
@@ -87,6 +86,7 @@ class Site:
     findings: stops.Findings | None = None
     encode: Callable[[], ImageSet] | None = None
     on_released: Callable[[], None] = _nothing
+    key: SiteKey | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -130,7 +130,7 @@ class Site:
         if self.ledger is not None:
             return self.stored_answer(job_id, job, round, start).read_bytes()
         self.cost(job)
-        return self._train(job, round, checked_start(job, self.name, round, start), Checkpoint())
+        return self._train(job_id, job, round, checked_start(job, self.name, round, start), Checkpoint())
 
     def stored_answer(self, job_id: str, job: Job, round: int = 1, start: bytes = b"") -> Path:
         if self.ledger is None:
@@ -145,10 +145,11 @@ class Site:
             self.on_paid()
             if (used := self.data.fingerprint()) != self.fingerprint:
                 checkpoint = checkpoint.for_work(f"{used}/{round}")
-            return self._train(job, round, tensors, checkpoint)
+            return self._train(job_id, job, round, tensors, checkpoint)
 
         approve = partial(self.approve, job)
-        stored = self.ledger.release_once(order, cost, self.fingerprint, compute, approve, round)
+        make = partial(self.ledger.release_once, order, cost, self.fingerprint, compute, approve, round)
+        stored = self.key.answer_once(self.ledger, order, make) if job.roster and self.key else make()
         self.on_paid()
         if round == job.rounds:
             self.on_released()
@@ -161,6 +162,9 @@ class Site:
         cost = self.cost(job)
         if self.ledger is None:
             return order, cost
+        if job.roster and self.key:
+            self.key.require_unanswered(self.ledger, order)
+            require_one_charge(self.ledger, order, cost, self.fingerprint)
         if self.ledger.stored(order, round).exists():
             require_as_strict(self.ledger.charges(), order, cost)
         unused = self.ledger.unused_charge(order, cost)
@@ -181,10 +185,13 @@ class Site:
             stops.require_none(self.findings, job.privacy, job.classes, self.ledger, self.limits)
 
     def order(self, job_id: str, job: Job) -> Order:
-        return Order(federation=self.federation, site=self.name, job=job_id, settings=_hash(job))
+        return Order(federation=self.federation, site=self.name, job=job_id, settings=job.digest)
 
     def charge_for(self, job_id: str, job: Job) -> Charge | None:
-        """A release that was written to a file for these settings and images also answers a server."""
+        """A release that was written to a file for these settings and images also answers a server.
+
+        Masked sums do not, since they are for one run.
+        """
         if self.ledger is None:
             return None
         charges = self.ledger.charges_of(self.federation, self.name)
@@ -193,6 +200,7 @@ class Site:
             one
             for one in charges
             if one.order.job.startswith(FILE_JOB)
+            and not job.roster
             and one.fingerprint == self.fingerprint
             and self.ledger.last_stored(one.order)
         ]
@@ -200,11 +208,11 @@ class Site:
 
     def is_for(self, charge: Charge, job: Job) -> bool:
         """A job of an earlier format keeps the hash that it had then, so its release says which it was."""
-        if charge.order.settings == _hash(job):
+        if charge.order.settings == job.digest:
             return True
         with suppress(ReleaseError):
             if self.ledger and (stored := self.ledger.last_stored(charge.order)):
-                return _hash(release.open_release(stored).metadata.job) == _hash(job)
+                return release.open_release(stored).metadata.job.digest == job.digest
         return False
 
     def cost(self, job: Job) -> Cost:
@@ -219,6 +227,8 @@ class Site:
             raise Refusal(Code.BAD_JOB, f"it needs {job.codec.encoding}, which is not what the site loaded")
         if self.limits:
             admit_kind(self.limits, job)
+        if job.privacy.is_shared:
+            admit_roster(job.roster, self.name, self.key, self.limits)
         # A site's owner has named this code by now, and a simulation's user named it in the settings.
         allow(job.strategy, job.denoiser.kind)
         if job.public.bundle and self.bundle:
@@ -242,6 +252,7 @@ class Site:
             delta=plan.delta,
             events=plan.events,
             stricter=self._stricter(job),
+            sharing=self._assumption(job),
         )
 
     def as_answered(self, job: Job) -> Job:
@@ -265,7 +276,30 @@ class Site:
             return self.planned[1]
         return strategy_named(job.strategy).plan(self.as_answered(job))
 
-    def _train(self, job: Job, round: int, start: dict[str, Tensor], checkpoint: Checkpoint) -> bytes:
+    def _noise(self, job: Job, roster: Roster) -> Noise:
+        plan = strategy_named(job.strategy).plan(job) if self._stricter(job) else self._plan(job)
+        return Noise.of(plan, roster.honest)
+
+    def _assumption(self, job: Job) -> Assumption | None:
+        if (roster := job.roster) is None:
+            return None
+        return Assumption(
+            roster=roster.fingerprint,
+            sites=tuple(roster.sites),
+            honest=roster.honest,
+            colluding_epsilon=self._noise(job, roster).colluding_epsilon(self._plan(job)),
+        )
+
+    def _contribution(self, job_id: str, job: Job) -> Contribution | None:
+        if not (job.roster and self.key):
+            return None
+        sender = Sender(self.name, self.key.masking, job.roster, (job_id, job.digest))
+        layout = strategy_named(job.strategy).shared(job)
+        return Contribution(layout, self._noise(job, job.roster), self._plan(job), sender)
+
+    def _train(
+        self, job_id: str, job: Job, round: int, start: dict[str, Tensor], checkpoint: Checkpoint
+    ) -> bytes:
         strategy = self.strategy or strategy_named(job.strategy)
         repeatable = job.privacy.reproducible
         plan = self._plan(job)
@@ -277,7 +311,7 @@ class Site:
             stream = SecretStream()
         keep_freed_memory()
         device = choose_device(self.device)
-        budget = Budget(plan, stream, round, self._people(job))
+        budget = Budget(plan, stream, round, self._people(job), self._contribution(job_id, job))
         work = SiteWork(
             job,
             self.training_data(),
@@ -291,4 +325,6 @@ class Site:
             bool(self.limits),
         )
         with at_most_threads(1 if repeatable else None):
-            return release.pack(self.name, job, plan, strategy.site(work), round)
+            return release.pack(
+                self.name, job, plan, strategy.site(work), round, job_id, self._assumption(job)
+            )

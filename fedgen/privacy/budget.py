@@ -7,13 +7,23 @@ from fedgen.privacy.people import People
 from fedgen.privacy.plan import Plan, Training
 from fedgen.privacy.randomness import SecretStream
 from fedgen.privacy.records import Allowance, Members, Records
+from fedgen.privacy.sharing import Contribution
 
 
 class Budget:
     def __init__(
-        self, plan: Plan, stream: SecretStream, round: int = 1, people: Tensor | None = None
+        self,
+        plan: Plan,
+        stream: SecretStream,
+        round: int = 1,
+        people: Tensor | None = None,
+        contribution: Contribution | None = None,
     ) -> None:
-        """The statistics belong to the first round. `people` (N), if they are the unit, own the records."""
+        """The statistics belong to the first round. `people` (N), if they are the unit, own the records.
+
+        With shared noise, the site has a `contribution` to its roster's sums.
+        """
+        self.contribution = contribution
         self.plan = plan
         self.stream = stream
         self.people = people
@@ -21,13 +31,16 @@ class Budget:
         self._trainings = plan.trainings
         self.charged: set[str] = set()
 
-    def records(self, name: str, rows: Tensor) -> Records:
-        """Charge the plan's entry `name`, and give `rows` (one for each record) its allowance."""
-        if name not in self._statistics:
-            raise PrivacyError(f"The plan has no budget left for '{name}'.")
-        self.charged.add(name)
+    def records(self, name: str, rows: Tensor, *further: str) -> Records:
+        """Charge the plan's entry `name` and any `further`, and give `rows` (one a record) the allowance."""
+        mu_squared = 0.0
+        for entry in (name, *further):
+            if entry not in self._statistics:
+                raise PrivacyError(f"The plan has no budget left for '{entry}'.")
+            mu_squared += self._statistics.pop(entry)
+            self.charged.add(entry)
         members = None if self.people is None else Members.of(People.of(self.people))
-        return Records(rows, Allowance(self._statistics.pop(name)), self.stream, members)
+        return Records(rows, Allowance(mu_squared), self.stream, members)
 
     def training(self, name: str | None = None) -> Training:
         """Charge one of the plan's runs of DP-SGD, by default the main one."""

@@ -20,6 +20,7 @@ from fedgen import files
 from fedgen.config import base
 from fedgen.errors import FedgenError, PrivacyError
 from fedgen.privacy.accounting.events import Event, Frozen
+from fedgen.privacy.assumption import Assumption
 
 if TYPE_CHECKING:
     from fedgen.privacy.checkpoint import Checkpoint
@@ -43,7 +44,8 @@ class Order(Frozen):
 class Cost(Frozen):
     """`epsilon` is None with privacy off. `private` is false then, and with seeded noise.
 
-    `stricter` is the ε that the site's owner chose in place of the job's.
+    `stricter` is the ε that the site's owner chose in place of the job's. With shared noise, `sharing` has
+    what the guarantee assumes.
     """
 
     strategy: str
@@ -54,6 +56,7 @@ class Cost(Frozen):
     delta: float
     events: tuple[Event, ...]
     stricter: float | None = None
+    sharing: Assumption | None = None
 
     def rounded(self) -> object:
         """For comparing costs: on another machine, the accountant's last digits differ."""
@@ -61,7 +64,7 @@ class Cost(Frozen):
 
     def is_within(self, other: "Cost") -> bool:
         """Whether its guarantee is no weaker, up to the calibration's precision."""
-        is_alike = self.unit == other.unit and self.private >= other.private
+        is_alike = (self.unit, self.sharing) == (other.unit, other.sharing) and self.private >= other.private
         most = (other.epsilon or math.inf) * _CALIBRATION
         return is_alike and (self.epsilon or math.inf) <= most and self.delta <= other.delta
 

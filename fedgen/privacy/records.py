@@ -20,6 +20,7 @@ from fedgen.errors import PrivacyError
 from fedgen.privacy import mechanism
 from fedgen.privacy.people import People
 from fedgen.privacy.randomness import SecretStream
+from fedgen.privacy.sharing import Contribution
 
 # Works on a batch, but row i of the result may depend only on row i and on public or released values.
 RowWise = Callable[[Tensor], Tensor]
@@ -109,6 +110,10 @@ class Records:
         """The same records with `share` of the allowance as their own, for a step that divides it further."""
         return replace(self, _allowance=Allowance(self._allowance.take(share)))
 
+    def share_for(self, mu_squared: float) -> float:
+        """The share of the allowance that is worth so much."""
+        return mu_squared / self._allowance.mu_squared
+
     def split(self, part_of: RowWise, parts: int, share: float) -> list["Records"]:
         """Divide the records. Each is in at most one part, so every part can spend the whole `share`."""
         return self.split_by(self._apply(part_of), parts, share)
@@ -154,6 +159,27 @@ class Records:
         total = sum((rows.T * weights) @ rows for rows, weights in self._weighted(clip_norm, 2, reach))
         noised = self._release(torch.as_tensor(total), self._sensitivity(clip_norm**2, reach), share)
         return (noised + noised.T) / 2
+
+    def contribute(self, to: Contribution, block: str, power: int, *, by_label: bool) -> None:
+        """Add the count (`power` 0), sum (1) or second moment (2) of the rows to a `block` of shared sums.
+
+        Rows are clipped to norm 1, so a unit moves the block by at most 1, also over several labels. A second
+        moment is its lower triangle, times √2 off the diagonal, which has the matrix's norm.
+        """
+        share = self.share_for(to.cost(block))
+        shape = to.layout[block].shape
+        parts = self.by_label(shape[0], share) if by_label else [self.portion(share)]
+        to.add(block, torch.stack([part._unit_total(power) for part in parts]).view(shape))
+
+    def _unit_total(self, power: int) -> Tensor:
+        blocks = self._weighted(1.0, power, None)
+        if power < 2:
+            return torch.as_tensor(
+                sum(weights @ rows if power else weights.sum() for rows, weights in blocks)
+            )
+        total = torch.as_tensor(sum((rows.T * weights) @ rows for rows, weights in blocks))
+        down, across = torch.tril_indices(*total.shape)
+        return total[down, across] * (2 - (down == across).double()).sqrt()
 
     def reaches(self, clip_norm: float, power: int) -> "Records":
         """Rows (1) of how far each record's person moves the sum (`power` 1) or the second moment (2).

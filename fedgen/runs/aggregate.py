@@ -26,6 +26,7 @@ from fedgen.encoders.weights import shared_name
 from fedgen.errors import FedgenError, ReleaseError
 from fedgen.formatting import at_most
 from fedgen.privacy.accounting.events import Gaussian
+from fedgen.privacy.assumption import for_each_roster, weakest_of
 from fedgen.progress import Notice, Progress
 from fedgen.public import store
 from fedgen.public.opening import is_in_bundle
@@ -42,11 +43,12 @@ from fedgen.runs.report.tensorboard import write_tensorboard
 from fedgen.runs.result import Client, Comparison, Pictures, Result, Status, UsedEncoder
 from fedgen.runs.site_scores import SimulatedSites, score_sites
 from fedgen.runs.synthetic import samples_of
+from fedgen.runs.totals import with_totals
 from fedgen.strategies import strategy_named
 from fedgen.strategies.base import ServerWork, Synthesis, present
 from fedgen.strategies.belief import capped
 from fedgen.strategies.gallery import read_gallery
-from fedgen.strategies.weighting import claimed_counts, is_uneven, plan_of, usual_strength
+from fedgen.strategies.weighting import claimed_counts, class_sizes, is_uneven, plan_of, usual_strength
 
 _PACKAGES = ("fedgen", "torch", "flwr", "diffusers", "opacus", "dp-accounting", "numpy")
 
@@ -158,7 +160,7 @@ def used_releases(run: RunFolder) -> dict[str, Release]:
             releases[name] = checked_release(run.release(name), name, job)
         except ReleaseError as error:
             raise FedgenError(f"{run.release(name)} cannot be used, because {error}; restore it.") from error
-    return releases
+    return with_totals(releases) if run.settings.sampling.unmask else releases
 
 
 def _classifier(
@@ -180,6 +182,8 @@ def train_classifier(
     card = card.model_copy(update={"unlearned": learned.unlearned(work, synthesis)})
     if card.epsilon and (weakest := _weakest(work.releases).epsilon or 0) < 0.999 * card.epsilon:
         card = card.model_copy(update={"epsilon": float(at_most(weakest))})
+    if card.private:
+        card = card.model_copy(update={"sharing": weakest_of(one.metadata.sharing for one in work.releases)})
     if isinstance(codec, VectorCodec) and (strategy.combine or reads_latents(settings, codec)):
         card = card.model_copy(update={"front": Front.of(settings, codec, given.encoder)})
     trainer = Trainer(
@@ -242,6 +246,7 @@ def _result(
         unit=job.privacy.unit,
         epsilon=weakest.epsilon,
         delta=None if weakest.epsilon is None else weakest.delta,
+        rosters=for_each_roster(release.metadata.sharing for release in releases.values()),
         accuracy=scores.get("accuracy"),
         evaluation=run.state.evaluation if scores else None,
         metrics=scores,
@@ -271,8 +276,9 @@ def _with_counts(releases: Mapping[str, Release]) -> dict[str, Release]:
 
 
 def _has_uneven_classes(settings: Settings, releases: Mapping[str, Release]) -> bool:
-    counts = claimed_counts(settings.job(), _with_counts(releases).values())
-    totals = capped(counts.sum(axis=1), settings.sampling.cap) @ counts
+    counted = list(_with_counts(releases).values())
+    weights = capped(claimed_counts(settings.job(), counted).sum(axis=1), settings.sampling.cap)
+    totals = class_sizes(settings.job(), counted, weights)
     return bool(totals.any()) and (not totals.all() or is_uneven(totals))
 
 
@@ -288,7 +294,7 @@ def _client(
     if release is None:
         return Client(**facts)
     classes = release.metadata.job.classes
-    counted = learned.has_counts(release)
+    counted = learned.has_counts(release) and not release.total
     modelled = set(present(release.tensor("counts"), plan_of(release)) if counted else range(len(classes)))
     return Client(
         **facts,

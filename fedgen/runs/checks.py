@@ -19,6 +19,8 @@ def checked_release(path: Path, site: str, job: Job, round: int | None = None) -
     claimed = release.metadata
     if claimed.site != site:
         raise ReleaseError(f"it names another site, {claimed.site}")
+    # Releases pool whoever added their noise.
+    job = job.with_roster(claimed.job.roster)
     for field in Job.model_fields:
         if getattr(claimed.job.at_the_sites(), field) != getattr(job.at_the_sites(), field):
             raise ReleaseError(f"it was made with other settings for '{field}'")
@@ -26,6 +28,11 @@ def checked_release(path: Path, site: str, job: Job, round: int | None = None) -
         raise ReleaseError(f"it is of round {claimed.round}, not {round or job.rounds}")
     if not is_within(claimed.epsilon, claimed.delta, job.privacy) or claimed.private != job.privacy.private:
         raise ReleaseError("the guarantee that it states is not the job's")
+    stated = claimed.sharing and (claimed.sharing.roster, claimed.sharing.sites, claimed.sharing.honest)
+    if stated != (job.roster and (job.roster.fingerprint, tuple(job.roster.sites), job.roster.honest)):
+        raise ReleaseError("the roster that it states is not its job's")
+    if job.roster and (site not in job.roster.sites or not claimed.run):
+        raise ReleaseError("it is masked for no run, or for a roster that lacks its site")
     release = upgraded(release)
     strategy = strategy_named(job.strategy)
     release.require(strategy.shapes(job, release.shapes))
@@ -39,7 +46,9 @@ def verdict(run: RunFolder, site: str, progress: Progress) -> Status:
         progress(Notice(f"{site} is left out, because its release is no longer in {run.path}."))
         return "rejected"
     try:
-        checked_release(run.release(site), site, run.settings.job(), run.state.round)
+        claimed = checked_release(run.release(site), site, run.settings.job(), run.state.round).metadata
+        if claimed.job.roster != run.state.roster_of(site) or claimed.run not in (None, run.state.id):
+            raise ReleaseError("it is not masked for the roster and the run that it was asked for")
     except ReleaseError as error:
         progress(Notice(f"The release of {site} is set aside as {run.set_aside(site)}, because {error}."))
         return "rejected"

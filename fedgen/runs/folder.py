@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from fedgen import files
 from fedgen.config import base
 from fedgen.config.loading import carrying_on, flat, load_settings, to_yaml
+from fedgen.config.roster import Roster
 from fedgen.config.settings import Settings
 from fedgen.data.sources import Evaluation
 from fedgen.errors import FedgenError
@@ -37,7 +38,7 @@ class State(BaseModel):
     In a later `round`, `dropped` has the sites that are out, and `sent` the others' bytes so far.
     `activity` has what the server last saw of each site, and when. `holds_out` is true for a simulation whose
     sites do not have the held-out images, although it is now scored on others. `began_in` is the format of
-    the settings that the run began with.
+    the settings that the run began with. The sites of the `rosters` have been asked, and may have paid.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -56,6 +57,10 @@ class State(BaseModel):
     activity: dict[str, tuple[str, str]] = {}
     holds_out: bool = False
     began_in: int = 1
+    rosters: tuple[Roster, ...] = ()
+
+    def roster_of(self, site: str) -> Roster | None:
+        return next((roster for roster in self.rosters if site in roster.sites), None)
 
     @property
     def used_sites(self) -> tuple[str, ...]:

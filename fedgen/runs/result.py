@@ -13,6 +13,7 @@ from fedgen.config.settings import PictureKind
 from fedgen.data.sources import Evaluation
 from fedgen.formatting import at_most, duration, listing, measure_name, percent, protected, scored_images
 from fedgen.metrics import Measure, barely_recognised, class_sizes, headline
+from fedgen.privacy.assumption import Assumption
 
 FORMAT = 1
 _MOST_WEAK_CLASSES = 10
@@ -98,6 +99,7 @@ class Result(BaseModel):
     """The fields of result.json, which docs/running.md describes, and the run's `folder`.
 
     `notices` are those of the call that returned it. They can name files and true counts, so none is stored.
+    With shared noise, `rosters` has what the guarantee assumes of each.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -110,6 +112,7 @@ class Result(BaseModel):
     unit: str
     epsilon: float | None = None
     delta: float | None = None
+    rosters: tuple[Assumption, ...] = ()
     accuracy: float | None
     evaluation: Evaluation | None
     metrics: dict[str, Any]
@@ -191,7 +194,8 @@ class Result(BaseModel):
         stated = (
             f"ε={epsilon}, δ={spent[0].delta:g} for {protected(self.unit)}, over all that its site released"
         )
-        return ". ".join(filter(None, [stated + weakest, caveat([self.strategy])]))
+        assumed = [roster.sentence for roster in self.rosters]
+        return ". ".join(filter(None, [stated + weakest, *assumed, caveat([self.strategy])]))
 
     @property
     def parts(self) -> list[str]:

@@ -22,6 +22,7 @@ from fedgen.privacy.clipping.gradients import Losses
 from fedgen.privacy.people import MOST_RECORDS
 from fedgen.privacy.plan import Plan
 from fedgen.privacy.records import Records
+from fedgen.privacy.sharing import Layout
 from fedgen.progress import Progress
 from fedgen.release import Release, Shapes
 from fedgen.strategies.gallery import Gallery
@@ -166,6 +167,8 @@ class Strategy:
     shapes: Callable[[Job, Shapes], Shapes]
     # Raises a `ReleaseError` if the values of a release of those shapes do not fit together.
     check: Callable[[Release], None] = lambda _: None
+    # The layout of the sums whose noise a roster shares.
+    shared: Callable[[Job], Layout] = lambda _: {}
     synthesise: Callable[[ServerWork], Synthesis] | None = None
     # Fills an untrained classifier in place.
     combine: Callable[[ServerWork, nn.Module], None] | None = None

@@ -148,6 +148,7 @@ def beyond_noise(value: Tensor, noise: float) -> float:
     return max(0.0, float(value.norm()) - noise * math.sqrt(_NOISE_MARGIN * value.numel()))
 
 
-def least_multiplier(plan: Plan, name: str) -> float:
-    """The least noise multiplier of the entry `name`, for which a site may give up its trainings."""
-    return (dict(plan.statistics)[name] + sum(one.gaussian_worth for one in plan.trainings.values())) ** -0.5
+def least_multiplier(plan: Plan, *names: str) -> float:
+    """The least noise multiplier of these entries together, for which a site may give up its trainings."""
+    planned = sum(mu_squared for name, mu_squared in plan.statistics if name in names)
+    return (planned + sum(one.gaussian_worth for one in plan.trainings.values())) ** -0.5

@@ -6,9 +6,11 @@ from numpy.typing import NDArray
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.formatting import listing, unit_plural
+from fedgen.privacy.assumption import SHARED
+from fedgen.privacy.plan import Plan
 from fedgen.progress import Notice, Progress
 from fedgen.strategies import strategy_named
-from fedgen.strategies.base import smallest_class
+from fedgen.strategies.base import EVIDENCE, smallest_class
 
 # A class is modelled from four times the noise on its count, and nearly always from six.
 _MARGIN = 1.5
@@ -38,6 +40,10 @@ def warn_of_small_classes(
     """
     unit = unit or unit_plural(job.privacy.unit if job.privacy.by_person else "record")
     plan = strategy_named(job.strategy).plan(job)
+    if job.privacy.is_shared:
+        if not alone:
+            _warn_of_small_totals(counts.sum(axis=0), job, plan, unit, progress)
+        return
     largest = counts.max(axis=0)
     needed = smallest_class(plan) * (_MARGIN if plan.epsilon else 1)
     need = f"a site needs about {needed:.0f} {unit} of a class to model it alone at this ε"
@@ -52,3 +58,13 @@ def warn_of_small_classes(
     is_thin = (left > counts.sum(axis=0) / 2) & ~is_pooled & ~is_small
     if thin := [name for name, is_so in zip(job.classes, is_thin, strict=True) if is_so]:
         progress(Notice(f"Warning: {need}, and most of {listing(thin)} lies at sites with fewer."))
+
+
+def _warn_of_small_totals(
+    totals: NDArray[np.float64], job: Job, plan: Plan, unit: str, progress: Progress
+) -> None:
+    share = strategy_named(job.strategy).shared(job)["counts"].share
+    needed = _MARGIN * EVIDENCE * (share * dict(plan.statistics)[SHARED]) ** -0.5
+    if small := [name for name, total in zip(job.classes, totals, strict=True) if total < needed]:
+        need = f"the sites together need about {needed:.0f} {unit} of a class at this ε"
+        progress(Notice(f"Warning: {need}, and have fewer of {listing(small)}."))

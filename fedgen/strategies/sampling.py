@@ -90,7 +90,9 @@ def sample_sites(
         )
         # Each site's class is filtered by itself, so that the filter keeps the proportions.
         scores, passed = fmf.verdicts(judged, len(latents), settings.fmf, generator)
-        collected.add(latents[torch.from_numpy(passed)], label, site, render, generator)
+        # A roster's total is in the samples of each of its sites.
+        origin = site if site < len(work.releases) and not work.releases[site].total else len(work.releases)
+        collected.add(latents[torch.from_numpy(passed)], label, origin, render, generator)
         if len(collected.images) and site * len(job.classes) + label in largest:
             shown = gallery.shown(scores, passed)
             images = codec.picture_codec.decode(render(latents[shown], generator))

@@ -1,7 +1,7 @@
 """How much weight the server gives to the numbers of records that sites claim."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedgen.config.settings import Job, Settings
-from fedgen.diffusion.prior.estimate import expected_counts
+from fedgen.diffusion.prior.released import expected_counts
+from fedgen.diffusion.prior.total import Total
 from fedgen.errors import FedgenError
 from fedgen.privacy.accounting.events import Gaussian
 from fedgen.privacy.plan import Plan
@@ -37,7 +38,7 @@ def class_weights(work: ServerWork, required: bool = True) -> NDArray[np.float64
     counts = _counts(work)
     if required:
         require_some(counts)
-    if idle := (~counts.any(axis=1)).sum():
+    if idle := sum(not row.any() and not one.total for row, one in zip(counts, work.releases, strict=True)):
         work.progress(
             Notice(f"{idle:,} of {len(counts):,} sites had too few images of any class to model it alone.")
         )
@@ -50,7 +51,14 @@ def remainder(work: ServerWork, modelled: NDArray[np.float64]) -> NDArray[np.flo
     stated = np.array([count_noise(plan_of(release)) for release in work.releases])
     weights = plausibility_among(stated)
     totals = weights @ (_small_counts(work) * left)
-    noises = np.sqrt((weights * stated) ** 2 @ left)
+    variances = (weights * stated) ** 2 @ left
+    for total, members in totals_of(work.releases).items():
+        # The shared count corrects the sum of the members' own, and these have their part in its error.
+        part = (weights * stated)[members] ** 2 @ left[members]
+        gain = part / (float(total.count_noises.square().sum()) + total.noises["counts"] ** 2)
+        totals += gain * (total.sums["counts"] - total.stated.sum(0)).numpy()
+        variances -= gain * part
+    noises = np.sqrt(variances.clip(0))
     is_learning = modelled.any() or (totals >= np.maximum(1, EVIDENCE * noises)).any()
     is_at_risk = left.all(axis=0) & is_learning
     evidence = np.where(is_at_risk, _EVIDENCE_IF_UNMODELLED, EVIDENCE)
@@ -60,6 +68,23 @@ def remainder(work: ServerWork, modelled: NDArray[np.float64]) -> NDArray[np.flo
     )
     totals = np.maximum(totals, expected[0].numpy(), where=is_at_risk, out=totals)
     return totals * (totals >= np.maximum(1, evidence * noises))
+
+
+def totals_of(releases: Sequence[Release]) -> dict[Total, list[int]]:
+    """Each roster's total, with the positions of its sites."""
+    members: dict[Total, list[int]] = {}
+    for at, release in enumerate(releases):
+        if release.total:
+            members.setdefault(release.total, []).append(at)
+    return members
+
+
+def class_sizes(job: Job, releases: Sequence[Release], weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Over sites of these `weights`: the counts that stand out at each, or in a roster's total."""
+    counts = weights[:, None] * claimed_counts(job, releases)
+    for total, members in totals_of(releases).items():
+        counts[members] = (total.cells * (total.counts >= EVIDENCE * total.count_noise)).numpy()
+    return counts.sum(axis=0)
 
 
 def _small_counts(work: ServerWork) -> NDArray[np.float64]:
@@ -103,7 +128,7 @@ def usual_strength(work: ServerWork) -> float:
     """
     job = work.settings.job()
     clarity = np.array([_clarity(release) for release in work.releases])
-    sizes = clarity @ claimed_counts(job, work.releases)
+    sizes = class_sizes(job, work.releases, clarity)
     return strength(max(1.0, float(np.median(sizes))), strategy_named(job.strategy).plan(job))
 
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from fedgen.codecs.base import VectorCodec
-from fedgen.diffusion.prior.estimate import Estimate, expected_counts
+from fedgen.diffusion.prior.estimate import Estimate
 from fedgen.diffusion.prior.measuring import Measurement
-from fedgen.diffusion.prior.released import SiteMoments
+from fedgen.diffusion.prior.released import SiteMoments, expected_counts
 from fedgen.privacy import mechanism
 from fedgen.privacy.checkpoint import unprefixed
 from tests.helpers import private

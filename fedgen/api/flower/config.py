@@ -80,7 +80,16 @@ class RunConfig(_Scalars):
         return settings
 
     def _given(self) -> dict[str, Any]:
-        return given_values(self.config or None, self.settings)
+        return without_shared_noise(given_values(self.config or None, self.settings))
+
+
+def without_shared_noise(given: dict[str, Any]) -> dict[str, Any]:
+    if str(given.get("privacy.noise")).lower() == "shared":
+        raise FedgenError(
+            "Flower's nodes have no keys of their own, so they cannot share their noise; use `fedgen run`, "
+            "or `fedgen server` and `fedgen client`."
+        )
+    return given
 
 
 class NodeConfig(_Scalars, Limits):

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedgen import files
+from fedgen.api.flower.config import without_shared_noise
 from fedgen.api.simulation.inputs import as_begun, refuse_other_images
 from fedgen.api.simulation.preparing import prepare
 from fedgen.config.loading import load_settings, stated
@@ -40,6 +41,7 @@ def run_in_flower(settings: Settings, out: Path, progress: Progress) -> Result:
     from fedgen.federation.grids.ray_runtime import private_environment
 
     out = files.user_path(out)
+    without_shared_noise(stated(settings))
     settings = load_settings(
         as_begun({key: _without_home(value) for key, value in stated(settings).items()}, out)
     )

@@ -54,6 +54,21 @@ def private_folder(folder: RunFolder) -> Path:
     return files.state_folder() / "simulations" / folder.state.id
 
 
+def lasting_secret(folder: RunFolder, simulation: Simulation) -> bytes:
+    """Of the sites' keys. Masks cancel only if a run that carries on has those that it began with."""
+    path = private_folder(folder) / "sites" / ".secret"
+    if path.exists():
+        return path.read_bytes()
+    if folder.state.rosters:
+        raise FedgenError(
+            f"The simulated sites' keys were in {path}, and {folder.path} cannot be finished without them; "
+            "set FEDGEN_STATE as it was, or give --out a new folder."
+        )
+    if simulation.settings.privacy.is_shared:
+        files.write_bytes(path, simulation.secret, owner_only=True)
+    return simulation.secret
+
+
 def _fingerprints(simulation: Simulation) -> dict[str, Any]:
     """`inputs` covers all, `dealt` what the sites hold, and `classifier` the user's own."""
     inputs = simulation.inputs

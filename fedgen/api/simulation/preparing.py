@@ -1,7 +1,8 @@
 """All that is known of a simulation before anything is spent: its settings, data and partition."""
 
+import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen import strategies
-from fedgen.api.public_facts import warn_of_delta
+from fedgen.api.public_facts import warn_of_delta, warn_of_trust
 from fedgen.api.site_data import SiteData, checked_data, open_site
 from fedgen.api.units import simulated_unit
 from fedgen.classifier.choice import Own
@@ -22,14 +23,17 @@ from fedgen.config.loading import (
     load_settings,
 )
 from fedgen.config.public import PublicSettings
-from fedgen.config.settings import Settings
+from fedgen.config.roster import Roster, honest_among
+from fedgen.config.settings import Job, Settings
 from fedgen.data import sources
 from fedgen.data.sites import Sites
 from fedgen.encoders.opening import suggest_encoder, with_encoder
 from fedgen.errors import FedgenError
+from fedgen.federation.consent import SiteKey
 from fedgen.federation.grids import require_ray
 from fedgen.federation.site import Site
 from fedgen.privacy.ledger import Ledger
+from fedgen.privacy.masking import MaskingKey
 from fedgen.privacy.plan import Plan
 from fedgen.progress import Notice, Progress, silent
 from fedgen.public.opening import apart_from_public, with_bundle
@@ -46,7 +50,10 @@ _MOST_SCORED_SITES = 50
 
 @dataclass(frozen=True)
 class Simulation:
-    """`shares` gives each site's indices into `data.train`. `inputs` tells apart what settings cannot."""
+    """`shares` gives each site's indices into `data.train`. `inputs` tells apart what settings cannot.
+
+    The sites' keys follow from the `secret`.
+    """
 
     settings: Settings
     data: sources.Data
@@ -54,6 +61,23 @@ class Simulation:
     classifier: Own | None
     inputs: dict[str, Any]
     sites: SiteData
+    secret: bytes = field(default_factory=secrets.token_bytes, repr=False)
+
+    @cached_property
+    def roster(self) -> Roster | None:
+        """With shared noise, all the sites."""
+        if not self.settings.privacy.honest:
+            return None
+        keys = {name: self._key(name).masking.public for name in self.shares}
+        return Roster(sites=keys, honest=self.settings.privacy.honest)
+
+    @cached_property
+    def job(self) -> Job:
+        """As the sites are asked it."""
+        return self.settings.job().with_roster(self.roster)
+
+    def _key(self, name: str) -> SiteKey:
+        return SiteKey(MaskingKey.derived(self.secret, name))
 
     @cached_property
     def plan(self) -> Plan:
@@ -91,7 +115,7 @@ class Simulation:
         data = replace(self.sites, images=self.sites.images.subset(self.shares[name]))
         site = open_site(name, data, progress, ledger)
         unnamed = strategy_named(IN_MEMORY) if self.settings.strategy == IN_MEMORY else None
-        return replace(site, planned=(self.settings.job(), self.plan), strategy=unnamed)
+        return replace(site, planned=(self.job, self.plan), strategy=unnamed, key=self._key(name))
 
 
 def prepare(
@@ -122,6 +146,9 @@ def prepare(
 
     facts: dict[str, Any] = ImageSpec.of(train).settings() | {"partition.clients": len(shares)}
     facts["privacy.unit"] = simulated_unit(train, settings, progress)
+    if settings.privacy.is_shared:
+        facts["privacy.honest"] = honest_among(len(shares), settings.privacy.honest)
+        warn_of_trust(len(shares), facts["privacy.honest"], progress)
     facts |= {
         key: _IN_MEMORY for key, given in (("data.source", data), ("data.test", test)) if given is not None
     }

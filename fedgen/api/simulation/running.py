@@ -15,6 +15,7 @@ from fedgen.api.simulation.inputs import (
     as_begun,
     default_folder,
     has_same_inputs,
+    lasting_secret,
     private_folder,
     refuse_other_images,
     take_inputs,
@@ -115,7 +116,9 @@ def simulate(
             take_inputs(folder, simulation)
             folder.add_time("setup", setup_seconds)
         if folder.state.sites is None:
-            collect_releases(grid(replace(simulation, settings=folder.settings), folder), folder, progress)
+            begun = replace(simulation, settings=folder.settings, secret=lasting_secret(folder, simulation))
+            rosters = [begun.roster] if begun.roster else []
+            collect_releases(grid(begun, folder), folder, progress, rosters=lambda: rosters)
         yield
         shutil.rmtree(private_folder(folder) / "sites", ignore_errors=True)
 

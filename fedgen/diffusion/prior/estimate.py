@@ -17,15 +17,10 @@ from fedgen.diffusion.prior.mixture import Mixture
 from fedgen.diffusion.prior.released import SiteMoments, scale_of
 from fedgen.diffusion.prior.scatter import LEAST_VARIANCE, Covariance, Scatter
 from fedgen.diffusion.prior.styles import Styles, weighted_mean
+from fedgen.diffusion.prior.total import RosterMoments
 
 # However noisy a class's mean is, this share of the noise's power is taken to be signal.
 _LEAST_SIGNAL = 0.3
-
-
-def expected_counts(counts: Tensor, noise: float | Tensor) -> Tensor:
-    """Sites×classes: noised counts, drawn towards their site's mean as far as they differ only by `noise`."""
-    variances, means = torch.var_mean(counts, 1, keepdim=True)
-    return (means + (counts - means) * (1 - noise**2 / variances.clamp(min=1e-9)).clamp(min=0)).clamp(min=0)
 
 
 class Estimate:
@@ -33,10 +28,19 @@ class Estimate:
 
     If it is `tied`, a class is the same at every site, and all classes have one covariance. If it is `even`,
     a class as a whole has each site's style in proportion to that site's size, and not to its cases.
+
+    The `rosters` correct what their members' own moments show of each class as a whole.
     """
 
     def __init__(
-        self, codec: VectorCodec, sites: Sequence[SiteMoments], modelled: Tensor, *, tied: bool, even: bool
+        self,
+        codec: VectorCodec,
+        sites: Sequence[SiteMoments],
+        modelled: Tensor,
+        *,
+        tied: bool,
+        even: bool,
+        rosters: Sequence[RosterMoments] = (),
     ) -> None:
         self._codec = codec
         self._sites = sites
@@ -48,13 +52,20 @@ class Estimate:
         means, noises, precisions = (torch.stack(parts) for parts in zip(*map(_claims, sites), strict=True))
         stated = torch.stack([site.counts for site in sites]).double().clamp(min=1e-6)
         counts = stated.clamp(min=1)
-        styles = Styles.of(means, precisions, counts, modelled)
+        styles = _styles(means, precisions, counts, modelled, rosters)
         totals = styles.weights.sum(0)
         variances = (styles.weights * noises).square().sum(0) / totals**2
+        of_classes = styles.means
+        for roster in rosters:
+            expected = of_classes + weighted_mean(styles.offsets[roster.members], roster.shares)
+            gain = variances / (variances + roster.variances)
+            of_classes = of_classes + gain[:, None] * (roster.means - expected)
+            variances, totals = (1 - gain) * variances, totals + 1 / (roster.variances + 1 / roster.counts)
+        self._rosters = [(roster, of_classes + styles.offsets[roster.members]) for roster in rosters]
         self._sizes = _sizes(precisions, float((noises * stated).median())).minimum(counts)
         pooled = weighted_mean(styles.offsets, self._sizes)
         self._offsets = styles.offsets - pooled
-        self._means = _denoised(styles.means, variances, totals, self._within) + pooled
+        self._means = _denoised(of_classes, variances, totals, self._within) + pooled
         self._evening = torch.zeros_like(pooled)
         if even:
             self._evening += weighted_mean(styles.lasting, self._sizes.sum(1, keepdim=True).expand_as(counts))
@@ -96,6 +107,7 @@ class Estimate:
     def _within(self) -> Covariance:
         """Of a class at one site."""
         parts = [found for site in self._sites if (found := site.scatter("joint"))]
+        parts += self._shared("joint")
         by_class = (list(self._scatters(label).values()) for label in range(self._detailed.shape[1]))
         parts += [Scatter.combined(found) for found in by_class if found]
         usual = Covariance.diagonal(self._scale**2)
@@ -111,8 +123,13 @@ class Estimate:
         return Scatter.combined(list(scatters.values())).covariance(self._within), scatters
 
     def _scatters(self, label: int) -> dict[int, Scatter]:
+        """By site. The rosters' come after the last."""
         sites = self._detailed[:, label].nonzero().flatten().tolist()
-        return {site: found for site in sites if (found := self._sites[site].scatter(label))}
+        own = {site: found for site in sites if (found := self._sites[site].scatter(label))}
+        return own | dict(enumerate(self._shared(label), len(self._sites)))
+
+    def _shared(self, of: int | str) -> list[Scatter]:
+        return [found for roster, means in self._rosters if (found := roster.scatter(of, means))]
 
     def _factor(self, covariance: Covariance) -> Tensor:
         """1×d×d. Classes that share a covariance share its memory."""
@@ -124,6 +141,20 @@ def _claims(site: SiteMoments) -> tuple[Tensor, Tensor, Tensor]:
     centre, offsets, noises = site.means()
     ceilings = torch.tensor([site.mean_ceilings.get(label, math.inf) for label in range(len(noises))])
     return centre + offsets, noises, (1 / (noises**2 + 1 / site.counts)).minimum(ceilings).clamp(min=1e-30)
+
+
+def _styles(
+    means: Tensor, precisions: Tensor, counts: Tensor, modelled: Tensor, rosters: Sequence[RosterMoments]
+) -> Styles:
+    """A roster's sites spend little on their class means, so their overall means count as one more class."""
+    if not rosters:
+        return Styles.of(means, precisions, counts, modelled)
+    gaps, overall = torch.zeros_like(means[:, 0]), torch.full((len(means),), 1e-30, dtype=torch.float64)
+    for roster in rosters:
+        gaps[roster.members], overall[roster.members] = roster.styles()
+    columns = ((means, gaps), (precisions, overall), (counts, counts.sum(1)), (modelled, overall > 1e-30))
+    found = Styles.of(*(torch.cat([table, more[:, None]], dim=1) for table, more in columns))
+    return Styles(found.means[:-1], found.weights[:, :-1], found.offsets[:, :-1], found.lasting[:, :-1])
 
 
 def _sizes(precisions: Tensor, noise: float) -> Tensor:

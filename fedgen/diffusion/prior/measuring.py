@@ -15,12 +15,12 @@ from torch import Tensor
 from fedgen.codecs.base import VectorCodec
 from fedgen.diffusion import moments
 from fedgen.diffusion.prior.mixture import Mixture, factor
-from fedgen.diffusion.prior.released import scale_of
+from fedgen.diffusion.prior.released import scale_of, usual_radius
 from fedgen.diffusion.prior.scatter import Covariance, Scatter
 from fedgen.privacy.checkpoint import prefixed
 from fedgen.privacy.records import Records
 
-_STRENGTH_FOR_A_SCATTER = 300.0
+STRENGTH_FOR_A_SCATTER = 300.0
 _STRENGTH_PER_COMPONENT = 1250.0
 _RECORDS_PER_COMPONENT = 200.0
 # The share for the scatter within a site's several classes together, beside each one's own.
@@ -43,6 +43,18 @@ _TIGHT_CLIP = 0.8
 _NORM_SHARE = 0.05
 # How far the logarithm of a set's typical norm usually lies from the codec's usual one.
 _RADIUS_SPREAD = 0.5
+# The noise of a mean that was not measured.
+_UNMEASURED = 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class Centre:
+    """The `point` is the site's `mean`, less its `noise`. Its rows lie at about this `radius` from there."""
+
+    point: Tensor
+    mean: Tensor
+    noise: float
+    radius: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,74 +73,92 @@ class Measurement:
 
     def tensors(self, latents: Records) -> dict[str, Tensor]:
         """Spend the allowance of these labelled rows. See `SiteMoments`."""
-        scale = scale_of(self.codec)
-        records, centre, radius = self._centre(latents.map(lambda rows: rows / scale))
-        centred = records.less(centre)
+        centred, centre = self.centred(latents)
         joint = self._joint_share(centred)
-        is_rare = self._rare(centred)
+        is_rare = self.rare(centred)
         common, rare = centred.by_label(2, 1.0, is_rare)
         classes = len(self.sizes)
         parts = common.by_label(classes, 1 - joint), rare.by_label(classes, 1.0)
-
-        tensors: dict[str, Tensor] = {}
-        sums = torch.zeros(classes, len(centre))
-        offsets = torch.zeros_like(sums)
-        noises = torch.zeros(classes)
-        for label in range(classes):
-            part = parts[int(is_rare[label])][label]
-            # The server may find a class that does not stand out in many sites' sums together.
-            count = self.counts.get(label, 0)
-            strength = _strength(centred, count)
-            has_scatter = count and self.components and (not joint or strength >= _STRENGTH_FOR_A_SCATTER)
-            share = _mean_share(strength) if has_scatter else 1.0
-            sums[label], noises[label] = self._class_sum(part.portion(share), count, radius)
-            if count:
-                offsets[label] = moments.shrunk(sums[label], noises[label], self.codec.groups) / count
-            if has_scatter:
-                own = part.portion(1 - share).less(offsets[label])
-                tensors |= prefixed(f"prior.{label}.", self._shape(own, count, centre + offsets[label]))
+        has_scatter = [
+            bool(
+                count
+                and self.components
+                and (not joint or strength_of(centred, count) >= STRENGTH_FOR_A_SCATTER)
+            )
+            for count in (self.counts.get(label, 0) for label in range(classes))
+        ]
+        own = [parts[int(kind)][label] for label, kind in enumerate(is_rare)]
+        tensors, offsets = self.of_classes(own, centred, centre, has_scatter)
         if joint:
             within = common.portion(joint).less(offsets)
             total = float(self.sizes[~is_rare].sum()) if is_rare.any() else self.total
             if self.codec.separable:
-                scatter = Scatter.measure(within, max(1.0, total), radius, 1.0)
+                scatter = Scatter.measure(within, max(1.0, total), centre.radius, 1.0)
             else:
                 scatter = self._scatter(within, max(1.0, total))
             tensors |= prefixed("prior.joint.", scatter.tensors())
-        return tensors | prefixed("prior.all.", {"centre": centre, "sums": sums, "noise": noises})
+        return tensors
 
-    def _centre(self, records: Records) -> tuple[Records, Tensor, float]:
-        """The records with what allowance is left, their rough mean, and a typical distance from it."""
+    def centred(self, latents: Records) -> tuple[Records, Centre]:
+        """The scaled rows less their centre, with what allowance is left."""
+        scale = scale_of(self.codec)
+        records = latents.map(lambda rows: rows / scale)
         if not self.total:
-            return records, torch.zeros(self.codec.shape), self._usual_radius
+            zero = torch.zeros(self.codec.shape)
+            return records, Centre(zero, zero, _UNMEASURED, usual_radius(self.codec))
         # Separable latents are all clipped about this centre, so they gain more from a good one.
         need = 2.2 if self.codec.separable else 1.2
-        share = min(0.3, max(0.015, need * _strength(records, self.total) ** -0.5))
+        share = min(0.3, max(0.015, need * strength_of(records, self.total) ** -0.5))
         spent = records.portion(share)
         total, noise = self._sum(spent.portion(0.9), self.total)
-        centre = moments.shrunk(total, noise, self.codec.groups).float() / self.total
-        radius = self._radius(spent.less(centre), self.total, 0.1)
-        return records.portion(1 - share), centre, radius
+        # A count that is too low by chance would put the centre beyond all records.
+        signal = math.sqrt(max(0.0, float(total.square().sum()) - len(total) * noise**2))
+        count = max(self.total, signal / self.codec.longest)
+        point = moments.shrunk(total, noise, self.codec.groups).float() / count
+        radius = self._radius(spent.less(point), count, 0.1)
+        return records.portion(1 - share).less(point), Centre(point, total / count, noise / count, radius)
+
+    def of_classes(
+        self, parts: list[Records], centred: Records, centre: Centre, has_scatter: list[bool]
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """The tensors of each class's part of the `centred` rows, and their means (classes×d)."""
+        tensors: dict[str, Tensor] = {}
+        sums = torch.zeros(len(parts), len(centre.point))
+        offsets = torch.zeros_like(sums)
+        noises = torch.zeros(len(parts))
+        for label, part in enumerate(parts):
+            # The server may find a class that does not stand out in many sites' sums together.
+            count = self.counts.get(label, 0)
+            share = _mean_share(strength_of(centred, count)) if has_scatter[label] else 1.0
+            sums[label], noises[label] = self._class_sum(part.portion(share), count, centre.radius)
+            if count:
+                offsets[label] = moments.shrunk(sums[label], noises[label], self.codec.groups) / count
+            if has_scatter[label]:
+                own = part.portion(1 - share).less(offsets[label])
+                tensors |= prefixed(f"prior.{label}.", self._shape(own, count, centre.point + offsets[label]))
+        return tensors | prefixed(
+            "prior.all.", {"centre": centre.point, "sums": sums, "noise": noises}
+        ), offsets
 
     def _joint_share(self, records: Records) -> float:
         """The weaker the records, the less their scatter can show."""
         if not self.total:
             return 0.0
         if not self.components:
-            return 1 - min(0.8, max(0.3, 1.8 * _strength(records, self.total / len(self.sizes)) ** -0.23))
+            return 1 - min(0.8, max(0.3, 1.8 * strength_of(records, self.total / len(self.sizes)) ** -0.23))
         largest = max(self.counts.values(), default=0)
         if largest >= _ONE_CLASS * self.total:
             return 0.0
-        strength = _strength(records, largest)
-        return _JOINT_SHARE if strength >= _STRENGTH_FOR_A_SCATTER else 1 - _mean_share(strength)
+        strength = strength_of(records, largest)
+        return _JOINT_SHARE if strength >= STRENGTH_FOR_A_SCATTER else 1 - _mean_share(strength)
 
-    def _rare(self, records: Records) -> Tensor:
+    def rare(self, records: Records) -> Tensor:
         """The classes that would add little to the joint scatter, and need all their budget for their mean.
 
         They alone show how a class looks at a site that mostly has others.
         """
         usual = sum(count**2 for count in self.counts.values()) / max(1.0, sum(self.counts.values()))
-        bound = min(_RARE * usual, _STRENGTH_FOR_A_SCATTER / _strength(records, 1))
+        bound = min(_RARE * usual, STRENGTH_FOR_A_SCATTER / strength_of(records, 1))
         return self.sizes < bound if bound > 1 else torch.zeros_like(self.sizes, dtype=torch.bool)
 
     def _class_sum(self, records: Records, count: float, radius: float) -> tuple[Tensor, float]:
@@ -151,16 +181,15 @@ class Measurement:
     def _radius(self, records: Records, count: float, share: float) -> float:
         """The rows' typical norm. A noisy one is drawn to the usual: too small a one overstates precision."""
         trust = 1 / (1 + (moments.typical_norm_noise(records, count, share) / _RADIUS_SPREAD) ** 2)
-        found = moments.typical_norm(records, count, max(self.codec.longest, 3 * self._usual_radius), share)
-        return found**trust * self._usual_radius ** (1 - trust)
-
-    @property
-    def _usual_radius(self) -> float:
-        return self.codec.longest if self.codec.separable else float(scale_of(self.codec).norm())
+        usual = usual_radius(self.codec)
+        found = moments.typical_norm(records, count, max(self.codec.longest, 3 * usual), share)
+        return found**trust * usual ** (1 - trust)
 
     def _shape(self, centred: Records, count: float, mean: Tensor) -> dict[str, Tensor]:
         """One class's scatter and, if it is large enough, a Gaussian for each cluster along its main axes."""
-        affordable = min(_strength(centred, count) / _STRENGTH_PER_COMPONENT, count / _RECORDS_PER_COMPONENT)
+        affordable = min(
+            strength_of(centred, count) / _STRENGTH_PER_COMPONENT, count / _RECORDS_PER_COMPONENT
+        )
         if (wanted := int(min(self.components, affordable))) < 2:
             return self._scatter(centred, count).tensors()
         scale = scale_of(self.codec).double()
@@ -178,7 +207,7 @@ class Measurement:
         parts = centred.split(cluster_of, wanted, 1 - _AXES_SHARE - _K_MEANS_SHARE - _WITHIN_SHARE)
         for index, part in enumerate(parts):
             if (size := part.count(0.02)) > max(count / wanted / 10, 3 * part.noise_multiplier(0.02)):
-                share = _mean_share(_strength(part, size))
+                share = _mean_share(strength_of(part, size))
                 total, noise = self._sum(part.portion(share).less(offsets[index]), size)
                 offsets[index] += whole.shrunk(total, noise) / size
                 found[index] = self._scatter(part.portion(0.98 - share).less(offsets[index]), size)
@@ -192,7 +221,7 @@ class Measurement:
         return scatter.tensors() | mixture.to(torch.device("cpu")).tensors()
 
 
-def _strength(records: Records, count: float) -> float:
+def strength_of(records: Records, count: float) -> float:
     return count / max(records.noise_multiplier(), 1e-3)
 
 

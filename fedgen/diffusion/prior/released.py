@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor
 
 from fedgen.codecs.base import VectorCodec
@@ -20,6 +21,17 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 def scale_of(codec: VectorCodec) -> Tensor:
     return codec.spread.sqrt()
+
+
+def usual_radius(codec: VectorCodec) -> float:
+    """Of a set of scaled latents, about a point that may not be their mean."""
+    return codec.longest if codec.separable else float(scale_of(codec).norm())
+
+
+def expected_counts(counts: Tensor, noise: float | Tensor) -> Tensor:
+    """Sites×classes: noised counts, drawn towards their site's mean as far as they differ only by `noise`."""
+    variances, means = torch.var_mean(counts, 1, keepdim=True)
+    return (means + (counts - means) * (1 - noise**2 / variances.clamp(min=1e-9)).clamp(min=0)).clamp(min=0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,8 @@ from flwr.serverapp import Grid
 from fedgen import files
 from fedgen.federation.grids.flower_private import SERVER_NODE_ID, Run, allow_messages, set_message_id
 from fedgen.federation.grids.ray_folder import remove_abandoned_folders
-from fedgen.federation.messages import read
+from fedgen.federation.messages import Request, read
+from fedgen.federation.transport import Code
 
 if TYPE_CHECKING:  # it would bring SciPy into every Ray worker
     from fedgen.runs.result import Status
@@ -78,6 +79,10 @@ class SiteGrid(Grid):
 
     def _receiver(self, message_id: str) -> str:
         return self.site_name(self._unanswered[message_id].metadata.dst_node_id)
+
+    def checks(self, node_ids: Iterable[int], request: Request) -> dict[int, Code | None]:
+        """Ask sites whether they would answer, which costs them nothing. Gives what each has said so far."""
+        return dict.fromkeys(node_ids, Code.READY)
 
     def store_release(self, reply: Message, path: Path) -> None:
         """Put the release that a reply carries at `path`, whole and on disk."""

@@ -10,7 +10,7 @@ from fedgen import files
 from fedgen.federation import messages
 from fedgen.federation.grids.base import SiteGrid
 from fedgen.federation.kits import ServerKit
-from fedgen.federation.transport import Code, Hub, Outcome, Task
+from fedgen.federation.transport import CHECKING, Code, Hub, Outcome, Task
 from fedgen.formatting import listing, size
 from fedgen.progress import Notice, Progress
 from fedgen.runs.result import Status
@@ -20,6 +20,7 @@ _SECONDS_BETWEEN_SUMMARIES = 60.0
 _STAGES = {
     "absent": "not connected",
     "connected": "connected",
+    "ready": "ready",
     "working": "training",
     "uploading": "uploading",
 }
@@ -41,6 +42,7 @@ class GrpcGrid(SiteGrid):
         self._task = ""
         self._shown: dict[str, str] = {}
         self._allowed: set[str] = set()
+        self._checking: set[str] = set()
         self._summarised = time.monotonic()
 
     def get_node_ids(self) -> list[int]:
@@ -57,13 +59,14 @@ class GrpcGrid(SiteGrid):
     def push_messages(self, sent: Iterable[Message]) -> list[str]:
         ids = super().push_messages(sent)
         for one in ids:
+            self._checking.discard(self._receiver(one))
             self._hub.tasks.post(self._receiver(one), self._offered(messages.read_job(self._unanswered[one])))
         return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         awaited = {self._receiver(one): one for one in self._awaited(message_ids)}
         answers = self._hub.tasks.take(_PULL_SECONDS)
-        self._show_stages(set(awaited))
+        self._show_stages(self._checking | set(awaited))
         replies = []
         for answer in answers:
             if answer.site not in awaited or answer.task != self._task:
@@ -74,6 +77,14 @@ class GrpcGrid(SiteGrid):
                 request = self._unanswered.pop(awaited.pop(answer.site))
                 replies.append(messages.reply(request, file=str(answer.content)))
         return replies
+
+    def checks(self, node_ids: Iterable[int], request: messages.Request) -> dict[int, Code | None]:
+        task = Task.of(request.id, CHECKING, request.job)
+        names = {node: self.site_name(node) for node in node_ids}
+        for name in names.values():
+            self._hub.tasks.post(name, task)
+        self._checking.update(names.values())
+        return {node: self._hub.tasks.said(name) for node, name in names.items()}
 
     def store_release(self, reply: Message, path: Path) -> None:
         files.move(Path(messages.read(reply, "file", str)), path)
@@ -93,7 +104,11 @@ class GrpcGrid(SiteGrid):
         return task
 
     def _show_stages(self, awaited: set[str]) -> None:
-        stages = {name: self._hub.tasks.stage(name) for name in sorted(awaited & self._allowed)}
+        tasks = self._hub.tasks
+        stages = {
+            name: "ready" if tasks.said(name) == Code.READY else tasks.stage(name)
+            for name in sorted(awaited & self._allowed)
+        }
         for name, stage in stages.items():
             if stage in _STAGES and stage != self._shown.get(name, "absent"):
                 self._progress(Notice(f"{name}: {_STAGES[stage]}"))

@@ -10,8 +10,9 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from fedgen.config.base import SiteName
 from fedgen.config.data import MAX_SITES
+from fedgen.config.roster import PublicKey
 from fedgen.errors import FedgenError
-from fedgen.federation.kits.manifests import Document, read_document
+from fedgen.federation.kits.manifests import Document, RosterFile, read_document
 
 ALLOW_LIST = "sites.json"
 Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
@@ -19,11 +20,16 @@ _NAME = TypeAdapter(SiteName)
 
 
 class AllowList(Document):
-    """`revoked` keeps every certificate that a name has lost. Only `allowed` admits anyone."""
+    """`revoked` keeps every certificate that a name has lost. Only `allowed` admits anyone.
+
+    `own_keys` are those that sites have made themselves. No site is in two of the `rosters`.
+    """
 
     federation: str
     allowed: dict[SiteName, Fingerprint]
     revoked: dict[SiteName, tuple[Fingerprint, ...]] = Field(default_factory=dict)
+    own_keys: dict[SiteName, PublicKey] = Field(default_factory=dict)
+    rosters: tuple[RosterFile, ...] = ()
 
     def adding(self, sites: Mapping[str, str]) -> Self:
         return self.model_copy(update={"allowed": self.allowed | dict(sites)})
@@ -33,7 +39,8 @@ class AllowList(Document):
             name: (*self.revoked.get(name, ()), self.allowed[name]) for name in names if name in self.allowed
         }
         allowed = {name: own for name, own in self.allowed.items() if name not in lost}
-        return self.model_copy(update={"allowed": allowed, "revoked": self.revoked | lost})
+        keys = {name: key for name, key in self.own_keys.items() if name not in lost}
+        return self.model_copy(update={"allowed": allowed, "revoked": self.revoked | lost, "own_keys": keys})
 
 
 class LiveAllowList:

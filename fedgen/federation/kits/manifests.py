@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from fedgen.config.migrations import upgrade_job
+from fedgen.config.roster import Roster
 from fedgen.config.settings import Job
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.addresses import public_host
@@ -18,6 +19,7 @@ LARGEST = 8 * 2**20
 MAX_HOSTS = 100
 MANIFEST = "kit.json"
 SETTINGS = "settings.yaml"
+ROSTER = "roster.json"
 RESTORE = "get a fresh copy of the kit"
 
 
@@ -58,6 +60,14 @@ class SiteManifest(Document):
     host: Host
     port: Port
     job: Annotated[Job, BeforeValidator(upgrade_job)]
+
+
+class RosterFile(Document):
+    """Sites that answer by file mask their sums for this `run`, and for the `job` of this digest."""
+
+    roster: Roster
+    run: str = Field(pattern=r"^[0-9a-f]{32}$")
+    job: str = Field(pattern=r"^[0-9a-f]{64}$")
 
 
 Model = TypeVar("Model", bound=BaseModel)

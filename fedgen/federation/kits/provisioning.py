@@ -154,7 +154,7 @@ def _write_kits(folder: Path, order: _Order) -> None:
 @contextmanager
 def issuing(folder: Path) -> Iterator[tuple[Identity, ServerManifest, SiteManifest]]:
     """What it takes to write sites' kits. They take their job from the server's settings as those are now."""
-    server = _server_folder(folder)
+    server = server_folder(folder)
     home = folder / "authority"
     if not identity_files(home, AUTHORITY)[1].exists():
         raise FedgenError(
@@ -189,7 +189,7 @@ def add_sites(folder: Path, names: Sequence[str]) -> None:
 
 def revoke_sites(folder: Path, names: Sequence[str]) -> None:
     """Needs only the allow-list, so that neither a missing authority nor bad settings can delay it."""
-    path = _server_folder(folder) / ALLOW_LIST
+    path = server_folder(folder) / ALLOW_LIST
     check_names(names)
     with locked(folder):
         allow_list = read_document(path, AllowList)
@@ -203,7 +203,7 @@ def revoke_sites(folder: Path, names: Sequence[str]) -> None:
         write_document(path, allow_list.revoking(names))
 
 
-def _server_folder(folder: Path) -> Path:
+def server_folder(folder: Path) -> Path:
     if not (folder / "server" / MANIFEST).exists():
         raise FedgenError(
             f"There is no server's kit in {folder / 'server'}; give the folder that `fedgen provision` wrote."

@@ -7,6 +7,7 @@ from typing import TypeVar
 from cryptography import x509
 
 from fedgen.config.loading import load_kit_settings
+from fedgen.config.roster import Roster
 from fedgen.config.settings import Job, Settings
 from fedgen.errors import FedgenError
 from fedgen.federation.kits.allow_list import ALLOW_LIST, LiveAllowList, is_site_name
@@ -16,8 +17,10 @@ from fedgen.federation.kits.facts import job_of
 from fedgen.federation.kits.manifests import (
     MANIFEST,
     RESTORE,
+    ROSTER,
     SETTINGS,
     Header,
+    RosterFile,
     ServerManifest,
     SiteManifest,
     read_document,
@@ -48,6 +51,9 @@ class ServerKit:
         allow_list = self.allow_list.current()
         return tuple(sorted(allow_list.revoked.keys() - allow_list.allowed.keys()))
 
+    def rosters(self) -> tuple[Roster, ...]:
+        return tuple(one.roster for one in self.allow_list.current().rosters)
+
     def admits(self, certificate: x509.Certificate) -> bool:
         return self.allow_list.current().allowed.get(common_name(certificate)) == fingerprint(certificate)
 
@@ -61,6 +67,9 @@ class SiteKit:
     port: int
     job: Job
     credentials: Credentials = field(repr=False)
+
+    def roster_file(self) -> RosterFile | None:
+        return read_document(self.folder / ROSTER, RosterFile) if (self.folder / ROSTER).exists() else None
 
 
 def read_server_kit(folder: Path) -> ServerKit:

@@ -23,13 +23,14 @@ from fedgen.federation.kits.credentials import (
 )
 from fedgen.federation.kits.manifests import MANIFEST, read_bounded, read_document, write_document
 from fedgen.federation.kits.provisioning import issuing
-from fedgen.files import write_bytes
+from fedgen.files import write_bytes, writing
+from fedgen.privacy.masking import encoded
 
 # The server's own certificate is renewed along with a site's once it has less than this left.
 _SOON = timedelta(days=365)
 
 
-def write_request(folder: Path, name: str | None) -> tuple[Path, str]:
+def write_request(folder: Path, name: str | None, state: Path) -> tuple[Path, str]:
     """Gives the request's file and its key's fingerprint. A kit's present key serves until it is replaced."""
     certificate, key_path = identity_files(folder, "site")
     if certificate.exists():
@@ -42,7 +43,11 @@ def write_request(folder: Path, name: str | None) -> tuple[Path, str]:
         raise FedgenError("--name is missing; give the name that this site will have in the federation.")
     check_names([name])
     if not key_path.exists():
-        write_bytes(key_path, key_pem(certificates.new_key()), owner_only=True)
+        made = certificates.new_key()
+        with writing(state):
+            state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_bytes(_proof(state, made.public_key()), b"")
+        write_bytes(key_path, key_pem(made), owner_only=True)
     key = read_key(key_path)
     subject = certificates.subject_named(name)
     request = x509.CertificateSigningRequestBuilder().subject_name(subject).sign(key, hashes.SHA256())
@@ -50,10 +55,19 @@ def write_request(folder: Path, name: str | None) -> tuple[Path, str]:
     return path, key_fingerprint(key.public_key())
 
 
+def was_made_here(key: ec.EllipticCurvePublicKey, *states: Path) -> bool:
+    """The proof lies in a state folder, since any file in a kit may have come from the coordinator."""
+    return any(_proof(state, key).exists() for state in states)
+
+
+def _proof(state: Path, key: ec.EllipticCurvePublicKey) -> Path:
+    return state / "own-keys" / encoded(key)
+
+
 def key_fingerprint(key: ec.EllipticCurvePublicKey) -> str:
     """Short enough to compare by telephone."""
-    encoded = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
-    return hashlib.sha256(encoded).digest()[:16].hex(" ", 2)
+    der = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+    return hashlib.sha256(der).digest()[:16].hex(" ", 2)
 
 
 def read_requests(paths: Sequence[Path]) -> dict[str, ec.EllipticCurvePublicKey]:
@@ -91,7 +105,8 @@ def sign(folder: Path, keys: dict[str, ec.EllipticCurvePublicKey]) -> bool:
             if own_key.exists() and read_key(own_key).public_key() != key:
                 own_key.unlink()
             allow_list = allow_list.revoking([name]).adding({name: fingerprint(issued)})
-        write_document(folder / "server" / ALLOW_LIST, allow_list)
+        own_keys = allow_list.own_keys | {name: encoded(key) for name, key in keys.items()}
+        write_document(folder / "server" / ALLOW_LIST, allow_list.model_copy(update={"own_keys": own_keys}))
         end = read_certificate(identity_files(folder / "server", "server")[0]).not_valid_after_utc
         if is_due := end < min(certificates.now() + _SOON, authority.certificate.not_valid_after_utc):
             write_identity(folder / "server", "server", certificates.issue_server(authority, server.hosts))

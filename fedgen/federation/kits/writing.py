@@ -35,15 +35,19 @@ def locked(folder: Path) -> Iterator[None]:
 def write_server_kit(
     folder: Path, authority: Identity, manifest: ServerManifest, settings: Settings, allow_list: AllowList
 ) -> None:
-    # The default source is left out, so that it does not look like the coordinator's choice.
-    unstated = {"data": {"source"} - settings.data.model_fields_set}
     remove_partial(folder)
     write_credentials(
         folder, "server", Credentials(authority.certificate, issue_server(authority, manifest.hosts))
     )
-    write_bytes(folder / SETTINGS, dump_yaml(settings.model_dump(exclude=unstated)).encode())
+    write_settings(folder, settings)
     write_document(folder / ALLOW_LIST, allow_list)
     write_document(folder / MANIFEST, manifest)
+
+
+def write_settings(folder: Path, settings: Settings) -> None:
+    # The default source is left out, so that it does not look like the coordinator's choice.
+    unstated = {"data": {"source"} - settings.data.model_fields_set}
+    write_bytes(folder / SETTINGS, dump_yaml(settings.model_dump(exclude=unstated)).encode())
 
 
 def site_manifest(server: ServerManifest, job: Job) -> SiteManifest:

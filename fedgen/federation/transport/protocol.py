@@ -20,6 +20,8 @@ PING_SECONDS = 10.0
 PING_TIMEOUT_SECONDS = 20.0
 # How often a transfer starts again after a wrong checksum.
 TRIES = 3
+# The round in which a site only says whether it would answer.
+CHECKING = 0
 
 Stage = Literal["absent", "connected", "working", "uploading", "uploaded", "told"]
 
@@ -33,7 +35,9 @@ class Code(StrEnum):
     TOO_LARGE = auto()
     BAD_JOB = auto()
     UNIT = auto()
+    ROSTER = auto()
     FAILED = auto()
+    READY = auto()
 
 
 class Outcome(StrEnum):
@@ -80,11 +84,15 @@ class Task:
 
     @classmethod
     def of(cls, job_id: str, round: int, body: bytes) -> "Task":
+        if round == CHECKING:  # an answer must not count for a job that has changed since
+            return cls(f"{job_id}-check-{hashlib.sha256(body).hexdigest()[:16]}", body)
         return cls(job_id if round == 1 else f"{job_id}-round-{round}", body)
 
     @property
     def turn(self) -> tuple[str, int]:
         """The job's id and the round. A later round's start is offered under the task's own id."""
+        if checking := re.fullmatch(r"(.+)-check-[0-9a-f]{16}", self.id):
+            return checking[1], CHECKING
         later = re.fullmatch(r"(.+)-round-([0-9]{1,6})", self.id)
         return (later[1], int(later[2])) if later else (self.id, 1)
 

@@ -1,20 +1,29 @@
 """What the server wants of each site, and how far each has come. Every method is thread-safe."""
 
 import threading
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedgen.federation.transport.protocol import POLL_SECONDS, Answer, Code, Outcome, Stage, Task
+from fedgen.federation.transport.protocol import CHECKING, POLL_SECONDS, Answer, Code, Outcome, Stage, Task
 from fedgen.files import WriteError
+
+_READY_SECONDS = 4 * POLL_SECONDS
 
 
 @dataclass
 class _Assignment:
-    """`next` is what a poll gets."""
+    """`next` is what a poll gets. If that only asks for the site's checks, it `said` this, at this `time`."""
 
     next: Task | Outcome | None = None
     stage: Stage = "absent"
+    said: Code | None = None
+    time: float = 0.0
+
+    @property
+    def is_checking(self) -> bool:
+        return isinstance(self.next, Task) and self.next.turn[1] == CHECKING
 
     def wants(self, task: str) -> bool:
         return isinstance(self.next, Task) and self.next.id == task
@@ -38,6 +47,7 @@ class TaskTable:
             if assignment.next == next:
                 return
             assignment.next = next
+            assignment.said = None
             keeps_upload = assignment.stage == "uploaded" and isinstance(next, Outcome)
             if assignment.stage != "absent" and not keeps_upload:
                 assignment.stage = "connected"
@@ -63,6 +73,13 @@ class TaskTable:
     def stage(self, site: str) -> Stage:
         with self._lock:
             return self._assignments[site].stage
+
+    def said(self, site: str) -> Code | None:
+        """Of its checks. A site that has fallen silent may be gone, and is no longer ready."""
+        with self._lock:
+            assignment = self._assignments[site]
+            is_stale = assignment.said == Code.READY and time.monotonic() > assignment.time + _READY_SECONDS
+            return None if is_stale else assignment.said
 
     def settled(self) -> list[str]:
         with self._lock:
@@ -95,14 +112,16 @@ class TaskTable:
     def delivered(self, site: str, sent: Task | Outcome) -> None:
         with self._lock:
             assignment = self._assignments[site]
-            if assignment.next is sent and assignment.stage != "uploading":
+            if assignment.next is sent and assignment.stage != "uploading" and not assignment.is_checking:
                 assignment.stage = "working" if isinstance(sent, Task) else "told"
 
     def decline(self, site: str, task: str, code: Code) -> None:
         """A code replaces the site's last one if that is still waiting, so no site can grow the queue."""
         with self._lock:
             assignment = self._assignments[site]
-            if assignment.wants(task):
+            if assignment.wants(task) and assignment.is_checking:
+                assignment.said, assignment.time = code, time.monotonic()
+            elif assignment.wants(task):
                 assignment.stage = "connected"
                 codes = [Answer(site, task, one) for one in Code]
                 others = [old for old in self._answers if old not in codes]
@@ -113,7 +132,7 @@ class TaskTable:
         """Note that the site is at it. False if the task is not wanted, or no longer."""
         with self._lock:
             assignment = self._assignments[site]
-            if is_wanted := assignment.wants(task):
+            if is_wanted := assignment.wants(task) and not assignment.is_checking:
                 assignment.stage = "uploading"
             return is_wanted
 

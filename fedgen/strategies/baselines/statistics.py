@@ -15,10 +15,10 @@ from fedgen.codecs.base import VectorCodec
 from fedgen.config.settings import Job
 from fedgen.privacy.plan import make_plan
 from fedgen.strategies.base import ServerWork, SiteWork, Strategy, feature_codec
-from fedgen.strategies.feddiff.priors import Prior
+from fedgen.strategies.feddiff.priors import Prior, prior_shares
 from fedgen.strategies.weighting import is_balancing, usual_strength
 
-_SHARES = (("counts", 0.05), ("prior", 0.95))
+_COUNTS = 0.05
 # In units of the latents' mean variance.
 _MOST_RIDGE = 0.4
 
@@ -47,7 +47,8 @@ def _fit(work: ServerWork, layers: nn.Module) -> None:
 
 
 STRATEGY = Strategy(
-    plan=lambda job: make_plan(job.privacy, _SHARES),
+    plan=lambda job: make_plan(job.privacy, {"counts": _COUNTS} | prior_shares(job, 1 - _COUNTS)),
+    shared=lambda job: _prior(job).layout,
     site=_site,
     shapes=lambda job, claimed: {"counts": (len(job.classes),), **_prior(job).shapes(claimed, [])},
     workload=lambda job: (_prior(job).codec.shape[0] ** 2, 0),

@@ -20,6 +20,7 @@ from fedgen.privacy.plan import Plan, make_plan
 from fedgen.release import Release, Shapes
 from fedgen.strategies.base import ServerWork, SiteWork, Strategy, Synthesis
 from fedgen.strategies.decoding import Decoding, with_pictures
+from fedgen.strategies.feddiff.priors import prior_shares
 from fedgen.strategies.feddiff.starts import Model
 from fedgen.strategies.feddiff.variant import variant_of
 from fedgen.strategies.sampling import Sampler, sample_sites
@@ -45,7 +46,7 @@ def plan(job: Job) -> Plan:
     further = ((restorer.training, restorer.share),) if restorer else ()
     if variant.prior:
         left = 1 - sum(shares.values()) - sum(share for _, share in further)
-        shares["prior"] = left * (1 - variant.trained.share)
+        shares |= prior_shares(job, left * (1 - variant.trained.share))
     return make_plan(job.privacy, shares, variant.trained.training, further=further)
 
 
@@ -148,6 +149,7 @@ STRATEGY = Strategy(
     site=site,
     shapes=shapes,
     check=check,
+    shared=lambda job: prior.layout if (prior := _outline(job).prior) else {},
     synthesise=synthesise,
     workload=lambda job: _outline(job).workload(),
     variant=_names,

@@ -14,16 +14,20 @@ from fedgen.codecs.base import VectorCodec
 from fedgen.codecs.envelopes import band_count
 from fedgen.codecs.planes import planes_of
 from fedgen.config.settings import Job
-from fedgen.diffusion.prior.estimate import Estimate, expected_counts
+from fedgen.diffusion.prior.estimate import Estimate
 from fedgen.diffusion.prior.measuring import Measurement
 from fedgen.diffusion.prior.mixture import Mixture
-from fedgen.diffusion.prior.released import SiteMoments, stored_shapes
+from fedgen.diffusion.prior.released import SiteMoments, expected_counts, stored_shapes
+from fedgen.diffusion.prior.shared import SHARED_PART, SharedMeasurement, layout_of, shared_shapes
+from fedgen.diffusion.prior.total import RosterMoments
+from fedgen.privacy.assumption import SHARED
 from fedgen.privacy.checkpoint import unprefixed
+from fedgen.privacy.sharing import Layout
 from fedgen.release import Shapes
 from fedgen.strategies import belief, strategy_named
 from fedgen.strategies.base import EVIDENCE, ServerWork, SiteWork, count_noise, smallest_class
 from fedgen.strategies.belief import Claim, Name
-from fedgen.strategies.weighting import class_weights, plan_of, remainder, require_some
+from fedgen.strategies.weighting import class_weights, plan_of, remainder, require_some, totals_of
 
 # The mixture of a site's class. One past the last site stands for the remainder.
 Mixtures = Callable[[int, int], Mixture]
@@ -46,8 +50,15 @@ class Prior:
     def _components(self) -> int:
         return 0 if self.tied or self.codec.separable else self.job.prior.components
 
+    @property
+    def layout(self) -> Layout:
+        """Of the sums that a roster shares."""
+        privacy = self.job.privacy
+        classes, size = len(self.job.classes), self.codec.shape[0]
+        return layout_of(classes, size, privacy.epsilon, privacy.honest or 1, tied=not self._components)
+
     def measure(self, work: SiteWork, counts: Tensor) -> dict[str, Tensor]:
-        """Spend the plan's entry "prior"."""
+        """Spend the plan's entries that `prior_shares` names."""
         held = {label: float(counts[label]) for label in work.present(counts)}
         total = max(1.0, float(counts.sum()))
         # Separable latents need their centre and radius, however rough.
@@ -55,9 +66,13 @@ class Prior:
             total = 0
         total = max(total, sum(held.values()))
         starts = torch.Generator().manual_seed(self.job.seed)
-        measurement = Measurement(self.codec, counts, held, total, self._components, starts)
-        latents = work.budget.records("prior", work.latents(self.codec))
-        return measurement.tensors(latents.labelled(torch.tensor(work.data.labels)))
+        known = self.codec, counts, held, total, self._components, starts
+        latents, labels = work.latents(self.codec), torch.tensor(work.data.labels)
+        if (contribution := work.budget.contribution) is None:
+            return Measurement(*known).tensors(work.budget.records("prior", latents).labelled(labels))
+        measurement = SharedMeasurement(*known, contribution, self.job.privacy.honest or 1)
+        tensors = measurement.tensors(work.budget.records("prior", latents, SHARED).labelled(labels))
+        return tensors | {SHARED: contribution.masked(work.budget.stream)}
 
     def own(self, tensors: Mapping[str, Tensor], counts: Tensor, labels: list[int]) -> dict[int, Mixture]:
         """The mixtures that follow from one site's `tensors` alone."""
@@ -72,22 +87,26 @@ class Prior:
         counts = class_weights(work, required=False)
         modelled = torch.from_numpy(counts > 0)
         tied = not self._components
-        sites = self._believed(work, modelled & (not tied))
+        sites, rosters = self._believed(work, modelled & (not tied))
         even = work.settings.sampling.balance is not False
-        estimate = Estimate(self.codec, sites, modelled, tied=tied, even=even)
+        estimate = Estimate(self.codec, sites, modelled, tied=tied, even=even, rosters=rosters)
         return require_some(np.vstack([counts, remainder(work, counts)])), estimate.mixture
 
     def shapes(self, claimed: Shapes, labels: list[int]) -> Shapes:
         detailed = labels if self._components else []
-        return stored_shapes(claimed, detailed, len(self.job.classes), self.codec.shape[0], self._components)
+        own = stored_shapes(claimed, detailed, len(self.job.classes), self.codec.shape[0], self._components)
+        return {**own, **shared_shapes(self.layout)} if self.job.privacy.is_shared else own
 
     def sizes(self) -> list[int]:
         """Of one class's covariances, and of a record's bands, which are held in several copies."""
         bands = band_count(self.job.channels) * math.prod(planes_of(self.job).shape[1:])
         return [max(1, self._components) * self.codec.shape[0] ** 2, 8 * bands]
 
-    def _believed(self, work: ServerWork, detailed: Tensor) -> list[SiteMoments]:
-        """The releases' moments, read as claims, and given the weights that `belief` allows."""
+    def _believed(self, work: ServerWork, detailed: Tensor) -> tuple[list[SiteMoments], list[RosterMoments]]:
+        """The releases' moments, read as claims, and given the weights that `belief` allows.
+
+        Nothing tells a roster's sites apart in its total, so that counts as one site beside those outside it.
+        """
         noise = torch.tensor([[count_noise(plan_of(release))] for release in work.releases])
         stated = torch.stack([release.tensor("counts") for release in work.releases])
         counts = expected_counts(stated, noise)
@@ -96,14 +115,30 @@ class Prior:
         sites = [
             SiteMoments(release.tensors, own) for release, own in zip(work.releases, counts, strict=True)
         ]
-        multiplier = belief.least_multiplier(plan, "prior")
-        ceilings = partial(belief.ceilings, sites=len(sites), cap=work.settings.sampling.cap)
-        of_means = ceilings(lambda at: self._means(sites[at], is_faint[at], multiplier))
-        of_scatters = ceilings(lambda at: self._scatters(sites[at], detailed[at], multiplier))
-        return [
-            replace(site, mean_ceilings=of_means[at], scatter_ceilings=of_scatters[at])
-            for at, site in enumerate(sites)
-        ]
+        multiplier = belief.least_multiplier(plan, "prior", SHARED)
+
+        def weighed(units: list[SiteMoments], is_faint: Tensor, detailed: Tensor) -> list[SiteMoments]:
+            ceilings = partial(belief.ceilings, sites=len(units), cap=work.settings.sampling.cap)
+            of_means = ceilings(lambda at: self._means(units[at], is_faint[at], multiplier))
+            of_scatters = ceilings(lambda at: self._scatters(units[at], detailed[at], multiplier))
+            return [
+                replace(unit, mean_ceilings=of_means[at], scatter_ceilings=of_scatters[at])
+                for at, unit in enumerate(units)
+            ]
+
+        totals = totals_of(work.releases)
+        rosters = [RosterMoments(self.codec, total, sites, members) for total, members in totals.items()]
+        if rosters:
+            outside = [at for at, release in enumerate(work.releases) if release.total is None]
+            is_small = torch.stack([total.counts < EVIDENCE * total.count_noise for total in totals])
+            units = weighed(
+                [roster.as_site() for roster in rosters] + [sites[at] for at in outside],
+                torch.cat([is_small, is_faint[outside]]),
+                torch.cat([~is_small & bool(self._components), detailed[outside]]),
+            )
+            for roster, unit in zip(rosters, units, strict=False):
+                roster.limit_to(unit)
+        return weighed(sites, is_faint, detailed), rosters
 
     def _means(self, site: SiteMoments, is_faint: Tensor, multiplier: float) -> dict[Name, Claim]:
         centre, offsets, noises = site.means()
@@ -131,6 +166,13 @@ class Prior:
                 variance = (usual / len(matrix)) ** 2
                 claims[name] = Claim("scatter", matrix, one.count, one.noise, variance, excess, least)
         return claims
+
+
+def prior_shares(job: Job, share: float) -> dict[str, float]:
+    """The plan's entries for a prior with this `share` of the budget."""
+    if not job.privacy.is_shared:
+        return {"prior": share}
+    return {"prior": share * (1 - SHARED_PART), SHARED: share * SHARED_PART}
 
 
 def _faint(stated: Tensor, expected: Tensor, noise: float) -> Tensor:

@@ -76,7 +76,9 @@ class Residual(Denoiser):
 
         @cache
         def network_of(site: int) -> nn.Module | None:
-            is_trained = site < len(work.releases) and self.is_in(work.releases[site].shapes)
+            is_trained = (
+                self.training and site < len(work.releases) and self.is_in(work.releases[site].shapes)
+            )
             return self.trained(work.releases[site], work.device) if is_trained else None
 
         def of(site: int, label: int, mixture: Mixture) -> Reverse:

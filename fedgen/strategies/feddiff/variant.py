@@ -67,7 +67,8 @@ def variant_of(job: Job, bundle_name: str | None = None) -> Variant:
     prior = Prior(job, codec) if job.has_prior and isinstance(codec, VectorCodec) else None
     bundle = store.bundle_named(name) if (name := bundle_name or job.public.bundle) else None
     decoder = Decoder(job, bundle, codec) if bundle and isinstance(codec, EncoderCodec) else None
-    if decoder and decoder.training:
+    # A residual network corrects its site's own prior, and with shared noise an encoder's has no covariance.
+    if (decoder and decoder.training) or (codec.separable and job.privacy.is_shared):
         kind = "none"
 
     denoiser: Denoiser

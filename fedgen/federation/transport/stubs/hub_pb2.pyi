@@ -21,6 +21,8 @@ class Code(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CODE_TOO_LARGE: _ClassVar[Code]
     CODE_BAD_JOB: _ClassVar[Code]
     CODE_UNIT: _ClassVar[Code]
+    CODE_ROSTER: _ClassVar[Code]
+    CODE_READY: _ClassVar[Code]
 OUTCOME_UNSPECIFIED: Outcome
 OUTCOME_STORED: Outcome
 OUTCOME_REJECTED: Outcome
@@ -32,6 +34,8 @@ CODE_STRATEGY: Code
 CODE_TOO_LARGE: Code
 CODE_BAD_JOB: Code
 CODE_UNIT: Code
+CODE_ROSTER: Code
+CODE_READY: Code
 
 class Empty(_message.Message):
     __slots__ = ()

@@ -1,0 +1,24 @@
+"""What the coordinator is told of a roster that lacks an upload."""
+
+from collections.abc import Collection
+
+from fedgen.config.roster import Roster
+from fedgen.formatting import listing
+
+OTHERWISE = (
+    "Otherwise, sampling.unmask=false trains on the smaller part that each site noised by itself, at no "
+    "charge; or `fedgen provision --roster` fixes another roster, for a new job that every site pays for "
+    "again."
+)
+
+
+def lacking(roster: Roster, uploaded: Collection[str], epsilon: float) -> str:
+    """For a roster whose sites have been asked."""
+    absent = [name for name in roster.sites if name not in uploaded]
+    paid = [name for name in roster.sites if name in uploaded]
+    spent = f"The job's ε={epsilon:g} is spent at {listing(paid)}, and may be at the others. " if paid else ""
+    return (
+        f"The roster's shared sum lacks the upload of {listing(absent)}, and cannot be read without it. "
+        f"{spent}If the missing uploads can still come, repeating the same commands costs nothing more. "
+        f"{OTHERWISE}"
+    )
