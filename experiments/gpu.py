@@ -58,7 +58,7 @@ LEAST_ACCURACY = {"feddiff": 0.5, "feddiff, encoder": 0.5, "statistics": 0.5, "c
 SHORT = {"denoiser.steps": 20, "sampling.steps": 10, "sampling.count": 2000, "classifier.epochs": 1}
 QUICK = {"partition.clients": 1, "denoiser.steps": 2, "denoiser.sample_rate": 0.001, "sampling.steps": 1}
 QUICK |= {"sampling.count": 40, "classifier.epochs": 1, "local.epochs": 0.05, "fedcvae.steps": 2}
-QUICK |= {"dense.rounds": 1, "dense.steps": 1, "codec.resolution": 14}
+QUICK |= {"dense.rounds": 1, "dense.steps": 1}
 
 # What was found, and whether it passes.
 Finding = tuple[str, bool]
@@ -185,9 +185,8 @@ def checks(device: torch.device, folder: Path, model: str, quick: bool) -> dict[
         print(f"The encoder's rows are skipped. {error}")
     else:
         found["encoder"] = partial(encoding, encoder, 8 if quick else 4096, device)
-        runs["feddiff, encoder"] = {"codec.kind": "encoder", "codec.model": model}
-        small = {"codec.resolution": QUICK["codec.resolution"]} if quick else {}
-        codec = runs["feddiff, encoder"] | small
+        codec = {"codec.kind": "encoder", "codec.model": model} | ({"codec.resolution": 14} if quick else {})
+        runs["feddiff, encoder"] = codec
         found["pretrain, decoder"] = partial(
             pretrain, device, folder / "decoder", 1 if quick else 3000, codec
         )
@@ -198,7 +197,7 @@ def checks(device: torch.device, folder: Path, model: str, quick: bool) -> dict[
             }
     found["pretrain (short)"] = partial(pretrain, device, folder / "bundle", 1 if quick else 100, {})
     for index, (name, config) in enumerate(runs.items()):
-        config |= (QUICK if quick else {}) | {"device": str(device)}
+        config = config | (QUICK if quick else {}) | {"device": str(device)}
         found[name] = partial(
             run, config, folder / f"run-{index}", 0 if quick else LEAST_ACCURACY.get(name, 0)
         )
@@ -237,7 +236,7 @@ def main() -> None:
         listed = {name: check for name, check in every.items() if any(one in name for one in options.words)}
         # Features that an earlier run has cached would go unchecked.
         os.environ["FEDGEN_CACHE"] = str(Path(folder, "cache"))
-        print(f"{'Check':24} {'Result':6} {'Seconds':>7}  Found")
+        print(f"{'Check':26} {'Result':6} {'Seconds':>7}  Found")
         for name, check in listed.items():
             start = time.perf_counter()
             try:
@@ -247,7 +246,7 @@ def main() -> None:
                 found, passed = type(error).__name__, False
             failed += not passed
             seconds = time.perf_counter() - start
-            print(f"{name:24} {'ok' if passed else 'FAILED':6} {seconds:7.1f}  {found}", flush=True)
+            print(f"{name:26} {'ok' if passed else 'FAILED':6} {seconds:7.1f}  {found}", flush=True)
             gc.collect()
     print(f"{failed} of {len(listed)} checks failed, in {time.perf_counter() - first:.0f} s.")
     sys.exit(1 if failed else 0)

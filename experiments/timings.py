@@ -58,6 +58,15 @@ config = transformers.ViTConfig(num_hidden_layers={layers}, hidden_size=384, int
 config.save_pretrained('model')
 torch.save(transformers.ViTModel(config).state_dict(), 'model/pytorch_model.bin')
 " """
+ROSTER = f"""-c "
+from fedgen.cli import app
+for words in (
+    'request a --name a',
+    'request b --name b',
+    'provision kits {FACTS} privacy.noise=shared --host localhost --port 8443 --sign a/a.csr,b/b.csr',
+):
+    app(words.split(), standalone_mode=False)
+" """
 DP_SGD = "--steps {steps} --sample-rate 0.01"
 SUITE = {
     "base": {"strategy": "statistics", "data.source": "../../1x/images", "partition.clients": 2},
@@ -98,6 +107,7 @@ ROWS = {
     "flower": Row(f"flower {JOB} partition.clients=2 --out out", grows="images"),
     "provision": Row(f"provision kits {FACTS} --host localhost --port 8443 --sites {{names}}", grows="sites"),
     "request": Row("request kit --name a"),
+    "roster": Row("roster kits", before=ROSTER),
     "client": Row(f"{CLIENT} --release-to a.safetensors --state state", grows="images", before=ONE_KIT),
     "server": Row(
         "server kits/server sampling.count={samples} --out out",

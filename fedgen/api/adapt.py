@@ -85,8 +85,10 @@ def adapt(
     _check(reading, given_values(settings))
     latents_beside = _latents_beside(model, card, codec)
     synthetic = latents_beside.for_site(site)
-    if site is None or (latents_beside.origins < 0).all():
-        cause = "no --site is given" if site is None else "the run does not say whose each sample is"
+    is_pooled = card.sharing and len(synthetic.labels) == len(latents_beside.labels)
+    if site is None or is_pooled or (latents_beside.origins < 0).all():
+        unknown = "its roster shared its noise" if is_pooled else "the run does not say whose each sample is"
+        cause = unknown if site else "no --site is given"
         progress(
             Notice(
                 f"Warning: this site's own samples are used too, as {cause}; that flatters the validation."

@@ -1,5 +1,6 @@
 """`fedgen privacy show`: what a ledger, a release or a classifier has spent."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,9 @@ def spent(path: Path) -> dict[str, Any]:
         raise FedgenError(f"{path} does not exist; give a site's --state folder, or a release file.")
     if path.is_file() and path.name != "ledger.json":
         with suppress(FedgenError):
-            stated = (card := Header.read(path)).model_dump(include={"private", "epsilon", "delta", "unit"})
+            stated = (card := Header.read(path)).model_dump(
+                include={"private", "epsilon", "delta", "unit", "sharing"}
+            )
             stated["adapted"] = card.is_adapted
             return {"format": 1, "kind": "classifier", "path": str(path), "jobs": [stated]} | stated
         return _summary("release", path, [_of_release(path)])
@@ -51,7 +54,7 @@ def _of_release(path: Path) -> tuple[Cost, dict[str, Any]]:
     except ReleaseError as error:
         raise FedgenError(f"{path} cannot be read, because {error}.") from error
     stated = release.metadata
-    facts = stated.model_dump(include={"private", "epsilon", "delta", "events"})
+    facts = stated.model_dump(include={"private", "epsilon", "delta", "events", "sharing"})
     cost = Cost(strategy=stated.job.strategy, unit=stated.job.privacy.unit, **facts)
     return cost, {"site": stated.site, "untrained": untrained(release)}
 
@@ -63,6 +66,8 @@ def _summary(kind: str, path: Path, jobs: list[tuple[Cost, dict[str, Any]]]) -> 
     ]
     costs = [cost for cost, _ in jobs]
     epsilon, delta = total(costs) if all(cost.epsilon is not None for cost in costs) else (None, None)
+    is_shared = epsilon is not None and any(cost.sharing for cost in costs)
+    alone = (cost.sharing.colluding_epsilon if cost.sharing else cost.epsilon or 0 for cost in costs)
     return {
         "format": 1,
         "kind": kind,
@@ -70,5 +75,6 @@ def _summary(kind: str, path: Path, jobs: list[tuple[Cost, dict[str, Any]]]) -> 
         "private": all(cost.private for cost in costs),
         "epsilon": epsilon,
         "delta": delta,
+        "colluding_epsilon": math.fsum(alone) if is_shared else None,
         "jobs": [facts | cost.model_dump() for cost, facts in jobs],
     }

@@ -9,7 +9,8 @@ from fedgen.benchmarks.plots import AXES, Line, Series, draw, saved
 from fedgen.errors import FedgenError
 from fedgen.formatting import measure_name
 
-_HEADER = "epsilon,sites,images_per_site,score,alone,federated,adapted,private\n"
+_HEADER = "epsilon,sites,images_per_site,score,alone,federated,adapted,private"
+_PANELS = ("Federated, with local noise", "Federated, with shared noise", "Adapted, with local noise")
 _GREY = -1  # the last look
 
 
@@ -28,9 +29,14 @@ def write_plan(folder: Path, found: Forecast) -> None:
     for point in found.points:
         facts = {"epsilon": point.epsilon, "sites": point.sites, "images_per_site": found.site_size}
         scores = {"federated": point.federated, "adapted": point.adapted}
-        rows.append(facts | {"score": found.measure, "alone": found.alone} | scores | {"private": False})
-        for kind, score in scores.items():
-            lines = panels.setdefault(f"The {kind} classifier", {"alone": Line(_GREY, 1, alone)})
+        rows.append(
+            facts
+            | {"score": found.measure, "alone": found.alone}
+            | scores
+            | {"private": False, "shared": point.shared}
+        )
+        for title, score in zip(_PANELS, (point.federated, point.shared, point.adapted), strict=True):
+            lines = panels.setdefault(title, {"alone": Line(_GREY, 1, alone)})
             if score is not None:
                 line = lines.setdefault(f"{point.sites} sites", Line(len(lines) - 1))
                 line.points.append((point.epsilon, 100 * score, 0))

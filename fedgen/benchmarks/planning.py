@@ -3,8 +3,10 @@
 All sites have one size, so a larger federation has more images, and going alone is a single figure.
 """
 
+import math
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -13,24 +15,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
+from torch import nn
 
 from fedgen import metrics
 from fedgen.api.simulation.preparing import Simulation, prepare
 from fedgen.classifier.adaptation import Examples, adapt
-from fedgen.classifier.choice import codec_for_sites
+from fedgen.classifier.choice import Card, codec_for_sites
 from fedgen.classifier.training import probabilities
 from fedgen.config.loading import changed, load_settings, stated
 from fedgen.config.partition import PartitionSettings
 from fedgen.config.privacy import PrivacySettings
+from fedgen.config.roster import honest_among
+from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device
 from fedgen.errors import FedgenError
 from fedgen.progress import Progress, Step, silent
-from fedgen.release import open_release
+from fedgen.release import Release, open_release
 from fedgen.runs import site_latents
 from fedgen.runs.aggregate import AtServer, train_classifier
+from fedgen.runs.totals import with_totals
 from fedgen.strategies import strategy_named
-from fedgen.strategies.base import ServerWork
+from fedgen.strategies.base import ServerWork, Synthesis
 from fedgen.strategies.feddiff import synthesise
 from fedgen.strategies.weighting import NothingLearned
 
@@ -47,12 +53,13 @@ _SCORED_SITES = 2
 
 @dataclass(frozen=True)
 class Point:
-    """Accuracies. There are none where no class stood out from the noise."""
+    """Accuracies, with local noise but for the last. There are none where no class stood out."""
 
     epsilon: float
     sites: int
     federated: float | None = None
     adapted: float | None = None
+    shared: float | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,8 @@ def forecast(
     """`epsilons` and `sites` are as the user wrote them."""
     if dealing := [key for key in changes if key.startswith("partition.") or key == "privacy.epsilon"]:
         raise FedgenError(f"A plan deals evenly, to --sites at --epsilons; leave out {dealing[0]}.")
+    changes = {key: value for key, value in changes.items() if key != "privacy.noise"}
+    sharing = {"privacy.noise": "shared", "privacy.honest": changes.pop("privacy.honest", None)}
     try:
         budgets = sorted({PrivacySettings.model_validate({"epsilon": one}).epsilon for one in epsilons})
         counts = sorted({PartitionSettings.model_validate({"clients": one}).clients for one in sites})
@@ -86,6 +95,8 @@ def forecast(
         ) from error
     if counts[0] < 2:
         raise FedgenError("A federation has at least two sites; the plan shows going alone anyway.")
+    honest = load_settings(sharing).privacy.honest
+    honest_among(counts[0], honest)
     fixed = {"data.source": source, "partition.clients": counts[-1], "privacy.epsilon": budgets[-1]}
     settings = load_settings(dict(changes) | fixed | {"partition.scheme": "even"})
     if settings.prior.enabled and settings.classifier.kind == "envelopes":
@@ -96,7 +107,7 @@ def forecast(
     trial = _Trial(simulation, test, progress)
     points = []
     for epsilon in budgets:
-        for point in trial.points(epsilon, counts):
+        for point in trial.points(epsilon, counts, honest):
             points.append(point)
             progress(Step("Simulating", len(points), len(budgets) * len(counts)))
     if trial.alone is None:
@@ -135,7 +146,7 @@ def _cut_down(simulation: Simulation, size: int | None) -> tuple[Simulation, Ima
 
 
 class _Trial:
-    """A site's release does not depend on the others, so the federations of one ε share theirs."""
+    """With local noise, a release does not depend on the others, so the federations of one ε share theirs."""
 
     def __init__(self, simulation: Simulation, test: ImageSet, progress: Progress) -> None:
         self.test = test
@@ -145,29 +156,50 @@ class _Trial:
         self.measure = metrics.headline(simulation.sites.images.counts(), test.counts())
         self.alone: float | None = None
 
-    def points(self, epsilon: float, counts: Sequence[int]) -> Iterator[Point]:
+    def points(self, epsilon: float, counts: Sequence[int], honest: int | None) -> Iterator[Point]:
         settings = changed(self.simulation.settings, {"privacy.epsilon": epsilon})
-        simulation = replace(self.simulation, settings=settings)
-        releases = []
         with tempfile.TemporaryDirectory() as folder:
-            for name in simulation.shares:
-                path = Path(folder, name)
-                path.write_bytes(simulation.site(name, silent).answer("plan", settings.job()))
-                releases.append(open_release(path))
+            releases = self._releases(settings, counts[-1], Path(folder, "local"))
             for count in counts:
-                work = ServerWork(settings, releases[:count], choose_device(settings.device), silent)
-                try:
-                    yield Point(epsilon, count, *self._scores(work))
-                except NothingLearned:
-                    yield Point(epsilon, count)
+                point = Point(epsilon, count)
+                with suppress(NothingLearned):
+                    point = Point(epsilon, count, *self._scores(self._work(settings, releases[:count])))
+                if settings.has_prior and math.isfinite(epsilon):
+                    point = replace(
+                        point, shared=self._shared(settings, count, honest, Path(folder, "shared"))
+                    )
+                yield point
+
+    def _shared(self, local: Settings, count: int, honest: int | None, folder: Path) -> float | None:
+        settings = changed(local, {"privacy.noise": "shared", "privacy.honest": honest_among(count, honest)})
+        with suppress(NothingLearned):
+            return self._federated(self._work(settings, self._releases(settings, count, folder)))[0]
+        return None
+
+    def _releases(self, settings: Settings, count: int, folder: Path) -> list[Release]:
+        """Of the first so many sites."""
+        shares = dict(list(self.simulation.shares.items())[:count])
+        simulation = replace(self.simulation, settings=settings, shares=shares)
+        folder.mkdir(exist_ok=True)
+        for name in shares:
+            (folder / name).write_bytes(simulation.site(name, silent).answer("plan", simulation.job))
+        return list(with_totals({name: open_release(folder / name) for name in shares}).values())
+
+    @staticmethod
+    def _work(settings: Settings, releases: Sequence[Release]) -> ServerWork:
+        return ServerWork(settings, releases, choose_device(settings.device), silent)
+
+    def _federated(self, work: ServerWork) -> tuple[float, Synthesis, nn.Module, Card]:
+        synthesis = synthesise(work)
+        codec = strategy_named("feddiff").codec(work.settings.job())
+        model, card = train_classifier(work, synthesis, codec, self.at_server)
+        accuracy = self._accuracy(probabilities(model, self.test.images, work.device, self.progress))
+        return accuracy, synthesis, model, card
 
     def _scores(self, work: ServerWork) -> tuple[float | None, float | None]:
         simulation = self.simulation
         test = self.test
-        strategy = strategy_named("feddiff")
-        synthesis = synthesise(work)
-        model, card = train_classifier(work, synthesis, strategy.codec(work.settings.job()), self.at_server)
-        federated = self._accuracy(probabilities(model, test.images, work.device, self.progress))
+        federated, synthesis, model, card = self._federated(work)
         codec = codec_for_sites(model, card)
         names = tuple(simulation.shares)[: len(work.releases)]
         synthetic = site_latents.chosen_from(synthesis, card, codec, names)

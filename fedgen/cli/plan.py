@@ -43,12 +43,14 @@ def command(
     rows = []
     for one in found.points:
         scores = (
-            "–" if value is None else percent(value) for value in (found.alone, one.federated, one.adapted)
+            "–" if value is None else percent(value)
+            for value in (found.alone, one.federated, one.shared, one.adapted)
         )
         rows.append((f"{one.epsilon:g}", f"{one.sites:,}", *scores))
-    table(("ε", "Sites", "Alone", "Federated", "Adapted"), rows, left=())
-    if any(one.federated is None for one in found.points):
-        say("A dash means that no class stood out from the noise.")
+    table(("ε", "Sites", "Alone", "Local noise", "Shared noise", "Adapted"), rows, left=())
+    say("The middle two are the federated classifier's. Shared noise asks the sites to trust each other.")
+    if any(None in (one.federated, one.shared) for one in found.points):
+        say("A dash means that no class stood out from the noise, or that there is no noise to share.")
     say("Each row is one simulation, with sites that are alike; real sites differ. Small gaps may be chance.")
     say(f"Wrote plan.csv, plan.png and plan.pdf in {out}")
     say(

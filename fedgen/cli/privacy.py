@@ -13,7 +13,7 @@ from fedgen.cli.progress import reporting
 from fedgen.config.baselines import caveat
 from fedgen.config.privacy import Accountant
 from fedgen.errors import FedgenError
-from fedgen.formatting import at_most, protected
+from fedgen.formatting import at_most, listing, protected
 
 app = typer.Typer(help="Look into the privacy guarantee.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -178,6 +178,7 @@ def show(
         say("As its server states it, for the site with the weakest guarantee:")
     if found["private"]:
         _show_total(found)
+        _show_assumptions(found)
         if note := caveat(job["strategy"] for job in found["jobs"] if "strategy" in job):
             say(note)
     else:
@@ -195,6 +196,17 @@ def _show_total(found: dict[str, Any]) -> None:
     say(f"In all: {total} for {protected(unit)}")
     if found["kind"] == "ledger" and unit in _AT_THE_SITE:
         say(_AT_THE_SITE[unit])
+
+
+def _show_assumptions(found: dict[str, Any]) -> None:
+    from fedgen.privacy.assumption import Assumption
+
+    for job in found["jobs"]:
+        if job["sharing"]:
+            sharing = Assumption.model_validate(job["sharing"])
+            say(f"The roster {sharing.roster[:16]}, of {listing(sharing.sites)}: {sharing.sentence}.")
+    if found.get("colluding_epsilon") and found["jobs"][1:]:
+        say(f"If all other sites collude, the total is ε={at_most(found['colluding_epsilon'])}.")
 
 
 def _write_statement(path: Path, found: dict[str, Any]) -> None:

@@ -33,6 +33,8 @@ def print_preview(simulation: Simulation) -> None:
     ]
     table(("Client", "Images", "Classes"), rows, left=(0, 2))
     _print_plan(simulation.plan, simulation.settings.privacy)
+    if sharing := simulation.assumption:
+        say(f"{sharing.sentence}.")
 
 
 def _main_classes(labels: np.ndarray, classes: Sequence[str]) -> str:

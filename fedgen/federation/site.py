@@ -281,14 +281,7 @@ class Site:
         return Noise.of(plan, roster.honest)
 
     def _assumption(self, job: Job) -> Assumption | None:
-        if (roster := job.roster) is None:
-            return None
-        return Assumption(
-            roster=roster.fingerprint,
-            sites=tuple(roster.sites),
-            honest=roster.honest,
-            colluding_epsilon=self._noise(job, roster).colluding_epsilon(self._plan(job)),
-        )
+        return self._noise(job, job.roster).assumption(self._plan(job), job.roster) if job.roster else None
 
     def _contribution(self, job_id: str, job: Job) -> Contribution | None:
         if not (job.roster and self.key):

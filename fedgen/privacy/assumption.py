@@ -27,7 +27,7 @@ class Assumption(Frozen):
     def sentence(self) -> str:
         sites = len(self.sites)
         return (
-            f"The noise is shared, so that holds only if {self.honest:,} of the roster's "
+            f"The noise is shared, so the guarantee holds only if {self.honest:,} of the roster's "
             f"{counted(sites, 'site')} {'keeps its key' if self.honest == 1 else 'keep their keys'} and "
             f"noise secret; if all other sites collude, ε={at_most(self.colluding_epsilon)} remains"
         )

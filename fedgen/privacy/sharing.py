@@ -27,7 +27,7 @@ from fedgen.formatting import at_most
 from fedgen.privacy import masking, mechanism
 from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import Gaussian
-from fedgen.privacy.assumption import SHARED
+from fedgen.privacy.assumption import SHARED, Assumption
 from fedgen.privacy.masking import MaskingKey
 from fedgen.privacy.plan import Plan
 from fedgen.privacy.randomness import SecretStream
@@ -73,10 +73,14 @@ class Noise:
         share = self.deviation**2 / self.honest
         return share + max(0.0, 1 / dict(own.statistics)[SHARED] - self.deviation**2)
 
-    def colluding_epsilon(self, own: Plan) -> float:
-        """What is left of a site's guarantee when only its own noise protects it."""
+    def assumption(self, own: Plan, roster: Roster) -> Assumption:
+        """If all others collude, only a site's own share of the noise protects it."""
         alone = Gaussian(name=SHARED, mu_squared=max(dict(own.statistics)[SHARED], 1 / self.variance_at(own)))
-        return composition.epsilon([alone if one.name == SHARED else one for one in own.events], own.delta)
+        epsilon = composition.epsilon([alone if one.name == SHARED else one for one in own.events], own.delta)
+        sites = tuple(roster.sites)
+        return Assumption(
+            roster=roster.fingerprint, sites=sites, honest=self.honest, colluding_epsilon=epsilon
+        )
 
 
 @dataclass(frozen=True)

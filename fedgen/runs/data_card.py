@@ -9,7 +9,9 @@ from fedgen.config.privacy import PrivacySettings
 from fedgen.data.images import ImageSet
 from fedgen.data.readers import is_named
 from fedgen.formatting import at_most, protected
+from fedgen.privacy.assumption import for_each_roster
 from fedgen.public import store
+from fedgen.release_header import read_header
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.report.templating import templates
 from fedgen.runs.result import PREVIEWS
@@ -40,6 +42,9 @@ def data_card(run: RunFolder, pictures: ImageSet, *, share_score: bool) -> str:
         settings=settings,
         pictures=pictures,
         guarantee=guarantee(settings.privacy),
+        rosters=for_each_roster(
+            read_header(run.release(site)).metadata.sharing for site in run.state.used_sites
+        ),
         sites=len(run.state.used_sites),
         classes=_block(dict(zip(pictures.classes, pictures.counts().tolist(), strict=True))),
         origins=_block(origins) if origins else "",

@@ -56,6 +56,13 @@ DESIGNS = {
     "public-different": (9, 1, 9, PUBLIC),
     "public-similar": (11, 1, 10, PUBLIC | {"public.steer", "sampling.neighbours"}),
     "quick": (8, 1, 8, BASELINES),
+    "sharing": (
+        24,
+        3,
+        24,
+        {DATA, "data.sites", EPSILON, "privacy.noise", "partition.scheme", "partition.clients"},
+    ),
+    "sharing-central": (4, 3, 4, {DATA}),
     "soundness": (5, 1, 4, {"strategy", "fedavg.rounds", "partition.alpha"}),
     "splits": (2, 3, 2, {"partition.alpha", "partition.clients"}),
     "strategies": (8, 3, 8, {"strategy", "fedavg.rounds"}),

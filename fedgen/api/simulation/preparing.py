@@ -32,9 +32,11 @@ from fedgen.errors import FedgenError
 from fedgen.federation.consent import SiteKey
 from fedgen.federation.grids import require_ray
 from fedgen.federation.site import Site
+from fedgen.privacy.assumption import Assumption
 from fedgen.privacy.ledger import Ledger
 from fedgen.privacy.masking import MaskingKey
 from fedgen.privacy.plan import Plan
+from fedgen.privacy.sharing import Noise
 from fedgen.progress import Notice, Progress, silent
 from fedgen.public.opening import apart_from_public, with_bundle
 from fedgen.runs.aggregate import AtServer
@@ -75,6 +77,11 @@ class Simulation:
     def job(self) -> Job:
         """As the sites are asked it."""
         return self.settings.job().with_roster(self.roster)
+
+    @property
+    def assumption(self) -> Assumption | None:
+        roster = self.roster
+        return Noise.of(self.plan, roster.honest).assumption(self.plan, roster) if roster else None
 
     def _key(self, name: str) -> SiteKey:
         return SiteKey(MaskingKey.derived(self.secret, name))

@@ -15,7 +15,9 @@ from fedgen.config.settings import Job
 from fedgen.errors import FedgenError
 from fedgen.privacy.accounting import composition
 from fedgen.privacy.accounting.events import Gaussian
+from fedgen.privacy.assumption import SHARED
 from fedgen.privacy.audit import canaries
+from fedgen.privacy.audit.roster import through_shared_sums
 from fedgen.privacy.budget import Budget
 from fedgen.privacy.plan import Plan
 from fedgen.privacy.randomness import SecretStream
@@ -25,6 +27,8 @@ CONFIDENCE = 0.95
 # A threshold lies at each of these ranks among the absent canaries' scores, and is a test of its own.
 _FALSE_ALARMS = (1, 10, 100, 700)
 _LARGEST_DELTA = 1e-4
+# Where the settings leave it to a roster.
+_HONEST = 3
 
 
 @dataclass(frozen=True)
@@ -54,12 +58,13 @@ def audit(plan: Plan, job: Job, stream: SecretStream, progress: Progress) -> Aud
     planted = there.nonzero().flatten().repeat_interleave(canaries.RECORDS_OF_A_PERSON if by_person else 1)
     budget = Budget(plan, stream, people=planted if by_person else None)
     # A release's views are attacked together and each by itself, or a sound one would hide a faulty one.
-    views = {
-        name: canaries.through_counts(name, planted, budget)
-        if name == "counts"
-        else canaries.through_moments(name, planted, budget)
-        for name, _ in plan.statistics
-    }
+    views = {}
+    for name, _ in plan.statistics:
+        if name == SHARED:
+            views[name] = through_shared_sums(planted, plan, job.privacy.honest or _HONEST, by_person, stream)
+        else:
+            through = canaries.through_counts if name == "counts" else canaries.through_moments
+            views[name] = through(name, planted, budget)
     for training in plan.trainings.values():
         total = torch.zeros(canaries.CANARIES, dtype=torch.float64)
         for round in range(rounds):

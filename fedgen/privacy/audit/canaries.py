@@ -18,7 +18,7 @@ from fedgen.privacy.plan import Training
 
 CANARIES = 10_240
 RECORDS_OF_A_PERSON = 4
-_LENGTH = 40_000.0
+LENGTH = 40_000.0
 # Like real ones, it is well above 1, so that noise which ignored it would be too little.
 _CLIP_NORM = 20.0
 _WIDTH = 64
@@ -29,7 +29,7 @@ _PART = 32
 def through_counts(name: str, planted: Tensor, budget: Budget) -> Tensor:
     """Each of the `planted` canaries is a class of its own."""
     classes = budget.records(name, torch.zeros(len(planted), 0)).split_by(planted, CANARIES, 1.0)
-    return _evidence(torch.tensor([one.count(1.0) for one in classes]), classes[0].noise_multiplier())[None]
+    return evidence(torch.tensor([one.count(1.0) for one in classes]), classes[0].noise_multiplier())[None]
 
 
 def through_moments(name: str, planted: Tensor, budget: Budget) -> Tensor:
@@ -37,7 +37,7 @@ def through_moments(name: str, planted: Tensor, budget: Budget) -> Tensor:
     copies = 1 if budget.people is None else RECORDS_OF_A_PERSON
     # A person's records lie in different parts, and only the bound on their total holds them back.
     part = planted // _PART * copies + torch.arange(len(planted)) % copies
-    rows = _LENGTH * functional.one_hot(planted % _PART, _PART).repeat(1, 2)
+    rows = LENGTH * functional.one_hot(planted % _PART, _PART).repeat(1, 2)
     longer = _CLIP_NORM * copies
     parts = budget.records(name, rows).split_by(part, CANARIES // _PART * copies, 1.0)
 
@@ -49,8 +49,8 @@ def through_moments(name: str, planted: Tensor, budget: Budget) -> Tensor:
     diagonal = joined([one.diag().view(2, -1).sum(0) for one in moments])
     beside = joined([2 * one.diag(_PART) for one in moments])
     noise = parts[0].noise_multiplier(0.5)
-    apart = [_evidence(found, math.sqrt(2) * noise) for found in (diagonal, beside)]
-    return torch.stack([_evidence(sums / math.sqrt(2), noise), *apart])
+    apart = [evidence(found, math.sqrt(2) * noise) for found in (diagonal, beside)]
+    return torch.stack([evidence(sums / math.sqrt(2), noise), *apart])
 
 
 class Probe(nn.Module):
@@ -82,7 +82,7 @@ class Probe(nn.Module):
             self.on_small_map(patch).flatten(1),
             self.linear(pixels),
         )
-        return _LENGTH * torch.cat(outputs, dim=1).gather(1, row[:, None])[:, 0]
+        return LENGTH * torch.cat(outputs, dim=1).gather(1, row[:, None])[:, 0]
 
 
 def through_training(
@@ -122,12 +122,12 @@ def through_training(
     )
     for step, _ in enumerate(steps, 1):
         found = torch.cat([one.grad.flatten() for one in probe.parameters() if one.grad is not None])
-        present = _evidence(found.double() / (_CLIP_NORM * size), training.noise_multiplier / size)
+        present = evidence(found.double() / (_CLIP_NORM * size), training.noise_multiplier / size)
         scores += torch.logaddexp(present + rate.log(), (-rate).log1p())
         on_step(step / training.steps)
     return scores
 
 
-def _evidence(found: Tensor, noise: float | Tensor) -> Tensor:
+def evidence(found: Tensor, noise: float | Tensor) -> Tensor:
     """For a value that is 1 with the canary and 0 without, plus noise of this spread."""
     return (found - 0.5) / noise**2
