@@ -1,5 +1,6 @@
 """The only thing that leaves a site: one safetensors file with tensors and allow-listed metadata."""
 
+import hashlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,6 +31,11 @@ def pack(
     run: str | None = None,
     sharing: Assumption | None = None,
 ) -> bytes:
+    kinds = {SHARED: torch.int64} if sharing else {}
+    plain = {
+        name: tensor.detach().to("cpu", kinds.get(name, torch.float32)).contiguous()
+        for name, tensor in tensors.items()
+    }
     metadata = Metadata(
         format=FORMAT,
         site=site,
@@ -41,13 +47,13 @@ def pack(
         events=plan.events,
         run=run if sharing else None,
         sharing=sharing,
+        masked_sha256=sha256_of(plain[SHARED]) if sharing else None,
     )
-    kinds = {SHARED: torch.int64} if sharing else {}
-    plain = {
-        name: tensor.detach().to("cpu", kinds.get(name, torch.float32)).contiguous()
-        for name, tensor in tensors.items()
-    }
     return safetensors.torch.save(plain, {KEY: metadata.model_dump_json()})
+
+
+def sha256_of(masked: Tensor) -> str:
+    return hashlib.sha256(masked.numpy().data).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -101,7 +107,10 @@ class Release(Header):
             if self.shapes[name] != expected.get(name):
                 raise ReleaseError(f"its tensor {name[:80]!r} does not fit the job")
         for name, tensor in self._read(expected).items():
-            if tensor.is_floating_point() and not (tensor.abs() <= LARGEST_VALUE).all():
+            if not tensor.is_floating_point():
+                if sha256_of(tensor) != self.metadata.masked_sha256:
+                    raise ReleaseError("its masked sums are damaged")
+            elif not (tensor.abs() <= LARGEST_VALUE).all():
                 raise ReleaseError(f"its tensor {name!r} holds non-finite or absurdly large values")
 
 

@@ -27,6 +27,7 @@ class Metadata(BaseModel):
     """The allow-list. Every field follows from the job and the site's name, and none from its data.
 
     With shared noise, it has the id of the `run` that its sums are masked for, and what its ε assumes.
+    It also has their hash, since masked sums look the same when they are damaged.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="strings")
@@ -41,6 +42,7 @@ class Metadata(BaseModel):
     events: tuple[Event, ...]
     run: str | None = Field(default=None, max_length=100)
     sharing: Assumption | None = None
+    masked_sha256: str | None = Field(default=None, max_length=64)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ RUNS = {
     "people": STRONG | {"privacy.unit": "group", "data.source": "people.npz", "data.group": "person"},
     "unet": NO_PRIOR | {"denoiser.kind": "unet", "denoiser.channels": [8], "sampling.scheduler": "ddpm"},
     "own-denoiser": {"denoiser.kind": "tests.test_devices:OwnDenoiser", "codec.kind": "pixels"},
+    "shared": STRONG | {"privacy.noise": "shared", "partition.clients": 2},
     "encoder": STRONG | ENCODER,
     "decoder-moments": DECODER | {"public.tune": "moments", "report.picture_score": True},
     "decoder-tuned": DECODER | {"public.tune": "adapters"},

@@ -28,7 +28,7 @@ from fedgen.federation.grids.flower_private import SERVER_NODE_ID, allow_message
 from fedgen.federation.kits import SiteKit
 from fedgen.federation.kits.manifests import ROSTER
 from fedgen.federation.kits.rosters import what_is_trusted
-from fedgen.federation.kits.signing import was_made_here
+from fedgen.federation.kits.signing import homes_of
 from fedgen.federation.policy import Refusal, admit_kind
 from fedgen.federation.site import FILE_JOB, Site
 from fedgen.federation.stops import HOW_TO_NAME_PEOPLE, Stop
@@ -79,8 +79,8 @@ def join(
         kit.name, kit.federation, kit.job.privacy, read, ledger, limits, progress, **options
     )
     own = kit.credentials.own.key
-    is_own = was_made_here(own.public_key(), ledger.folder, files.state_folder())
-    key = SiteKey(MaskingKey.of(own), kit.folder / "answered", is_own)
+    homes = homes_of(own.public_key(), ledger.folder, files.state_folder())
+    key = SiteKey(MaskingKey.of(own), (kit.folder / "answered", *homes), is_foreign=not homes)
     site = replace(site, key=key, on_step=lambda done: progress(Step("Training", done, 1)))
     return Member(kit, site, ledger, limits, options.get("start_over", False))
 
@@ -119,7 +119,10 @@ def _describe(member: Member, progress: Progress) -> None:
 def _check_budget(member: Member, job_id: str, job: Job, round: int, progress: Progress) -> None:
     site = member.site
     if job.roster:
-        for paragraph in what_is_trusted(job.roster, site.name, by_file=job_id.startswith(FILE_JOB)):
+        by_file = job_id.startswith(FILE_JOB)
+        for paragraph in what_is_trusted(
+            job.roster, site.name, job_id.removeprefix(FILE_JOB) if by_file else None
+        ):
             progress(Notice(paragraph))
     cost, is_paid = _approved(member, job_id, job, round)
     if is_paid:
@@ -141,13 +144,21 @@ def _approved(member: Member, job_id: str, job: Job, round: int) -> tuple[Cost, 
     order, cost = site.admitted(job_id, job, round)
     if member.ledger.is_paid(order, cost, site.fingerprint, round):
         return cost, True
-    _stop_for_the_other_route(member, job_id, job)
+    _stop_for_a_needless_charge(member, job_id, job)
     site.approve(job, [charge.cost for charge in member.ledger.charges()], cost)
     return cost, False
 
 
-def _stop_for_the_other_route(member: Member, job_id: str, job: Job) -> None:
-    """A file and a server have different runs, so neither's masked sums answer the other."""
+def _stop_for_a_needless_charge(member: Member, job_id: str, job: Job) -> None:
+    """For a job that is safe to answer, but leaves the owner's roster without this site's sums."""
+    if member.site.charge_for(job_id, job):
+        return
+    if member.limits.roster not in (None, NO_ROSTER) and not job.privacy.is_shared:
+        raise Stop(
+            "The server asks this site for local noise, although you have agreed to a roster; tell the "
+            f"coordinator, or give --roster {NO_ROSTER} to answer so. Nothing was spent."
+        )
+    # A file and a server have different runs, so neither's masked sums answer the other.
     last = member.ledger.last_charge(member.kit.federation, member.site.name)
     if not (job.roster and last and last.order.settings == job.digest) or member.start_over:
         return
@@ -200,10 +211,8 @@ def take_part(member: Member, connection: Connection, progress: Progress) -> Non
                 job = member.site.read_job(found.body)
                 if changes := differences(member.kit.job.with_roster(None), job.with_roster(None)):
                     progress(Notice(f"The server's job differs from the kit's in {', '.join(changes)}."))
-                if member.limits.roster not in (None, NO_ROSTER) and not job.roster:
-                    progress(Notice("The server asks for local noise, so this site adds all of its own."))
-                _stop_for_the_other_route(member, found.turn[0], job)
                 fetch_bundle(member, job, connection, progress)
+                _stop_for_a_needless_charge(member, found.turn[0], job)
         answered = found
         release = _compute(member.site, found, start, connection)
         connection.advise(_whereabouts(member))
@@ -323,7 +332,7 @@ def release_to(member: Member, path: Path) -> None:
         raise FedgenError(
             f"The job has {job.rounds} rounds, which need a connection; leave out --release-to."
         )
-    _stop_for_the_other_route(member, job_id, job)
+    _stop_for_a_needless_charge(member, job_id, job)
     charge = site.charge_for(job_id, job)
     stored = member.ledger.last_stored(charge.order) if charge else None
     if path.exists():

@@ -157,6 +157,8 @@ def _refuse_paying_twice(unfinished: Charge, fingerprint: str, limits: Limits | 
     """Found out later, these could become a refusal, and tell the server that the images have changed."""
     job = f"the unfinished job that was charged at {unfinished.time}"
     anew = "--start-over to be charged anew"
+    if unfinished.cost.sharing:
+        anew += ", for a new job that the coordinator must start for the whole roster"
     if unfinished.fingerprint != fingerprint:
         raise FedgenError(
             f"The images are not those of {job}; give those to finish it at no cost, or {anew}."

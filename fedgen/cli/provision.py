@@ -219,7 +219,11 @@ def _fix_roster(folder: Path, names: list[str], honest: int | None, new_job: boo
         say(f"It replaces an earlier roster, so {listing(left)} would now answer with local noise.")
     say(f"Send each of these sites {ROSTER} from its folder in {folder / 'sites'}, to put in its kit.")
     say("Each owner runs `fedgen roster KIT`, and takes part with `fedgen client ... --roster FINGERPRINT`.")
-    _say_copy_list(folder)
+    server = folder / "server"
+    say(
+        f"The settings in {server} now have privacy.noise=shared. Restart a server that began without that, "
+        "and if it runs from a copy of its kit, copy settings.yaml and sites.json into that."
+    )
 
 
 def _say_copy_list(folder: Path) -> None:

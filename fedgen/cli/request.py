@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from fedgen.cli.output import say
+from fedgen.cli.progress import reporting
 from fedgen.files import state_folder, user_path
 
 
@@ -26,7 +27,8 @@ def command(
     """
     from fedgen.federation.kits.signing import write_request
 
-    path, fingerprint = write_request(user_path(kit), name, user_path(state or state_folder()))
+    with reporting() as progress:
+        path, fingerprint = write_request(user_path(kit), name, user_path(state or state_folder()), progress)
     say(f"Send {path} to the coordinator. The key stays here, and has the fingerprint {fingerprint}.")
     say(f"The coordinator runs:\n  fedgen provision DIR --sign {shlex.quote(path.name)}")
     say(f"Copy the files that come back into {kit}.")

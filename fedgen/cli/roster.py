@@ -38,10 +38,10 @@ def command(
         say_roster(one)
     if site:
         say(
-            "Compare the whole fingerprint with the owner of every other site, by telephone or in person. "
-            "The coordinator could invent sites, so never take it from the coordinator alone. If all "
-            "agree, give it to `fedgen client --roster`; with --check, that says what you would be "
-            "trusting."
+            "Compare the whole fingerprint, and the run if you answer by file, with the owner of every "
+            "other site, by telephone or in person. The coordinator could invent sites, so never take it "
+            "from the coordinator alone. If all agree, give it to `fedgen client --roster`; with --check, "
+            "that says what you would be trusting."
         )
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -17,8 +17,13 @@ _SIGN = 2
 
 
 class Roster(Section):
-    """The guarantee holds if at least so many of the `sites` are `honest`."""
+    """The guarantee holds if at least so many of the `sites` are `honest`.
 
+    The `version` rises with every change to the shared sums, so that sites which differ refuse before they
+    pay.
+    """
+
+    version: Literal[1] = 1
     sites: dict[SiteName, PublicKey] = Field(min_length=2, max_length=MAX_SITES)
     honest: int = Field(strict=True, ge=1)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from fedgen.federation.policy import Refusal
 from fedgen.federation.stops import Stop
 from fedgen.federation.transport import Code
 from fedgen.privacy import masking
-from fedgen.privacy.ledger import Busy, Cost, Ledger, Order
+from fedgen.privacy.ledger import MOST_FAILURES, Busy, Cost, Ledger, Order
 from fedgen.privacy.masking import MaskingKey
 
 _NEW_JOB = "the coordinator must start a new job, which every site pays for again"
@@ -23,51 +24,47 @@ _NEW_JOB = "the coordinator must start a new job, which every site pays for agai
 
 @dataclass(frozen=True)
 class SiteKey:
-    """A deployed site notes each release that it has masked in the folder `answered`, beside its key.
+    """A deployed site notes each release that it has masked in all the `notes` folders.
 
-    It cannot take part unless it `is_own`, that is, was made here.
+    One is beside the key, and one where the key was made. A key that was not made here `is_foreign`.
     """
 
     masking: MaskingKey
-    answered: Path | None = None
-    is_own: bool = True
+    notes: tuple[Path, ...] = ()
+    is_foreign: bool = False
 
     def require_unanswered(self, ledger: Ledger, order: Order) -> None:
         """Unless the release that answered this run is still there, to be sent again."""
-        if self.answered is None:
-            return
-        note, stored = self._note(self.answered, order), ledger.stored(order)
-        if not note.exists():
-            try:
-                files.require_writable(note)
-            except files.WriteError as error:
-                raise Stop(f"With shared noise, a site notes each run beside its key. {error}") from None
-        elif not stored.exists() or note.read_text().strip() != files.sha256(stored):
-            cause = f"this site has answered its run, and that release is not in {ledger.folder}"
-            risk = "a second one under the same masks would reveal their difference"
-            raise Refusal(Code.ROSTER, f"{cause}; {risk}, so restore it, or else {_NEW_JOB}")
+        stored = ledger.stored(order)
+        for note in self._notes(order):
+            if not note.exists():
+                try:
+                    files.require_writable(note)
+                except files.WriteError as error:
+                    raise Stop(f"With shared noise, a site notes each run beside its key. {error}") from None
+            elif not stored.exists() or note.read_text().strip() != files.sha256(stored):
+                cause = f"this site has answered its run, and that release is not in {ledger.folder}"
+                risk = "a second one under the same masks would reveal their difference"
+                raise Refusal(Code.ROSTER, f"{cause}; {risk}, so restore it, or else {_NEW_JOB}")
 
     def answer_once(self, ledger: Ledger, order: Order, release: Callable[[], Path]) -> Path:
-        """The note is on disk before the `release` leaves. After a crash before it, nothing has left."""
-        if self.answered is None:
-            return release()
-        with files.writing(self.answered):
-            try:
-                held = FileLock(self.answered / ".lock").acquire(timeout=0)
-            except Timeout:
-                raise Busy(
-                    f"Another fedgen is using the key in {self.answered.parent}; wait for it."
-                ) from None
-        with held:
+        """The notes are on disk before the `release` leaves. After a crash before them, nothing has left."""
+        with ExitStack() as held:
+            for folder in self.notes:
+                with files.writing(folder):
+                    try:
+                        held.enter_context(FileLock(folder / ".lock", timeout=0))
+                    except Timeout:
+                        raise Busy("Another fedgen is masking with this site's key; wait for it.") from None
             self.require_unanswered(ledger, order)
             stored = release()
-            if not (note := self._note(self.answered, order)).exists():
-                files.write_bytes(note, f"{files.sha256(stored)}\n".encode())
+            for note in self._notes(order):
+                if not note.exists():
+                    files.write_bytes(note, f"{files.sha256(stored)}\n".encode())
         return stored
 
-    @staticmethod
-    def _note(folder: Path, order: Order) -> Path:
-        return folder / hashlib.sha256(order.job.encode()).hexdigest()[:32]
+    def _notes(self, order: Order) -> list[Path]:
+        return [folder / hashlib.sha256(order.job.encode()).hexdigest()[:32] for folder in self.notes]
 
 
 def admit_roster(roster: Roster | None, site: str, key: SiteKey | None, limits: Limits | None) -> None:
@@ -87,7 +84,7 @@ def admit_roster(roster: Roster | None, site: str, key: SiteKey | None, limits: 
         )
     elif roster.sites.get(site) != key.masking.public:
         cause = "its roster does not list this site with its key; ask the coordinator to fix the roster anew"
-    elif not key.is_own:
+    elif key.is_foreign:
         cause = (
             "nothing shows that this site's key was made here, and the coordinator may know it; give the "
             "--state that `fedgen request` had, or make a new key with `fedgen request KIT`"
@@ -102,8 +99,11 @@ def admit_roster(roster: Roster | None, site: str, key: SiteKey | None, limits: 
 
 
 def require_one_charge(ledger: Ledger, order: Order, cost: Cost, fingerprint: str) -> None:
-    """A run with shared noise is paid for once, and so never computed from other images or settings."""
-    is_charged = any(one.order.job == order.job for one in ledger.charges_of(order.federation, order.site))
+    """A run with shared noise is paid for once. This depends on the images, so the server is not told."""
+    is_charged = any(one.order.job == order.job for one in ledger.charges() if one.order.site == order.site)
     if is_charged and not ledger.is_paid(order, cost, fingerprint):
-        cause = "this site was charged for its run, and cannot finish that with these images and settings"
-        raise Refusal(Code.ROSTER, f"{cause}; give those that it began with, or else {_NEW_JOB}")
+        raise Stop(
+            "This site was charged for this run, and cannot finish it: its images, its ε or the job have "
+            f"changed, its release is gone, or it has failed {MOST_FAILURES} times. Unless you can undo "
+            f"that, {_NEW_JOB}."
+        )

@@ -286,7 +286,7 @@ class Site:
     def _contribution(self, job_id: str, job: Job) -> Contribution | None:
         if not (job.roster and self.key):
             return None
-        sender = Sender(self.name, self.key.masking, job.roster, (job_id, job.digest))
+        sender = Sender(self.name, self.key.masking, job.roster, (self.federation, job_id, job.digest))
         layout = strategy_named(job.strategy).shared(job)
         return Contribution(layout, self._noise(job, job.roster), self._plan(job), sender)
 

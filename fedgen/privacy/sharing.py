@@ -32,8 +32,6 @@ from fedgen.privacy.masking import MaskingKey
 from fedgen.privacy.plan import Plan
 from fedgen.privacy.randomness import SecretStream
 
-# It rises with every change to what the sums mean, so that the masks of two versions do not cancel.
-_VERSION = 1
 _FINENESS = 4096
 
 
@@ -85,7 +83,7 @@ class Noise:
 
 @dataclass(frozen=True)
 class Sender:
-    """Who masks, and for what. `purpose` has the run's id and the job as it was sent."""
+    """Who masks, and for what. `purpose` names the federation, the run and the job as it was sent."""
 
     site: str
     key: MaskingKey
@@ -124,7 +122,9 @@ class Contribution:
         words = self._rounded(stream).numpy()
         sender = self._sender
         blocks = [(name, block.shape, f"{block.share:.6g}") for name, block in self.layout.items()]
-        context = json.dumps([_VERSION, sender.purpose, self._noise.deviation, self._noise.grid, blocks])
+        context = json.dumps(
+            [sender.roster.version, sender.purpose, self._noise.deviation, self._noise.grid, blocks]
+        )
         return torch.from_numpy(
             masking.masked(words, sender.site, sender.key, sender.roster, context.encode())
         )

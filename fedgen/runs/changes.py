@@ -39,6 +39,9 @@ def keys_of_the_job(stored: Settings, given: Settings, simulated: bool) -> list[
     """The changes that would reach the sites. In a simulation, reading and dealing the data do."""
     in_job = {_SETTING_OF.get(key, key) for key in differences(stored.job(), given.job())}
 
+    if not simulated and given.privacy.is_shared:
+        in_job.discard("privacy.noise")  # a site outside every roster is asked as it was
+
     def reaches_sites(key: str) -> bool:
         if key in in_job or key == "data.source":
             return True

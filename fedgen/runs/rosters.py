@@ -6,9 +6,9 @@ from fedgen.config.roster import Roster
 from fedgen.formatting import listing
 
 OTHERWISE = (
-    "Otherwise, sampling.unmask=false trains on the smaller part that each site noised by itself, at no "
-    "charge; or `fedgen provision --roster` fixes another roster, for a new job that every site pays for "
-    "again."
+    "To go on without it, sampling.unmask=false trains on the smaller part that each site noised by "
+    "itself, at no charge; or `fedgen provision --roster` fixes another roster, for a new job that every "
+    "site pays for again."
 )
 
 

@@ -54,8 +54,8 @@ def _total(roster: Roster, members: Sequence[Release]) -> Total:
     )
     if not total.is_within_bounds:
         raise FedgenError(
-            f"The shared sum of {listing(names)} is unusable, as no images could have given it. A release is "
-            "damaged, or was masked with another key, roster or version of fedgen, and nothing shows which. "
-            f"Compare each file's SHA-256 with its site's ledger. {OTHERWISE}"
+            f"The shared sum of {listing(names)} is unusable, as no images could have given it. One of "
+            "these sites masked its sums with another key or federation, or runs other code, and nothing "
+            f"shows which. {OTHERWISE}"
         )
     return total

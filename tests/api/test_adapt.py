@@ -161,7 +161,7 @@ def test_a_plan_sets_each_budget_and_size_beside_going_alone(tmp_path):
         (epsilon, sites, "60") for epsilon in ("0.01", "20") for sites in "23"
     ]
     assert [row["federated"] for row in rows[:2]] == ["", ""]
-    assert min(float(rows[-1][kind]) for kind in ("alone", "federated", "adapted")) > 0.9
+    assert min(float(rows[-1][kind]) for kind in ("alone", "federated", "adapted", "shared")) > 0.9
     assert (out / "plan.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(fedgen.FedgenError, match="lower --site-size"):
         invoke("plan", source, *quick, "--site-size", 200)

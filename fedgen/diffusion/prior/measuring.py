@@ -37,7 +37,7 @@ _CLUSTER_DIRECTIONS = 12
 _K_MEANS_ROUNDS = 5
 # In units of the rows' typical norm: about their own mean, and about a point that may be far from it.
 _MEAN_CLIP = 1.2
-_FAR_CLIP = 1.5
+FAR_CLIP = 1.5
 # Separable latents lie at about one distance from their centre. All are clipped, and the sum is scaled back.
 _TIGHT_CLIP = 0.8
 _NORM_SHARE = 0.05
@@ -167,7 +167,7 @@ class Measurement:
             return (total / _TIGHT_CLIP, noise / _TIGHT_CLIP) if noise else (total, noise)
         if count:
             return self._sum(records, count)
-        return moments.noised_sum(records, count, _FAR_CLIP * radius, 1.0)
+        return moments.noised_sum(records, count, FAR_CLIP * radius, 1.0)
 
     def _sum(self, records: Records, count: float) -> tuple[Tensor, float]:
         radius = self._radius(records, count, _NORM_SHARE)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedgen.codecs.base import VectorCodec
-from fedgen.diffusion.prior.measuring import STRENGTH_FOR_A_SCATTER, Measurement, strength_of
+from fedgen.diffusion.prior.measuring import FAR_CLIP, STRENGTH_FOR_A_SCATTER, Measurement, strength_of
 from fedgen.diffusion.prior.released import Shapes, usual_radius
 from fedgen.privacy.assumption import SHARED
 from fedgen.privacy.checkpoint import prefixed
@@ -97,7 +97,7 @@ class SharedMeasurement(Measurement):
         origin = {
             "points": centre.point + offsets,
             "mean": centre.mean,
-            "noise_and_radius": torch.tensor([centre.noise, centre.radius]),
+            "noise_and_radius": torch.tensor([centre.noise, centre.radius * (1 if self.total else FAR_CLIP)]),
             "scattered": is_scattered.float(),
         }
         return tensors | prefixed("prior.origin.", origin)

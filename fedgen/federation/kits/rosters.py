@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
+from fedgen.config.effects import refuse_idle
 from fedgen.config.loading import changed, load_kit_settings
 from fedgen.config.roster import Roster, honest_among
 from fedgen.errors import FedgenError
@@ -43,6 +44,7 @@ def fix_roster(
         settings = changed(
             load_kit_settings(server / SETTINGS), {"privacy.noise": "shared", "privacy.honest": None}
         )
+        refuse_idle(settings)
         digest = job_of(settings).with_roster(roster).digest
         same = (
             one for one in allow_list.rosters if (one.roster, one.job) == (roster, digest) and not new_job
@@ -84,7 +86,7 @@ def rosters_in(kit: Path) -> tuple[tuple[RosterFile, ...], str | None]:
     return (listed,), site.name
 
 
-def what_is_trusted(roster: Roster, site: str, *, by_file: bool) -> list[str]:
+def what_is_trusted(roster: Roster, site: str, run_by_file: str | None) -> list[str]:
     others = [name for name in roster.sites if name != site]
     spare = len(roster.sites) - roster.honest
     against = (
@@ -93,17 +95,17 @@ def what_is_trusted(roster: Roster, site: str, *, by_file: bool) -> list[str]:
         else "It holds against the coordinator, but not against any one of the sites."
     )
     charged = (
-        "A file is charged when it is written. If any site of the roster never hands over its own, that is "
-        "spent for a sum that nobody can read."
-        if by_file
+        f"A file is charged when it is written. It is for the run {run_by_file[:8]}, which the others must "
+        "have too. If any of them never hands over its file, the charge is for a sum that nobody can read."
+        if run_by_file
         else "This site is charged once the server says that all of the roster are ready. If one then never "
-        "uploads, that is spent for a sum that nobody can read."
+        "uploads, the charge is for a sum that nobody can read."
     )
     return [
-        f"Shared noise: this site adds only 1/{roster.honest:,} of the noise on its sums, and trusts "
-        f"{listing(others)} for the rest. The guarantee needs {roster.honest:,} of these "
-        f"{len(roster.sites):,} sites, this one among them, to run fedgen unchanged and keep their keys and "
-        f"state folders secret, now and later. {against}",
+        f"Shared noise: this site adds only a share of the noise on its sums, and trusts {listing(others)} "
+        f"for the rest. The guarantee needs {roster.honest:,} of these {len(roster.sites):,} sites, this "
+        "one among them, to run fedgen unchanged and keep their keys and state folders secret, now and "
+        f"later. {against}",
         "The coordinator could invent sites, so compare the fingerprint that `fedgen roster` prints with "
         "every other owner, by another channel.",
         charged,

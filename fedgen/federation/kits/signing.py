@@ -25,12 +25,14 @@ from fedgen.federation.kits.manifests import MANIFEST, read_bounded, read_docume
 from fedgen.federation.kits.provisioning import issuing
 from fedgen.files import write_bytes, writing
 from fedgen.privacy.masking import encoded
+from fedgen.progress import Notice, Progress
 
 # The server's own certificate is renewed along with a site's once it has less than this left.
 _SOON = timedelta(days=365)
+_PROOF = "made-here"
 
 
-def write_request(folder: Path, name: str | None, state: Path) -> tuple[Path, str]:
+def write_request(folder: Path, name: str | None, state: Path, progress: Progress) -> tuple[Path, str]:
     """Gives the request's file and its key's fingerprint. A kit's present key serves until it is replaced."""
     certificate, key_path = identity_files(folder, "site")
     if certificate.exists():
@@ -46,21 +48,24 @@ def write_request(folder: Path, name: str | None, state: Path) -> tuple[Path, st
         made = certificates.new_key()
         with writing(state):
             state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_bytes(_proof(state, made.public_key()), b"")
+        write_bytes(_home(state, made.public_key()) / _PROOF, b"")
         write_bytes(key_path, key_pem(made), owner_only=True)
     key = read_key(key_path)
+    if not homes_of(key.public_key(), state):
+        remedy = f"to share noise, delete {key_path} and repeat this command"
+        progress(Notice(f"Warning: {state} does not show that this key was made here; {remedy}."))
     subject = certificates.subject_named(name)
     request = x509.CertificateSigningRequestBuilder().subject_name(subject).sign(key, hashes.SHA256())
     write_bytes(path := folder / f"{name}.csr", request.public_bytes(serialization.Encoding.PEM))
     return path, key_fingerprint(key.public_key())
 
 
-def was_made_here(key: ec.EllipticCurvePublicKey, *states: Path) -> bool:
-    """The proof lies in a state folder, since any file in a kit may have come from the coordinator."""
-    return any(_proof(state, key).exists() for state in states)
+def homes_of(key: ec.EllipticCurvePublicKey, *states: Path) -> set[Path]:
+    """Its folders in these `states`, if it was made here. Any file in a kit may be from the coordinator."""
+    return {home.resolve() for state in states if ((home := _home(state, key)) / _PROOF).exists()}
 
 
-def _proof(state: Path, key: ec.EllipticCurvePublicKey) -> Path:
+def _home(state: Path, key: ec.EllipticCurvePublicKey) -> Path:
     return state / "own-keys" / encoded(key)
 
 
