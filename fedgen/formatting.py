@@ -43,7 +43,7 @@ def at_most(bound: float, digits: int = 3) -> str:
 
 def decimal(value: float) -> str:
     """Without an exponent, as in 0.00001."""
-    return f"{Decimal(str(value)).normalize():f}"
+    return f"{Decimal(f'{value:.12g}').normalize():f}"
 
 
 def size(total_bytes: int) -> str:

@@ -37,7 +37,7 @@ from fedgen.federation.transport.downloads import FileTooLarge
 from fedgen.federation.transport.protocol import POLL_SECONDS
 from fedgen.formatting import counted
 from fedgen.privacy.ledger import Busy, Cost, Ledger
-from fedgen.privacy.masking import MaskingKey
+from fedgen.privacy.masking import MaskingKey, public_keys
 from fedgen.progress import Notice, Progress, Step
 from fedgen.public import store
 from fedgen.public.bundle import BundleError, read_bundle
@@ -150,13 +150,23 @@ def _approved(member: Member, job_id: str, job: Job, round: int) -> tuple[Cost, 
 
 
 def _stop_for_a_needless_charge(member: Member, job_id: str, job: Job) -> None:
-    """For a job that is safe to answer, but leaves the owner's roster without this site's sums."""
+    """For a job that is safe to answer, but whose charge would most likely be wasted."""
     if member.site.charge_for(job_id, job):
         return
+    member.site.cost(job)  # a refusal comes first
     if member.limits.roster not in (None, NO_ROSTER) and not job.privacy.is_shared:
         raise Stop(
             "The server asks this site for local noise, although you have agreed to a roster; tell the "
             f"coordinator, or give --roster {NO_ROSTER} to answer so. Nothing was spent."
+        )
+    peers = public_keys(job.roster).items() if job.roster else ()
+    if others := [
+        name for name, key in peers if name != member.site.name and homes_of(key, member.ledger.folder)
+    ]:
+        raise Stop(
+            f"{member.ledger.folder} also serves {listing(others)}, whose charge could use up this site's "
+            "budget after the others have paid; give each site a --state folder of its own. Nothing was "
+            "spent."
         )
     # A file and a server have different runs, so neither's masked sums answer the other.
     last = member.ledger.last_charge(member.kit.federation, member.site.name)

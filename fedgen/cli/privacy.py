@@ -13,7 +13,7 @@ from fedgen.cli.progress import reporting
 from fedgen.config.baselines import caveat
 from fedgen.config.privacy import Accountant
 from fedgen.errors import FedgenError
-from fedgen.formatting import at_most, listing, protected
+from fedgen.formatting import at_most, protected
 
 app = typer.Typer(help="Look into the privacy guarantee.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -201,10 +201,8 @@ def _show_total(found: dict[str, Any]) -> None:
 def _show_assumptions(found: dict[str, Any]) -> None:
     from fedgen.privacy.assumption import Assumption
 
-    for job in found["jobs"]:
-        if job["sharing"]:
-            sharing = Assumption.model_validate(job["sharing"])
-            say(f"The roster {sharing.roster[:16]}, of {listing(sharing.sites)}: {sharing.sentence}.")
+    for sharing in dict.fromkeys(Assumption(**job["sharing"]) for job in found["jobs"] if job["sharing"]):
+        say(f"{sharing.sentence}. The roster's fingerprint is {sharing.roster}.")
     if found.get("colluding_epsilon") and found["jobs"][1:]:
         say(f"If all other sites collude, the total is ε={at_most(found['colluding_epsilon'])}.")
 

@@ -16,7 +16,7 @@ from fedgen.config.roster import honest_among
 from fedgen.config.settings import Settings
 from fedgen.errors import FedgenError
 from fedgen.files import user_path
-from fedgen.formatting import counted, listing
+from fedgen.formatting import listing
 
 _SITES_SHOWN = 10
 _REOPENING = "If a run has ended, repeat the server's command on its folder, and it waits for the new sites."
@@ -67,7 +67,9 @@ def command(
     if sign and (add or revoke):
         raise FedgenError("--sign cannot be combined with --add or --revoke; give one at a time.")
     if roster or new_job:
-        if not roster or sign or add or revoke or any(value is not None for value in founding.values()):
+        if not roster:
+            raise FedgenError("--new-job is for a roster; name its sites with --roster.")
+        if sign or add or revoke or any(value is not None for value in founding.values()):
             raise FedgenError(
                 "--roster takes only --new-job and privacy.honest; give it a command of its own."
             )
@@ -144,7 +146,7 @@ def _found(
         return
     kit = kits.read_server_kit(folder / "server")
     job = settings.job()
-    say(f"Federation {kit.federation}: {counted(len(sites), 'site')}, dialling {join(kit.hosts[0], port)}.")
+    say(f"Federation {kit.federation}: sites dial {join(kit.hosts[0], port)}.")
     if is_loopback(kit.hosts[0]):
         say("Only sites on the server's own machine can reach that address.")
     say("\nEvery site is told these public facts:")
@@ -186,8 +188,8 @@ def _sign(folder: Path, keys: dict[str, Any]) -> None:
     for name, key in keys.items():
         done = f"REPLACED the certificate of {name!r}" if name in known else f"Signed {name!r}"
         say(f"{done}. Check with the site that its key is {signing.key_fingerprint(key)}.")
-        say(f"  Send it ca.crt, site.crt and kit.json from {folder / 'sites' / name}; they are no secret.")
-    say(f"A site's earlier certificate is no longer accepted. {_REOPENING}")
+        say(f"  Send it the files in {folder / 'sites' / name}; they are no secret.")
+    say(f"A site's earlier certificate is no longer accepted. {_REOPENING}" if known else _REOPENING)
     _say_stale_rosters(folder)
     _say_copy_list(folder)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pydantic import Field
 
 from fedgen.config.base import SiteName
-from fedgen.formatting import at_most, counted
+from fedgen.formatting import at_most, counted, listing
 from fedgen.privacy.accounting.events import Frozen
 
 # The name of the shared sums: in a plan, and among a release's tensors.
@@ -27,9 +27,10 @@ class Assumption(Frozen):
     def sentence(self) -> str:
         sites = len(self.sites)
         return (
-            f"The noise is shared, so the guarantee holds only if {self.honest:,} of the roster's "
-            f"{counted(sites, 'site')} {'keeps its key' if self.honest == 1 else 'keep their keys'} and "
-            f"noise secret; if all other sites collude, ε={at_most(self.colluding_epsilon)} remains"
+            f"The noise is shared among {listing(self.sites, 4)}, so the guarantee holds only if "
+            f"{self.honest:,} of the roster's {counted(sites, 'site')} "
+            f"{'keeps its key' if self.honest == 1 else 'keep their keys'} and noise secret; if all other "
+            f"sites collude, ε={at_most(self.colluding_epsilon)} remains"
         )
 
 

@@ -6,9 +6,10 @@ from fedgen.config.roster import Roster
 from fedgen.formatting import listing
 
 OTHERWISE = (
-    "To go on without it, sampling.unmask=false trains on the smaller part that each site noised by "
-    "itself, at no charge; or `fedgen provision --roster` fixes another roster, for a new job that every "
-    "site pays for again."
+    "To go on without the sum, `fedgen aggregate RUN_OR_FILES sampling.unmask=false --out NEW` trains on "
+    "the smaller part that each site noised by itself, at no charge. Or start a new job, which every site "
+    "pays for again: `fedgen provision` takes --revoke for a site that is gone and then --roster, and the "
+    "server a new --out."
 )
 
 

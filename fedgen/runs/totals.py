@@ -24,6 +24,15 @@ def with_totals(releases: Mapping[str, Release]) -> dict[str, Release]:
     for release in releases.values():
         if roster := release.metadata.job.roster:
             groups.setdefault(roster, []).append(release)
+    for roster, members in groups.items():
+        if apart := [
+            site for site in roster.sites if site in releases and releases[site].metadata.job.roster != roster
+        ]:
+            raise FedgenError(
+                f"The release of {listing(apart)} has local noise or another roster, so the shared sum of "
+                f"{members[0].metadata.site!r} cannot be read. A masked one would be a second charge there. "
+                f"{OTHERWISE}"
+            )
     totals = {roster: _total(roster, members) for roster, members in groups.items()}
     return {
         site: replace(release, total=totals[roster]) if (roster := release.metadata.job.roster) else release

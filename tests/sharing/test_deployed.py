@@ -38,7 +38,7 @@ def test_every_kit_prints_one_roster_and_a_repeat_changes_nothing(sites):
     sites.fix("cab")
     assert (sites.kit("a") / "roster.json").read_bytes() == before
     assert "weaker against any one of them" in sites.fix("abc", "privacy.honest=3")
-    assert sites.consent("a")[1] != fingerprint
+    assert sites.consent("a")[1] != fingerprint and "3 of the 3" in sites.fix("abc", "--new-job")
 
 
 def test_a_site_takes_part_only_with_its_owners_consent_to_that_roster(sites):
@@ -66,6 +66,12 @@ def test_a_key_that_the_coordinator_may_know_cannot_take_part(sites, tmp_path):
     # The coordinator runs `fedgen request` itself, and sends the site all of that folder.
     shutil.rmtree(sites.ledger("a").folder)
     with pytest.raises(FedgenError, match="nothing shows that this site's key was made here"):
+        sites.write("a")
+
+
+def test_two_sites_of_a_roster_do_not_share_a_budget(sites):
+    shutil.copytree(sites.ledger("b").folder, sites.ledger("a").folder, dirs_exist_ok=True)
+    with pytest.raises(FedgenError, match="also serves 'b'"):
         sites.write("a")
 
 

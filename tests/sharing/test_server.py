@@ -59,7 +59,7 @@ FAULTS = {
     "run": (lambda folder, job: answer(folder, "c", job, run="other"), "masked for another run"),
     "roster": (
         lambda folder, job: answer(folder, "c", job_for(roster_of("abc", 3))),
-        "lacks the upload of 'c'",
+        "of 'c' has local noise or another roster",
     ),
     "job": (lambda folder, job: answer(folder, "c", job_for(ROSTER, {"seed": 1})), "lacks the upload of 'c'"),
     "key": (another_key, "is unusable"),

@@ -23,11 +23,10 @@ def fix_roster(
 ) -> tuple[RosterFile, list[Roster]]:
     """It turns shared noise on. Gives the roster, and those that it replaces because they overlap it.
 
-    A repeat changes nothing, unless it is for a `new_job`.
+    The same sites keep their H unless it is stated. A repeat changes nothing, unless it is for a `new_job`.
     """
     server = server_folder(folder)
     check_names(names)
-    honest = honest_among(len(names), honest)
     with locked(folder):
         allow_list = read_document(server / ALLOW_LIST, AllowList)
         if unknown := [name for name in names if name not in allow_list.allowed]:
@@ -40,7 +39,8 @@ def fix_roster(
         keys = {name: allow_list.own_keys[name] for name in names}
         if len({key[2:] for key in keys.values()}) < len(keys):
             raise FedgenError("Two of these sites have one key; have each run `fedgen request` for itself.")
-        roster = Roster(sites=keys, honest=honest)
+        earlier = (one.roster.honest for one in allow_list.rosters if one.roster.sites.keys() == keys.keys())
+        roster = Roster(sites=keys, honest=honest_among(len(names), honest or next(earlier, None)))
         settings = changed(
             load_kit_settings(server / SETTINGS), {"privacy.noise": "shared", "privacy.honest": None}
         )
