@@ -67,6 +67,23 @@ for words in (
 ):
     app(words.split(), standalone_mode=False)
 " """
+SEND_SCORES = "send-scores kits/sites/a out/classifier.safetensors --data a.npz --max-epsilon 11"
+SCORED = f"""-c "
+from fedgen.cli import app
+import numpy
+from fedgen.config.data import DataSettings
+from fedgen.data.sources import load
+data = load(DataSettings(source='demo'), 0)
+splits = (('train', data.train), ('test', data.test))
+arrays = ((s + '_' + k, getattr(one, k)) for s, one in splits for k in ('images', 'labels'))
+numpy.savez('a.npz', **dict(arrays))
+for words in (
+    'provision kits {FACTS} --host localhost --port 8443 --sites a',
+    'client kits/sites/a --data a.npz --max-epsilon 10 --state state --release-to a',
+    'aggregate a --out out',
+):
+    app(words.split(), standalone_mode=False)
+" """
 DP_SGD = "--steps {steps} --sample-rate 0.01"
 SUITE = {
     "base": {"strategy": "statistics", "data.source": "../../1x/images", "partition.clients": 2},
@@ -107,6 +124,8 @@ ROWS = {
     "flower": Row(f"flower {JOB} partition.clients=2 --out out", grows="images"),
     "provision": Row(f"provision kits {FACTS} --host localhost --port 8443 --sites {{names}}", grows="sites"),
     "request": Row("request kit --name a"),
+    "send-scores": Row(f"{SEND_SCORES} --release-to scores --state state", before=SCORED),
+    "pool-scores": Row("pool-scores ../send-scores/out ../send-scores/scores", need="send-scores"),
     "roster": Row("roster kits", before=ROSTER),
     "client": Row(f"{CLIENT} --release-to a.safetensors --state state", grows="images", before=ONE_KIT),
     "server": Row(

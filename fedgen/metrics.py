@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from fedgen.data.images import ImageSet
 
-_Z = 1.959963984540054
+Z = 1.959963984540054
 _MOST_CLASSES_IN_CONFUSION = 1000
 # Classes are uneven if one is over so many times the size of another.
 _UNEVEN = 2
+BINS = 10
 OVERALL = ("accuracy", "balanced_accuracy", "auroc")
 
 Measure = Literal["accuracy", "balanced_accuracy"]
@@ -60,12 +61,32 @@ def barely_recognised(scores: Mapping[str, Any]) -> list[dict[str, Any]]:
     return sorted(weak, key=lambda one: one["sensitivity"])
 
 
-def score(data: ImageSet, probabilities: NDArray[np.floating]) -> dict[str, Any]:
-    """`probabilities` is N×classes. Means over classes leave out those that `data` lacks."""
-    predicted = probabilities.argmax(1)
+def people_of(data: ImageSet) -> People:
+    return np.arange(len(data)) if data.people is None else np.unique(data.people, return_inverse=True)[1]
+
+
+def bins_of(probabilities: NDArray[np.floating]) -> NDArray[np.intp]:
+    return np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], probabilities)
+
+
+def calibration_error(labels: NDArray[np.int64], probabilities: NDArray[np.floating]) -> float:
+    """The expected one: how far the likeliest class's probability is from how often it is right, by bins."""
+    stated = probabilities.max(1)
+    gaps = np.bincount(bins_of(stated), stated - (probabilities.argmax(1) == labels))
+    return float(np.abs(gaps).sum() / len(labels))
+
+
+def score(
+    data: ImageSet, probabilities: NDArray[np.floating], predicted: NDArray[np.integer] | None = None
+) -> dict[str, Any]:
+    """`probabilities` is N×classes, and by default the likeliest class is the `predicted` one.
+
+    Means over classes leave out those that `data` lacks.
+    """
+    predicted = probabilities.argmax(1) if predicted is None else predicted
     counts = data.counts()
     right = predicted == data.labels
-    people = np.arange(len(data)) if data.people is None else np.unique(data.people, return_inverse=True)[1]
+    people = people_of(data)
 
     def sizes(images: NDArray[np.bool_]) -> dict[str, Any]:
         named = None if data.people is None else len(np.unique(people[images]))
@@ -73,17 +94,17 @@ def score(data: ImageSet, probabilities: NDArray[np.floating]) -> dict[str, Any]
 
     everyone = np.ones(len(data), bool)
     aurocs, mean_auroc = _aurocs(data, probabilities, people)
-    overall = _with_intervals(
-        accuracy=_proportion(right, everyone, people),
+    overall = with_intervals(
+        accuracy=proportion(right, everyone, people),
         balanced_accuracy=_balanced(right, data, people),
         auroc=mean_auroc,
     )
     classes = []
     for label, name in enumerate(data.classes):
         inside = data.labels == label
-        found = _with_intervals(
-            sensitivity=_proportion(right, inside, people),
-            specificity=_proportion(predicted != label, ~inside, people),
+        found = with_intervals(
+            sensitivity=proportion(right, inside, people),
+            specificity=proportion(predicted != label, ~inside, people),
             auroc=aurocs[label],
         )
         classes.append({"name": name} | sizes(inside) | found)
@@ -103,13 +124,13 @@ def _design_effect(people: People, weights: Values, influence: Values) -> float:
     get what Wilson's interval adds to a sample: z² more people, half of them wholly wrong.
     """
     shares = np.bincount(people, weights)
-    added = _Z**2 / 4 * np.square(shares).sum() / shares.sum() ** 2
+    added = Z**2 / 4 * np.square(shares).sum() / shares.sum() ** 2
     together = np.square(np.bincount(people, influence)).sum() + added * np.square(shares).sum()
     apart = np.square(influence).sum() + added * np.square(weights).sum()
     return max(1.0, float(together / apart))
 
 
-def _proportion(successes: NDArray[np.bool_], counted: NDArray[np.bool_], people: People) -> Estimate:
+def proportion(successes: NDArray[np.bool_], counted: NDArray[np.bool_], people: People) -> Estimate:
     if not (trials := int(counted.sum())):
         return None
     share = np.count_nonzero(successes & counted) / trials
@@ -172,15 +193,15 @@ def _equivalent_trials(area: float, influence: Values, images: float) -> float:
     return min(area * (1 - area) / variance, 2 * images) if variance > 0 else images
 
 
-def _with_intervals(**estimates: Estimate) -> dict[str, Any]:
+def with_intervals(**estimates: Estimate) -> dict[str, Any]:
     values = {name: estimate and float(estimate[0]) for name, estimate in estimates.items()}
     return values | {
-        "intervals": {name: estimate and _wilson(*estimate) for name, estimate in estimates.items()}
+        "intervals": {name: estimate and wilson(*estimate) for name, estimate in estimates.items()}
     }
 
 
-def _wilson(share: float, trials: float) -> list[float]:
-    pull = _Z**2 / trials
+def wilson(share: float, trials: float) -> list[float]:
+    pull = Z**2 / trials
     centre = (share + pull / 2) / (1 + pull)
     half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return [float(max(0, min(share, centre - half))), float(min(1, max(share, centre + half)))]

@@ -45,7 +45,7 @@ def pack(
         epsilon=plan.epsilon,
         delta=plan.delta,
         events=plan.events,
-        run=run if sharing else None,
+        run=run,
         sharing=sharing,
         masked_sha256=sha256_of(plain[SHARED]) if sharing else None,
     )

@@ -27,7 +27,8 @@ class Metadata(BaseModel):
     """The allow-list. Every field follows from the job and the site's name, and none from its data.
 
     With shared noise, it has the id of the `run` that its sums are masked for, and what its ε assumes.
-    It also has their hash, since masked sums look the same when they are damaged.
+    It also has their hash, since masked sums look the same when they are damaged. For a site's scores, `run`
+    names the classifier.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="strings")

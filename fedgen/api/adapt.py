@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from fedgen import files
@@ -16,6 +17,7 @@ from fedgen.api.trained import Trained, card_of, classifier_file, features_for, 
 from fedgen.classifier import adaptation, storage
 from fedgen.classifier.adaptation import Examples
 from fedgen.classifier.choice import Card, Own, Reading, codec_for_sites
+from fedgen.classifier.familiarity import Familiarity
 from fedgen.classifier.training import probabilities
 from fedgen.codecs.base import VectorCodec
 from fedgen.codecs.encoder import EncoderCodec
@@ -127,10 +129,15 @@ def adapt(
         unlearned=tuple(name for at, name in enumerate(card.classes) if at not in held | drawn),
         front=card.front_for_sites,
         landmarks=adapted.landmarks,
+        calibration=adapted.calibration,
         **card.model_dump(include={"classes", "size", "channels"}),
     )
     own = nn.Sequential(codec, *adapted.layers).cpu().eval()
-    storage.save_classifier(out, own, own_card)
+    # Samples of a classifier that reads pixels are pictures, which real images need not resemble.
+    known = [real, synthetic] if card.front else [real]
+    groups = torch.cat([torch.tensor(one.labels) + at * len(card.classes) for at, one in enumerate(known)])
+    familiarity = Familiarity.of(codec, torch.cat([one.latents.float() for one in known]), groups)
+    storage.save_classifier(out, own, own_card, familiarity)
     files.write_bytes(onnx, storage.onnx_bytes(own, own_card), owner_only=True)
     if lost := own_card.unlearned:
         progress(Notice(f"Warning: neither this site nor the samples have {listing(lost)}."))

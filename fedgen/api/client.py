@@ -19,6 +19,7 @@ from fedgen.config.limits import NO_ROSTER, Limits
 from fedgen.config.loading import differences
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
+from fedgen.data.people import HOW_TO_NAME_PEOPLE
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.client_app import handle
@@ -31,11 +32,11 @@ from fedgen.federation.kits.rosters import what_is_trusted
 from fedgen.federation.kits.signing import homes_of
 from fedgen.federation.policy import Refusal, admit_kind
 from fedgen.federation.site import FILE_JOB, Site
-from fedgen.federation.stops import HOW_TO_NAME_PEOPLE, Stop
+from fedgen.federation.stops import Stop
 from fedgen.federation.transport import CHECKING, Code, Connection, Outcome, Task, UploadTooLarge
 from fedgen.federation.transport.downloads import FileTooLarge
 from fedgen.federation.transport.protocol import POLL_SECONDS
-from fedgen.formatting import counted
+from fedgen.formatting import counted, listing
 from fedgen.privacy.ledger import Busy, Cost, Ledger
 from fedgen.privacy.masking import MaskingKey, public_keys
 from fedgen.progress import Notice, Progress, Step

@@ -5,12 +5,11 @@ import io
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
@@ -20,9 +19,12 @@ from fedgen.data.images import ImageSet, to_picture
 from fedgen.data.readers.files import open_zip
 from fedgen.data.readers.npz import MARK
 from fedgen.errors import FedgenError
-from fedgen.formatting import csv_text
+from fedgen.formatting import csv_text, setting
 from fedgen.runs.draft import OF_SAMPLES, OF_SCORES
 from fedgen.runs.folder import is_run, read_run
+
+if TYPE_CHECKING:  # it would bring torch
+    from fedgen.api.trained import Predictions
 
 _PROBABILITY = "p_"
 _SOFTWARE = "fedgen"
@@ -36,7 +38,7 @@ def _is_npz(path: Path, kind: str) -> bool:
 
 def _is_predictions(path: Path) -> bool:
     with path.open("rb") as file:
-        return re.match(rf'file,label,"?{_PROBABILITY}'.encode(), file.read(32)) is not None
+        return re.match(rf'(file|person),label,"?{_PROBABILITY}'.encode(), file.read(32)) is not None
 
 
 def _is_sheet(path: Path) -> bool:
@@ -103,14 +105,19 @@ def require_free(path: Path, kind: str, *inputs: str | Path) -> None:
     raise FedgenError(f"{path} exists, and fedgen will not overwrite it; choose another name.")
 
 
-def predictions_csv(
-    names: Sequence[str], classes: Sequence[str], probabilities: NDArray[np.floating]
-) -> bytes:
+def predictions_csv(found: "Predictions") -> bytes:
+    """`unfamiliar` is empty where the classifier cannot tell."""
     text = io.StringIO()
     table = csv.writer(text)
-    table.writerow(["file", "label", *(_PROBABILITY + name for name in classes)])
-    for name, row in zip(names, probabilities, strict=True):
-        table.writerow([csv_text(name), csv_text(classes[row.argmax()]), *(f"{value:.6g}" for value in row)])
+    first = "file" if found.people is None else "person"
+    table.writerow([first, "label", *(_PROBABILITY + name for name in found.classes), "unfamiliar"])
+    flags = [""] * len(found.labels) if found.unfamiliar is None else map(setting, found.unfamiliar.tolist())
+    for name, label, row, flag in zip(
+        found.people or found.files, found.labels, found.probabilities, flags, strict=True
+    ):
+        table.writerow(
+            [csv_text(name), csv_text(found.classes[label]), *(f"{value:.6g}" for value in row), flag]
+        )
     return text.getvalue().encode(errors="backslashreplace")
 
 

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedgen import strategies
+from fedgen import files, strategies
+from fedgen.api.pool_scores import report_scores
 from fedgen.api.public_facts import warn_of_delta
+from fedgen.classifier.storage import weights_digest
+from fedgen.config.baselines import SCORES
 from fedgen.config.data import ImageSpec
 from fedgen.config.loading import changed, differences, given_values, load_settings
 from fedgen.config.settings import Settings
@@ -29,6 +32,7 @@ from fedgen.runs.aggregate import AtServer
 from fedgen.runs.folder import RunFolder, is_run
 from fedgen.runs.lifecycle import check_settings, complete_run, require_quorum, try_networks
 from fedgen.runs.result import Result
+from fedgen.runs.sent_scores import add_score, in_words
 
 BUNDLE = store.FILE
 CLASSIFIER = "classifier.safetensors"
@@ -93,7 +97,7 @@ def serve(
             for path in filter(Path.exists, (*run.companions, run.classifier)):
                 hub.downloads.offer(path.name, path)
             if stay:
-                _stay(progress)
+                _stay(hub, run, progress)
             else:
                 _linger(hub, run, kit)
         shutil.rmtree(uploads, ignore_errors=True)
@@ -143,10 +147,27 @@ def _linger(hub: Hub, run: RunFolder, kit: ServerKit) -> None:
         time.sleep(0.1)
 
 
-def _stay(progress: Progress) -> None:
+def _stay(hub: Hub, run: RunFolder, progress: Progress) -> None:
+    """Sites learn from a download that their scores are wanted, and of which classifier."""
+    digest = weights_digest(run.classifier)
+    files.write_bytes(wanted := run.path / "uploads" / SCORES, digest.encode())
+    hub.tasks.accept(digest)
+    hub.downloads.offer(SCORES, wanted)
     try:
-        progress(Notice("The run is finished. Sites can fetch the classifier until you press Ctrl-C."))
+        progress(
+            Notice(
+                "The run is finished. Sites can fetch the classifier, and send scores, until you press "
+                "Ctrl-C."
+            )
+        )
         while True:
-            time.sleep(60)
+            for answer in hub.tasks.take(1):
+                if answer.task == digest and isinstance(answer.content, Path):
+                    try:
+                        add_score(run, answer.content, answer.site)
+                    except (FedgenError, OSError) as error:
+                        progress(Notice(f"Warning: the scores of {answer.site} are left out. {error}"))
+                    else:
+                        progress(Notice(f"{answer.site}: scores stored. {in_words(report_scores(run))}"))
     except KeyboardInterrupt:
         return

@@ -12,25 +12,32 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fedgen import files, metrics
-from fedgen.classifier.choice import Card, Own, Reading
-from fedgen.classifier.storage import load_classifier, read_card
-from fedgen.classifier.training import probabilities
+from fedgen.classifier.calibration import Probabilities
+from fedgen.classifier.choice import Card, Own, Reading, codec_for_sites
+from fedgen.classifier.storage import load_classifier, read_card, read_familiarity
+from fedgen.classifier.training import probabilities, with_latents
 from fedgen.config.data import DataSettings, ImageSpec
 from fedgen.config.loading import changed, given_values
 from fedgen.config.settings import Settings
 from fedgen.data import readers, sources
+from fedgen.data.images import ImageSet
+from fedgen.data.people import HOW_TO_NAME_PEOPLE
 from fedgen.data.readers import memory
 from fedgen.data.splits import single
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.encoders import cache
 from fedgen.errors import FedgenError
-from fedgen.formatting import listing
+from fedgen.formatting import counted, listing
 from fedgen.progress import Notice, Progress, silent
 from fedgen.runs.draft import CLASSIFIER
 from fedgen.runs.folder import RunFolder, read_run
+from fedgen.runs.operating import checked_thresholds, labels_under
 from fedgen.runs.result import Result, with_hits
+from fedgen.runs.scoring import means_by, scores_of
 
 Trained = str | os.PathLike[str] | Result
+# Up to this share of ordinary images may be flagged.
+_FEW_UNFAMILIAR = 0.1
 
 
 def path_of(run: Trained) -> Path:
@@ -87,16 +94,18 @@ def load(run: Trained, *, classifier: Own | None = None) -> nn.Module:
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """`probabilities` is N×classes. Images that were given in memory have no `files`."""
+    """`probabilities` is N×classes, and `labels` index the `classes`. Images in memory have no `files`.
+
+    Where the rows are `people`, there are no `files` either. `unfamiliar` is None if the classifier cannot
+    tell.
+    """
 
     files: tuple[str, ...] = field(repr=False)
     classes: tuple[str, ...]
     probabilities: NDArray[np.floating]
-
-    @property
-    def labels(self) -> NDArray[np.int64]:
-        """Each image's likeliest class, as an index into `classes`."""
-        return self.probabilities.argmax(1)
+    labels: NDArray[np.int64] = field(repr=False)
+    unfamiliar: NDArray[np.bool_] | None = field(repr=False)
+    people: tuple[str, ...] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,9 +121,13 @@ class Scores:
     accuracy: float
     balanced_accuracy: float
     auroc: float | None
+    calibration_error: float
+    unfamiliar: int | None
     intervals: dict[str, list[float] | None] = field(repr=False)
     classes: list[dict[str, Any]] = field(repr=False)
     confusion: list[list[int]] | None = field(repr=False)
+    operating_points: list[dict[str, Any]] | None = field(repr=False)
+    by_person: dict[str, Any] | None = field(repr=False)
 
 
 def predict(
@@ -123,22 +136,37 @@ def predict(
     *,
     settings: Mapping[str, Any] | None = None,
     classifier: Own | None = None,
+    thresholds: Mapping[str, float] | None = None,
+    by_person: bool = False,
     progress: Progress = silent,
 ) -> Predictions:
     """Classify every image in `source`: a path, an array or a list of images, or a data set.
 
     `run` and `classifier` are as for `load`, and `settings` such as `{"data.window": "40,400"}` say how to
-    read the images. By default, pixels are read as the classifier's own were.
+    read the images. By default, pixels are read as the classifier's own were. A class in `thresholds` is the
+    label when its probability reaches that value, and otherwise is not.
     """
     reading, model = _opened(run, source, settings, classifier, progress)
+    card = card_of(run)
+    limits = checked_thresholds(thresholds or {}, card.classes)
     if memory.are_images(source):
         if getattr(source, "ndim", 0) == 3 and source.shape[-1] in (1, 3):
             raise FedgenError("The array looks like one image; give a list or an array of images.")
         source = source, np.zeros(len(source), np.int64)
-    pictures, _ = sources.read_unlabelled(reading.data, progress, data=source)
-    with features_for(run, progress):
-        found = probabilities(model, pictures.images, choose_device(reading.device), progress)
-    return Predictions(pictures.files or (), reading.job().classes, found)
+    people = None
+    if by_person:
+        pictures, identifiers = sources.read_by_person(reading.data, progress, source)
+        people, owners = _by_person(pictures, identifiers)
+    else:
+        pictures, _ = sources.read_unlabelled(reading.data, progress, data=source)
+    found, unfamiliar = _applied(run, model, pictures, reading.device, progress)
+    if people:
+        found = means_by(owners, found)
+        unfamiliar = None if unfamiliar is None else np.bincount(owners, unfamiliar) > 0
+    labels = labels_under(limits, found, card.calibration.evidence(found))
+    return Predictions(
+        () if people else pictures.files or (), card.classes, found, labels, unfamiliar, people
+    )
 
 
 def evaluate(
@@ -147,17 +175,22 @@ def evaluate(
     *,
     settings: Mapping[str, Any] | None = None,
     classifier: Own | None = None,
+    sensitivity: float | None = None,
     progress: Progress = silent,
 ) -> Scores:
     """Score the classifier on `source`, or on its test split if it has one. **The scores are not private.**
 
-    `source` is a path, `(images, labels)` or a data set. The other arguments are as for `predict`.
+    `source` is a path, `(images, labels)` or a data set. The other arguments are as for `predict`. With a
+    `sensitivity`, the scores have each class's operating point for it.
     """
+    if sensitivity is not None and not (isinstance(sensitivity, int | float) and 0 < sensitivity <= 1):
+        raise FedgenError(
+            f"The sensitivity cannot be {sensitivity!r}; give a share above 0 and up to 1, such as 0.9."
+        )
     reading, model = _opened(run, source, settings, classifier, progress)
     images, skipped = sources.read_for_scoring(reading.data, progress, data=source)
-    with features_for(run, progress):
-        found = probabilities(model, images.images, choose_device(reading.device), progress)
-    scores = metrics.score(images, found)
+    found, unfamiliar = _applied(run, model, images, reading.device, progress)
+    scores = scores_of(images, found, card_of(run).calibration, sensitivity)
     lost = card_of(run).unlearned
     if weak := [one for one in metrics.barely_recognised(scores) if one["name"] not in lost]:
         progress(Notice(f"Warning: the classifier barely recognises {with_hits(weak)}."))
@@ -168,7 +201,44 @@ def evaluate(
                 "include its training images and may be too high; score on other images."
             )
         )
-    return Scores(skipped=len(skipped), **scores)
+    return Scores(
+        skipped=len(skipped), unfamiliar=None if unfamiliar is None else int(unfamiliar.sum()), **scores
+    )
+
+
+def _applied(
+    run: Trained, model: nn.Module, images: ImageSet, device: str, progress: Progress
+) -> tuple[Probabilities, NDArray[np.bool_] | None]:
+    """The calibrated probabilities, and which images are unfamiliar."""
+    card = card_of(run)
+    codec = codec_for_sites(model, card) if card.front else None
+    familiarity = codec and read_familiarity(classifier_file(run), codec)
+    with features_for(run, progress):
+        if not (codec and familiarity):
+            return card.calibration.applied(
+                probabilities(model, images.images, choose_device(device), progress)
+            ), None
+        found, latents = with_latents(model, images.images, choose_device(device), progress)
+    unfamiliar = familiarity.unfamiliar(codec, latents, images.images)
+    if unfamiliar.mean() > _FEW_UNFAMILIAR:
+        share = f"{unfamiliar.sum():,} of the {counted(len(images), 'image')}"
+        progress(
+            Notice(
+                f"Warning: {share} look unlike those trained on; check the source, and how pixels are read."
+            )
+        )
+    return card.calibration.applied(found), unfamiliar
+
+
+def _by_person(images: ImageSet, identifiers: Mapping[int, str]) -> tuple[tuple[str, ...], NDArray[np.intp]]:
+    """Each row's name, and each image's row. A file that names nobody is a row of its own."""
+    if images.people is None or not identifiers:
+        raise FedgenError(f"The images name no people; {HOW_TO_NAME_PEOPLE}.")
+    numbers, first, owners = np.unique(images.people, return_index=True, return_inverse=True)
+    files = images.files or ("",) * len(images)
+    return tuple(
+        identifiers.get(one) or files[at] for one, at in zip(numbers.tolist(), first, strict=True)
+    ), owners
 
 
 def _opened(

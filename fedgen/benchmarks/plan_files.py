@@ -1,6 +1,7 @@
 """A plan's table and plot."""
 
 from pathlib import Path
+from typing import Any
 
 from fedgen import files
 from fedgen.benchmarks.csv_files import as_csv
@@ -23,8 +24,12 @@ def require_free(folder: Path) -> None:
 
 
 def write_plan(folder: Path, found: Forecast) -> None:
-    rows = []
-    alone = [(point.epsilon, 100 * found.alone, 0.0) for point in found.points]
+    def margin(score: float) -> float:
+        low, high = found.interval(score)
+        return 50 * (high - low)
+
+    rows: list[dict[str, Any]] = []
+    alone = [(point.epsilon, 100 * found.alone, margin(found.alone)) for point in found.points]
     panels: dict[str, Series] = {}
     for point in found.points:
         facts = {"epsilon": point.epsilon, "sites": point.sites, "images_per_site": found.site_size}
@@ -35,13 +40,18 @@ def write_plan(folder: Path, found: Forecast) -> None:
             | scores
             | {"private": False, "shared": point.shared}
         )
+        for kind in ("alone", "federated", "adapted", "shared"):
+            ends = (None, None) if (score := rows[-1][kind]) is None else found.interval(score)
+            rows[-1] |= zip((f"{kind}_low", f"{kind}_high"), ends, strict=True)
         for title, score in zip(_PANELS, (point.federated, point.shared, point.adapted), strict=True):
             lines = panels.setdefault(title, {"alone": Line(_GREY, 1, alone)})
             if score is not None:
                 line = lines.setdefault(f"{point.sites} sites", Line(len(lines) - 1))
-                line.points.append((point.epsilon, 100 * score, 0))
+                line.points.append((point.epsilon, 100 * score, margin(score)))
     files.write_bytes(folder / "plan.csv", as_csv(rows).encode())
     figure = draw(panels, AXES["epsilon"][1], ticks=True, score=measure_name(found.measure).capitalize())
-    figure.suptitle(f"Sites of {found.site_size:,} images each (one simulation; not private)", y=1.03)
+    figure.suptitle(
+        f"Sites of {found.site_size:,} images each (one simulation, with 95% intervals; not private)", y=1.03
+    )
     for kind in ("png", "pdf"):
         files.write_bytes(folder / f"plan.{kind}", saved(figure, kind))

@@ -71,6 +71,11 @@ class Forecast:
     site_size: int
     test_images: int
     measure: metrics.Measure
+    trials: float
+
+    def interval(self, accuracy: float) -> list[float]:
+        """The 95% one for having only so many test images. Another simulation would add its own noise."""
+        return metrics.wilson(accuracy, self.trials)
 
 
 def forecast(
@@ -113,7 +118,13 @@ def forecast(
     if trial.alone is None:
         raise FedgenError("At no ε did any class stand out from the noise; give more images, or a larger ε.")
     size = round(fmean(map(len, simulation.shares.values())))
-    return Forecast(trial.alone, points, size, len(test), trial.measure)
+    return Forecast(trial.alone, points, size, len(test), trial.measure, _trials(test, trial.measure))
+
+
+def _trials(test: ImageSet, measure: metrics.Measure) -> float:
+    """What the test images are worth, if one person's are all right or wrong together."""
+    weights = np.ones(len(test)) if measure == "accuracy" else 1 / test.counts()[test.labels]
+    return float(weights.sum() ** 2 / np.square(np.bincount(metrics.people_of(test), weights)).sum())
 
 
 def _cut_down(simulation: Simulation, size: int | None) -> tuple[Simulation, ImageSet]:

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedgen.classifier.calibration import Calibration, best_scale, offsets_for
 from fedgen.classifier.networks import Similarities, Standardise, make_kernel_layers
 
 # What a class's synthetic samples weigh together, over the site's mean class size.
@@ -62,11 +63,15 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class Adapted:
-    """`layers` map latents to logits. `weight` is that of the synthetic samples in the site's own classes."""
+    """`layers` map latents to logits. `weight` is that of the synthetic samples in the site's own classes.
+
+    Their scale is calibrated on held-out images of the site's, and the `calibration` adds its prevalence.
+    """
 
     layers: nn.Sequential
     weight: float
     landmarks: int
+    calibration: Calibration
 
     @torch.no_grad()
     def probabilities(self, latents: Tensor) -> NDArray[np.float64]:
@@ -177,10 +182,13 @@ def adapt(real: Examples, synthetic: Examples | None, classes: int) -> Adapted:
     logits[:, :, counts == 0] = _NEVER
     chosen = _choice(logits, labels, [weight for weight, _ in candidates], _SLACK * is_scarce.mean())
     weights, bias = _discriminant(whole.centred(), drawn, *candidates[chosen])
-    sharpness = _sharpness(logits[chosen], labels)
-    linear.weight.copy_(sharpness * _projected(weights, whitening.T))
-    linear.bias.copy_(sharpness * bias)
-    return Adapted(layers.eval(), candidates[chosen][0], len(landmarks))
+    offsets = offsets_for(counts.astype(np.float64), np.ones(classes))
+    known = logits[chosen, torch.arange(len(labels)), labels] > _NEVER
+    is_validated = folds.any() and known.any() and np.count_nonzero(counts) > 1
+    scale = best_scale(logits[chosen, known], labels[known], torch.tensor(offsets)) if is_validated else 1
+    linear.weight.copy_(scale * _projected(weights, whitening.T))
+    linear.bias.copy_(scale * bias)
+    return Adapted(layers.eval(), candidates[chosen][0], len(landmarks), Calibration(offsets=offsets))
 
 
 def _is_scarce(counts: Tensor) -> Tensor:
@@ -229,15 +237,3 @@ def _choice(logits: Tensor, labels: Tensor, weights: list[float], slack: float) 
     fit = scores >= torch.maximum(near_best, above_unaided) * (1 - 1e-9 - slack)
     ranked = [(weights[at], round(float(scores[at]), 9), -at) for at in fit.nonzero().flatten().tolist()]
     return -max(ranked)[2] if ranked else int(unaided)
-
-
-def _sharpness(logits: Tensor, labels: Tensor) -> float:
-    """The factor, of at most 1, at which the held-out logits give the best probabilities."""
-    known = logits[torch.arange(len(labels)), labels] > _NEVER
-    factors = [0.7**power for power in range(12)]
-    return min(
-        factors,
-        key=lambda factor: float(
-            functional.cross_entropy(factor * logits[known], labels[known], reduction="sum")
-        ),
-    )

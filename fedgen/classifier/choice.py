@@ -9,6 +9,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 from torch import nn
 
+from fedgen.classifier.calibration import Calibration
 from fedgen.classifier.header import Header
 from fedgen.classifier.networks import HEADS, NETWORKS, Ensemble, make_head, make_kernel_layers, make_network
 from fedgen.codecs import make_codec
@@ -110,8 +111,15 @@ class Card(Header):
     batch_norm: bool = False
     front: Front | None = None
     unlearned: tuple[str, ...] = ()
+    calibration: Calibration = Calibration()
 
     _upgraded = model_validator(mode="before")(upgrade_card)
+
+    @model_validator(mode="after")
+    def _calibrates_its_classes(self) -> Self:
+        if len(self.calibration.offsets) not in (0, len(self.classes)):
+            raise ValueError("a calibration has an offset for each class")
+        return self
 
     @property
     def front_for_sites(self) -> Front:

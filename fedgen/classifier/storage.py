@@ -1,5 +1,6 @@
 """A classifier on disk: safetensors weights with their card, and ONNX for use without fedgen."""
 
+import hashlib
 import io
 import json
 import warnings
@@ -13,8 +14,10 @@ from torch import Tensor, nn
 
 from fedgen import files
 from fedgen.classifier.choice import Card, Own, Reading, build
+from fedgen.classifier.familiarity import Familiarity
 from fedgen.classifier.header import KEY
 from fedgen.classifier.networks import encoder_codec_in
+from fedgen.codecs.base import VectorCodec
 from fedgen.config.data import DataSettings
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.weights import Weights
@@ -24,18 +27,20 @@ from fedgen.privacy.checkpoint import prefixed, unprefixed
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_IN_ONNX = {"format", "classes", "reading", "private", "epsilon", "delta", "unit"}
+_IN_ONNX = {"format", "classes", "reading", "private", "epsilon", "delta", "unit", "calibration"}
 # Where a head's encoder lies in its module. In the file, its tensors are as they were published.
 _IN_MODULE = "0.encoder."
 _IN_FILE = "encoder."
+_FAMILIARITY = "fedgen.familiarity."
 
 
-def save_classifier(path: Path, model: nn.Module, card: Card) -> None:
+def save_classifier(path: Path, model: nn.Module, card: Card, familiarity: Familiarity | None = None) -> None:
     """Only its owner may read an adapted one, which holds latents of real images."""
     state = model.state_dict()
     if (codec := encoder_codec_in(model)) and codec.encoder:
         state = {name: value for name, value in state.items() if not name.startswith(_IN_MODULE)}
         state |= prefixed(_IN_FILE, codec.encoder.weights.tensors)
+    state |= prefixed(_FAMILIARITY, vars(familiarity) if familiarity else {})
     weights = {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
     _write(path, weights, card)
 
@@ -65,9 +70,29 @@ def read_card(path: Path) -> Card:
     return Card.read(path)
 
 
+def read_familiarity(path: Path, codec: VectorCodec) -> Familiarity | None:
+    """Only a classifier that has learned from latents of its `codec` has one."""
+    with safetensors.safe_open(path, "pt") as file:
+        names = [name for name in file.keys() if name.startswith(_FAMILIARITY)]  # noqa: SIM118
+        tensors = unprefixed(_FAMILIARITY, {name: file.get_tensor(name) for name in names})
+    if not tensors:
+        return None
+    if tensors.keys() != Familiarity.__annotations__.keys() or not (found := Familiarity(**tensors)).fits(
+        codec
+    ):
+        raise FedgenError(f"{path} is damaged; restore it.")
+    return found
+
+
+def weights_digest(path: Path) -> str:
+    """It names a classifier at every site, though each one's copy says how that site reads its pixels."""
+    return hashlib.sha256(safetensors.torch.save(safetensors.torch.load_file(path))).hexdigest()
+
+
 def load_classifier(path: Path, own: Own | None = None) -> tuple[nn.Module, Card]:
     card = read_card(path)
-    weights = safetensors.torch.load_file(path)
+    stored = safetensors.torch.load_file(path)
+    weights = {name: value for name, value in stored.items() if not name.startswith(_FAMILIARITY)}
     encoder = None
     if (front := card.front) and front.encoder:
         published = Weights(front.encoder.name, front.encoder.architecture, unprefixed(_IN_FILE, weights))
@@ -111,6 +136,7 @@ def onnx_bytes(model: nn.Module, card: Card) -> bytes:
     facts = card.model_dump(include=_IN_ONNX) | {"unlearned": card.unlearned}
     if card.front and card.front.encoder:
         facts["encoder"] = card.front.encoder.name
+    facts |= {"sharing": card.sharing.model_dump()} if card.sharing else {}
     facts |= {"adapted": True} if card.is_adapted else {}
     onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
     return graph.SerializeToString()

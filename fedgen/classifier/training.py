@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedgen.classifier.augment import jitter, mix_up, roughen
+from fedgen.classifier.calibration import scale_from_samples
 from fedgen.classifier.discriminant import fit_discriminant
 from fedgen.classifier.features import Features
 from fedgen.classifier.networks import Standardise, encoder_codec_in
@@ -30,6 +31,7 @@ _WARM_UP = 0.1
 _LABEL_SMOOTHING = 0.1
 _WEIGHT_DECAY = 0.05
 _PIXELS_AT_ONCE = 2**16
+_ROWS_AT_ONCE = 4096
 
 
 # A batch's varied inputs, from its indices.
@@ -54,11 +56,12 @@ class Trainer:
 
     def on_latents(
         self, model: nn.Module, latents: Tensor, labels: NDArray[np.int64], strength: float
-    ) -> None:
-        """For a model from `make_head`. `strength` is that of a usual class's statistics.
+    ) -> float:
+        """For a model from `make_head`. It gives the calibrated scale. `strength` is a usual class's.
 
-        The noisier those were, the more noise the latents get, so that the head does not trust their errors.
-        A linear head is found in closed form, and trained further only if a setting of training is changed.
+        The noisier its statistics were, the more noise the latents get, so that the head does not trust their
+        errors. A linear head is found in closed form, and trained further only if a setting of training is
+        changed.
         """
         codec, standardise, *layers = model.to(self.device).children()
         cast(Standardise, standardise).fit(latents)
@@ -68,15 +71,18 @@ class Trainer:
             return jitter(standardise(latents[batch].to(self.device)), generator, noise)
 
         is_linear = len(layers) == 1
+        rows = standardise(latents.to(self.device)).cpu()
         if is_linear:
-            rows = standardise(latents.to(self.device)).cpu()
             ridge = max(_LEAST_RIDGE, noise**2)
             fit_discriminant(layers[0], rows, torch.from_numpy(labels), self.classes, ridge)
-        if not is_linear or self.settings != ClassifierSettings(kind=self.settings.kind):
+        if is_trained := not is_linear or self.settings != ClassifierSettings(kind=self.settings.kind):
             epochs = _EPOCHS_ON_LATENTS if math.isfinite(strength) else _EPOCHS_ON_EXACT_LATENTS
             epochs = _EPOCHS_IF_SEPARABLE if codec.separable else epochs
             _fit(self, nn.Sequential(*layers), inputs, labels, epochs)
         model.eval()
+        return scale_from_samples(
+            nn.Sequential(*layers), rows, torch.from_numpy(labels), noise, noise * is_trained
+        )
 
 
 def _fit(trainer: Trainer, model: nn.Module, inputs: Inputs, labels: NDArray[np.int64], epochs: int) -> None:
@@ -142,12 +148,29 @@ def outputs(model: nn.Module, images: Images, device: torch.device) -> Tensor:
     return rows
 
 
-@torch.no_grad()
 def probabilities(
     model: nn.Module, images: Array, device: torch.device, progress: Progress
 ) -> NDArray[np.float64]:
-    if codec := encoder_codec_in(model.to(device)):
-        logits = cast(nn.Sequential, model)[1:](codec.encode(images, progress).to(device)).cpu()
-    else:
-        logits = outputs(model, images, device)
+    """The softmax of the logits, which is not calibrated."""
+    if encoder_codec_in(model):
+        return with_latents(model, images, device, progress)[0]
+    return _softmax(outputs(model, images, device))
+
+
+@torch.no_grad()
+def with_latents(
+    head: nn.Module, images: Array, device: torch.device, progress: Progress
+) -> tuple[NDArray[np.float64], Tensor]:
+    """The `probabilities` of a model that starts with a codec, and the images' latents in that."""
+    codec, *layers = head.to(device).eval().children()
+    latents = (
+        encoder.encode(images, progress)
+        if (encoder := encoder_codec_in(head))
+        else outputs(codec, images, device)
+    )
+    logits = [nn.Sequential(*layers)(part.to(device)).cpu() for part in latents.split(_ROWS_AT_ONCE)]
+    return _softmax(torch.cat(logits)), latents
+
+
+def _softmax(logits: Tensor) -> NDArray[np.float64]:
     return logits.double().nan_to_num(0).softmax(1).numpy()

@@ -23,6 +23,7 @@ from fedgen.cli import (
     request,
     roster,
     run,
+    scores,
     server,
     trained,
 )
@@ -53,6 +54,8 @@ app.command("server", cls=PlainCommand)(server.server)
 app.command("client", cls=PlainCommand)(client.command)
 app.command("status", cls=PlainCommand)(server.status)
 app.command("aggregate", cls=PlainCommand)(server.aggregate)
+app.command("send-scores", cls=PlainCommand)(scores.send)
+app.command("pool-scores", cls=PlainCommand)(scores.pool)
 app.command("flower", cls=PlainCommand)(flower.command)
 app.command("pretrain", cls=PlainCommand)(pretrain.command)
 app.command("convert", cls=PlainCommand)(convert.command)

@@ -43,7 +43,9 @@ def command(
     rows = []
     for one in found.points:
         scores = (
-            "–" if value is None else percent(value)
+            "–"
+            if value is None
+            else "{} ({:.0f}–{:.0f})".format(percent(value), *(100 * end for end in found.interval(value)))
             for value in (found.alone, one.federated, one.shared, one.adapted)
         )
         rows.append((f"{one.epsilon:g}", f"{one.sites:,}", *scores))
@@ -51,7 +53,11 @@ def command(
     say("The middle two are the federated classifier's. Shared noise asks the sites to trust each other.")
     if any(None in (one.federated, one.shared) for one in found.points):
         say("A dash means that no class stood out from the noise, or that there is no noise to share.")
-    say("Each row is one simulation, with sites that are alike; real sites differ. Small gaps may be chance.")
+    say(
+        "The ranges are 95% intervals for so few test images; where two overlap, the gap may be chance. "
+        "Each row is one simulation, whose noise adds to that, and its sites are alike, which real ones "
+        "are not."
+    )
     say(f"Wrote plan.csv, plan.png and plan.pdf in {out}")
     say(
         "NOT PRIVATE: these figures read the images without noise, and no ledger was charged. Settings that "

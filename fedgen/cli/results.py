@@ -68,6 +68,8 @@ def print_result(result: Result) -> None:
     say(": ".join(result.score_line("{:.2%}".format)))
     if result.picture_line:
         say(f"Pictures: {result.picture_line}")
+    if result.agreement_line:
+        say(f"Sites:    agreement {result.agreement_line}")
     say(f"Method:   {result.method}")
     say(f"Privacy:  {result.guarantee}")
     if encoder := result.encoder:

@@ -34,19 +34,36 @@ def predict(
     overrides: Overrides = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="By default, standard output.")] = None,
     classifier: Classifier = None,
+    threshold: Annotated[
+        list[str] | None, typer.Option(metavar="CLASS=P", help="Give this label from this probability up.")
+    ] = None,
+    by_person: Annotated[bool, typer.Option("--by-person", help="One row for each person.")] = False,
 ) -> None:
-    """Classify every image in SOURCE. Columns: file, label, and a probability for each class."""
+    """Classify every image in SOURCE. Columns: file, label, each class's probability, and unfamiliar.
+
+    \b
+    Example:
+      fedgen predict north.safetensors new-scans --threshold tumour=0.2 --out predictions.csv
+    """
+    pairs = [word.rpartition("=")[::2] for word in threshold or ()]
+    if not all(name for name, _ in pairs) or len(dict(pairs)) < len(pairs):
+        raise FedgenError("Give --threshold as CLASS=P, such as tumour=0.2, and once for a class.")
     with reporting() as progress:
         from fedgen.api import out_files, trained
 
         reading = given_values(None, overrides or ())
         if out:
             out_files.require_free(out, "predictions", source)
-        found = trained.predict(run, source, settings=reading, classifier=classifier, progress=progress)
-        table = out_files.predictions_csv(found.files, found.classes, found.probabilities)
+        options: dict[str, Any] = {
+            "classifier": classifier,
+            "thresholds": dict(pairs),
+            "by_person": by_person,
+        }
+        found = trained.predict(run, source, settings=reading, progress=progress, **options)
+        table = out_files.predictions_csv(found)
     if out:
         files.write_bytes(out, table)
-        typer.echo(f"Wrote {len(found.files):,} predictions to {out}")
+        typer.echo(f"Wrote {len(found.labels):,} predictions to {out}")
     else:
         sys.stdout.buffer.write(table)
 
@@ -57,6 +74,10 @@ def evaluate(
     overrides: Overrides = None,
     as_json: AsJson = False,
     classifier: Classifier = None,
+    sensitivity: Annotated[
+        float | None,
+        typer.Option(metavar="S", help="Find each class's threshold for this sensitivity, such as 0.9."),
+    ] = None,
 ) -> None:
     """Score the classifier on SOURCE: its test split if it has one. The scores are not private."""
     with reporting() as progress:
@@ -64,7 +85,14 @@ def evaluate(
 
         reading = given_values(None, overrides or ())
         scores = vars(
-            trained.evaluate(run, source, settings=reading, classifier=classifier, progress=progress)
+            trained.evaluate(
+                run,
+                source,
+                settings=reading,
+                classifier=classifier,
+                sensitivity=sensitivity,
+                progress=progress,
+            )
         )
     if as_json:
         typer.echo(json.dumps(scores))
@@ -148,6 +176,7 @@ def sample(
 
 _OVERALL = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "auroc": "AUROC"}
 _BY_CLASS = {"sensitivity": "Sensitivity", "specificity": "Specificity", "auroc": "AUROC"}
+_AT_A_POINT = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}
 
 
 def overall_names(measure: str) -> dict[str, str]:
@@ -156,17 +185,47 @@ def overall_names(measure: str) -> dict[str, str]:
 
 
 def print_scores(scores: Mapping[str, Any]) -> None:
+    say(f"{scored_images(scores['images'], scores['people'])}, with 95% intervals\n")
+    _print_tables(scores, "Images")
+    if people := scores["by_person"]:
+        mixed = (
+            f"; {people['mixed']:,} whose images have several labels are left out" if people["mixed"] else ""
+        )
+        say(
+            f"{counted(people['images'], 'person', 'people')}, by the mean of their images' "
+            f"probabilities{mixed}\n"
+        )
+        _print_tables(people, "People")
+    if scores["unfamiliar"] is not None:
+        say(f"Unfamiliar: {scores['unfamiliar']:,} of the {counted(scores['images'], 'image')}")
+    if scores["operating_points"]:
+        say(
+            "Use a threshold with `fedgen predict --threshold CLASS=P`"
+            + (", and one for people with --by-person" if people else "")
+            + ". It was chosen on these images, so confirm it on others. PPV and NPV need their prevalence."
+        )
+    say("Not private: these scores come from your images as they are, and no guarantee covers sharing them.")
+
+
+def _print_tables(scores: Mapping[str, Any], unit: str) -> None:
     from fedgen.metrics import class_sizes, headline
 
-    say(f"{scored_images(scores['images'], scores['people'])}, with 95% intervals\n")
-    names = overall_names(headline(class_sizes(scores)))
-    table(("Score", "Value"), ((name, with_interval(scores, key)) for key, name in names.items()))
+    overall = [
+        (name, with_interval(scores, key))
+        for key, name in overall_names(headline(class_sizes(scores))).items()
+    ]
+    table(("Score", "Value"), [*overall, ("Calibration error", f"{scores['calibration_error']:.3f}")])
     rows = (
         (one["name"], f"{one['images']:,}", *(with_interval(one, key) for key in _BY_CLASS))
         for one in scores["classes"]
     )
-    table(("Class", "Images", *_BY_CLASS.values()), rows)
-    say("Not private: these scores come from your images as they are, and no guarantee covers sharing them.")
+    table(("Class", unit, *_BY_CLASS.values()), rows)
+    if points := scores["operating_points"]:
+        rows = (
+            (one["name"], f"{one['threshold']:.6g}", *(with_interval(one, key) for key in _AT_A_POINT))
+            for one in points
+        )
+        table(("Class", "Threshold", *_AT_A_POINT.values()), rows)
 
 
 def with_interval(scores: Mapping[str, Any], key: str) -> str:

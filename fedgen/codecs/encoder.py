@@ -93,12 +93,12 @@ class EncoderCodec(VectorCodec):
         return self._joined(self._encoder()(pixels), self.picture(pixels) if self.picture else None)
 
     def encode(self, images: Array, progress: Progress = silent) -> Tensor:
-        return self._beside(features(self._encoder(), images, self.device, progress), images)
+        return self.beside(features(self._encoder(), images, self.device, progress), images)
 
     def latents_of(self, data: ImageSet) -> Tensor:
-        return self._beside(data.features.values, data.images) if data.features else self.encode(data.images)
+        return self.beside(data.features.values, data.images) if data.features else self.encode(data.images)
 
-    def _beside(self, values: NDArray[np.float16], images: Array) -> Tensor:
+    def beside(self, values: NDArray[np.float16], images: Array) -> Tensor:
         return self._joined(
             torch.tensor(values).float(), self.picture.encode(images) if self.picture else None
         )

@@ -36,9 +36,13 @@ def plug_in(name: str) -> EntryPoint | None:
     return installed[name]
 
 
+# What a ledger and a release call the job of scoring a classifier.
+SCORES = "scores"
+
+
 def caveat(strategies: Iterable[str]) -> str:
     """What must be said beside the guarantee of these strategies. It is empty for the built-in ones."""
-    if others := sorted(set(strategies) - set(BUILT_IN)):
+    if others := sorted(set(strategies) - {*BUILT_IN, SCORES}):
         return f"The guarantee rests on the code of {', '.join(others)}, which fedgen cannot check."
     return ""
 

@@ -1,5 +1,7 @@
 """The settings of the server's classifier and report, and of how a run waits and computes."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from fedgen.config.base import Section
@@ -38,7 +40,7 @@ class ReportSettings(Section):
 
 
 class ServerSettings(Section):
-    """How the server collects releases. These may change between attempts at one run."""
+    """How the server collects and chooses releases. These may change between attempts at one run."""
 
     deadline: float | None = Field(default=None, gt=0)
     """The seconds that each round waits. By default it waits for every site."""
@@ -46,6 +48,8 @@ class ServerSettings(Section):
     """The fewest usable releases to go on with."""
     max_upload: int = Field(default=2000, ge=1)
     """The largest release over gRPC, in MB."""
+    outliers: Literal["drop", "keep"] = "drop"
+    """Whether a site whose classes contradict a majority's is left out."""
 
 
 class RaySettings(Section):

@@ -97,6 +97,7 @@ class Request:
     settings: DataSettings
     progress: Progress
     need_labels: bool = True
+    finds_people: bool = True
     for_training: bool = False
     at_site: bool = False  # a deployed one, which measures the `contrasts` of its images
     contrasts: list[int] = field(default_factory=list)

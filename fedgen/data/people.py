@@ -13,6 +13,8 @@ from fedgen.data.listing import Frame, Listing, Request
 from fedgen.data.names import NAMELESS, person
 from fedgen.errors import FedgenError
 
+HOW_TO_NAME_PEOPLE = "set data.group to a table's column, a folder level such as 2, or PatientID"
+
 
 def refuse_people_as_classes(images: ImageSet, settings: DataSettings) -> None:
     """With the wrong folder level the two change places, and identifiers would become public class names."""
@@ -43,7 +45,7 @@ def numbered(
     changes another's person. `patients` has the PatientID that decoding found in each.
     """
     settings = request.settings
-    if settings.has_no_people or not request.need_labels:
+    if settings.has_no_people or not request.finds_people:
         return None
     records = ((one, at) for one in listings for at in range(len(one.images)))
     files: dict[object, int] = {}

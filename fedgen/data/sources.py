@@ -162,12 +162,25 @@ def read_unlabelled(
     resolution: int | None = None,
 ) -> tuple[ImageSet, tuple[Skipped, ...]]:
     """Every image of these `splits`, whatever its label. The set has no classes."""
-    with opened_request(settings, progress, need_labels=False) as request:
-        (given := single(settings.source if data is None else data, request)).required(*splits)
-        listings = [one for split in splits for one in given.listings(split)]
-        labels = np.zeros(sum(len(one.images) for one in listings), np.int64)
-        images = read_split(listings, None, labels, facts.settle_form(listings, request, resolution), request)
+    with opened_request(settings, progress, need_labels=False, finds_people=False) as request:
+        images = _every_image(request, splits, data, resolution)
     return images, tuple(request.skipped)
+
+
+def read_by_person(
+    settings: DataSettings, progress: Progress, data: object
+) -> tuple[ImageSet, dict[int, str]]:
+    """As `read_unlabelled`, with the images' people, and the identifier of each that has one."""
+    with opened_request(settings, progress, need_labels=False) as request:
+        images = _every_image(request, SPLITS, data, None)
+    return images, dict(request.identifiers.values())
+
+
+def _every_image(request: Request, splits: Sequence[Split], data: object, resolution: int | None) -> ImageSet:
+    (given := single(request.settings.source if data is None else data, request)).required(*splits)
+    listings = [one for split in splits for one in given.listings(split)]
+    labels = np.zeros(sum(len(one.images) for one in listings), np.int64)
+    return read_split(listings, None, labels, facts.settle_form(listings, request, resolution), request)
 
 
 @contextmanager

@@ -74,7 +74,7 @@ def admit_roster(roster: Roster | None, site: str, key: SiteKey | None, limits: 
             "it asks for shared noise without a roster, or where sites have no keys, as in Flower's runtime"
         )
     elif limits and limits.roster == NO_ROSTER:
-        cause = "the coordinator has put this site in a roster; to add all the noise here, ask to be left out of it"
+        cause = "the coordinator has put this site in a roster; for local noise, ask to be left out of it"
     elif limits and limits.roster is None:
         cause = (
             "it asks for shared noise, which trusts other sites; to agree, run `fedgen roster KIT`, "

@@ -319,5 +319,11 @@ class Site:
         )
         with at_most_threads(1 if repeatable else None):
             return release.pack(
-                self.name, job, plan, strategy.site(work), round, job_id, self._assumption(job)
+                self.name,
+                job,
+                plan,
+                strategy.site(work),
+                round,
+                job_id if job.roster else None,
+                self._assumption(job),
             )

@@ -66,6 +66,21 @@ def read_site_splits(
     return train, test.where(overlap.unseen(train, test, settings, progress)) or None
 
 
+def read_site_test(settings: DataSettings, progress: Progress) -> ImageSet:
+    """A test or validation split for a mechanism to read, without the people of the training split.
+
+    A record's place in it depends on no other unit's records, so a copy under another name stays in.
+    """
+    with _opened(settings, progress, None) as (given, request):
+        if not (listings := given.listings("test", "val")):
+            raise FedgenError(f"{settings.source} has no test split; put images that you kept back into one.")
+        test = _read(listings, "test", settings, request).images
+        if not given.listings("train"):
+            return test
+        train = _read(given.required("train"), "train", settings, request).images
+    return test.where(overlap.unseen(train, test, settings.model_copy(update={"copies": "keep"}), progress))
+
+
 @contextmanager
 def _opened(settings: DataSettings, progress: Progress, data: object) -> Iterator[tuple[Sources, Request]]:
     unaimed = settings.model_copy(update={"classes": None})

@@ -14,10 +14,9 @@ from pydantic import BaseModel
 from fedgen import files
 from fedgen.config.limits import Limits
 from fedgen.config.privacy import PrivacySettings
+from fedgen.data.people import HOW_TO_NAME_PEOPLE
 from fedgen.errors import FedgenError
 from fedgen.privacy.ledger import Ledger
-
-HOW_TO_NAME_PEOPLE = "set data.group to a table's column, a folder level such as 2, or PatientID"
 
 
 class Stop(FedgenError):

@@ -2,18 +2,21 @@
 
 import platform
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from fedgen import files, metrics
+from fedgen import files
 from fedgen.classifier import storage
+from fedgen.classifier.calibration import Calibration, offsets_for
 from fedgen.classifier.choice import Card, Front, Own, build, codec_for_sites, reads_latents
+from fedgen.classifier.familiarity import Familiarity
 from fedgen.classifier.networks import layers_of
 from fedgen.classifier.training import Trainer, probabilities
 from fedgen.codecs.base import Codec, VectorCodec
@@ -35,16 +38,20 @@ from fedgen.release import Release
 from fedgen.release_header import Metadata, untrained
 from fedgen.runs import learned, site_latents
 from fedgen.runs.checks import checked_release
+from fedgen.runs.curves import curves_of
 from fedgen.runs.folder import RunFolder
 from fedgen.runs.picture_score import picture_score
 from fedgen.runs.report.contents import Contents
 from fedgen.runs.report.page import write_report
 from fedgen.runs.report.tensorboard import write_tensorboard
 from fedgen.runs.result import Client, Comparison, Pictures, Result, Status, UsedEncoder
+from fedgen.runs.scoring import scores_of
+from fedgen.runs.sent_scores import pooled_scores
 from fedgen.runs.site_scores import SimulatedSites, score_sites
 from fedgen.runs.synthetic import samples_of
 from fedgen.runs.totals import with_totals
 from fedgen.strategies import strategy_named
+from fedgen.strategies.agreement import Judgement, judgements
 from fedgen.strategies.base import ServerWork, Synthesis, present
 from fedgen.strategies.belief import capped
 from fedgen.strategies.gallery import read_gallery
@@ -68,7 +75,12 @@ class AtServer:
 
 def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     """Write the run's remaining files. The test images are used once, to score the finished classifier."""
-    releases = used_releases(run)
+    sent = checked_releases(run)
+    judged = judgements(sent)
+    if not (run.synthetic.exists() or run.classifier.exists()):
+        is_dropping = run.settings.server.outliers == "drop"
+        run.update(outliers=tuple(name for name, one in judged.items() if one.cause and is_dropping))
+    releases = _pooled(run, sent)
     if run.settings.public.bundle:
         store.keep_in(run.home, run.settings.public.bundle)
     strategy = strategy_named(run.settings.strategy)
@@ -84,14 +96,17 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
         front = codec_for_sites(model, card)
         latents = None
         if synthetic:
-            latents = site_latents.chosen_from(synthetic, card, front, run.state.used_sites)
+            latents = site_latents.chosen_from(synthetic, card, front, run.state.pooled_sites)
             latents.write(run.companions.latents)
     scores: dict[str, Any] = {}
+    curves = None
     comparisons: dict[str, Comparison] = {}
     if given.test:
         with run.timed("evaluation"):
             predicted = probabilities(model, given.test.images, work.device, progress)
-            scores = metrics.score(given.test, predicted)
+            calibrated = card.calibration.applied(predicted)
+            scores = scores_of(given.test, calibrated, card.calibration)
+            curves = curves_of(given.test, calibrated, scores)
         if given.real and given.sites:
             with run.timed("site scores"):
                 uneven = _has_uneven_classes(run.settings, releases)
@@ -102,22 +117,23 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     pictures = None
     if synthetic and len(synthetic.images):
         pictures = _pictures(run, work, synthetic.images, given)
-    result = _result(run, work, releases, synthetic, given.encoder, scores, comparisons)
-    result = result.model_copy(update={"pictures": pictures})
+    statuses: dict[str, Status] = (run.state.sites or {}) | dict.fromkeys(run.state.outliers, "outlier")
+    clients = tuple(
+        _client(name, statuses[name], releases.get(name) or sent.get(name), run, judged, comparisons)
+        for name in in_order(statuses)
+    )
+    result = _result(run, work, releases, synthetic, given.encoder, scores, clients)
+    result = result.model_copy(
+        update={"pictures": pictures, "curves": curves, "pooled_scores": pooled_scores(run)}
+    )
     if run.settings.report.leakage and synthetic and given.real:
         found = leakage(synthetic.images, given.real, given.test, run.settings.seed)
         result = result.model_copy(update={"leakage": found.model_dump()})
-    contents = Contents(
-        result=result,
-        settings=run.settings,
-        events=learned.events_that_ran(_weakest(releases.values()).events, releases.values()),
-        noised_counts={name: one.tensor("counts").numpy() for name, one in _with_counts(releases).items()},
+    run.update(skipped=given.skipped)
+    contents = replace(
+        contents_of(run, result, releases),
         true_counts=given.true_counts,
-        gallery=read_gallery(run.gallery),
-        drawn=run.state.drawn,
         real=given.real if run.settings.report.real_images else None,
-        skipped=given.skipped,
-        on_latents=bool(card.front and synthetic and synthetic.latents),
     )
     write_report(run.companions.report, contents.for_sites())
     write_report(run.report, contents)
@@ -125,6 +141,22 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
         write_tensorboard(run.tensorboard, contents)
     # Last, because it marks the run as finished.
     files.write_json(run.result, result.model_dump())
+
+
+def contents_of(run: RunFolder, result: Result, releases: Mapping[str, Release]) -> Contents:
+    """All of the report that the run's folder has."""
+    return Contents(
+        result=result,
+        settings=run.settings,
+        events=learned.events_that_ran(_weakest(releases.values()).events, releases.values()),
+        noised_counts={name: one.tensor("counts").numpy() for name, one in _with_counts(releases).items()},
+        true_counts=None,
+        gallery=read_gallery(run.gallery),
+        drawn=run.state.drawn,
+        real=None,
+        skipped=run.state.skipped,
+        on_latents=bool(result.samples and storage.read_card(run.classifier).front),
+    )
 
 
 def _pictures(run: RunFolder, work: ServerWork, images: ImageSet, given: AtServer) -> Pictures:
@@ -148,7 +180,16 @@ def _pictures(run: RunFolder, work: ServerWork, images: ImageSet, given: AtServe
 
 
 def used_releases(run: RunFolder) -> dict[str, Release]:
-    """The releases that the run is made of, by site, checked again."""
+    """The releases that the run is made of, by site."""
+    return _pooled(run, checked_releases(run))
+
+
+def _pooled(run: RunFolder, sent: Mapping[str, Release]) -> dict[str, Release]:
+    releases = {name: sent[name] for name in run.state.pooled_sites}
+    return with_totals(releases) if run.settings.sampling.unmask else releases
+
+
+def checked_releases(run: RunFolder) -> dict[str, Release]:
     if run.state.sites is None:
         raise FedgenError(f"The run in {run.path} still awaits releases; repeat its command to finish it.")
     releases = {}
@@ -160,7 +201,7 @@ def used_releases(run: RunFolder) -> dict[str, Release]:
             releases[name] = checked_release(run.release(name), name, job)
         except ReleaseError as error:
             raise FedgenError(f"{run.release(name)} cannot be used, because {error}; restore it.") from error
-    return with_totals(releases) if run.settings.sampling.unmask else releases
+    return releases
 
 
 def _classifier(
@@ -169,7 +210,12 @@ def _classifier(
     if run.classifier.exists():
         return storage.load_classifier(run.classifier, given.classifier)
     model, card = train_classifier(work, synthesis, codec, given)
-    storage.save_classifier(run.classifier, model, card)
+    familiarity = None
+    if card.front and synthesis and (latents := synthesis.latents):
+        familiarity = Familiarity.of(
+            codec_for_sites(model, card), latents.values, torch.from_numpy(latents.labels)
+        )
+    storage.save_classifier(run.classifier, model, card, familiarity)
     return model, card
 
 
@@ -192,15 +238,19 @@ def train_classifier(
     with seeded(settings.seed):
         model = build(card, given.classifier, given.encoder)
         latents = synthesis.latents if synthesis else None
+        scale = 1.0
         if latents and card.front:
-            trainer.on_latents(model, latents.values, latents.labels, usual_strength(work))
+            scale = trainer.on_latents(model, latents.values, latents.labels, usual_strength(work))
         elif latents and latents.pictures:
             trainer.on_images(model, latents.pictures, latents.labels)
         elif synthesis:
             trainer.on_images(model, resized(synthesis.images.images, card.size), synthesis.images.labels)
         elif strategy.combine:
             strategy.combine(work, layers_of(model) if card.front else model)
-    return model.eval(), card
+    offsets: tuple[float, ...] = ()
+    if synthesis and (sizes := learned.noised_sizes(work)) is not None:
+        offsets = offsets_for(sizes, np.bincount(synthesis.labels, minlength=len(sizes)).astype(np.float64))
+    return model.eval(), card.model_copy(update={"calibration": Calibration(scale=scale, offsets=offsets)})
 
 
 def _export(run: RunFolder, model: nn.Module, card: Card, progress: Progress) -> None:
@@ -223,10 +273,9 @@ def _result(
     synthetic: Synthesis | None,
     pretrained: Encoder | None,
     scores: dict[str, Any],
-    comparisons: Mapping[str, Comparison],
+    clients: tuple[Client, ...],
 ) -> Result:
     job = run.settings.job()
-    statuses = run.state.sites or {}
     weakest = _weakest(releases.values())
     codec = run.settings.codec
     events = learned.events_that_ran(weakest.events, work.releases)
@@ -258,12 +307,7 @@ def _result(
         seconds=round(sum(run.state.stages.values()), 2),
         stages=run.state.stages,
         versions={"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
-        clients=tuple(
-            _client(
-                name, statuses[name], releases.get(name), run.state.sent.get(name, 0), comparisons.get(name)
-            )
-            for name in in_order(statuses)
-        ),
+        clients=clients,
     )
 
 
@@ -283,8 +327,14 @@ def _has_uneven_classes(settings: Settings, releases: Mapping[str, Release]) -> 
 
 
 def _client(
-    name: str, status: Status, release: Release | None, earlier_bytes: int, found: Comparison | None
+    name: str,
+    status: Status,
+    release: Release | None,
+    run: RunFolder,
+    judged: Mapping[str, Judgement],
+    comparisons: Mapping[str, Comparison],
 ) -> Client:
+    found = comparisons.get(name)
     facts: dict[str, Any] = {
         "name": name,
         "status": status,
@@ -302,5 +352,7 @@ def _client(
         untrained=untrained(release),
         epsilon=release.metadata.epsilon,
         delta=release.metadata.delta,
-        upload_bytes=earlier_bytes + release.path.stat().st_size,
+        agreement=judged[name].agreement,
+        contradiction=judged[name].cause,
+        upload_bytes=run.state.sent.get(name, 0) + release.path.stat().st_size,
     )

@@ -8,9 +8,9 @@ from fedgen.config.loading import differences, flat
 from fedgen.config.settings import Settings
 
 # These say where a run computes and how it waits.
-_INCIDENTAL = ("engine", "device", "ray", "server")
+_INCIDENTAL = ("engine", "device", "ray", "server.deadline", "server.quorum", "server.max_upload")
 _OF_DECODING = ("public.bundle", "public.retrieval", "public.value_step")
-_OF_SAMPLES = ("sampling", "fmf", "classifier", "dense", *_OF_DECODING)
+_OF_SAMPLES = ("sampling", "fmf", "classifier", "dense", "server.outliers", *_OF_DECODING)
 _OF_SCORES = ("data.test", "report", "pretrain")
 # The fields of a job that have another name in the settings.
 _SETTING_OF = {

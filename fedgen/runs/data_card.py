@@ -45,7 +45,7 @@ def data_card(run: RunFolder, pictures: ImageSet, *, share_score: bool) -> str:
         rosters=for_each_roster(
             read_header(run.release(site)).metadata.sharing for site in run.state.used_sites
         ),
-        sites=len(run.state.used_sites),
+        sites=len(run.state.pooled_sites),
         classes=_block(dict(zip(pictures.classes, pictures.counts().tolist(), strict=True))),
         origins=_block(origins) if origins else "",
         score=score,

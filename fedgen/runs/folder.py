@@ -35,10 +35,11 @@ _HARMLESS = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 class State(BaseModel):
     """run.json. `sites` is set once no more releases are awaited; all later files follow from those.
 
-    In a later `round`, `dropped` has the sites that are out, and `sent` the others' bytes so far.
-    `activity` has what the server last saw of each site, and when. `holds_out` is true for a simulation whose
-    sites do not have the held-out images, although it is now scored on others. `began_in` is the format of
-    the settings that the run began with. The sites of the `rosters` have been asked, and may have paid.
+    In a later `round`, `dropped` has the sites that are out, and `sent` the others' bytes so far. `activity`
+    has what the server last saw of each site, and when. `holds_out` is true for a simulation whose sites do
+    not have the held-out images, although it is now scored on others. `began_in` is the format of the
+    settings that the run began with. The sites of the `rosters` have been asked, and may have paid. The
+    samples and the classifier were made without the `outliers`. So many images were `skipped` as unreadable.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -58,6 +59,8 @@ class State(BaseModel):
     holds_out: bool = False
     began_in: int = 1
     rosters: tuple[Roster, ...] = ()
+    outliers: tuple[str, ...] = ()
+    skipped: int = 0
 
     def roster_of(self, site: str) -> Roster | None:
         return next((roster for roster in self.rosters if site in roster.sites), None)
@@ -65,6 +68,10 @@ class State(BaseModel):
     @property
     def used_sites(self) -> tuple[str, ...]:
         return tuple(name for name, status in (self.sites or {}).items() if status == "ok")
+
+    @property
+    def pooled_sites(self) -> tuple[str, ...]:
+        return tuple(name for name in self.used_sites if name not in self.outliers)
 
 
 class Companions(NamedTuple):
@@ -116,6 +123,10 @@ class RunFolder:
             (self.path if last else self.start(self.state.round).parent) / "releases" / f"{site}.safetensors"
         )
 
+    def score(self, site: str) -> Path:
+        """The last that the site has sent of a classifier."""
+        return self.path / "scores" / f"{site}.safetensors"
+
     def start(self, round: int) -> Path:
         return self.path / "rounds" / str(round) / "start.safetensors"
 
@@ -161,7 +172,7 @@ class RunFolder:
         kept = _read_home(self.path, self.path)
         if kept.state.sites == self.state.sites and not changed_keys(kept.settings, self.settings):
             self._move_to(self.path)
-            self.update(drawn=kept.state.drawn, stages=kept.state.stages)
+            self.update(drawn=kept.state.drawn, outliers=kept.state.outliers, stages=kept.state.stages)
             draft.discard(self.path)
 
     def reuse_classifier(self, fits: Callable[[Path], bool]) -> None:
@@ -176,7 +187,9 @@ class RunFolder:
         ):
             draft.mirror(self.path, self.home, reversed(draft.OF_SAMPLES))
             times = {name: time for name, time in kept.state.stages.items() if name in _STAGES_OF_SAMPLES}
-            self.update(drawn=kept.state.drawn, stages=self.state.stages | times)
+            self.update(
+                drawn=kept.state.drawn, outliers=kept.state.outliers, stages=self.state.stages | times
+            )
 
     def swap_in_draft(self) -> None:
         if self.is_draft:

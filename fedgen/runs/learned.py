@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedgen.config.settings import Job
 from fedgen.privacy.accounting.events import Event
@@ -38,14 +39,24 @@ def unlearned(work: ServerWork, synthesis: Synthesis | None) -> tuple[str, ...]:
     A network that is trained under privacy sees every image, so noised counts prove nothing about it.
     """
     job = work.settings.job()
+    sizes: NDArray
     if synthesis:
         sizes = np.bincount(synthesis.labels, minlength=len(job.classes))
     elif job.strategy == "statistics" or all(map(_has_exact_counts, work.releases)):
-        counts = class_weights(replace(work, progress=silent), required=False)
-        sizes = counts.sum(axis=0) + (remainder(work, counts) if job.has_prior else 0)
+        sizes = _sizes(work)
     else:
         return ()
     return tuple(name for name, size in zip(job.classes, sizes, strict=True) if not size)
+
+
+def noised_sizes(work: ServerWork) -> NDArray[np.float64] | None:
+    """Of the classes, as the server believes them. None if the releases have no counts."""
+    return _sizes(work) if all(map(has_counts, work.releases)) else None
+
+
+def _sizes(work: ServerWork) -> NDArray[np.float64]:
+    counts = class_weights(replace(work, progress=silent), required=False)
+    return counts.sum(axis=0) + (remainder(work, counts) if work.settings.has_prior else 0)
 
 
 def has_counts(release: Release) -> bool:

@@ -23,7 +23,8 @@ PREVIEWS = (
 )
 COMPARED = ("alone", "federated", "adapted")
 
-Status = Literal["ok", "failed", "rejected", "refused", "missing", "revoked"]
+Status = Literal["ok", "failed", "rejected", "refused", "missing", "revoked", "outlier"]
+Points = list[tuple[float, float]]
 
 
 class Comparison(BaseModel):
@@ -52,7 +53,8 @@ class Comparison(BaseModel):
 class Client(BaseModel):
     """`epsilon` is None with privacy off, and for a client whose release is not in the run.
 
-    `untrained` has the networks that the job planned, and that the client was too small to train.
+    `untrained` has the networks that the job planned, and that the client was too small to train. `agreement`
+    is None where it was not checked, and a site that contradicts the others has a `contradiction`.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -64,6 +66,8 @@ class Client(BaseModel):
     upload_bytes: int = 0
     unmodelled: tuple[str, ...] = ()
     untrained: tuple[str, ...] = ()
+    agreement: float | None = None
+    contradiction: str | None = None
     scores: dict[str, float] | None = None
     comparison: Comparison | None = None
 
@@ -95,6 +99,17 @@ class Pictures(BaseModel):
     unprotected: int = 0
 
 
+class Curves(BaseModel):
+    """For the report's plots, by class. `reliability` has a point for each bin, of so many `sizes` images."""
+
+    model_config = ConfigDict(frozen=True)
+
+    roc: dict[str, Points]
+    precision_recall: dict[str, Points]
+    reliability: Points
+    sizes: list[int]
+
+
 class Result(BaseModel):
     """The fields of result.json, which docs/running.md describes, and the run's `folder`.
 
@@ -116,6 +131,8 @@ class Result(BaseModel):
     accuracy: float | None
     evaluation: Evaluation | None
     metrics: dict[str, Any]
+    curves: Curves | None = Field(default=None, repr=False)
+    pooled_scores: dict[str, Any] | None = None
     noise_multiplier: float | None = None
     leakage: dict[str, Any] | None = None
     pictures: Pictures | None = None
@@ -161,8 +178,17 @@ class Result(BaseModel):
 
     @property
     def shortcomings(self) -> list[str]:
-        """A sentence on the classes that were lost, and one on those that are barely recognised."""
-        sentences = []
+        """Sentences on sites that contradict the others, and on lost and barely recognised classes."""
+        sentences = [
+            f"{one.name} contradicts the other sites: {one.contradiction}. "
+            + (
+                "It is left out; server.outliers=keep takes it back."
+                if one.status == "outlier"
+                else "It was kept."
+            )
+            for one in self.clients
+            if one.contradiction
+        ]
         if self.unlearned:
             lack = "too few to stand out from the noise" if self.epsilon else "too few to learn from"
             lost = listing(self.unlearned)
@@ -170,6 +196,27 @@ class Result(BaseModel):
         if self.weak_classes:
             sentences.append(f"The classifier barely recognises {with_hits(self.weak_classes)}.")
         return sentences
+
+    @property
+    def agreement_line(self) -> str:
+        """Empty if there is nobody to compare with."""
+        judged = [one for one in self.clients if one.status in ("ok", "outlier")]
+        checked = [one.agreement for one in judged if one.agreement is not None]
+        if len(judged) < 2:
+            return ""
+        parts = [f"from {min(checked):.2f} to {max(checked):.2f}"] if checked else []
+        if unchecked := [one.name for one in judged if one.agreement is None]:
+            shared = {site for roster in self.rosters for site in roster.sites}
+            causes = dict.fromkeys(
+                "the noise is shared" if name in shared else "too few sites show the same classes clearly"
+                for name in unchecked
+            )
+            whom = f" for {listing(unchecked, 4)}" if checked else ""
+            has_means = self.strategy == "statistics" or self.variant.get("start", "noise") != "noise"
+            parts.append(
+                f"not checked{whom}, as {' or '.join(causes) if has_means else 'no site sent class means'}"
+            )
+        return "; ".join(parts)
 
     @property
     def site_scores(self) -> dict[str, float]:

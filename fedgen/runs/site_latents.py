@@ -52,7 +52,8 @@ class SiteLatents:
         """Those of the other sites, or without a `name` all."""
         if name is not None and name not in self.facts.sites:
             raise FedgenError(
-                f"The run has no release of {name!r}; its sites are {listing(self.facts.sites)}."
+                f"The classifier was not made of a release of {name!r}; its sites are "
+                f"{listing(self.facts.sites)}."
             )
         others = (
             np.ones(len(self.labels), bool) if name is None else self.origins != self.facts.sites.index(name)
@@ -71,7 +72,7 @@ def of_run(run: RunFolder, card: Card, codec: VectorCodec) -> SiteLatents | None
     if run.settings.public.bundle:
         bundles.recover(run.settings.public.bundle, run.home, run.path)
     synthesis = read_synthetic(run.synthetic, strategy_named(run.settings.strategy).codec(run.settings.job()))
-    return chosen_from(synthesis, card, codec, run.state.used_sites)
+    return chosen_from(synthesis, card, codec, run.state.pooled_sites)
 
 
 def chosen_from(synthesis: Synthesis, card: Card, codec: VectorCodec, sites: tuple[str, ...]) -> SiteLatents:

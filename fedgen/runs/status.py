@@ -22,9 +22,12 @@ def status(path: Path) -> dict[str, Any]:
         client = clients.get(name)
         guarantee = {"epsilon": client and client.epsilon, "delta": client and client.delta}
         now = "not connected" if is_live and not running else seen
+        now = "outlier" if client and client.status == "outlier" else now
         sites.append({"name": name, "status": now, "since": since if now == seen else None} | guarantee)
     awaits = state.sites is None or not state.activity.keys() <= state.sites.keys()
-    pending = [one["name"] for one in sites if one["status"] not in ("ok", "ready", "revoked", "rejected")]
+    pending = [
+        one["name"] for one in sites if one["status"] not in ("ok", "ready", "revoked", "rejected", "outlier")
+    ]
     uploaded = {one["name"] for one in sites if one["status"] == "ok"}
     unfinished = [roster for roster in state.rosters if awaits and not roster.sites.keys() <= uploaded]
     return {

@@ -11,7 +11,7 @@ from fedgen.data.pixels.filetypes import unsupported
 from fedgen.data.readers import ambiguity
 from fedgen.data.readers.files import File
 from fedgen.data.readers.label_source import LabelSource
-from fedgen.data.readers.layout import Layout, find_layout, folders_of
+from fedgen.data.readers.layout import Layout, find_layout, folders_of, split_named
 from fedgen.data.readers.people_tables import add_people
 from fedgen.data.readers.records import Record, apply_pattern, fields_of, images_in, to_source
 from fedgen.errors import FedgenError
@@ -47,6 +47,8 @@ def read_images(path: Path, files: Sequence[File], request: Request) -> Source:
         if "train" in tabled and (omitted := len(records) - len(rows) - len(request.skipped)) > 0:
             request.note(f"The table labels {path}, leaving out {counted(omitted, 'image')} that it omits.")
         records = rows if "train" in tabled else rows + _by_folders(path, records, layout, tabled, request)
+    elif request.finds_people and not request.need_labels and (level := settings.folder_level):
+        _people_by_level(records, level)
     apply_pattern(records, request)
     naming = add_people(records, others, path, files, request)
     others = [one for one in others if one.name not in naming]
@@ -57,6 +59,15 @@ def read_images(path: Path, files: Sequence[File], request: Request) -> Source:
         if labels.isdisjoint(trained) and (settings.has_field("class") or ambiguity.are_parts(labels)):
             records = [replace(one, label=None) if one.split == split else one for one in records]
     return to_source(records + others, str(path), request)
+
+
+def _people_by_level(records: list[Record], level: int) -> None:
+    """Without classes, levels count from below any splits, and from below folders that hold everything."""
+    paths = [[name for name in folders_of(one.name) if not split_named(name)] for one in records]
+    while min(map(len, paths)) > level and len({path[0] for path in paths}) == 1:
+        paths = [path[1:] for path in paths]
+    for record, path in zip(records, paths, strict=True):
+        record.person = path[level - 1] if len(path) >= level else None
 
 
 def _by_folders(

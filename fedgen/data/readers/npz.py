@@ -111,7 +111,7 @@ def _source(arrays: Arrays, path: Path, request: Request) -> Source:
         named = read_labels(arrays[labels](), _classes(arrays, path), str(path)) if labelled else None
         listing = from_arrays(arrays[images](_spooled), named, str(path), prefix.replace("_", "/"))
         source[split] = listing
-        if labelled and (group := _people_array(arrays, split, prefix, path, request)):
+        if request.finds_people and (group := _people_array(arrays, split, prefix, path, request)):
             if (people := arrays[group]()).size != len(listing.images) or people.dtype.kind not in "USiuf":
                 cause = f"does not list the people of {len(listing.images):,} images"
                 remedy = "store a name or number for each, or set data.group=none"

@@ -22,7 +22,7 @@ def add_people(
     """Give a person to the `records` that have none, and return the names of the `others` that said so."""
     settings = request.settings
     if (
-        not request.need_labels
+        not request.finds_people
         or settings.has_no_people
         or settings.folder_level
         or settings.has_field("group")

@@ -75,7 +75,7 @@ def to_source(
         each = [(one, at) for one in own for at in range(len(one.images))]
         names = [f"{one.name}#{at + 1}" if len(one.images) > 1 else one.name for one, at in each]
         labels = from_names([str(one.label) for one, _ in each], origin, classes) if labelled else None
-        people = [_person(one, one.images[at], request) for one, at in each] if labelled else None
+        people = [_person(one, one.images[at], request) for one, at in each] if request.finds_people else None
         images = [one.images[at] for one, at in each]
         sites = [one.site for one, _ in each]
         source[split] = Listing(origin, images, labels, names, "", sites, people)

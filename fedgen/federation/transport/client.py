@@ -25,9 +25,9 @@ class Connection(Channel):
             time.sleep(max(0, start + POLL_SECONDS - time.monotonic()))
         return found
 
-    def upload(self, task_id: str, path: Path) -> None:
-        """Returns when the server has the whole file or does not want it; the next poll tells which."""
-        Upload(self, task_id, path).run()
+    def upload(self, task_id: str, path: Path) -> bool:
+        """True once the server has the whole file, and False if it does not want it."""
+        return Upload(self, task_id, path).run()
 
     def answer(self, task_id: str, code: Code) -> None:
         refusal = pb.Refusal(task=task_id, code=f"CODE_{code.name}")

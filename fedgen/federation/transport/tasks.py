@@ -39,6 +39,7 @@ class TaskTable:
         self._failure: WriteError | None = None
         self._closed = False
         self._otherwise: Outcome | None = None
+        self._standing: str | None = None
 
     def post(self, site: str, next: Task | Outcome) -> None:
         """What its polls get: a task until its upload is complete, or an outcome, which ends its uploads."""
@@ -58,6 +59,11 @@ class TaskTable:
         with self._lock:
             self._otherwise = Outcome.CLOSED
             self._for_sites.notify_all()
+
+    def accept(self, task: str) -> None:
+        """From now on, any site may upload for this task unasked."""
+        with self._lock:
+            self._standing = task
 
     def take(self, timeout: float | None) -> list[Answer]:
         """New answers, each once, waiting for the first. Raises `WriteError` if one was not stored."""
@@ -131,6 +137,8 @@ class TaskTable:
     def uploading(self, site: str, task: str) -> bool:
         """Note that the site is at it. False if the task is not wanted, or no longer."""
         with self._lock:
+            if task == self._standing:
+                return True
             assignment = self._assignments[site]
             if is_wanted := assignment.wants(task) and not assignment.is_checking:
                 assignment.stage = "uploading"
@@ -138,10 +146,12 @@ class TaskTable:
 
     def complete(self, site: str, task: str, file: Path) -> bool:
         with self._lock:
-            if not self._assignments[site].wants(task):
-                return False
-            self._assignments[site].next = None
-            self._assignments[site].stage = "uploaded"
-            self._answers.append(Answer(site, task, file))
+            if task != self._standing:
+                if not self._assignments[site].wants(task):
+                    return False
+                self._assignments[site].next = None
+                self._assignments[site].stage = "uploaded"
+            earlier = (old for old in self._answers if (old.site, old.task) != (site, self._standing))
+            self._answers = [*earlier, Answer(site, task, file)]
             self._for_owner.notify_all()
             return True

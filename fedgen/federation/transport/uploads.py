@@ -104,16 +104,17 @@ class Upload:
         self._stored = self._read = 0
         self._read_error: OSError | None = None
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """False if the server does not want it."""
         for _ in range(TRIES):
             self._stored = 0
             receipt = self._channel.call(self._attempt)
             match receipt.status:
                 case pb.Receipt.COMPLETE:
                     self._channel.progress(Step(_STEP, self._size, self._size))
-                    return
+                    return True
                 case pb.Receipt.NOT_WANTED:
-                    return
+                    return False
                 case pb.Receipt.TOO_LARGE:
                     raise UploadTooLarge(
                         f"The upload has {size(self._size)}, and the server takes at most "

@@ -44,6 +44,8 @@ class Contents:
             "accuracy": None,
             "evaluation": None,
             "metrics": {},
+            "curves": None,
+            "pooled_scores": None,
             "leakage": None,
             "stages": {},
             "pictures": self.result.pictures

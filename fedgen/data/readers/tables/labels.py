@@ -33,6 +33,11 @@ def labelled(
                 setattr(records[at], key, value)
         table.declared = table.classes.get(table.headings[chosen[0]])
         faults = _label(table, chosen, records, settings.classes or table.declared, request.at_site)
+    elif request.finds_people and records:
+        who = columns.person_column(table, settings, file, settings.has_people)
+        who = columns.headed_people(table, table.besides(file)) if settings.finds_people else who
+        for record, value in zip(records, [] if who is None else _facts(table, who, "person"), strict=False):
+            record.person = value
     # An image that is read twice would have half the stated privacy.
     first: dict[object, int] = {}
     for at, one in enumerate(records):

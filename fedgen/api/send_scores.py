@@ -1,0 +1,143 @@
+"""`fedgen send-scores`: a site's noised confusion matrix of the classifier, charged to its ledger."""
+
+import filecmp
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedgen import files, release
+from fedgen.api.deployed_site import bill, own_settings
+from fedgen.api.trained import for_source
+from fedgen.classifier import storage
+from fedgen.classifier.networks import encoder_codec_in
+from fedgen.codecs.base import as_input
+from fedgen.config.baselines import SCORES
+from fedgen.config.data import ImageSpec
+from fedgen.config.limits import Limits
+from fedgen.config.loading import given_values
+from fedgen.config.privacy import PrivacySettings
+from fedgen.config.settings import Job
+from fedgen.data.images import ImageSet
+from fedgen.encoders import cache
+from fedgen.encoders.opening import with_features
+from fedgen.errors import FedgenError
+from fedgen.federation.kits import SiteKit
+from fedgen.federation.policy import Refusal, afford
+from fedgen.federation.site_images import read_site_test
+from fedgen.federation.transport import Connection
+from fedgen.privacy.budget import Budget
+from fedgen.privacy.ledger import Cost, Ledger, Order
+from fedgen.privacy.plan import Plan, make_plan
+from fedgen.privacy.randomness import SecretStream
+from fedgen.progress import Notice, Progress, Step
+from fedgen.runs.sent_scores import CONFUSION, MOST_CLASSES
+
+
+def send_scores(
+    kit: SiteKit,
+    classifier: Path,
+    source: str,
+    overrides: Iterable[str],
+    limits: Limits,
+    state: Path,
+    to: Path | Connection,
+    progress: Progress,
+) -> None:
+    """At the `limits.epsilon`. The same classifier at the same ε is scored, and paid for, only once."""
+    ledger = Ledger(files.user_path(state), kit.folder / "used.json")
+    ledger.verify()
+    model, card = storage.load_classifier(classifier)
+    if card.is_adapted or ImageSpec.of(card) != ImageSpec.of(kit.job) or len(card.classes) > MOST_CLASSES:
+        raise FedgenError(
+            f"{classifier} is not this federation's own classifier, or has over {MOST_CLASSES:,} classes; "
+            "give the one that `fedgen client --fetch` saved."
+        )
+    own_settings(overrides := tuple(overrides))
+    test = read_site_test(for_source(card, source, given_values(None, overrides), progress).data, progress)
+    privacy = PrivacySettings(epsilon=limits.epsilon or 1, delta=kit.job.privacy.delta)
+    job = Job(strategy=SCORES, privacy=privacy, **ImageSpec.of(card)._asdict())
+    plan = make_plan(privacy, {CONFUSION: 1})
+    digest = storage.weights_digest(classifier)
+    # Apart from the federation's jobs, of which a site looks at the last.
+    order = Order(federation=f"{kit.federation} {SCORES}", site=kit.name, job=digest, settings=job.digest)
+    cost = Cost(
+        strategy=SCORES,
+        unit=test.named_unit,
+        private=True,
+        epsilon=plan.epsilon,
+        delta=plan.delta,
+        events=plan.events,
+    )
+    _require_a_taker(to, digest, ledger.stored(order))
+
+    def approve(earlier: Sequence[Cost], cost: Cost) -> None:
+        try:
+            afford(limits, earlier, cost)
+        except Refusal as refusal:
+            raise FedgenError(f"The scores are charged on top of the site's release. {refusal}") from None
+        progress(Notice(f"Charged: {bill([*earlier, cost], ledger, limits)}."))
+
+    def compute(_: object) -> bytes:
+        confusion = _noised_confusion(test, _choices(model, test, progress), plan)
+        return release.pack(kit.name, job, plan, {CONFUSION: confusion}, run=digest)
+
+    stored = ledger.release_once(order, cost, test.fingerprint(), compute, approve)
+    with suppress(files.WriteError):  # of which `fedgen client` has warned
+        ledger.update_marker()
+    if isinstance(to, Path):
+        files.copy(stored, to)
+    elif not to.upload(digest, stored):
+        raise FedgenError("The server no longer takes scores; the same command sends them later, at no cost.")
+
+
+def _require_a_taker(to: Path | Connection, digest: str, stored: Path) -> None:
+    """Before the charge."""
+    if isinstance(to, Path):
+        if to.exists() and not (to.is_file() and stored.exists() and filecmp.cmp(to, stored, shallow=False)):
+            raise FedgenError(f"{to} exists, and fedgen will not overwrite it; choose another name.")
+        files.require_writable(to)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        if not to.fetch(SCORES, wanted := Path(folder, SCORES), len(digest)):
+            raise FedgenError(
+                "The server takes scores only when it has finished, and runs with --stay; ask the "
+                "coordinator, or give --release-to FILE. Nothing was spent."
+            )
+        if wanted.read_bytes() != digest.encode():
+            raise FedgenError("The server has another classifier by now; fetch it again. Nothing was spent.")
+
+
+@torch.no_grad()
+def _choices(model: nn.Module, test: ImageSet, progress: Progress) -> Tensor:
+    """One image at a time. The weights may be crafted, to show how others in a batch change its rounding."""
+    cpu = torch.device("cpu")
+    if (codec := encoder_codec_in(model)) and codec.encoder:
+        with cache.kept_in(None, progress):
+            test = with_features(test, codec.encoder, "cpu", progress)
+    head = nn.Sequential(*list(model.children())[1:])
+    choices = torch.zeros(len(test), dtype=torch.long)
+    for at in range(len(test)):
+        one = slice(at, at + 1)
+        if codec and test.features:
+            logits = head(codec.beside(test.features.values[one], test.images[one]))
+        else:
+            logits = model(as_input(test.images[one], cpu))
+        choices[at] = logits.nan_to_num(0).argmax()
+        progress(Step("Scoring", at + 1, len(test)))
+    return choices
+
+
+def _noised_confusion(test: ImageSet, choices: Tensor, plan: Plan) -> Tensor:
+    """A person weighs 1, divided among their images, whatever the unit of the federation's job."""
+    classes = len(test.classes)
+    people = torch.arange(len(test)) if test.people is None else torch.tensor(test.people)
+    rows = functional.one_hot(choices, classes).float()
+    records = Budget(plan, SecretStream(), people=people).records(CONFUSION, rows)
+    return torch.stack(
+        [part.sum(1.0, 1.0) for part in records.split_by(torch.tensor(test.labels), classes, 1.0)]
+    )
