@@ -25,7 +25,7 @@ CASES = [
     (BLOOD, 10, "encoder", BRAIN),
     (BRAIN, 3, "encoder", BLOOD),
     (STYLED, 0, "encoder", BLOOD),
-    (PAIR, 4, "dct", "mnist"),
+    (PAIR, 4, "dct", "runs/data/mnist.npz"),
     (BLOOD, 10, "dct", BRAIN),
     (BRAIN, 3, "dct", BLOOD),
     (STYLED, 0, "dct", BLOOD),

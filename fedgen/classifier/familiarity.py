@@ -46,7 +46,7 @@ class Familiarity:
         rows, groups = latents[kept].float(), groups[kept]
         means = _means(rows, groups)
         offsets = rows - means[groups.unique(return_inverse=True)[1]]
-        # A few examples of each group are kept out of the covariance, since they lie nearer than new ones would.
+        # Some of each group are kept out of the covariance, whose own examples lie nearer than new ones.
         is_kept_out = torch.zeros(len(rows), dtype=torch.bool)
         is_kept_out[groups.argsort(stable=True)[::_ONE_IN]] = True
         covariance, usual = offsets[~is_kept_out].T.double().cov(), codec.spread.cpu().double() ** 2

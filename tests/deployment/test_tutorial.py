@@ -1,8 +1,10 @@
 """The tutorial's commands, as they are written."""
 
+import csv
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 from contextlib import suppress
@@ -15,14 +17,14 @@ from safetensors.numpy import load_file, save
 from fedgen.privacy.ledger import Ledger
 from fedgen.release import open_release
 from tests.data.dicom_files import write_dicom
+from tests.encoders.helpers import on_encoder, write_encoder
 from tests.federation.relay import free_port
 from tests.forks import search_path
-from tests.helpers import stripes
+from tests.helpers import stripes, words
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
 SITES = {"north": 10, "south": 10, "west": 10, "east": 3}
-SHORT = "denoiser.steps=2 sampling.count=600 sampling.steps=2 classifier.batch_size=32"
-SHORT += " prior.components=2 prior.dimensions=32"
+SHORT = "denoiser.steps=2 sampling.count=600 sampling.steps=2"
 
 
 def write_site(folder, seed):
@@ -44,9 +46,11 @@ def test_three_sites_go_from_their_files_to_an_evaluated_classifier(tmp_path):
     for seed, name in enumerate(SITES):
         write_site(tmp_path / name, 10 * seed)
     script = "".join(re.findall(r"```sh\n(.*?)```", TUTORIAL.read_text(), flags=re.DOTALL))
-    script = script.replace("--port 8443", f"{SHORT} --port {free_port()}").replace(
-        "--check", "--check --timeout 120"
-    )
+    shutil.copytree(tmp_path / "north/test", tmp_path / "new")
+    small = on_encoder(write_encoder(tmp_path / "encoder"))
+    script = script.replace("--port 8443", f"{SHORT} {' '.join(words(small))} --port {free_port()}")
+    script = script.replace(" codec.kind=encoder \\", " \\").replace("facebook/dinov2-small", "./encoder")
+    script = script.replace("--check", "--check --timeout 120")
     environment = os.environ | {"PATH": search_path()}
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(
@@ -59,7 +63,7 @@ def test_three_sites_go_from_their_files_to_an_evaluated_classifier(tmp_path):
                 os.killpg(shell.pid, signal.SIGKILL)
     assert shell.returncode == 0, printed
     scores = [float(found) for found in re.findall(r"Balanced accuracy +([\d.]+)", printed)]
-    assert len(scores) == 3, printed
+    assert len(scores) == 8, printed
     assert min(scores) >= 0.8
     for kind in ("alone", "federated", "adapted"):
         found = [float(one) for one in re.findall(rf"(?m)^ ?{kind} +([\d.]+) \(", printed)]
@@ -70,9 +74,14 @@ def test_three_sites_go_from_their_files_to_an_evaluated_classifier(tmp_path):
     result = json.loads((tmp_path / "runs/study/result.json").read_text())
     assert {one["name"]: round(one["epsilon"]) for one in result["clients"]} == SITES
     assert "data.group=PatientID" not in script and "privacy.unit" not in script
-    assert result["unit"] == "auto"
+    assert (
+        result["unit"] == "auto" and result["encoder"] and list(result["pooled_scores"]["sites"]) == ["north"]
+    )
+    rows = list(csv.DictReader((tmp_path / "patients.csv").read_text().splitlines()))
+    assert len(rows) == 10 and sum(row["label"] in row["person"] for row in rows) >= 8
     for name in SITES:
-        assert [charge.cost.unit for charge in Ledger(tmp_path / f"{name}-ledger").charges()] == ["group"]
+        units = [charge.cost.unit for charge in Ledger(tmp_path / f"{name}-ledger").charges()]
+        assert units == ["group"] * (2 if name == "north" else 1)
         counts = open_release(tmp_path / f"runs/study/releases/{name}.safetensors").tensor("counts")
         assert counts.sum() < (85 + 170) / 2 or SITES[name] < 10, "it counts images, and not patients"
     final = save(load_file(tmp_path / "runs/study/classifier.safetensors"))
