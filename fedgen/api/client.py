@@ -17,6 +17,7 @@ from fedgen.api.deployed_site import bill, open_deployed_site, read_own_data
 from fedgen.api.server import BUNDLE
 from fedgen.config.limits import NO_ROSTER, Limits
 from fedgen.config.loading import differences
+from fedgen.config.roster import Roster
 from fedgen.config.settings import Job
 from fedgen.data.images import ImageSet
 from fedgen.data.people import HOW_TO_NAME_PEOPLE
@@ -160,15 +161,8 @@ def _stop_for_a_needless_charge(member: Member, job_id: str, job: Job) -> None:
             "The server asks this site for local noise, although you have agreed to a roster; tell the "
             f"coordinator, or give --roster {NO_ROSTER} to answer so. Nothing was spent."
         )
-    peers = public_keys(job.roster).items() if job.roster else ()
-    if others := [
-        name for name, key in peers if name != member.site.name and homes_of(key, member.ledger.folder)
-    ]:
-        raise Stop(
-            f"{member.ledger.folder} also serves {listing(others)}, whose charge could use up this site's "
-            "budget after the others have paid; give each site a --state folder of its own. Nothing was "
-            "spent."
-        )
+    if job.roster:
+        _require_own_budget(member, job.roster)
     # A file and a server have different runs, so neither's masked sums answer the other.
     last = member.ledger.last_charge(member.kit.federation, member.site.name)
     if not (job.roster and last and last.order.settings == job.digest) or member.start_over:
@@ -179,6 +173,22 @@ def _stop_for_a_needless_charge(member: Member, job_id: str, job: Job) -> None:
             "all of a roster answer in one way; keep to that, or give --start-over to pay again. "
             f"{_whereabouts(member)}"
         )
+
+
+def _require_own_budget(member: Member, roster: Roster) -> None:
+    """A peer's charge could use it up after the others have paid. So each site marks the folder."""
+    folder, site = member.ledger.folder, member.site.name
+    marks = folder / "rosters" / roster.fingerprint
+    peers = (name for name in roster.sites if name != site)
+    if others := [
+        name for name in peers if (marks / name).exists() or homes_of(public_keys(roster)[name], folder)
+    ]:
+        raise Stop(
+            f"{folder} also serves {listing(others)}, of the same roster; give each site a --state folder "
+            "of its own. Nothing was spent."
+        )
+    member.ledger.make_folder(marks)
+    files.write_bytes(marks / site, b"")
 
 
 def _whom_it_protects(data: ImageSet) -> str:

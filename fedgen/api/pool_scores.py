@@ -19,6 +19,10 @@ def pool_scores(path: Path, scores: Sequence[Path]) -> dict[str, Any]:
         raise FedgenError(
             f"{path} is no finished run of real sites; give the one whose classifier they scored."
         )
+    if absent := [score for score in scores if not files.user_path(score).is_file()]:
+        raise FedgenError(
+            f"{absent[0]} does not exist; give the files from `fedgen send-scores --release-to`."
+        )
     if scores:
         with claim(run.path):
             for score in scores:

@@ -165,9 +165,8 @@ def _stay(hub: Hub, run: RunFolder, progress: Progress) -> None:
                 if answer.task == digest and isinstance(answer.content, Path):
                     try:
                         add_score(run, answer.content, answer.site)
+                        progress(Notice(f"{answer.site}: scores stored. {in_words(report_scores(run))}"))
                     except (FedgenError, OSError) as error:
                         progress(Notice(f"Warning: the scores of {answer.site} are left out. {error}"))
-                    else:
-                        progress(Notice(f"{answer.site}: scores stored. {in_words(report_scores(run))}"))
     except KeyboardInterrupt:
         return

@@ -163,7 +163,8 @@ def predict(
     if people:
         found = means_by(owners, found)
         unfamiliar = None if unfamiliar is None else np.bincount(owners, unfamiliar) > 0
-    labels = labels_under(limits, found, card.calibration.evidence(found))
+    lost = [label for label, name in enumerate(card.classes) if limits and name in card.unlearned]
+    labels = labels_under(limits, found, card.calibration.evidence(found), lost)
     return Predictions(
         () if people else pictures.files or (), card.classes, found, labels, unfamiliar, people
     )
@@ -233,7 +234,7 @@ def _applied(
 def _by_person(images: ImageSet, identifiers: Mapping[int, str]) -> tuple[tuple[str, ...], NDArray[np.intp]]:
     """Each row's name, and each image's row. A file that names nobody is a row of its own."""
     if images.people is None or not identifiers:
-        raise FedgenError(f"The images name no people; {HOW_TO_NAME_PEOPLE}.")
+        raise FedgenError(f"As they are read now, the images name no people; {HOW_TO_NAME_PEOPLE}.")
     numbers, first, owners = np.unique(images.people, return_index=True, return_inverse=True)
     files = images.files or ("",) * len(images)
     return tuple(

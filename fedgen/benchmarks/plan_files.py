@@ -26,7 +26,7 @@ def require_free(folder: Path) -> None:
 def write_plan(folder: Path, found: Forecast) -> None:
     def margin(score: float) -> float:
         low, high = found.interval(score)
-        return 50 * (high - low)
+        return 100 * max(high - score, score - low)
 
     rows: list[dict[str, Any]] = []
     alone = [(point.epsilon, 100 * found.alone, margin(found.alone)) for point in found.points]
@@ -51,7 +51,8 @@ def write_plan(folder: Path, found: Forecast) -> None:
     files.write_bytes(folder / "plan.csv", as_csv(rows).encode())
     figure = draw(panels, AXES["epsilon"][1], ticks=True, score=measure_name(found.measure).capitalize())
     figure.suptitle(
-        f"Sites of {found.site_size:,} images each (one simulation, with 95% intervals; not private)", y=1.03
+        f"Sites of {found.site_size:,} images each (one simulation, bars cover 95% intervals; not private)",
+        y=1.03,
     )
     for kind in ("png", "pdf"):
         files.write_bytes(folder / f"plan.{kind}", saved(figure, kind))

@@ -52,11 +52,11 @@ def offsets_for(sizes: NDArray[np.floating], trained_on: NDArray[np.floating]) -
 
 def best_scale(logits: Tensor, labels: Tensor, offsets: Tensor | float = 0.0) -> float:
     """By the likelihood, with Platt's doubt in each label, or a faultless set would ask for certainty."""
-    is_possible = logits.amax(0) > -1e3
+    is_possible = logits > -1e3
     doubt = 1 / (len(labels) + 2)
     targets = (1 - doubt) * functional.one_hot(
         labels, logits.shape[1]
-    ) + doubt * is_possible / is_possible.sum()
+    ) + doubt * is_possible / is_possible.sum(1, keepdim=True).clamp(min=1)
 
     def loss(log_scale: float) -> float:
         return -float((targets * (math.exp(log_scale) * logits.double() + offsets).log_softmax(1)).sum())

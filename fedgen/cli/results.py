@@ -100,7 +100,7 @@ def _print_site_scores(result: Result) -> None:
 
 def _client_rows(clients: Sequence[Client]) -> list[Sequence[str]]:
     def row(name: str, client: Client, upload: int) -> Sequence[str]:
-        if client.status != "ok":
+        if client.status not in ("ok", "outlier"):
             return name, client.status, "", "", ""
         if client.epsilon is None:
             return name, client.status, "off", "", size(upload)
@@ -111,4 +111,7 @@ def _client_rows(clients: Sequence[Client]) -> list[Sequence[str]]:
         return [row(client.name, client, client.upload_bytes) for client in clients]
     weakest = max(done, key=lambda client: client.epsilon or 0)
     together = row(f"{len(done):,} clients, uploads summed", weakest, sum(c.upload_bytes for c in done))
-    return [together, *(row(client.name, client, 0) for client in clients if client.status != "ok")]
+    return [
+        together,
+        *(row(client.name, client, client.upload_bytes) for client in clients if client.status != "ok"),
+    ]

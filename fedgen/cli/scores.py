@@ -39,6 +39,12 @@ def send(
     timeout: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="Give up on an unreachable server.")
     ] = 60,
+    require_group: Annotated[
+        bool, typer.Option("--require-group", help="Send them only if every image names its person.")
+    ] = False,
+    start_over: Annotated[
+        bool, typer.Option("--start-over", help="Pay anew, for other images or another ε.")
+    ] = False,
 ) -> None:
     """Tell the coordinator how well the classifier does here, as a noised confusion matrix. It is charged.
 
@@ -46,7 +52,9 @@ def send(
     Example:
       fedgen send-scores kit north.safetensors --data scans --max-epsilon 11
     """
-    limits = Limits(max_epsilon=max_epsilon, epsilon=epsilon, max_delta=max_delta)
+    limits = Limits(
+        max_epsilon=max_epsilon, epsilon=epsilon, max_delta=max_delta, require_group=require_group
+    )
     with reporting(resumable=True) as progress:
         from fedgen.api.send_scores import send_scores
         from fedgen.federation.kits import read_site_kit
@@ -60,7 +68,17 @@ def send(
         )
         with route as to:
             folder = state or files.state_folder()
-            send_scores(own, files.user_path(classifier), data, overrides or (), limits, folder, to, progress)
+            send_scores(
+                own,
+                files.user_path(classifier),
+                data,
+                overrides or (),
+                limits,
+                folder,
+                to,
+                progress,
+                start_over=start_over,
+            )
     say(f"Wrote the scores to {release_to}" if release_to else f"The server has the scores of {own.name}.")
 
 

@@ -47,7 +47,7 @@ def predict(
     """
     pairs = [word.rpartition("=")[::2] for word in threshold or ()]
     if not all(name for name, _ in pairs) or len(dict(pairs)) < len(pairs):
-        raise FedgenError("Give --threshold as CLASS=P, such as tumour=0.2, and once for a class.")
+        raise FedgenError("Give --threshold as CLASS=P, such as tumour=0.2, once for each class.")
     with reporting() as progress:
         from fedgen.api import out_files, trained
 
@@ -225,6 +225,7 @@ def _print_tables(scores: Mapping[str, Any], unit: str) -> None:
             (one["name"], f"{one['threshold']:.6g}", *(with_interval(one, key) for key in _AT_A_POINT))
             for one in points
         )
+        say("At the sensitivity that you asked for:")
         table(("Class", "Threshold", *_AT_A_POINT.values()), rows)
 
 

@@ -67,12 +67,12 @@ def read_site_splits(
 
 
 def read_site_test(settings: DataSettings, progress: Progress) -> ImageSet:
-    """A test or validation split for a mechanism to read, without the people of the training split.
+    """The test and validation splits, for a mechanism to read, without the people of the training split.
 
     A record's place in it depends on no other unit's records, so a copy under another name stays in.
     """
     with _opened(settings, progress, None) as (given, request):
-        if not (listings := given.listings("test", "val")):
+        if not (listings := given.listings("test") + given.listings("val")):
             raise FedgenError(f"{settings.source} has no test split; put images that you kept back into one.")
         test = _read(listings, "test", settings, request).images
         if not given.listings("train"):

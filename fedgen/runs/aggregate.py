@@ -1,7 +1,7 @@
 """The server's half: from stored releases to a result. It is post-processing, and costs no privacy."""
 
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
@@ -23,11 +23,12 @@ from fedgen.codecs.base import Codec, VectorCodec
 from fedgen.config.settings import Settings
 from fedgen.data.images import ImageSet, resized
 from fedgen.data.names import in_order
+from fedgen.data.sites import Sites, among
 from fedgen.devices import choose_device, seeded
 from fedgen.encoders.model import Encoder
 from fedgen.encoders.weights import shared_name
 from fedgen.errors import FedgenError, ReleaseError
-from fedgen.formatting import at_most
+from fedgen.formatting import at_most, listing
 from fedgen.privacy.accounting.events import Gaussian
 from fedgen.privacy.assumption import for_each_roster, weakest_of
 from fedgen.progress import Notice, Progress
@@ -71,6 +72,22 @@ class AtServer:
     skipped: int = 0
     encoder: Encoder | None = None
     sites: SimulatedSites | None = None
+    test_sites: Sites | None = None
+
+    def without(self, outliers: Collection[str], progress: Progress) -> "AtServer":
+        """An outlier's own test images are likely to be as faulty as the rest."""
+        if not (
+            self.test
+            and (faulty := [name for name in outliers if len((self.test_sites or {}).get(name, ()))])
+        ):
+            return self
+        is_kept = np.ones(len(self.test), bool)
+        for name in faulty:
+            is_kept[(self.test_sites or {})[name]] = False
+        progress(Notice(f"Warning: the scores leave out the test images of {listing(faulty)} too."))
+        train = self.sites and {name: share for name, share in self.sites.train.items() if name not in faulty}
+        sites = SimulatedSites(train, among(self.test_sites, is_kept) or {}) if train else None
+        return replace(self, test=self.test.where(is_kept) or None, sites=sites)
 
 
 def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
@@ -81,6 +98,7 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
         is_dropping = run.settings.server.outliers == "drop"
         run.update(outliers=tuple(name for name, one in judged.items() if one.cause and is_dropping))
     releases = _pooled(run, sent)
+    given = given.without(run.state.outliers, progress)
     if run.settings.public.bundle:
         store.keep_in(run.home, run.settings.public.bundle)
     strategy = strategy_named(run.settings.strategy)
@@ -126,6 +144,10 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
     result = result.model_copy(
         update={"pictures": pictures, "curves": curves, "pooled_scores": pooled_scores(run)}
     )
+    if run.score("any").parent.exists() and not result.pooled_scores:
+        progress(
+            Notice("Warning: the sites' scores are of an earlier classifier, and return only with that one.")
+        )
     if run.settings.report.leakage and synthetic and given.real:
         found = leakage(synthetic.images, given.real, given.test, run.settings.seed)
         result = result.model_copy(update={"leakage": found.model_dump()})

@@ -51,13 +51,16 @@ def checked_thresholds(thresholds: Mapping[str, Any], classes: Sequence[str]) ->
     for name, value in thresholds.items():
         if (label := labels.get(identity(str(name)))) is None:
             raise FedgenError(
-                f"A threshold is for {name!r}; the classifier's classes are {listing(classes, 30)}."
+                f"A threshold is for {name!r}; the classifier's classes are {listing(classes, 30)}, and "
+                "each takes a --threshold of its own."
             )
         try:
             number = float(value)
         except (TypeError, ValueError):
             number = math.nan
-        if not 0 <= number <= 1 or label in found:
+        if label in found:
+            raise FedgenError(f"The class {classes[label]!r} has two thresholds; keep one.")
+        if not 0 <= number <= 1:
             raise FedgenError(
                 f"The threshold of {name!r} cannot be {value}; give one probability, such as 0.2."
             )
@@ -66,10 +69,14 @@ def checked_thresholds(thresholds: Mapping[str, Any], classes: Sequence[str]) ->
 
 
 def labels_under(
-    thresholds: Mapping[int, float], probabilities: NDArray[np.floating], evidence: NDArray[np.floating]
+    thresholds: Mapping[int, float],
+    probabilities: NDArray[np.floating],
+    evidence: NDArray[np.floating],
+    lost: Sequence[int] = (),
 ) -> NDArray[np.int64]:
     """A class that reaches its threshold is first, and one that misses it last. Else `evidence` decides."""
     ranks = np.zeros(probabilities.shape, np.int8)
     for label, threshold in thresholds.items():
         ranks[:, label] = np.where(probabilities[:, label] >= threshold, 1, -1)
+    ranks[:, list(lost)] = -2
     return np.where(ranks == ranks.max(1, keepdims=True), evidence, -np.inf).argmax(1)

@@ -46,6 +46,8 @@ def _checked(path: Path, run: RunFolder, digest: str) -> Release:
         or not stated.epsilon
     ):
         raise ReleaseError("it holds no scores from `fedgen send-scores`")
+    if stated.site in run.state.outliers or (run.state.sites or {}).get(stated.site) == "revoked":
+        raise ReleaseError(f"the run has left out {stated.site}, whose labels cannot be relied on")
     if stated.run != digest:
         raise ReleaseError("its scores are of another classifier than the run has now")
     release.require({CONFUSION: (len(run.settings.job().classes),) * 2})

@@ -26,6 +26,7 @@ from fedgen.strategies.weighting import plan_of
 _EVIDENCE = 4.5
 # Cosines: up to which classes differ in the opposite way, from which they match, and a negative's.
 _OPPOSITE, _ALIKE, _NEGATIVE = -0.25, 0.4, -0.6
+_BORNE_OUT = 0.6
 # Classes that are alike still differ by their sampling error, and not equally in all directions.
 _BEYOND_SAMPLING = 2.0
 _MOST_PEERS, _MOST_CLASSES = 24, 200
@@ -113,7 +114,7 @@ def judgements(releases: Mapping[str, Release]) -> dict[str, Judgement]:
     sites = {
         name: means
         for name, release in releases.items()
-        if release.metadata.job.has_prior and not release.metadata.sharing
+        if release.metadata.job.has_prior
         if len((means := _Means.of(release)).labels) > 1
     }
     verdicts = {name: _verdicts(name, sites) for name in sites}
@@ -121,9 +122,13 @@ def judgements(releases: Mapping[str, Release]) -> dict[str, Judgement]:
     judged = dict.fromkeys(releases, Judgement())
     for name, found in verdicts.items():
         # Sites that all contradict each other have no majority.
-        votes = [verdict for peer, verdict in found.items() if peer not in suspects]
+        votes = [
+            verdict
+            for peer, verdict in found.items()
+            if peer not in suspects and (not verdict.contradicts or _is_borne_out(verdicts[peer], suspects))
+        ]
         cause = _cause(votes, releases[name]) if name in suspects and _is_outvoted(votes) else None
-        if len(found) > 1:
+        if len(found) > 1 and not releases[name].metadata.sharing:
             judged[name] = Judgement(
                 round(float(np.median([one.cosine for one in found.values()])), 3), cause
             )
@@ -134,6 +139,12 @@ def judgements(releases: Mapping[str, Release]) -> dict[str, Judgement]:
 def _signed(job: Job) -> int:
     codec = strategy_named(job.strategy).codec(job)
     return codec.coefficients if isinstance(codec, Descriptions) else 0
+
+
+def _is_borne_out(verdicts: Mapping[str, _Verdict], suspects: set[str]) -> bool:
+    """Whether most other sites clearly agree with it. Images of a few people can differ by chance alone."""
+    cosines = [verdict.cosine for peer, verdict in verdicts.items() if peer not in suspects]
+    return bool(cosines) and float(np.median(cosines)) >= _BORNE_OUT
 
 
 def _is_outvoted(votes: list[_Verdict]) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fedgen
+from fedgen.data.readers.npz import write_npz
 from fedgen.strategies.agreement import judgements
 from tests.deployment.federation import invoke
 from tests.helpers import LIGHT, NO_DENOISER, SMALL_PRIOR, make_release, stripes
@@ -92,6 +93,19 @@ def test_a_run_leaves_it_out_says_so_and_takes_it_back_at_no_charge(tmp_path):
     assert len(kept.used) == 3 and kept.accuracy < 0.6
     assert (out / "releases/z.safetensors").read_bytes() == sent
     assert json.loads((out / "result.json").read_text())["clients"][2]["agreement"] < 0
+
+
+def test_an_outliers_own_test_images_are_not_scored(tmp_path):
+    for name, data in (sound("ab") | {"z": relabelled(stripes(), [1, 2, 0])}).items():
+        write_npz(tmp_path / f"{name}.npz", data)
+    config = {key: value for key, value in LIGHT.items() if key != "partition.clients"}
+    with pytest.warns(fedgen.FedgenWarning):
+        result = fedgen.run(
+            config | {"data.sites": [str(one) for one in tmp_path.glob("*.npz")]}, out=tmp_path / "run"
+        )
+    assert (
+        result.accuracy > 0.95 and result.metrics["images"] == 120 and result.comparisons.keys() == {"a", "b"}
+    )
 
 
 @pytest.mark.parametrize(

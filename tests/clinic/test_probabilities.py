@@ -81,6 +81,9 @@ def test_the_calibration_error_and_the_best_scale_have_known_values():
     assert metrics.calibration_error(np.array([0] * 8 + [1] * 10 + [0] * 2), stated) == pytest.approx(0.15)
     logits = torch.randn(20_000, 3, generator=torch.manual_seed(0))
     assert best_scale(logits, (2 * logits).softmax(1).multinomial(1)[:, 0]) == pytest.approx(2, rel=0.05)
+    labels = logits[:, :2].softmax(1).multinomial(1)[:, 0]
+    logits[1:, 2] = -1e30  # a class that only one fold knows
+    assert best_scale(logits, labels) == pytest.approx(1, rel=0.1)
     assert best_scale(torch.tensor([[1.0, 0], [0, 1]] * 4), torch.tensor([0, 1] * 4)) < 4
 
 
@@ -111,6 +114,7 @@ def test_an_operating_point_gives_the_same_when_it_is_used(run, tmp_path):
 def test_thresholds_put_a_class_first_or_last_and_a_class_without_images_has_no_point():
     stated = np.array([[0.7, 0.2, 0.1], [0.2, 0.3, 0.5], [0.5, 0.1, 0.4]])
     assert labels_under({1: 0.2, 2: 0.6}, stated, stated).tolist() == [1, 1, 0]
+    assert labels_under({0: 0.9, 1: 0.9}, stated, stated, lost=[2]).tolist() == [0, 1, 0]
     assert labels_under({0: 0.9, 1: 0.9, 2: 0.9}, stated, stated).tolist() == [0, 2, 0]
     data = ImageSet(np.zeros((3, 4, 4, 1), np.uint8), np.array([0, 1, 1]), ("a", "b", "c"))
     assert [(one["name"], one["threshold"]) for one in operating_points(data, stated, 1)] == [

@@ -82,6 +82,15 @@ def test_scores_go_by_file_within_the_budget_and_only_for_the_runs_classifier(si
 
     assert "Charged" in invoke(*scoring(sites, "a", classifier, "--release-to", file))
     assert open_release(file).shapes == {"confusion": (2, 2)}
+    with pytest.raises(FedgenError, match="--start-over to be charged anew"):
+        invoke(*scoring(sites, "a", classifier, "--epsilon", 2, "--release-to", tmp_path / "more", cap=99))
+    with pytest.raises(FedgenError, match="protects people"):
+        invoke(*scoring(sites, "b", classifier, "--require-group", "--release-to", tmp_path / "more"))
+    few = dict(np.load(tmp_path / "b.npz"))
+    np.savez(tmp_path / "b.npz", **few | {key: few[key][:9] for key in ("test_images", "test_labels")})
+    with pytest.raises(FedgenError, match="would be all noise"):
+        invoke(*scoring(sites, "b", classifier, "--release-to", tmp_path / "more"))
+    assert not sites.ledger("b").charges()
     assert "Over 1 site" in invoke("pool-scores", tmp_path / "run", file)
     for run, given, cause in (
         ("other", file, "another classifier"),

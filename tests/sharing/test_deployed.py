@@ -69,8 +69,10 @@ def test_a_key_that_the_coordinator_may_know_cannot_take_part(sites, tmp_path):
         sites.write("a")
 
 
-def test_two_sites_of_a_roster_do_not_share_a_budget(sites):
-    shutil.copytree(sites.ledger("b").folder, sites.ledger("a").folder, dirs_exist_ok=True)
+@pytest.mark.parametrize("trace", ["own-keys", "rosters"])
+def test_two_sites_of_a_roster_do_not_share_a_budget(trace, sites):
+    sites.write("b", "--check")
+    shutil.copytree(sites.ledger("b").folder / trace, sites.ledger("a").folder / trace, dirs_exist_ok=True)
     with pytest.raises(FedgenError, match="also serves 'b'"):
         sites.write("a")
 

@@ -5,12 +5,12 @@ import shlex
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from fedgen import files, strategies
 from fedgen.api.public_facts import with_public_facts
 from fedgen.config.base import SiteName
-from fedgen.config.limits import Limits
+from fedgen.config.limits import NO_ROSTER, Limits
 from fedgen.config.loading import changed, given_values, load_settings
 from fedgen.config.settings import Job, Settings
 from fedgen.encoders.opening import owners_model
@@ -103,6 +103,11 @@ class NodeConfig(_Scalars, Limits):
     state: Text | None = None
     start_over: bool = Field(default=False, strict=True)
     settings: Words = ()
+
+    @model_validator(mode="after")
+    def _has_no_roster(self) -> Self:
+        without_shared_noise({"privacy.noise": "shared"} if self.roster not in (None, NO_ROSTER) else {})
+        return self
 
     def ledger(self) -> Ledger:
         folder = files.user_path(self.state) if self.state else files.state_folder()

@@ -109,6 +109,7 @@ class Simulation:
             len(self.data.skipped),
             self.sites.encoder,
             SimulatedSites(dict(self.shares), self.data.test_sites or {}) if self._scores_sites else None,
+            self.data.test_sites,
         )
 
     @property
