@@ -23,6 +23,11 @@ def choose_device(setting: str) -> torch.device:
     return device
 
 
+def worker_device(setting: str) -> str:
+    """Ray chooses a worker's GPU, and shows it as the first."""
+    return setting.partition(":")[0]
+
+
 @cache
 def keep_freed_memory() -> None:
     """Tune glibc's allocator, for the whole process and for good.

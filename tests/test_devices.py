@@ -10,6 +10,7 @@ import traceback
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -333,7 +334,65 @@ def test_a_ray_worker_gets_a_gpu_where_it_can_use_one(
     with grid.RayGrid({}, RaySettings(gpus=asked), notices.append, device):
         assert (options["num_gpus"], options["max_calls"]) == (share, share > 0)
     assert len(notices) == (share == 1)
-    assert grid.worker_device(device) in ("auto", "cpu", "cuda")
+    assert devices.worker_device(device) in ("auto", "cpu", "cuda")
+
+
+@pytest.fixture
+def in_flower(tmp_path, monkeypatch):
+    """Runs `fedgen flower` on a Ray with these GPUs, as far as what Flower is told that a client needs."""
+    ray = pytest.importorskip("ray")
+    from fedgen.api.flower import process, simulator
+
+    class Asked(Exception):
+        pass
+
+    def flower(backend_config, **_):
+        raise Asked(backend_config["client_resources"])
+
+    def in_this_process(arguments, _):
+        app, nodes, shares, device = arguments
+        process.simulate(Path(app), int(nodes), RaySettings.model_validate_json(shares), device)
+
+    def run(gpus, given):
+        resources = {"CPU": 8, "GPU": gpus}
+        monkeypatch.setattr(ray, "cluster_resources", lambda: resources)
+        monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": resources}])
+        base = {"data.source": str(write_stripes(tmp_path / "stripes.npz")), "strategy": "statistics"}
+        with pytest.raises(Asked) as asked:
+            simulator.run_in_flower(
+                load_settings(base | {"partition.clients": 1} | given), tmp_path / "run", silent
+            )
+        return asked.value.args[0]
+
+    monkeypatch.setattr(ray, "init", lambda **_: None)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(simulator, "_simulate", in_this_process)
+    monkeypatch.setattr(import_module("flwr.simulation.run_simulation"), "_run_simulation", flower)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("gpus", "given", "share"),
+    [(2, {}, 1), (0, {}, 0), (2, {"device": "cpu"}, 0), (2, {"ray.gpus": 0.25}, 0.25)],
+)
+def test_flowers_clients_get_gpus_as_rays_workers_do(in_flower, gpus, given, share):
+    assert in_flower(gpus, given) == {"num_cpus": 1, "num_gpus": share}
+
+
+def test_flower_is_refused_a_share_that_it_would_wait_for_or_that_hides_the_gpu(in_flower):
+    with pytest.raises(FedgenError, match="No Ray node can fit"):
+        in_flower(0, {"ray.gpus": 1})
+    with pytest.raises(FedgenError, match="hides the GPU"):
+        in_flower(2, {"ray.gpus": 0, "device": "cuda"})
+
+
+def test_a_client_in_flower_uses_the_gpu_that_ray_shows_it(monkeypatch):
+    from fedgen.api.flower import client_app
+    from fedgen.api.flower.config import RunConfig
+
+    monkeypatch.setattr(client_app, "prepare", lambda settings: settings)
+    config = RunConfig(config="", settings="device=cuda:1", out="run", sites=2, wait=1)
+    assert client_app._simulation.__wrapped__(config).device == "cuda"
 
 
 def test_a_gpu_that_ray_would_hide_is_refused():

@@ -41,10 +41,13 @@ _SETTINGS = (*(key for key in OWN_SETTINGS if key.startswith("data.")), "data.te
 
 @dataclass(frozen=True)
 class Adaptation:
-    """`comparison` is None if there were too few images to score on. The site has none of the `unseen`."""
+    """`comparison` is None if there were too few images to score on. The site has none of the `unseen`.
+
+    `onnx` is None if ONNX cannot express the classifier.
+    """
 
     file: Path
-    onnx: Path
+    onnx: Path | None
     weight: float
     unseen: tuple[str, ...]
     comparison: Comparison | None = field(repr=False)
@@ -137,12 +140,13 @@ def adapt(
     known = [real, synthetic] if card.front else [real]
     groups = torch.cat([torch.tensor(one.labels) + at * len(card.classes) for at, one in enumerate(known)])
     familiarity = Familiarity.of(codec, torch.cat([one.latents.float() for one in known]), groups)
+    storage.delete_onnx(onnx)  # an earlier one must not outlast its classifier
     storage.save_classifier(out, own, own_card, familiarity)
-    files.write_bytes(onnx, storage.onnx_bytes(own, own_card), owner_only=True)
+    exported = onnx if storage.export_onnx(onnx, own, own_card, progress) else None
     if lost := own_card.unlearned:
         progress(Notice(f"Warning: neither this site nor the samples have {listing(lost)}."))
     unseen = tuple(card.classes[at] for at in sorted(drawn - held))
-    return Adaptation(out, onnx, adapted.weight, unseen, comparison, len(kept) < len(train))
+    return Adaptation(out, exported, adapted.weight, unseen, comparison, len(kept) < len(train))
 
 
 def _check(settings: Settings, given: Mapping[str, Any]) -> None:

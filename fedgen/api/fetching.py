@@ -19,6 +19,8 @@ from fedgen.progress import Notice, Progress
 from fedgen.runs.folder import Companions
 
 _LARGEST_CLASSIFIER = 4 * 10**9
+# ONNX has 32 bits for a weight that the classifier's file may hold in 16.
+_LARGEST_ONNX_DATA = 2 * _LARGEST_CLASSIFIER
 _READING = "reading.json"
 
 
@@ -74,10 +76,10 @@ def fetch_companions(
     fetched = []
     try:
         for name, path in places.items():
-            if connection.fetch(name, path, _LARGEST_CLASSIFIER):
+            if path.suffix == ".onnx":
+                fetched += _fetch_onnx(connection, name, path, reading)
+            elif connection.fetch(name, path, _LARGEST_CLASSIFIER):
                 fetched.append(path)
-                if reading and path.suffix == ".onnx":
-                    storage.set_onnx_reading(path, reading)
     except FedgenError as error:
         progress(Notice(f"Warning: not all of the classifier's companion files were fetched. {error}"))
     for path in (path for path in places.values() if path not in fetched and path.exists()):
@@ -85,3 +87,22 @@ def fetch_companions(
             Notice(f"Warning: {path} is left from an earlier fetch, and may not fit the new classifier.")
         )
     return fetched
+
+
+def _fetch_onnx(connection: Connection, name: str, path: Path, reading: DataSettings | None) -> list[Path]:
+    """The graph takes its place last, so it never lies there without its own data file."""
+    graph, data = path.with_name(f".{path.name}{files.PARTIAL}"), storage.onnx_data(path)
+    if not connection.fetch(name, graph, _LARGEST_CLASSIFIER):
+        return []
+    try:
+        if reading:
+            storage.set_onnx_reading(graph, reading)
+        has_data = storage.rename_onnx_data(graph, data.name)
+        storage.delete_onnx(path)
+        offered = storage.onnx_data(Path(name)).name
+        if has_data and not connection.fetch(offered, data, _LARGEST_ONNX_DATA):
+            raise FedgenError(f"The server lacks {offered}; ask the coordinator to restore it.")
+        files.move(graph, path)
+    finally:
+        graph.unlink(missing_ok=True)
+    return [path, data] if has_data else [path]

@@ -59,6 +59,12 @@ def _is_onnx(path: Path, adapted: bool) -> bool:
     return facts.keys() >= {"format", "classes", "private"} and ("adapted" in facts) == adapted
 
 
+def _is_onnx_data(path: Path) -> bool:
+    from fedgen.classifier.storage import is_onnx_data
+
+    return is_onnx_data(path)
+
+
 def _is_latents(path: Path) -> bool:
     from fedgen.runs.site_latents import read_facts
 
@@ -70,6 +76,7 @@ _OURS: dict[str, Callable[[Path], bool]] = {
     "adapted": _is_adapted,
     "onnx": lambda path: _is_onnx(path, False),
     "adapted onnx": lambda path: _is_onnx(path, True),
+    "onnx data": _is_onnx_data,
     "latents": _is_latents,
     "report": lambda path: b"fedgen report for the sites, " in path.read_bytes(),
     "real": lambda path: _is_npz(path, "real"),
@@ -91,6 +98,10 @@ def _belongs_to_a_run(path: Path) -> bool:
 
 def require_free(path: Path, kind: str, *inputs: str | Path) -> None:
     """Refuse, before any work, an input, a run's own file, and all but an earlier output of this `kind`."""
+    if kind.endswith("onnx"):
+        from fedgen.classifier.storage import onnx_data
+
+        require_free(onnx_data(path), "onnx data", *inputs)
     with files.writing(path):
         if _belongs_to_a_run(Path(os.path.realpath(path))):
             raise FedgenError(

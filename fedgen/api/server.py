@@ -9,7 +9,7 @@ from pathlib import Path
 from fedgen import files, strategies
 from fedgen.api.pool_scores import report_scores
 from fedgen.api.public_facts import warn_of_delta
-from fedgen.classifier.storage import weights_digest
+from fedgen.classifier.storage import onnx_data, weights_digest
 from fedgen.config.baselines import SCORES
 from fedgen.config.data import ImageSpec
 from fedgen.config.loading import changed, differences, given_values, load_settings
@@ -93,8 +93,7 @@ def serve(
             collect_releases(grid, run, progress, reopen=late, rosters=kit.rosters)
             hub.tasks.turn_away_others()
             yield
-            # The classifier comes last, as sites take it to mean that the rest is there.
-            for path in filter(Path.exists, (*run.companions, run.classifier)):
+            for path in _for_sites(run):
                 hub.downloads.offer(path.name, path)
             if stay:
                 _stay(hub, run, progress)
@@ -103,6 +102,11 @@ def serve(
         shutil.rmtree(uploads, ignore_errors=True)
 
     return complete_run(out, settings, releases, at_coordinator(settings, progress), progress)
+
+
+def _for_sites(run: RunFolder) -> list[Path]:
+    """The classifier comes last, as sites take it to mean that the rest is there."""
+    return [path for path in (onnx_data(run.onnx), *run.companions, run.classifier) if path.exists()]
 
 
 def _late_sites(run: RunFolder, kit: ServerKit, progress: Progress) -> bool:
@@ -138,7 +142,7 @@ def _linger(hub: Hub, run: RunFolder, kit: ServerKit) -> None:
     """Give sites that are still waiting the time to hear their outcome, and to fetch the classifier."""
     start = time.monotonic()
     answered = set(run.state.answered) & set(kit.sites())
-    offered = {path.name for path in (run.classifier, *run.companions) if path.exists()}
+    offered = {path.name for path in _for_sites(run)}
     while time.monotonic() < max(start, hub.downloads.last_served) + _LINGER_SECONDS:
         untold = [name for name in answered if hub.tasks.stage(name) != "told"]
         is_quiet = time.monotonic() > hub.downloads.last_served + _QUIET_SECONDS

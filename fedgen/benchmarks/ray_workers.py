@@ -15,8 +15,9 @@ from fedgen.benchmarks.store import Store
 from fedgen.benchmarks.suite import Quality
 from fedgen.config.loading import changed
 from fedgen.config.running import RaySettings
+from fedgen.devices import worker_device
 from fedgen.errors import FedgenError
-from fedgen.federation.grids.ray import check_shares, count_slots, outcome_of, with_gpus, worker_device
+from fedgen.federation.grids.ray import check_shares, count_slots, outcome_of, with_gpus
 from fedgen.federation.grids.ray_runtime import running_ray
 from fedgen.federation.grids.simulated import Failure
 from fedgen.files import WriteError

@@ -1,9 +1,8 @@
 """A classifier on disk: safetensors weights with their card, and ONNX for use without fedgen."""
 
 import hashlib
-import io
 import json
-import warnings
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,9 +19,11 @@ from fedgen.classifier.networks import encoder_codec_in
 from fedgen.codecs.base import VectorCodec
 from fedgen.config.data import DataSettings
 from fedgen.encoders.model import Encoder
+from fedgen.encoders.runtime import quiet_exporter
 from fedgen.encoders.weights import Weights
 from fedgen.errors import FedgenError
 from fedgen.privacy.checkpoint import prefixed, unprefixed
+from fedgen.progress import Notice, Progress
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -32,6 +33,11 @@ _IN_ONNX = {"format", "classes", "reading", "private", "epsilon", "delta", "unit
 _IN_MODULE = "0.encoder."
 _IN_FILE = "encoder."
 _FAMILIARITY = "fedgen.familiarity."
+# An ONNX file holds 2 GiB at most, its metadata included. A larger model's weights go into a second file.
+_LARGEST_ONNX = 2**31 - 2**24
+# Shapes and the like stay in the graph, where ONNX Runtime needs them.
+_SMALLEST_EXTERNAL = 1024
+_DATA_MARK = b"fedgen ONNX external data".ljust(64)
 
 
 def save_classifier(path: Path, model: nn.Module, card: Card, familiarity: Familiarity | None = None) -> None:
@@ -115,31 +121,92 @@ def load_classifier(path: Path, own: Own | None = None) -> tuple[nn.Module, Card
     return model.eval(), card
 
 
-def onnx_bytes(model: nn.Module, card: Card) -> bytes:
-    """A graph from `images` to `logits`, for any batch size, with the card's main facts as metadata."""
+def export_onnx(path: Path, model: nn.Module, card: Card, progress: Progress) -> bool:
+    """False, after a notice, if ONNX cannot express it. The graph comes last, so it never lacks its data."""
+    from onnx.external_data_helper import set_external_data
+
+    delete_onnx(path)
+    try:
+        graph, size = _traced(model, card)
+        if size > _LARGEST_ONNX:
+            with files.atomic(onnx_data(path), owner_only=card.is_adapted) as file:
+                file.write(_DATA_MARK)
+                for tensor in graph.graph.initializer:
+                    if len(raw := tensor.raw_data) >= _SMALLEST_EXTERNAL:
+                        set_external_data(tensor, onnx_data(path).name, file.tell(), len(raw))
+                        tensor.ClearField("raw_data")
+                        file.write(raw)
+        files.write_bytes(path, graph.SerializeToString(), owner_only=card.is_adapted)
+    except files.WriteError:
+        raise
+    except Exception as error:  # a user's own classifier can hold anything
+        delete_onnx(path)
+        progress(
+            Notice(
+                f"There is no {path.name}, as ONNX cannot express the classifier ({type(error).__name__})."
+            )
+        )
+        return False
+    return True
+
+
+def _traced(model: nn.Module, card: Card) -> tuple["ModelProto", int]:
+    """A graph from `images` to `logits`, for any batch size, with the card's main facts; and its bytes."""
     import onnx
 
-    traced = io.BytesIO()
-    # The tracing exporter is deprecated, but needs no further package and is far quicker for small models.
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            model.cpu().eval(),
-            (torch.zeros(2, card.channels, *card.size),),
-            traced,  # type: ignore[arg-type]
-            input_names=["images"],
-            output_names=["logits"],
-            dynamic_axes={"images": {0: "batch"}, "logits": {0: "batch"}},
-            opset_version=19,
-            dynamo=False,
-        )
-    graph = onnx.load_from_string(traced.getvalue())
+    # Beyond 2 GiB, the exporter needs a folder, where it writes a file for each tensor.
+    with files.writing(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory(prefix="fedgen-") as folder:
+        traced = Path(folder) / "traced.onnx"
+        # The tracing exporter is deprecated, but needs no further package and is quicker for small models.
+        with quiet_exporter():
+            torch.onnx.export(
+                model.cpu().eval(),
+                (torch.zeros(2, card.channels, *card.size),),
+                str(traced),
+                input_names=["images"],
+                output_names=["logits"],
+                dynamic_axes={"images": {0: "batch"}, "logits": {0: "batch"}},
+                opset_version=19,
+                dynamo=False,
+            )
+        size = sum(file.stat().st_size for file in traced.parent.iterdir())
+        graph = onnx.load(traced)
     facts = card.model_dump(include=_IN_ONNX) | {"unlearned": card.unlearned}
     if card.front and card.front.encoder:
         facts["encoder"] = card.front.encoder.name
     facts |= {"sharing": card.sharing.model_dump()} if card.sharing else {}
     facts |= {"adapted": True} if card.is_adapted else {}
     onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
-    return graph.SerializeToString()
+    return graph, size
+
+
+def onnx_data(path: Path) -> Path:
+    """Where the weights of this ONNX file lie, if it is too large to hold them."""
+    return path.with_name(f"{path.name}.data")
+
+
+def is_onnx_data(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_DATA_MARK)) == _DATA_MARK
+
+
+def rename_onnx_data(path: Path, name: str) -> bool:
+    """Make the graph look for its weights under another name. False if it holds them itself."""
+    graph = _read_onnx(path)
+    places = [
+        one for tensor in graph.graph.initializer for one in tensor.external_data if one.key == "location"
+    ]
+    for place in places:
+        place.value = name
+    if places:
+        files.write_bytes(path, graph.SerializeToString())
+    return bool(places)
+
+
+def delete_onnx(path: Path) -> None:
+    for file in (path, onnx_data(path)):
+        with files.writing(file):
+            file.unlink(missing_ok=True)
 
 
 def onnx_facts(path: Path) -> dict[str, str]:

@@ -76,5 +76,5 @@ def command(
             f"It also knows {listing(made.unseen)}, of which this site has no image. Alone, it could never "
             "name those, and so could never mistake one of the site's images for them."
         )
-    say(f"Wrote {made.file} and {made.onnx}")
+    say(f"Wrote {made.file} and {made.onnx}" if made.onnx else f"Wrote {made.file}")
     say("NOT PRIVATE: these files and scores can reveal your images. Keep them as you do the images.")

@@ -53,7 +53,7 @@ class ServerSettings(Section):
 
 
 class RaySettings(Section):
-    """Ray, for `engine=ray` and benchmarks. A share is a whole number, or a fraction below 1."""
+    """For `engine=ray`, `fedgen flower` and benchmarks. A share is a whole number or a fraction below 1."""
 
     address: str | None = None
     """A cluster's `host:port`, or `auto`. By default a private Ray starts."""

@@ -5,7 +5,8 @@ import io
 import queue
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -168,6 +169,13 @@ def _packed(encoder: Encoder, precision: torch.dtype) -> Runtime:
     return Runtime(encode, _CPU_BATCH, is_serial=True)
 
 
+@contextmanager
+def quiet_exporter() -> Iterator[None]:
+    """Where it fails, torch's ONNX exporter would print the whole graph, and it has no switch for that."""
+    with warnings.catch_warnings(action="ignore"), mock.patch.object(torch._C, "_jit_onnx_log"):
+        yield
+
+
 def _in_8_bits(encoder: Encoder, example: NDArray[np.uint8]) -> Runtime:
     import onnx
     import onnxruntime
@@ -176,8 +184,7 @@ def _in_8_bits(encoder: Encoder, example: NDArray[np.uint8]) -> Runtime:
 
     whole = nn.Sequential(_Pixels(), encoder).eval()
     traced = io.BytesIO()
-    # Where it fails, the exporter would print the whole graph, and it has no switch for that.
-    with warnings.catch_warnings(action="ignore"), mock.patch.object(torch._C, "_jit_onnx_log"):
+    with quiet_exporter():
         torch.onnx.export(
             whole,
             (torch.from_numpy(example),),

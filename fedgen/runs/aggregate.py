@@ -110,7 +110,8 @@ def aggregate(run: RunFolder, given: AtServer, progress: Progress) -> None:
             synthetic = samples_of(run, partial(strategy.synthesise, work), codec, progress)
     with run.timed("classifier"):
         model, card = _classifier(run, work, synthetic, codec, given)
-        _export(run, model, card, progress)
+        if not run.onnx.exists():
+            storage.export_onnx(run.onnx, model, card, progress)
         front = codec_for_sites(model, card)
         latents = None
         if synthetic:
@@ -273,19 +274,6 @@ def train_classifier(
     if synthesis and (sizes := learned.noised_sizes(work)) is not None:
         offsets = offsets_for(sizes, np.bincount(synthesis.labels, minlength=len(sizes)).astype(np.float64))
     return model.eval(), card.model_copy(update={"calibration": Calibration(scale=scale, offsets=offsets)})
-
-
-def _export(run: RunFolder, model: nn.Module, card: Card, progress: Progress) -> None:
-    if run.onnx.exists():
-        return
-    try:
-        graph = storage.onnx_bytes(model, card)
-    except Exception as error:  # a user's own classifier can hold anything
-        progress(
-            Notice(f"The run has no {run.onnx.name}, as ONNX cannot express it ({type(error).__name__}).")
-        )
-    else:
-        files.write_bytes(run.onnx, graph)
 
 
 def _result(

@@ -15,12 +15,14 @@ CONFIG = "config.yaml"
 STATE = "run.json"
 RESULT = "result.json"
 CLASSIFIER = "classifier.safetensors"
+_ONNX = "classifier.onnx"
 # Each is made from later ones, so an interrupted deletion in this order leaves none without its origin.
 OF_SCORES = (RESULT, "report.html", "tensorboard")
 OF_SAMPLES = (
     "classifier.html",
     "classifier.latents.safetensors",
-    "classifier.onnx",
+    _ONNX,
+    f"{_ONNX}.data",
     CLASSIFIER,
     "samples.png",
     "synthetic.npz",
@@ -44,7 +46,7 @@ def is_finished(run: Path) -> bool:
 
 def swap_in(run: Path) -> None:
     """It may be repeated after an interruption. While old and new files mix, there is no result.json."""
-    delete(run, OF_SCORES)
+    delete(run, (*OF_SCORES, _ONNX))  # the old graph would take the new data file for its own
     mirror(place(run), run, (CONFIG, STATE, *reversed(OF_SAMPLES), *reversed(OF_SCORES)))
     discard(run)
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from torch import nn
 
-from fedgen import files
 from fedgen.classifier import storage
 from fedgen.classifier.choice import Card, Own, Reading, build
 from fedgen.classifier.networks import HEADS
@@ -70,8 +69,7 @@ def _update_reading(run: RunFolder) -> None:
     """A coordinator that reads its test images anew keeps its classifier."""
     data = run.settings.data
     if run.classifier.exists() and storage.read_card(run.classifier).reading not in (None, Reading.of(data)):
-        with files.writing(run.onnx):
-            run.onnx.unlink(missing_ok=True)  # it is exported again
+        storage.delete_onnx(run.onnx)  # it is exported again
         storage.set_reading(run.classifier, data)
 
 

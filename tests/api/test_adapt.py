@@ -121,7 +121,7 @@ def test_copied_files_do_and_nothing_else_is_overwritten(work, tmp_path):
     shutil.copy(work / "run/classifier.latents.safetensors", latents)
     refused("will not overwrite", "ours.safetensors")
     refused("ours.onnx exists", "ours")
-    refused("no release of 'east'", site="east")
+    refused("not made of a release of 'east'", site="east")
     refused("no use for privacy.epsilon", settings={"privacy.epsilon": 1})
     refused("several sites", settings={"data.pattern": "{site}/{class}/*"})
     refused("cannot be called", ".")

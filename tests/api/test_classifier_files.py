@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.torch
+import torch
 
 import fedgen
 from fedgen.classifier import storage
@@ -83,6 +84,34 @@ def test_a_sites_reading_replaces_the_coordinators_even_if_it_is_the_default(run
     storage.set_onnx_reading(lone.with_suffix(".onnx"), DataSettings())
     assert np.array_equal(probabilities(lone), probabilities(run, settings={"data.range": None}))
     assert (in_onnx(lone, "reading"), in_onnx(lone, "classes")) == (DEFAULTS, list(CLASSES))
+
+
+def test_adapting_outlives_a_failed_export_quietly_and_leaves_no_earlier_one(
+    lone, tmp_path, monkeypatch, capfd
+):
+    out, export = tmp_path / "own.safetensors", torch.onnx.export
+    monkeypatch.setattr(storage, "_LARGEST_ONNX", 0)
+    fedgen.adapt(lone, deep((20, 20, 0)), out)
+    assert [path.stat().st_mode & 0o077 for path in tmp_path.glob("own.*")] == [0, 0, 0]
+
+    class Inexpressible(torch.nn.Module):
+        def forward(self, images):
+            return images.lgamma()
+
+    monkeypatch.setattr(
+        torch.onnx, "export", lambda _, *rest, **options: export(Inexpressible(), *rest, **options)
+    )
+    events = []
+    assert fedgen.adapt(lone, deep((20, 20, 0)), out, progress=events.append).onnx is None
+    assert any("no own.onnx, as ONNX cannot" in one.text for one in events if isinstance(one, Notice))
+    assert [*tmp_path.glob("own.*")] == [out]
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_file_in_the_place_of_onnx_data_is_not_overwritten(lone, tmp_path):
+    (tmp_path / "own.onnx.data").write_text("another program's weights")
+    with pytest.raises(fedgen.FedgenError, match=r"own\.onnx\.data exists"):
+        fedgen.adapt(lone, deep((20, 20, 0)), tmp_path / "own.safetensors")
 
 
 def test_an_adapted_classifier_keeps_the_reading_that_it_was_adapted_with(lone, tmp_path):

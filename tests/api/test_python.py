@@ -64,13 +64,12 @@ def test_each_classifier_learns_and_loads(kind):
 
 @pytest.mark.parametrize("kind", NETWORKS)
 @pytest.mark.parametrize("size", [(4, 4), (33, 100)])
-def test_each_classifier_exports_at_awkward_sizes(kind, size):
+def test_each_classifier_exports_at_awkward_sizes(kind, size, tmp_path):
     onnxruntime.disable_telemetry_events()
     card = Card(network=kind, classes=CLASSES, size=size, channels=3)
     model, images = build(card, None), torch.rand(3, 3, *size)
-    [logits] = onnxruntime.InferenceSession(storage.onnx_bytes(model, card)).run(
-        None, {"images": images.numpy()}
-    )
+    assert storage.export_onnx(tmp_path / "model.onnx", model, card, print)
+    [logits] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images.numpy()})
     assert np.allclose(logits, model(images).detach(), atol=1e-4)
 
 

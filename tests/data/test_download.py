@@ -1,11 +1,14 @@
 import gzip
 import hashlib
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib.metadata import version
+from types import SimpleNamespace
 
 import pytest
 
-from fedgen.data.readers import named
+from fedgen import download
 from fedgen.data.readers.named import Remote, fetch
 from fedgen.files import cache_folder
 from fedgen.progress import Step, silent
@@ -27,6 +30,27 @@ def cached():
 def server(mirror):
     mirror.files["/toy/file.gz"] = CONTENT
     return mirror
+
+
+@pytest.fixture
+def busy(server, monkeypatch):
+    """It answers with the `refusals` first, each a status and a Retry-After. `waits` are noted, not spent."""
+
+    class Busy(server.RequestHandlerClass):
+        def do_GET(self):
+            server.agents.append(self.headers["User-Agent"])
+            if not server.refusals:
+                super().do_GET()
+                return
+            status, seconds = server.refusals.pop(0)
+            self.send_response(status)
+            if seconds:
+                self.send_header("Retry-After", seconds)
+            self.end_headers()
+
+    server.RequestHandlerClass, server.refusals, server.agents, server.waits = Busy, [], [], []
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(time=time.time, sleep=server.waits.append))
+    return server
 
 
 def kept(cached):
@@ -64,23 +88,38 @@ def test_a_wrong_checksum_leaves_nothing(server, cached):
     server.files["/toy/file.gz"] = CONTENT[::-1]
     with refused("wrong checksum"):
         fetch("toy", REMOTE, silent)
-    assert kept(cached) == []
+    assert (kept(cached), len(server.requests)) == ([], 1)
 
 
 @pytest.mark.parametrize(("fault", "message"), [("cut", "Connection broken"), ("stall", "timed out")])
 def test_a_broken_transfer_leaves_nothing_and_can_be_repeated(server, cached, monkeypatch, fault, message):
     server.fault = fault
     with monkeypatch.context() as patch, refused(message):
-        patch.setattr(named, "TIMEOUT_SECONDS", 0.2 if fault == "stall" else 30)
+        patch.setattr(download, "TIMEOUT_SECONDS", 0.2 if fault == "stall" else 30)
         fetch("toy", REMOTE, silent)
     assert kept(cached) == []
     server.fault = None
     assert fetch("toy", REMOTE, silent).read_bytes() == CONTENT
 
 
+def test_a_busy_server_is_asked_again_when_it_says_but_within_a_minute(busy):
+    busy.refusals = [(429, 7), (503, 86400), (500, None), (504, None)]
+    assert fetch("toy", REMOTE, silent).read_bytes() == CONTENT
+    assert busy.waits == [7, 60, 8, 16]
+    assert busy.agents == [f"fedgen/{version('fedgen')}"] * 5
+
+
+def test_a_server_that_stays_busy_is_given_up(busy, cached):
+    busy.refusals = [(502, None)] * 9
+    with refused("502 .*try again"):
+        fetch("toy", REMOTE, silent)
+    assert (len(busy.agents), kept(cached)) == (5, [])
+
+
 def test_a_file_that_the_server_lacks(mirror):
     with refused("404 .* .*/toy/file.gz"):
         fetch("toy", REMOTE, silent)
+    assert len(mirror.requests) == 1
 
 
 def test_no_server_listening():

@@ -4,7 +4,9 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pytest
+import torch
 
 import fedgen
 from fedgen import FedgenError
@@ -160,7 +162,9 @@ def test_copies_count_once_in_a_release(tmp_path):
     assert open_release(tmp_path / "a.release").tensor("counts").sum() == pytest.approx(120, abs=35)
 
 
-def test_a_fetched_classifier_reads_pixels_as_its_site_does(tmp_path):
+def test_a_fetched_classifier_reads_pixels_as_its_site_does_and_brings_its_onnx_data(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedgen.classifier.storage._LARGEST_ONNX", 0)
+    monkeypatch.setattr("fedgen.classifier.storage._SMALLEST_EXTERNAL", 256)
     federation = Federation(tmp_path, "a", JOB | {"data.background": "white", "classifier.epochs": 10})
     for name, data in (("a", stripes()), ("deep", stripes((30, 30, 30), seed=7))):
         np.savez(tmp_path / f"{name}.npz", images=data.images.astype(np.uint16) * 16, labels=data.labels)
@@ -171,6 +175,18 @@ def test_a_fetched_classifier_reads_pixels_as_its_site_does(tmp_path):
         for path in (tmp_path / "run").glob("classifier.*"):
             hub.downloads.offer(path.name, path)
         invoke("client", federation.kit("a"), "--fetch", tmp_path / "later", "--timeout", 60)
+    with Hub(read_server_kit(federation.kits / "server"), tmp_path / "spool", max_upload=1) as hub:
+        for name in ("classifier.onnx", "classifier.safetensors"):
+            hub.downloads.offer(name, tmp_path / "run" / name)
+        assert "lacks" in invoke("client", federation.kit("a"), "--fetch", tmp_path / "half", "--timeout", 60)
+    assert not [*tmp_path.glob("*half.onnx*")]
+    model = fedgen.load(tmp_path / "run")
+    images = torch.rand(2, 1, *stripes().images.shape[1:3])
     for name in ("first", "later"):
         assert fedgen.evaluate(tmp_path / name, tmp_path / "deep.npz").accuracy > 0.9
         assert json.loads(onnx_facts(tmp_path / f"{name}.onnx")["reading"])["background"] == "black"
+        assert (tmp_path / f"{name}.onnx.data").stat().st_size > 256
+        [logits] = onnxruntime.InferenceSession(tmp_path / f"{name}.onnx").run(
+            None, {"images": images.numpy()}
+        )
+        np.testing.assert_allclose(logits, model(images).detach(), atol=1e-3, rtol=1e-3)

@@ -14,6 +14,7 @@ from fedgen.api.aggregate import aggregate_files
 from fedgen.classifier.storage import onnx_facts, read_card
 from fedgen.classifier.training import Trainer
 from fedgen.progress import Step, silent
+from fedgen.runs import draft
 from fedgen.runs.folder import read_run
 from fedgen.runs.status import status
 from tests.helpers import NO_DENOISER, QUICK, SMALL_PRIOR, stripes
@@ -105,6 +106,18 @@ def test_a_kill_at_any_moment_leaves_the_old_result_or_the_new(out):
     for copy, config, wanted in carried_on:
         run(config, copy, progress=without_sampling)
         assert (present(copy), names(copy)) == (wanted, listed)
+
+
+def test_a_swap_never_leaves_an_onnx_graph_without_its_own_data(tmp_path):
+    out, pair = tmp_path / "run", ("classifier.onnx", "classifier.onnx.data")
+    for folder in (out, draft.place(out)):
+        folder.mkdir()
+        for name in pair:
+            (folder / name).write_text(folder.name)
+    for left in (*as_if_killed(out, lambda: draft.swap_in(out)), out):
+        graph, data = (left / name for name in pair)
+        assert not graph.exists() or graph.read_text() == data.read_text()
+    assert (out / pair[0]).read_text() == draft.place(out).name
 
 
 def test_an_interrupted_change_keeps_the_classifier_and_carries_on_with_its_samples(out):

@@ -20,9 +20,10 @@ from fedgen.api.deployed_site import OwnData, open_deployed_site, read_own_data
 from fedgen.api.flower.config import NodeConfig, RunConfig, log, logged
 from fedgen.api.simulation.preparing import Simulation, prepare
 from fedgen.api.site_data import SiteData
-from fedgen.config.loading import load_settings
+from fedgen.config.loading import changed, load_settings
 from fedgen.data.images import EncoderFeatures, ImageSet
 from fedgen.data.readers.npz import read_spooled, write_arrays
+from fedgen.devices import worker_device
 from fedgen.errors import FedgenError
 from fedgen.federation import messages
 from fedgen.federation.client_app import handle
@@ -114,7 +115,8 @@ def _simulated(context: Context) -> Site:
 @lru_cache(maxsize=1)
 def _simulation(config: RunConfig) -> Simulation:
     """One worker of the simulator stands for many nodes, and ends with the run."""
-    return prepare(config.simulated())
+    settings = config.simulated()
+    return prepare(changed(settings, {"device": worker_device(settings.device)}))
 
 
 def _snapshot_path(node: NodeConfig, context: Context) -> Path:

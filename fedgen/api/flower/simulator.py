@@ -14,6 +14,7 @@ from fedgen.api.flower.config import without_shared_noise
 from fedgen.api.simulation.inputs import as_begun, refuse_other_images
 from fedgen.api.simulation.preparing import prepare
 from fedgen.config.loading import load_settings, stated
+from fedgen.config.running import RaySettings
 from fedgen.config.settings import Settings
 from fedgen.config.yaml_text import dump_yaml
 from fedgen.errors import FedgenError
@@ -38,6 +39,7 @@ config = {{ config = {config}, settings = "", out = {out}, sites = {sites}, wait
 def run_in_flower(settings: Settings, out: Path, progress: Progress) -> Result:
     """Flower's log goes to standard error."""
     require_ray("Flower's simulator", "use `fedgen run`")
+    from fedgen.federation.grids.ray import check_shares
     from fedgen.federation.grids.ray_runtime import private_environment
 
     out = files.user_path(out)
@@ -45,6 +47,8 @@ def run_in_flower(settings: Settings, out: Path, progress: Progress) -> Result:
     settings = load_settings(
         as_begun({key: _without_home(value) for key, value in stated(settings).items()}, out)
     )
+    shares = RaySettings(cpus=max(1, int(settings.ray.cpus)), gpus=settings.ray.gpus)
+    check_shares(shares, settings.device)
     simulation = prepare(settings, progress)
     sites = len(simulation.shares)
     if is_run(out):
@@ -58,12 +62,12 @@ def run_in_flower(settings: Settings, out: Path, progress: Progress) -> Result:
         environment = os.environ | private_environment(home)
         # Under `uv run`, Ray would copy the working folder and install its packages again.
         environment |= {"RAY_TMPDIR": str(home), "RAY_ADDRESS": "local", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-        _simulate(app, sites, max(1, int(settings.ray.cpus)), environment)
+        _simulate([str(app), str(sites), shares.model_dump_json(), settings.device], environment)
     return read_run(out).read_result()
 
 
-def _simulate(app: Path, nodes: int, cpus: int, environment: Mapping[str, str]) -> None:
-    command = [sys.executable, "-Pum", "fedgen.api.flower.process", str(app), str(nodes), str(cpus)]
+def _simulate(arguments: list[str], environment: Mapping[str, str]) -> None:
+    command = [sys.executable, "-Pum", "fedgen.api.flower.process", *arguments]
     with subprocess.Popen(
         command, env=environment, stdin=subprocess.PIPE, stdout=2, start_new_session=True
     ) as process:

@@ -29,6 +29,7 @@ from fedgen.config.loading import (
     given_values,
     load_settings,
 )
+from fedgen.devices import worker_device
 from fedgen.errors import FedgenError
 from fedgen.federation.client_app import handle
 from fedgen.federation.collection import SITES_TASK
@@ -136,7 +137,7 @@ def _grid(progress: Progress, simulation: Simulation, folder: RunFolder) -> Site
         with folder.timed("encoding"):
             simulation = replace(simulation, sites=simulation.sites.encoded(progress))
     if settings.engine == "ray":
-        from fedgen.federation.grids.ray import RayGrid, worker_device
+        from fedgen.federation.grids.ray import RayGrid
 
         bundle = store.bundle_named(name).path.read_bytes() if (name := settings.job().public.bundle) else b""
         device = worker_device(settings.device)

@@ -6,7 +6,6 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -19,9 +18,7 @@ from fedgen.data.readers import binary, files, npz
 from fedgen.data.readers.arrays import read_labels
 from fedgen.errors import FedgenError, summary
 from fedgen.files import cache_folder
-from fedgen.progress import Progress, Step
-
-TIMEOUT_SECONDS = 30.0
+from fedgen.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -76,18 +73,12 @@ def fetch(dataset: str, remote: Remote, progress: Progress) -> Path:
     if mirror and (not mirror.lower().startswith(("http://", "https://")) or "@" in mirror):
         raise FedgenError("FEDGEN_MIRROR is not a plain web address; give http:// or https:// and no login.")
     url = f"{mirror.rstrip('/')}/{dataset}/{remote.name}" if mirror else remote.url
-    import pooch
+    from fedgen.download import download  # requests is slow to import
 
-    def update(size: int) -> None:
-        bar.done = min(bar.done + size, bar.total or bar.done + size)
-        progress(Step(f"Downloading {remote.name}", bar.done, bar.total or None))
-
-    pooch.get_logger().setLevel("WARNING")
-    bar = SimpleNamespace(done=0, update=update, reset=lambda: None, close=lambda: None)
-    downloader = pooch.HTTPDownloader(bar, chunk_size=2**18, timeout=TIMEOUT_SECONDS)
     try:
-        return Path(pooch.retrieve(url, remote.checksum, cached.name, cached.parent, downloader=downloader))
+        download(url, remote.checksum, cached, progress)
     except (OSError, ValueError) as error:
         cause = "it has the wrong checksum" if "does not match" in str(error) else summary(error)
         remedy = f"try again, set FEDGEN_MIRROR to a server that has the file, or put a copy at {cached}"
         raise FedgenError(f"Cannot download {url} ({cause}); {remedy}.") from error
+    return cached

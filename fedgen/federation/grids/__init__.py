@@ -12,6 +12,6 @@ def has_ray() -> bool:
 def require_ray(who: str, remedy: str) -> None:
     if not has_ray():
         raise FedgenError(
-            f"{who} needs Ray, which is not installed (it has no build for Intel Macs, or for Windows with "
-            f"Python 3.13 or newer); {remedy}."
+            f"{who} needs Ray, which is not installed (it has no build for Python 3.15 or newer, for Intel "
+            f"Macs, or for Windows on Arm or with Python 3.13 or newer); {remedy}."
         )

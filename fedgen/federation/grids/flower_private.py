@@ -26,7 +26,7 @@ def set_message_id(message: Message, message_id: str) -> None:
     vars(message.metadata)["_message_id"] = message_id
 
 
-def simulate_app(app: Path, nodes: int, cpus: int) -> None:
+def simulate_app(app: Path, nodes: int, cpus: float, gpus: float) -> None:
     """Run the Flower app in this folder as `flwr run` would in the simulator, but with no SuperLink.
 
     A SuperLink runs any app that reaches its port, and cannot be made to ask who sent it.
@@ -40,7 +40,7 @@ def simulate_app(app: Path, nodes: int, cpus: int) -> None:
     _run_simulation(
         num_supernodes=nodes,
         exit_event=EventType.FLWR_SIMULATION_RUN_LEAVE,
-        backend_config={"client_resources": {"num_cpus": cpus, "num_gpus": 0}},
+        backend_config={"client_resources": {"num_cpus": cpus, "num_gpus": gpus}},
         client_app_attr=components["clientapp"],
         server_app_attr=components["serverapp"],
         server_app_context=Context(0, SERVER_NODE_ID, node_config={}, state=RecordDict(), run_config=config),

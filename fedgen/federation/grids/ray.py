@@ -112,11 +112,6 @@ def with_gpus(settings: RaySettings, device: str, progress: Progress) -> RaySett
     return settings.model_copy(update={"gpus": gpus})
 
 
-def worker_device(device: str) -> str:
-    """Ray chooses a worker's GPU, and shows it as the first."""
-    return device.partition(":")[0]
-
-
 def check_shares(settings: RaySettings, device: str) -> None:
     if settings.gpus == 0 and device.startswith("cuda"):
         raise FedgenError(f"ray.gpus=0 hides the GPU that device={device} asks for; leave one of them out.")
