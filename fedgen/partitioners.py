@@ -36,7 +36,7 @@ def assign(
             )
         own = imported(settings.scheme, "partition") if own is None else own
         if hasattr(own, "load_partition"):
-            return _by_partitioner(own, labels, settings)
+            return _by_partitioner(own, labels, settings, rng)
         return _by_function(own, labels, clients, rng), clients
     order = rng.permutation(len(labels))
     found = np.empty(len(labels), np.int64)
@@ -115,13 +115,15 @@ def _by_function(
 
 
 def _by_partitioner(
-    partitioner: Any, labels: NDArray[np.integer], settings: PartitionSettings
+    partitioner: Any, labels: NDArray[np.integer], settings: PartitionSettings, rng: np.random.Generator
 ) -> tuple[NDArray[np.int64], int]:
+    """The rows are shuffled, as a `FederatedDataset`'s are: `IidPartitioner` only cuts them into runs."""
+    order = rng.permutation(len(labels))
     try:
         from datasets import Dataset  # comes with Flower Datasets
 
         partitioner = copy.deepcopy(partitioner)  # it takes a data set only once
-        partitioner.dataset = Dataset.from_dict({"label": labels, "record": np.arange(len(labels))})
+        partitioner.dataset = Dataset.from_dict({"label": labels[order], "record": order})
         parts = [partitioner.load_partition(at)[:]["record"] for at in range(partitioner.num_partitions)]
     except Exception as error:
         raise FedgenError(

@@ -81,12 +81,19 @@ def test_a_faulty_function_is_refused(function, cause):
         lambda: flower.NaturalIdPartitioner("label"),
     ],
 )
-def test_a_partitioner_gives_the_shares_that_it_gives_by_itself(make):
+def test_a_partitioner_gives_the_shares_that_it_gives_of_shuffled_rows(make):
     alone, own = make(), make()
-    alone.dataset = datasets.Dataset.from_dict({"label": LABELS, "at": range(120)})
+    order = np.random.default_rng([0, 1]).permutation(120)
+    alone.dataset = datasets.Dataset.from_dict({"label": LABELS[order], "at": order})
     wanted = [sorted(alone.load_partition(at)["at"]) for at in range(alone.num_partitions)]
     for _ in range(2):
         assert [part.tolist() for part in dealt(own)] == wanted
+
+
+def test_runs_of_rows_mix_the_classes():
+    labels = np.sort(LABELS)
+    shares = partition(labels, 3, PartitionSettings(scheme="_own"), 0, None, flower.IidPartitioner(3))
+    assert all(np.bincount(labels[share], minlength=3).min() > 6 for share in shares)
 
 
 def test_a_partitioner_that_does_not_fit_is_refused():

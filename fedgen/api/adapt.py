@@ -139,7 +139,9 @@ def adapt(
     # Samples of a classifier that reads pixels are pictures, which real images need not resemble.
     known = [real, synthetic] if card.front else [real]
     groups = torch.cat([torch.tensor(one.labels) + at * len(card.classes) for at, one in enumerate(known)])
-    familiarity = Familiarity.of(codec, torch.cat([one.latents.float() for one in known]), groups)
+    familiarity = None
+    if card.front or drawn <= held:  # or else it would flag the classes that the site lacks
+        familiarity = Familiarity.of(codec, torch.cat([one.latents.float() for one in known]), groups)
     storage.delete_onnx(onnx)  # an earlier one must not outlast its classifier
     storage.save_classifier(out, own, own_card, familiarity)
     exported = onnx if storage.export_onnx(onnx, own, own_card, progress) else None

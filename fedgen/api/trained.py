@@ -1,7 +1,7 @@
 """Using a finished run's classifier on new images."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +22,6 @@ from fedgen.config.settings import Settings
 from fedgen.data import readers, sources
 from fedgen.data.images import ImageSet
 from fedgen.data.people import HOW_TO_NAME_PEOPLE
-from fedgen.data.readers import memory
 from fedgen.data.splits import single
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.encoders import cache
@@ -149,16 +148,10 @@ def predict(
     reading, model = _opened(run, source, settings, classifier, progress)
     card = card_of(run)
     limits = checked_thresholds(thresholds or {}, card.classes)
-    if memory.are_images(source):
-        if getattr(source, "ndim", 0) == 3 and source.shape[-1] in (1, 3):
-            raise FedgenError("The array looks like one image; give a list or an array of images.")
-        source = source, np.zeros(len(source), np.int64)
+    pictures, request = sources.read_unlabelled(reading.data, progress, data=source, finds_people=by_person)
     people = None
     if by_person:
-        pictures, identifiers = sources.read_by_person(reading.data, progress, source)
-        people, owners = _by_person(pictures, identifiers)
-    else:
-        pictures, _ = sources.read_unlabelled(reading.data, progress, data=source)
+        people, owners = _by_person(pictures, dict(request.identifiers.values()))
     found, unfamiliar = _applied(run, model, pictures, reading.device, progress)
     if people:
         found = means_by(owners, found)
@@ -190,12 +183,16 @@ def evaluate(
         )
     reading, model = _opened(run, source, settings, classifier, progress)
     images, skipped = sources.read_for_scoring(reading.data, progress, data=source)
+    trained = (folder := run_of(run)) and folder.trained_marks()
+    if trained and reading.data.copies == "drop":
+        images = _untrained(images, trained, progress)
     found, unfamiliar = _applied(run, model, images, reading.device, progress)
     scores = scores_of(images, found, card_of(run).calibration, sensitivity)
     lost = card_of(run).unlearned
     if weak := [one for one in metrics.barely_recognised(scores) if one["name"] not in lost]:
         progress(Notice(f"Warning: the classifier barely recognises {with_hits(weak)}."))
-    if isinstance(source, str | os.PathLike) and _scores_training_images(run, str(source), reading.data):
+    is_unchecked = not trained and isinstance(source, str | os.PathLike)
+    if is_unchecked and _scores_training_images(run, str(source), reading.data):
         progress(
             Notice(
                 f"Warning: {source} has no test split. If the classifier was trained on it, these scores "
@@ -247,13 +244,24 @@ def _opened(
 ) -> tuple[Settings, nn.Module]:
     keep_freed_memory()
     card = card_of(run)
-    if (folder := run_of(run)) and folder.settings.data.rename:
-        changes = {"data.rename": folder.settings.data.rename} | given_values(changes)
     settings = for_source(card, source, changes, progress)
+    if (folder := run_of(run)) and (names := folder.settings.data.rename):
+        settings = changed(settings, {"data.rename": names | (settings.data.rename or {})})
     if card.unlearned:
         lost = listing(card.unlearned)
         progress(Notice(f"Warning: the classifier saw no example of {lost}, and will miss such images."))
     return settings, load(run, classifier=own)
+
+
+def _untrained(images: ImageSet, trained: Container[bytes], progress: Progress) -> ImageSet:
+    is_new = np.array([mark not in trained for mark in images.marks])
+    remedy = "set data.copies=keep to score on them too"
+    if not is_new.any():
+        raise FedgenError(f"The run was trained on every one of these images; give others, or {remedy}.")
+    if not is_new.all():
+        share = f"{np.count_nonzero(~is_new):,} of the {counted(len(images), 'image')}"
+        progress(Notice(f"Warning: leaving out {share}, as the run was trained on them; {remedy}."))
+    return images.where(is_new)
 
 
 def _scores_training_images(run: Trained, source: str, data: DataSettings) -> bool:

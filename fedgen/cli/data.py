@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fedgen.data.sources import Inspection
 
 _SHEET = "contact-sheet.png"
+_SKIPPED_SHOWN = 5
 
 
 def command(
@@ -75,7 +76,10 @@ def command(
     if found.sites:
         table(("Site", "Images"), ((name, f"{len(share):,}") for name, share in found.sites.items()))
     if found.skipped:
-        table(("Skipped", "Cause"), ((one.file, one.cause) for one in found.skipped), left=(0, 1))
+        first = found.skipped[:_SKIPPED_SHOWN]
+        table(("Skipped", "Cause"), ((one.file, one.cause) for one in first), left=(0, 1))
+        if more := len(found.skipped) - len(first):
+            say(f"And {more:,} more.\n")
     say_assumed(found.assumed_public)
     say(f"Contact sheet of real {shown} images: {sheet}")
     if export:

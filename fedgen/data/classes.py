@@ -1,5 +1,6 @@
 """Class lists, and matching a source's labels to one by name."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgen.config.base import MAX_CLASSES
+from fedgen.data.faults import option
 from fedgen.data.names import distinct, identity, in_order, tidy
 from fedgen.errors import FedgenError
 from fedgen.formatting import listing
@@ -79,9 +81,11 @@ def match(labels: Labels | None, classes: tuple[str, ...], origin: str | None) -
     matched = np.array([*positions, -1], np.int64)[labels.indices]
     if origin and (outside := labels.indices[(matched < 0) & (labels.indices >= 0)]).size:
         cause = f"has the label {labels.classes[outside[0]]!r}, which is not among the classes"
-        raise FedgenError(
-            f"{origin} {cause} ({listing(classes)}); list every label in data.classes, or use data.rename."
+        omission = option("rename", json.dumps({labels.classes[at]: None for at in np.unique(outside)[:20]}))
+        remedy = (
+            f"set {omission} to leave it out, or a class in place of null; or train with it in data.classes"
         )
+        raise FedgenError(f"{origin} {cause} ({listing(classes)}); {remedy}.")
     return matched
 
 

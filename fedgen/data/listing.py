@@ -62,7 +62,9 @@ class Listing:
     def __post_init__(self) -> None:
         if self.labels and len(self.labels.indices) != len(self.images):
             counts = f"{len(self.images):,} images but {len(self.labels.indices):,} labels"
-            raise FedgenError(f"{self.origin} has {counts}; give one label per image.")
+            raise FedgenError(
+                f"{self.origin} has {counts}; give one label per image, and the images along the first axis."
+            )
 
     def subset(self, indices: NDArray[np.integer]) -> "Listing":
         def chosen(values: Any) -> Any:
@@ -76,6 +78,9 @@ class Listing:
 
     def name(self, index: int) -> str:
         return f"{self.prefix}{index if self.files is None else self.files[index]}"
+
+    def site_of(self, index: int) -> str:
+        return (self.sites[index] if self.sites else None) or self.origin
 
     def describe(self, index: int) -> str:
         """The record's name as the start of a sentence."""

@@ -132,9 +132,8 @@ def read_for_scoring(
         if split != "train" and not given.public and (train := _trained(given, images, request)):
             images = images.where(overlap.unseen(train, images, settings, progress))
     if not len(images):
-        raise FedgenError(
-            f"Every image for scoring in {given.origin} repeats a training image or person; give others."
-        )
+        cause = f"Every image for scoring in {given.origin} repeats a training image or person"
+        raise FedgenError(f"{cause}; give others.")
     return images, found.skipped
 
 
@@ -160,27 +159,15 @@ def read_unlabelled(
     splits: Sequence[Split] = SPLITS,
     data: object = None,
     resolution: int | None = None,
-) -> tuple[ImageSet, tuple[Skipped, ...]]:
-    """Every image of these `splits`, whatever its label. The set has no classes."""
-    with opened_request(settings, progress, need_labels=False, finds_people=False) as request:
-        images = _every_image(request, splits, data, resolution)
-    return images, tuple(request.skipped)
-
-
-def read_by_person(
-    settings: DataSettings, progress: Progress, data: object
-) -> tuple[ImageSet, dict[int, str]]:
-    """As `read_unlabelled`, with the images' people, and the identifier of each that has one."""
-    with opened_request(settings, progress, need_labels=False) as request:
-        images = _every_image(request, SPLITS, data, None)
-    return images, dict(request.identifiers.values())
-
-
-def _every_image(request: Request, splits: Sequence[Split], data: object, resolution: int | None) -> ImageSet:
-    (given := single(request.settings.source if data is None else data, request)).required(*splits)
-    listings = [one for split in splits for one in given.listings(split)]
-    labels = np.zeros(sum(len(one.images) for one in listings), np.int64)
-    return read_split(listings, None, labels, facts.settle_form(listings, request, resolution), request)
+    finds_people: bool = False,
+) -> tuple[ImageSet, Request]:
+    """Every image of these `splits`, with no classes, and the request that has what was skipped."""
+    with opened_request(settings, progress, need_labels=False, finds_people=finds_people) as request:
+        (given := single(settings.source if data is None else data, request)).required(*splits)
+        listings = [one for split in splits for one in given.listings(split)]
+        labels = np.zeros(sum(len(one.images) for one in listings), np.int64)
+        form = facts.settle_form(listings, request, resolution)
+        return read_split(listings, None, labels, form, request), request
 
 
 @contextmanager

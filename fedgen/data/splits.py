@@ -51,7 +51,7 @@ def gather(data: object, request: Request) -> Sources:
     """List `data`, or else what the settings name: one source, or one for each site."""
     settings = request.settings
     sources = []
-    if isinstance(data, Mapping) and not readers.memory.has_splits(data):
+    if isinstance(data, Mapping) and not readers.memory.is_one_source(data):
         given = sites.keyed([str(name) for name in data], list(data.values()), request)
     elif data is not None or not settings.sites:
         return single(settings.source if data is None else data, request)
@@ -83,7 +83,8 @@ def screen(
     """Each record's class, or -1 to leave it out. Quick, so that it comes before any pixel is read."""
     found = []
     for one in listings:
-        found.append(labels := match(one.labels, classes, f"The {_IN_WORDS[split]}data in {one.origin}"))
+        kind = _IN_WORDS[split] if request.for_training or split != "train" else ""
+        found.append(labels := match(one.labels, classes, f"The {kind}data in {one.origin}"))
         faults = dict.fromkeys(np.flatnonzero(labels < 0).tolist(), _NO_LABEL)
         faults |= people.missing(one, request.settings) if split == "train" and request.need_people else {}
         for at, problem in faults.items():

@@ -116,6 +116,21 @@ class RunFolder:
         """What the words that gave `settings` mean for this run."""
         return carrying_on(settings, self.settings, self.state.began_in)
 
+    @property
+    def private(self) -> Path:
+        """Where a simulation keeps what comes from private data, and so stays out of the run's folder."""
+        return files.state_folder() / "simulations" / self.state.id
+
+    def keep_trained_marks(self, marks: Iterable[bytes]) -> None:
+        files.write_bytes(
+            self.private / "trained", "\n".join(map(bytes.hex, marks)).encode(), owner_only=True
+        )
+
+    def trained_marks(self) -> set[bytes]:
+        """The hashes of a simulation's training images, on the machine where it ran."""
+        path = self.private / "trained"
+        return set(map(bytes.fromhex, path.read_text().split())) if path.exists() else set()
+
     def release(self, site: str) -> Path:
         """Of the current round. Only the last round's are kept."""
         last = self.state.round == self.settings.rounds

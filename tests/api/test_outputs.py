@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgen.api import out_files
+from fedgen.api.trained import Predictions
 from fedgen.config.settings import Settings
 from fedgen.data.readers.npz import write_npz
 from fedgen.errors import FedgenError
@@ -20,9 +21,11 @@ from tests.helpers import stripes
 
 def test_names_stay_text_in_a_csv():
     classes = ("=cmd()", 'a,"b"\nc', "-1", "label")
-    table = out_files.predictions_csv(["@x.png", "é.png", "3.png"], classes, np.eye(4)[:3])
+    table = out_files.predictions_csv(
+        Predictions(("@x.png", "é.png", "3.png"), classes, np.eye(4)[:3], np.arange(3), None)
+    )
     rows = list(csv.reader(io.StringIO(table.decode(), newline="")))
-    assert rows[0] == ["file", "label", *(f"p_{name}" for name in classes)]
+    assert rows[0] == ["file", "label", *(f"p_{name}" for name in classes), "unfamiliar"]
     assert [row[:2] for row in rows[1:]] == [["'@x.png", "'=cmd()"], ["é.png", classes[1]], ["3.png", "-1"]]
 
 
@@ -43,7 +46,9 @@ def test_long_class_names_stay_apart():
 def test_only_an_earlier_output_may_be_replaced(tmp_path):
     write_npz(tmp_path / "ours.npz", stripes(), "real")
     out_files.write_sheet(tmp_path / "ours.png", stripes())
-    (tmp_path / "ours.csv").write_bytes(out_files.predictions_csv([], ["a,b"], np.zeros((0, 1))))
+    (tmp_path / "ours.csv").write_bytes(
+        out_files.predictions_csv(Predictions((), ("a,b",), np.zeros((0, 1)), np.arange(0), None))
+    )
     np.savez(tmp_path / "theirs.npz", images=[1])
     (tmp_path / "theirs.csv").write_text("file,label\n")
     (tmp_path / "theirs.png").write_text("?")

@@ -1,13 +1,16 @@
 """`fedgen.evaluate`, `predict` and `sample`, and how a result prints."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import fedgen
+from fedgen.api.trained import card_of
 from tests.helpers import CLASSES, QUICK, SMALL_PRIOR, command, stripes, write_stripes
 
 
@@ -36,9 +39,20 @@ def test_predict_takes_images_without_labels_in_any_usual_form(result, count):
     tensor = torch.tensor(data.images).permute(0, 3, 1, 2) / 255
     with torch.no_grad():
         wanted = fedgen.load(result)(tensor).softmax(1).numpy()
-    for given in (data.images, tensor, pictures, list(data.images), (data.images, data.labels)):
+    calibrated = card_of(result).calibration.applied(wanted)
+    bare = TensorDataset(tensor)
+    unlabelled = TensorDataset(tensor, torch.full((count,), -1))
+    held = (
+        bare,
+        Subset(tensor, range(count)),
+        DataLoader(bare, 2),
+        unlabelled,
+        iter(pictures),
+        {"images": tensor},
+    )
+    for given in (data.images, tensor, pictures, list(data.images), (data.images, data.labels), *held):
         found = fedgen.predict(result, given)
-        assert found.probabilities == pytest.approx(wanted, abs=1e-4)
+        assert found.probabilities == pytest.approx(calibrated, abs=1e-3)
         assert (found.classes, found.labels.tolist()) == (CLASSES, wanted.argmax(1).tolist())
 
 
@@ -64,3 +78,19 @@ def test_a_result_prints_short_with_its_guarantee_and_as_a_table(result):
     assert len(str(result)) < 600
     assert "Privacy:   ε=10, δ=1e-05 for each record" in str(result)
     assert "&lt;b&gt;run</td>" in result._repr_html_()
+
+
+def test_evaluate_leaves_out_what_the_run_trained_on_and_says_how_to_leave_out_a_class(tmp_path):
+    data = stripes()
+    run = fedgen.run(QUICK, data=(data.images, data.labels), out=tmp_path / "run")
+    with pytest.warns(fedgen.FedgenWarning, match="as the run was trained on them"):
+        scores = fedgen.evaluate(run, (data.images, data.labels))
+    assert (scores.images, scores.accuracy) == (run.metrics["images"], run.accuracy)
+    assert fedgen.evaluate(run, (data.images, data.labels), settings={"data.copies": "keep"}).images == len(
+        data
+    )
+    later = stripes((2, 2, 2), seed=7).images, ["0", "0", "1", "1", "owl", "owl"]
+    with pytest.raises(fedgen.FedgenError) as refusal:
+        fedgen.evaluate(run, later)
+    remedy = re.search(r"data.rename='(.*?)'", str(refusal.value))[1]
+    assert fedgen.evaluate(run, later, settings={"data.rename": remedy}).images == 4

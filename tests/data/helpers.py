@@ -43,8 +43,8 @@ def inspected(source, progress=silent, **settings):
 
 
 def unlabelled(source, progress=silent, **settings):
-    images, skipped = read_unlabelled(DataSettings(source=source, **settings), progress)
-    return SimpleNamespace(images=images.images[:], files=images.files, skipped=skipped)
+    images, request = read_unlabelled(DataSettings(source=source, **settings), progress)
+    return SimpleNamespace(images=images.images[:], files=images.files, skipped=tuple(request.skipped))
 
 
 class Heard:

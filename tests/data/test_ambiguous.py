@@ -34,8 +34,8 @@ def labels(found):
 @pytest.mark.parametrize(
     ("files", "how", "expected"),
     [
-        ("n/a/1.png n/b/2.png s/a/3.png", "warned", {"train": "a b a"}),
-        ("n/images/a/1.png n/images/b/2.png s/images/b/3.png", "warned", {"train": "a b b"}),
+        ("n/a/1.png n/b/2.png s/a/3.png", "refused", {"train": "a b a"}),
+        ("n/images/a/1.png n/images/b/2.png s/images/b/3.png", "refused", {"train": "a b b"}),
         ("A/1.png a/2.png b/3.png", "warned", {"train": "A a b"}),
         ("a/train/1.png a/test/2.png b/train/3.png", "refused", {"train": "a b", "test": "a"}),
         ("n/train/a/1.png n/test/a/2.png s/train/b/3.png", "refused", {"train": "a b", "test": "a"}),
@@ -55,6 +55,15 @@ def labels(found):
         ("part1/x.png part2/y.png t.csv=file,label;x,a|b;y,b", "refused", {"train": "b"}),
         ("jpg/x.jpg png/x.png jpg/y.jpg png/y.png t.csv=id,label;x,a;y,b", "refused", {"train": "a b"}),
         ("a/images/x.png a/lung_masks/x.png b/images/y.png", "refused", {"train": "a b"}),
+        ("a/1.png a/2.png b/3.png t.csv=file,label;1,a;2,b;3,b", "refused", {"train": "a b b"}),
+        ("a/1.png a/2.png b/3.png t.csv=file,fixed;1,a;2,b;3,b", "refused", {"train": "a b b"}),
+        ("a/1.png a/2.png b/3.png t.csv=file,label;1,a;2,c;3,b", "refused", {"train": "a c b"}),
+        ("a/1.png a/2.png b/3.png t.csv=file,label;1,x;2,y;3,z", "refused", {"train": "x y z"}),
+        ("data/a/1.png data/b/2.png figures/3.png", "refused", {"train": "a b"}),
+        ("pets/a/1.png pets/b/2.png plots/3.png", "refused", {"train": "a b"}),
+        ("data/train/a/1.png data/test/a/2.png img/x/3.png", "refused", {"train": "a", "test": "a"}),
+        ("a/1.png b/2.png docs/logo.png", "refused", {"train": "a b"}),
+        ("x.png y.png t.csv=file,label;x,1;y,2 classes.txt=a;b", "refused", {"train": "1 2"}),
         ("a/1.png b/2.png all/a/1.png all/b/2.png", "refused", {"train": "a b"}),
         ("x.png y.png t.csv=file,grade,left,right;x,2,0,1;y,3,1,0", "refused", {"train": "2 3"}),
         ("x.png y.png train.csv=id,label;x,a;y,b more.csv=id,class;x,c", "refused", {"train": "a b"}),
@@ -74,6 +83,22 @@ def test_the_setting_that_a_message_names_resolves_it(tmp_path, files, how, expe
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
+        ("a/1.png a/2.png b/3.png t.csv=file,label;1.png,1;3.png,0", {"train": "a a b"}),
+        ("x.png y.png t.csv=file,label;x,1;y,0 synsets.txt=b;a", {"train": "a b"}),
+        ("x.png y.png t.csv=file,label;x,1;y,2 label_names.csv=id,name;2,a;1,b", {"train": "b a"}),
+        ('x.png y.png t.csv=file,label;x,1;y,0 class_to_idx.json={"a":1,"b":0}', {"train": "a b"}),
+        ('0/x.png 1/y.png classes.json=["b","a"]', {"train": "b a"}),
+        ("0/x.png 1/y.png 1/z.png labels.csv=file,label;x,0;y,1;z,1", {"train": "0 1 1"}),
+        ("x.png y.png t.csv=file,label,is_valid;x,a,False;y,a,True", {"train": "a", "val": "a"}),
+        ("x.png y.png t.csv=file,label,is_train;x,a,1;y,a,0", {"train": "a", "test": "a"}),
+        ("x.png y.png t.csv=file,label,val,test;x,a,no,no;y,a,no,yes", {"train": "a", "test": "a"}),
+        ("x.png y.png t.csv=file,bus,train;x,1,0;y,0,1", {"train": "bus train"}),
+        (
+            "x.png y.png z.png t.csv=file,label,split;x,a,train;y,a,test;z,a,holdout",
+            {"train": "a", "val": "a", "test": "a"},
+        ),
+        ("p1/a/x.png p2/b/x.png p2/b/y.png t.csv=file,label;x,b;x,a;y,a", {"train": "b a a"}),
+        ("a/1.png b/2.png contact-sheet.png", {"train": "a b"}),
         ("mask/1.png no_mask/1.png", {"train": "mask no_mask"}),
         ("test1/p/1.png test2/q/2.png", {"train": "test1 test2"}),
         ("train2019/a/1.png val2019/a/2.png", {"train": "a", "val": "a"}),
@@ -114,8 +139,8 @@ def test_sources_that_need_no_setting(tmp_path, files, expected, archive):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("t.csv=file,label;one.png,nv;gone.png,mel", "'gone.png', which is not there"),
-        ('labels.json={"one.png":"nv","two.png":"mel"}', "no image"),
+        ("t.csv=file,label;one.png,nv;two.png,nv;gone.png,mel", "'gone.png', which is not there"),
+        ('labels.json={"one.png":"nv","two.png":"mel"}', "names images"),
         ("t.csv=file,label;1,a;2,b;3,a;4,b", "names '1', which is not there"),
     ],
 )

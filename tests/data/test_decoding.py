@@ -156,12 +156,11 @@ def test_deep_images_are_scaled_by_their_range(read, content, bounds, expected):
     assert np.array_equal(read(content, range=bounds), expected)
 
 
-def test_twelve_bit_data_is_pointed_out_and_never_stretched(tmp_path):
+def test_twelve_bit_data_needs_its_range_and_is_never_stretched(tmp_path):
     written(tmp_path, {"dark.png": encoded(np.full((4, 4), 4095, np.uint16))})
-    for settings, level, advised in [({}, 15, True), ({"range": "0,4095"}, 255, False)]:
-        heard = Heard()
-        assert levels(unlabelled(tmp_path, heard, **settings)) == [level]
-        assert ("0,4095" in heard.text) == advised
+    with refused("reach only 4,095; set data.range=0,4095"):
+        unlabelled(tmp_path)
+    assert [levels(unlabelled(tmp_path, range=one)) for one in ("0,4095", "0,65535")] == [[255], [15]]
     written(tmp_path, {"light.png": encoded(np.full((4, 4), 4096, np.uint16))})
     assert levels(unlabelled(tmp_path, heard := Heard())) == [15, 16]
     assert not heard.text

@@ -245,6 +245,7 @@ LOSSLESS = {"syntax": uid.JPEGLosslessSV1}
         (dicom_bytes(DEEP, frames=[CODE[:-30]], **LOSSLESS), "is cut off or damaged"),
         (dicom_bytes(DEEP, Rows=20_000, Columns=20_000), "has more than 150,000,000 pixels"),
         (dicom_bytes(DEEP, syntax=uid.MPEG2MPML, frames=[b"00"]), "is compressed as MPEG2"),
+        (dicom_bytes(DEEP, syntax=uid.JPEGExtended12Bit, frames=[CODE]), "is compressed as 12-bit JPEG"),
         (dicom_bytes(GREY, SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage), "is a DICOM file of a whole"),
         (dicom_bytes(GREY, patient_id=None), "has no PatientID"),
         (plain(3), "has no PatientID"),

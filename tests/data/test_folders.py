@@ -283,7 +283,7 @@ def test_the_originals_are_not_held_in_memory(source):
 
 
 @pytest.mark.parametrize(
-    ("folders", "classes", "warned"),
+    ("folders", "classes", "is_doubtful"),
     [
         ("north/a north/b south/a south/B", None, True),
         ("north/a north/b south/a south/b", "north,south", False),
@@ -294,23 +294,23 @@ def test_the_originals_are_not_held_in_memory(source):
         ("north/images south/images", None, False),
     ],
 )
-def test_folders_that_look_like_sites_are_warned_of(source, folders, classes, warned):
-    files = [f"{folder}/1.png" for folder in folders.split()]
-    found = inspected(source(files), heard := Heard(), classes=classes)
+def test_folders_that_look_like_sites_are_refused(source, folders, classes, is_doubtful):
+    path = source([f"{folder}/1.png" for folder in folders.split()])
+    if is_doubtful:
+        with refused(r"same subfolders.*\{site\}/.*data.pattern='\{class\}/\*\*'"):
+            inspected(path)
+    found = inspected(path, classes=classes, pattern="{class}/**" if is_doubtful else None)
     assert found.splits["train"].classes == ("north", "south")
-    assert ("data.sites" in heard.text) == warned
 
 
 @pytest.mark.parametrize(
     ("table", "classes", "expected", "said"),
     [
         ("lesion_id,image_id,dx,age x,i1,nv,5 y,i2,mel,6 z,i3,mel,7", None, "nv mel mel", "rather than"),
-        ("i1.png,nv i2.png,mel", None, "nv mel", "leaving out 1 image"),
-        ("file,label i1.png,nv i2.png,mel", "mel,nv", "nv mel", "rather than"),
-        ("file,label i1.png,nv i2.png,mel", "p1,p2", "p1 p1 p2", "gives other labels"),
-        ("file,label i1.png,p2 i2.png,p1", None, "p1 p1 p2", "gives other labels"),
+        ("i1.png,nv i3.png,nv", None, "nv nv", "leaving out 1 image"),
+        ("file,label i1.png,nv i2.png,mel i3.png,nv", "mel,nv", "nv mel nv", "rather than"),
         ("file,label i1.png,p1 gone.png,p2", None, "p1 p1 p2", None),
-        ("file,label i1.png,0 gone.png,0 i3.png,1", None, "p1 p1 p2", "gives other labels"),
+        ("file,label i1.png,0 gone.png,0 i3.png,1", None, "p1 p1 p2", None),
         ("file,label i1.png,P1 i3.png,p2", None, "p1 p1 p2", None),
         ("file,scanner i1.png,old i3.png,new", None, "p1 p1 p2", None),
     ],
@@ -327,5 +327,14 @@ def test_a_table_beside_several_folders(tmp_path, top, table, classes, expected,
 def test_a_table_does_not_merge_the_splits_of_folders(source):
     files = {"train/a/1.png": plain(9), "train/b/2.png": plain(9), "test/a/3.png": plain(8)}
     files["labels.csv"] = b"file,label\n1.png,x\n2.png,y\n3.png,x\n"
-    assert list(inspected(source(files), heard := Heard()).splits) == ["train", "test"]
-    assert any(line.startswith("Warning") and "labels.csv" in line for line in heard.text.splitlines())
+    with refused("labels.csv may hold other labels than the folders 'a', 'b'; set data.label_column=label"):
+        inspected(source(files))
+    assert list(inspected(source(files), label_column="label").splits) == ["train", "test"]
+
+
+def test_a_table_cannot_overrule_the_stated_folders_or_a_pattern(source):
+    path = source({"a/1.png": plain(1), "b/2.png": plain(2), "t.csv": b"file,label\n1.png,x\n2.png,x"})
+    with refused("other labels than the folders"):
+        inspected(path, classes="a,b")
+    with refused("Both data.label_column and"):
+        inspected(path, label_column="label", pattern="{class}/*")

@@ -146,8 +146,8 @@ def test_unusable_arrays_are_refused(tmp_path, change, message):
 
 @pytest.mark.parametrize("read", [loaded, read_npz])
 def test_unknown_array_names_are_listed(tmp_path, read):
-    with refused("holds 'x', 'y'"):
-        read(saved(tmp_path / "set.npz", x=pixels(2, 8, 8), y=[0, 1]))
+    with refused("holds 'a', 'b'"):
+        read(saved(tmp_path / "set.npz", a=pixels(2, 8, 8), b=[0, 1]))
 
 
 def test_a_missing_file_is_named(tmp_path):

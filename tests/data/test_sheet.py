@@ -3,6 +3,8 @@ import pytest
 
 from fedgen.contact_sheet import contact_sheet
 from fedgen.data.images import ImageSet
+from tests.data.helpers import plain, written
+from tests.helpers import command
 
 
 def coloured(labels, classes, size=(8, 8)):
@@ -53,3 +55,14 @@ def test_grey_images_and_no_images():
     grey = ImageSet(np.full((1, 8, 8, 1), 77, np.uint8), np.zeros(1, np.int64), ("a", "b"))
     assert (np.asarray(contact_sheet(grey)) == 77).all(axis=2).sum() >= 64 * 64
     assert contact_sheet(grey.subset(np.arange(0))).size == contact_sheet(grey).size
+
+
+def test_a_few_skipped_files_are_shown_and_the_others_counted(tmp_path):
+    written(
+        tmp_path / "set",
+        {"a/1.png": plain(1), "b/2.png": plain(2)} | {f"b/x{at}.png": b"" for at in range(9)},
+    )
+    shown = command(
+        "data", tmp_path / "set", "data.unreadable=skip", "--sheet", tmp_path / "sheet.png"
+    ).stdout
+    assert shown.count("is empty") == 5 and "And 4 more" in shown

@@ -4,6 +4,7 @@ import json
 import unicodedata
 import zipfile
 
+import openpyxl
 import pandas
 import pytest
 from hypothesis import given
@@ -79,6 +80,10 @@ ORDINARY = {
     "single quotes": rows("'{file}','{label}'", "'file','label'"),
     "each row quoted whole": rows('"{file},""{label}"""', '"file,label"'),
     "markdown": rows("| {file} | {label} |", "| file | label |\n|---|---|"),
+    "another machine's paths": PLAIN.replace("img/", "C:\\scans\\"),
+    "a longer path": PLAIN.replace("img/", "../input/pets/img/"),
+    "addresses": PLAIN.replace("img/", "s3://bucket/img/").replace("b 2", "b%202"),
+    "Label Studio": rows("{n},1,{label},/data/local-files/?d={file}", "id,annotator,choice,image"),
     "bare names": PLAIN.replace("img/", ""),
     "ids": IDS,
     "ids without header": IDS.partition("\n")[2],
@@ -122,7 +127,7 @@ def workbook():
         (PLAIN + "d4.png fox\n", "line 5, names 'd4.png fox'"),
         (PLAIN + ",fox\n", "line 5, names no file"),
         (PLAIN + ",cat\n", "line 5, names no file"),
-        (PLAIN.replace("img/", "C:\\scans\\"), "3 of 3 files"),
+        (PLAIN.replace("img/", "masks/"), "3 of 3 files"),
         ("what,label\nx,cat\ny,dog\n", "line 2, names 'x'"),
         ("what,kind\np,cat\nq,dog\n", "No column .* data.file_column"),
         (PLAIN.replace("bénin", ""), "line 3, has no label"),
@@ -290,6 +295,9 @@ SAVED = {
     "metadata.jsonl": lambda lines: "\n".join(
         json.dumps(dict(zip(lines[0], one, strict=True))) for one in lines[1:]
     ),
+    "export.json": lambda lines: json.dumps(
+        [dict(zip(lines[0], one, strict=True)) for one in lines[1:]], indent=1
+    ),
     "labels.parquet": lambda lines: pandas.DataFrame(lines[1:], columns=lines[0]).to_parquet(),
     "metadata": lambda lines: "\n".join(",".join(map(str, line)) for line in lines),
 }
@@ -334,3 +342,49 @@ def test_splits_come_from_the_paths_unless_a_column_gives_them(tmp_path):
 def test_a_table_of_too_many_cells_is_refused(tmp_path):
     with pytest.raises(FedgenError, match="over 100,000,000 cells"):
         read(tmp_path, PLAIN + "\n" * 10**4 + "," * 10**4)
+
+
+def test_label_studios_full_export(tmp_path):
+    tasks = [
+        {"data": {"image": f"/data/{file}"}, "annotations": [{"result": [{"value": {"choices": [label]}}]}]}
+        for file, label in zip(FILES, LABELS, strict=True)
+    ]
+    assert pairs(tmp_path, json.dumps(tasks), name="project.json") == list(zip(FILES, LABELS, strict=True))
+
+
+def test_another_machines_missing_image_has_no_stand_in(tmp_path):
+    with pytest.raises(FedgenError, match=r"names '/m/img/b\.png', which is not there"):
+        read(tmp_path, "/m/img/a.png,x\n/m/img/b.png,y\n", ["img/a.png", "masks/b.png"])
+    with pytest.raises(FedgenError, match="which is not there"):
+        read(tmp_path, "/m/test/c.png,x\n", ["train/c.png"])
+
+
+@pytest.mark.parametrize(("third", "cause"), [("{", "is not a row"), ('{"file": "a1"}', "has no label")])
+def test_json_lines_are_counted_with_the_empty_ones(tmp_path, third, cause):
+    with pytest.raises(FedgenError, match=f"line 3, {cause}"):
+        read(tmp_path, f'{{"file": "b 2", "label": "x"}}\n\n{third}\n', name="labels.jsonl")
+
+
+def test_a_pattern_is_suggested_only_if_it_keeps_every_row_and_counts_what_it_drops(tmp_path):
+    files, content = ["p/a.png", "q/a.png", "q/b.png", "r/c.png"], "a.png,x\nb.png,y\nc.png,y\n"
+    with pytest.raises(FedgenError, match=r"give its path\.$"):
+        read(tmp_path, content, files)
+    read(tmp_path, content, files, progress=(heard := Heard()), pattern="q/*")
+    assert "leaving out 1 of the 3 rows" in heard.text
+
+
+def test_a_stray_cell_in_a_workbook_is_named(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append([FILES[0], "cat"])
+    book.active.cell(3_000, 2_000, "x")
+    book.save(buffer := io.BytesIO())
+    with pytest.raises(FedgenError, match="far from the others, at BXX3000"):
+        read(tmp_path, buffer.getvalue(), name="labels.xlsx")
+
+
+def test_a_list_of_names_beside_a_table_decides_at_each_site(tmp_path):
+    for seed, (site, names) in enumerate({"north": "cat\ndog", "south": "dog\ncat"}.items()):
+        files = {"1.png": plain(seed), "t.csv": b"file,label\n1.png,0", "classes.txt": names.encode()}
+        written(tmp_path / site, files)
+    train = inspected("demo", sites=[tmp_path / "north", tmp_path / "south/t.csv"]).splits["train"]
+    assert [train.classes[label] for label in train.labels] == ["cat", "dog"]

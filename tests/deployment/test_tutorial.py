@@ -28,7 +28,7 @@ SHORT = "denoiser.steps=2 sampling.count=600 sampling.steps=2"
 
 
 def write_site(folder, seed):
-    for split, counts in (("train", (100, 0, 70)), ("test", (10, 0, 10))):
+    for split, counts in (("train", (100, 0, 70)), ("test", (20, 0, 20))):
         data = stripes(counts, seed=seed + len(split))
         for label, name in ((0, "healthy"), (2, "tumour")):
             for index, image in enumerate(data.images[data.labels == label, :, :, 0]):
@@ -78,7 +78,7 @@ def test_three_sites_go_from_their_files_to_an_evaluated_classifier(tmp_path):
         result["unit"] == "auto" and result["encoder"] and list(result["pooled_scores"]["sites"]) == ["north"]
     )
     rows = list(csv.DictReader((tmp_path / "patients.csv").read_text().splitlines()))
-    assert len(rows) == 10 and sum(row["label"] in row["person"] for row in rows) >= 8
+    assert len(rows) == 20 and sum(row["label"] in row["person"] for row in rows) >= 16
     for name in SITES:
         units = [charge.cost.unit for charge in Ledger(tmp_path / f"{name}-ledger").charges()]
         assert units == ["group"] * (2 if name == "north" else 1)

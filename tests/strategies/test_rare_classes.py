@@ -120,6 +120,7 @@ def test_beside_a_class_that_is_learned_a_fainter_one_is_kept(first, kept):
     counts = count_noise(plan) * torch.tensor([first, 1.5, 1])
     release = SimpleNamespace(
         tensor=lambda _: counts,
+        total=None,
         modelled=present(counts, plan),
         metadata=SimpleNamespace(job=job, epsilon=plan.epsilon),
     )

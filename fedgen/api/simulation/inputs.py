@@ -49,14 +49,9 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-def private_folder(folder: RunFolder) -> Path:
-    """Where the simulated sites keep what comes from private data and so stays out of the run's folder."""
-    return files.state_folder() / "simulations" / folder.state.id
-
-
 def lasting_secret(folder: RunFolder, simulation: Simulation) -> bytes:
     """Of the sites' keys. Masks cancel only if a run that carries on has those that it began with."""
-    path = private_folder(folder) / "sites" / ".secret"
+    path = folder.private / "sites" / ".secret"
     if path.exists():
         return path.read_bytes()
     if folder.state.rosters:
@@ -82,7 +77,7 @@ def _fingerprints(simulation: Simulation) -> dict[str, Any]:
 
 
 def _recorded(folder: RunFolder, simulation: Simulation) -> dict[str, Any]:
-    record = private_folder(folder) / "inputs.json"
+    record = folder.private / "inputs.json"
     return json.loads(record.read_bytes()) if record.exists() else _fingerprints(simulation)
 
 
@@ -113,4 +108,5 @@ def take_inputs(folder: RunFolder, simulation: Simulation) -> None:
     folder.update(
         evaluation=evaluation, holds_out=folder.state.holds_out or folder.state.evaluation == "held_out"
     )
-    files.write_json(private_folder(folder) / "inputs.json", now, owner_only=True)
+    files.write_json(folder.private / "inputs.json", now, owner_only=True)
+    folder.keep_trained_marks(simulation.data.train.marks)

@@ -16,7 +16,6 @@ from fedgen.api.simulation.inputs import (
     default_folder,
     has_same_inputs,
     lasting_secret,
-    private_folder,
     refuse_other_images,
     take_inputs,
 )
@@ -121,7 +120,7 @@ def simulate(
             rosters = [begun.roster] if begun.roster else []
             collect_releases(grid(begun, folder), folder, progress, rosters=lambda: rosters)
         yield
-        shutil.rmtree(private_folder(folder) / "sites", ignore_errors=True)
+        shutil.rmtree(folder.private / "sites", ignore_errors=True)
 
     if is_run(path):
         refuse_other_images(read_run(path), simulation)
@@ -150,7 +149,7 @@ def _grid(progress: Progress, simulation: Simulation, folder: RunFolder) -> Site
             if settings.rounds == 1:
                 progress(Step(SITES_TASK, index + 0.99 * done, len(names)))
 
-        ledger = Ledger(private_folder(folder) / "sites" / name)
+        ledger = Ledger(folder.private / "sites" / name)
         return replace(simulation.site(name, progress, ledger), on_step=report)
 
     return LocalGrid({name: partial(handle, local(at, name)) for at, name in enumerate(names)}, progress)

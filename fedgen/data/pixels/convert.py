@@ -1,5 +1,6 @@
 """Bringing listed images to one size and number of channels, one at a time and each on its own."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, cast
@@ -14,6 +15,7 @@ from fedgen.data.listing import Form, Listing, Request
 from fedgen.data.pixels.decoding import Decoder, form_of
 from fedgen.data.pixels.tones import channels_last
 from fedgen.data.spool import Array, SpooledArray
+from fedgen.errors import FedgenError
 from fedgen.progress import Step
 
 _IMAGES_PER_STEP = 100
@@ -43,14 +45,20 @@ def convert(
     for listing in listings:
         start = end
         end += len(stored := listing.images)
-        fits = not isinstance(stored, Sequence) and channels_last(stored[:1]).shape[1:] == images.shape[1:]
-        if fits and not request.at_site:
+        shape = (1, 1) if isinstance(stored, Sequence) else channels_last(stored[:1]).shape[1:]
+        tall, wide = shape[0] / shape[1], form.size[1] / form.size[0]
+        if math.isclose(tall, wide, rel_tol=0.02) and not math.isclose(tall, 1, rel_tol=0.05):
+            cause = f"are {shape[0]}×{shape[1]}, as if their axes were in another order"
+            raise FedgenError(f"The images of {listing.origin} {cause}; store them as N×H×W, like data.size.")
+        if shape == images.shape[1:] and not request.at_site:
+            decoder.site = listing.site_of(0)
             with suppress(Unreadable):
                 for part in spool.parts(array := cast(Array, stored)):
                     images[start + part.start : start + part.stop] = decoder.block(channels_last(array[part]))
                 continue
         singly += [(start + at, listing, at) for at in np.flatnonzero(labels[start:end] >= 0).tolist()]
     for row, listing, at in _reported(singly, f"Reading {what}", request):
+        decoder.site = listing.site_of(at)
         try:
             images[row] = fit(picture := decoder.picture(image := listing.images[at]), *form)
             patients[row] = decoder.patient
@@ -62,6 +70,8 @@ def convert(
             request.reject(listing.name(at), listing.describe(at), problem)
             labels[row] = -1
     images = spool.view(images, labels >= 0)
+    if not request.at_site:  # which has a check of its own, that no one image decides
+        decoder.require_one_depth(what)
     for advice in decoder.advice(images, what):
         request.note(advice)
     return images, patients

@@ -12,11 +12,12 @@ from PIL import Image
 
 from fedgen.config.data import DataSettings, colour
 from fedgen.data import spool
-from fedgen.data.faults import Unreadable, decoding_errors, limit_pixels
+from fedgen.data.faults import Unreadable, decoding_errors
 from fedgen.data.images import to_picture
 from fedgen.data.listing import Form, Frame, Stored
 from fedgen.data.pixels import dicom, dicom_display, filetypes, pillow, tones
 from fedgen.data.spool import Array
+from fedgen.errors import FedgenError
 from fedgen.formatting import counted
 
 _LEAST_SIDE = 512
@@ -29,10 +30,6 @@ def form_of(given: Stored) -> Form | None:
             return tones.form_of(tones.channels_last(stored[None]))
         if isinstance(stored, Frame):
             return stored.form
-        # Opening a small PNG or WebP file with Pillow takes a good part of the time of decoding it.
-        if isinstance(stored, bytes) and (header := pillow.png_form(stored) or pillow.webp_form(stored)):
-            limit_pixels(*header.size)
-            return header
         with decoding_errors():
             return pillow.form_of(stored if isinstance(stored, Image.Image) else pillow.opened(stored))
     return None
@@ -48,7 +45,8 @@ class Decoder:
 
     settings: DataSettings
     size: tuple[int, int]
-    peak_of_sixteen_bit: int = -1
+    site: str = ""
+    peaks: dict[str, int] = field(default_factory=dict)  # of each site's 16-bit values
     with_more_frames: int = 0
     blanked: int = 0
     patient: str = field(default="", repr=False)
@@ -91,15 +89,23 @@ class Decoder:
     def block(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         """Opaque images, n×H×W×C."""
         if tones.is_sixteen_bit(values):
-            self.peak_of_sixteen_bit = max(int(values.max()), ~int(values.min()), self.peak_of_sixteen_bit)
+            self.peaks[self.site] = max(int(values.max()), ~int(values.min()), self.peaks.get(self.site, 0))
         shown = tones.eight_bit(values, self.settings.range)
         return shown if shown is values else self._counted(values, shown)
 
+    def require_one_depth(self, what: str) -> None:
+        """16-bit files often hold 12-bit values, and nothing in them says so."""
+        (low, site), *_ = peaks = sorted((peak, name) for name, peak in self.peaks.items()) or [(2**16, "")]
+        cause = f"The 16-bit {what} of {site} reach only {low:,}"
+        white = f"data.range=0,{4 ** max(4, (low.bit_length() + 1) // 2) - 1}"
+        if peaks[-1][0] > 4 * low:
+            remedy = f"convert them with 'fedgen data SOURCE {white} --export FILE.npz', and give that file"
+            raise FedgenError(f"{cause}, and those of {peaks[-1][1]} {peaks[-1][0]:,}; {remedy}.")
+        if low < 2**12 and not self.settings.range:
+            raise FedgenError(f"{cause}; set {white} if that is white, or data.range=0,65535 if not.")
+
     def advice(self, images: Array, what: str) -> Iterator[str]:
-        if self.settings.range is None and 0 <= (peak := self.peak_of_sixteen_bit) < 2**12:
-            remedy = "set data.range to the values that mean black and white, such as 0,4095 for 12-bit data"
-            yield f"Warning: the 16-bit {what} reach only {peak:,}, so they come out nearly blank; {remedy}."
-        elif _is_binary(images):
+        if _is_binary(images):
             remedy = "so they come out nearly black; if 1 means white, multiply them by 255"
             yield f"Warning: the {what} hold only 0 and 1 on a scale of 0 to 255, {remedy}."
         elif self.blanked:

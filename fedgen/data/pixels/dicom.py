@@ -43,7 +43,7 @@ def frames(content: Callable[[], bytes]) -> list[Frame]:
         if pixels is None:
             raise Unreadable("is cut off, or was saved without its pixels")
         limit_pixels(dataset.Rows, dataset.Columns)
-        _decoders(dataset.file_meta.TransferSyntaxUID)
+        _decoders(dataset)
         if pixels.is_undefined_length:
             room = parse_fragments(pixels.value)[0] - 1  # the first fragment is the table of offsets
         else:
@@ -59,7 +59,7 @@ def stored_values(dataset: Any, frame: Frame) -> NDArray[Any]:
     """H×W, or H×W×3 in RGB, from the first decoder that succeeds. Call it `quietly`."""
     from pydicom.pixels import pixel_array
 
-    for name in _decoders(dataset.file_meta.TransferSyntaxUID):
+    for name in _decoders(dataset):
         if name == "gdcm":
             return _with_gdcm(dataset, frame)
         with suppress(RuntimeError, ValueError):
@@ -111,15 +111,17 @@ def parse(content: bytes) -> Any:
     return dataset
 
 
-def _decoders(syntax: Any) -> list[str]:
+def _decoders(dataset: Any) -> list[str]:
     from pydicom.pixels import get_decoder
 
+    syntax = dataset.file_meta.TransferSyntaxUID
+    is_deep = "JPEG Extended" in syntax.name and dataset.BitsStored != 8
     with suppress(NotImplementedError, ValueError):
         decoder = get_decoder(syntax)
-        usable = [one for one in _DECODERS if one in decoder.available_plugins]
+        usable = [one for one in _DECODERS if one in decoder.available_plugins and not is_deep]
         if names := [""] if decoder.is_native else usable:
             return names
-    name = syntax.name if syntax.is_transfer_syntax else "an unknown format"
+    name = "12-bit JPEG" if is_deep else syntax.name if syntax.is_transfer_syntax else "an unknown format"
     raise Unreadable(f"is compressed as {name}, which fedgen does not read", "export it uncompressed")
 
 

@@ -1,8 +1,6 @@
 """Opening files with Pillow, and what it would get wrong: deep colour, bands, and faulty metadata."""
 
 import io
-import re
-import struct
 import sys
 import zlib
 from contextlib import suppress
@@ -20,7 +18,6 @@ from fedgen.data.pixels import filetypes
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
 _PNG_OPTIONAL = (b"eXIf", b"acTL", b"fcTL", b"fdAT")
-_PLAIN_WEBP = re.compile(rb"RIFF.{4}WEBPVP8 .{7}\x9d\x01\x2a(.{4})", re.DOTALL)
 # JFIF, EXIF and XMP, and Adobe's colour transform, with the least length at which each makes sense.
 _JPEG_KEPT = {0xE0: 16, 0xE1: 16, 0xEE: 14}
 _TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM"}
@@ -51,23 +48,6 @@ def form_of(picture: Image.Image) -> Form:
     grey = Image.getmodebase(picture.mode) == "L" or _raw_mode(picture).startswith("LA")
     sideways = getattr(turn(picture), "name", None) in _SIDEWAYS.values()
     return Form(picture.size if sideways else (picture.height, picture.width), 1 if grey else 3)
-
-
-def png_form(content: bytes) -> Form | None:
-    """For a PNG that has a sound header and no orientation."""
-    sound = content.startswith(_PNG) and zlib.crc32(content[12:29]).to_bytes(4) == content[29:33]
-    if not sound or b"eXIf" in content:
-        return None
-    width, height, _, colour_type = struct.unpack_from(">IIBB", content, 16)
-    return Form((height, width), 3 if colour_type & 0b10 else 1)
-
-
-def webp_form(content: bytes) -> Form | None:
-    """For a plain lossy WebP file, which has no room for an orientation."""
-    if not (header := _PLAIN_WEBP.match(content)):
-        return None
-    width, height = (side & 0x3FFF for side in struct.unpack("<HH", header[1]))
-    return Form((height, width), 3)
 
 
 def turn(picture: Image.Image) -> Image.Transpose | None:

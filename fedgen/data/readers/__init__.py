@@ -10,6 +10,7 @@ from fedgen.data.faults import reading
 from fedgen.data.listing import Request, Source
 from fedgen.data.pixels import filetypes
 from fedgen.data.readers import binary, files, folders, memory, named, npz, parquet, records
+from fedgen.data.readers.class_names import name_numbers
 from fedgen.data.readers.tables import cells
 from fedgen.data.readers.tables.lookup import Lookup
 from fedgen.data.readers.tables.rows import LabelTable
@@ -23,6 +24,8 @@ def is_named(given: object) -> bool:
 
 def list_source(given: object, request: Request, role: str = "the data given") -> Source:
     """`given` is a data set's name, a path, or data in memory, which messages call `role`."""
+    if request.need_labels and request.settings.label_column and request.settings.has_field("class"):
+        raise FedgenError("Both data.label_column and {class} in data.pattern give the labels; keep one.")
     as_it_is = with_old_names(request)
     if is_named(given):
         source = named.read_named(str(given), as_it_is)
@@ -53,11 +56,13 @@ def _read_path(path: Path, request: Request) -> Source:
         raise FedgenError(f"{path} is not a kind of source that fedgen reads; {remedy}.")
     lookup = Lookup(path.parent, "", lambda: files.walk(path.parent, None, lambda _: suppress(OSError)))
     records.apply_pattern(rows := LabelTable(file, str(path), lookup, request).records(request), request)
+    beside = [files.on_disk(one.name, one) for one in path.parent.iterdir() if one != path]
+    name_numbers(rows, beside, path.parent, request)
     return records.to_source(rows, str(path), request)
 
 
 def _read_files(path: Path, listed: Sequence[files.File], request: Request) -> Source:
-    tables = [one for one in listed if one.base.endswith(cells.PARQUET)]
+    tables = [one for one in listed if one.base.endswith(cells.PARQUET) and one.base[:6] != "cache-"]
     # A few parquet files among many images are notes on those.
     names = (one.name for one in listed)
     is_published = any(parquet.SHARD.search(one.base) for one in tables)

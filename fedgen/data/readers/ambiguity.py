@@ -9,13 +9,14 @@ from fedgen.data.faults import brief, option
 from fedgen.data.listing import Request
 from fedgen.data.names import identity, in_order
 from fedgen.data.pixels.filetypes import stem
-from fedgen.data.readers.layout import Layout, folders_of, split_within
+from fedgen.data.readers.layout import Layout, folders_of, literal, split_within
 from fedgen.data.readers.records import Record
 from fedgen.errors import FedgenError
 
 _IMAGES = "images?|imgs?|pictures|photos|scans|frames|data|files|jpe?g|png|dicom|dcm"
 _PART = f"({_IMAGES}|train|test|unknown|unlabell?ed|part|batch|chunk|fold(er)?|patient|subject|case)[-_ ]?"
 _MASKS = "masks?|segs?|segmentations?|gt|ground[-_ ]?truth|labels?|annotations?|superpixels"
+_PROJECT = {"docs", "figures", "figs", "assets", "notebooks", "static", "results", "outputs"}
 _MASK_FILE = re.compile(rf"(?<![^/])({_MASKS})[-_]|[-_ .]({_MASKS})(?=[-_]?\d*$)", re.IGNORECASE)
 
 
@@ -41,7 +42,8 @@ def check_class_folders(path: Path, records: Sequence[Record], layout: Layout, r
     if layout.wrapper and not layout.has_splits and not settings.classes:
         request.note(f"The classes of {path} are the folders in {'/'.join(layout.wrapper)!r}.")
     if not stated:
-        _check_subfolders(f"the folders {brief(in_order(classes))} in {path}", layout, request)
+        for check in (_check_project, _check_subfolders):
+            check(f"the folders {brief(in_order(classes))} in {path}", layout, request)
 
 
 def _check_subfolders(folders: str, layout: Layout, request: Request) -> None:
@@ -65,14 +67,28 @@ def _check_subfolders(folders: str, layout: Layout, request: Request) -> None:
     depth = min((at for _, at, name in inner if not are_parts([name])), default=0)
     counts = Counter(name for _, at, name in inner if at == depth and not are_parts([name]))
     shared = in_order(name for name, count in counts.items() if count > 1)
-    if 1 < len(counts) <= 3 * len(shared) and request.settings.folder_level != 2:
-        are_splits = not layout.has_splits and all(map(split_within, layout.classes))
+    are_splits = not layout.has_splits and all(map(split_within, layout.classes))
+    is_settled = request.settings.folder_level == 2 or (request.at_site and not are_splits)  # by the job
+    if 1 < len(counts) <= 3 * len(shared) and not is_settled:
         other = layout.setting(("{split}/" if are_splits else "{site}/") + "*/" * depth + "{class}/**")
-        if are_splits:
-            raise FedgenError(f"The same subfolders are in {folders}, like splits; set {other} if they are.")
-        remedy = f"if those are the classes, set {other} or give each folder in data.sites or data.test"
-        text = f"{folders} are taken as classes, but share subfolders ({brief(shared)})"
-        request.note(f"Warning: {text}; {remedy}.")
+        choice = f"set {other} if the subfolders are the classes, or {layout.setting()} if they are not"
+        raise FedgenError(f"The same subfolders ({brief(shared)}) are in {folders}; {choice}.")
+
+
+def _check_project(folders: str, layout: Layout, request: Request) -> None:
+    """A project's root has its data in one folder, and other pictures in others."""
+    places = {(one.label, one.below[:1]) for one in layout.places.values() if one.split == "train"}
+    flat = {label for label, below in places if not below}
+    nested = [name for name, count in Counter(label for label, _ in places).items() if name and count > 1]
+    holders = [name for name in nested if re.fullmatch(rf"{_IMAGES}|\w*data_?(sets?)?|raw", name.lower())]
+    is_alone = len(nested) == 1 and flat and flat.isdisjoint(nested) and not request.settings.folder_level
+    choice = [layout.setting(f"{literal(name)}/**") for name in holders]
+    if not request.at_site:
+        choice += [layout.setting(f"{literal(name)}/**") for name in nested if is_alone]
+        choice += [option("pattern", f"!**/{name}/**") for name in in_order(layout.classes & _PROJECT)]
+    if choice and len(layout.classes) > 1:
+        remedy = f"set {choice[0]} to read only the data, or {layout.setting()} if they are all classes"
+        raise FedgenError(f"Some of {folders} seem to hold a project's other pictures; {remedy}.")
 
 
 def _masks(records: Sequence[Record], layout: Layout) -> tuple[str, str] | None:

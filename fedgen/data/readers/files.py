@@ -2,6 +2,7 @@
 
 import io
 import os
+import posixpath
 import stat
 import tarfile
 import tempfile
@@ -11,19 +12,22 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from fedgen.data import faults
 from fedgen.data.faults import UNPACKING_ERRORS, Unreadable, brief, limit_bytes, limit_expansion, reading
 from fedgen.data.listing import Request
 from fedgen.data.names import natural
 from fedgen.data.pixels import filetypes
 from fedgen.errors import FedgenError
+from fedgen.files import writing
 
 TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "icon\r", "@eadir", "$recycle.bin", "lost+found"}
-_CLUTTER |= {"system volume information", "__pycache__"}
+_CLUTTER |= {"system volume information", "__pycache__", "contact-sheet.png"}
 _DAMAGE: tuple[type[Exception], ...] = (*UNPACKING_ERRORS, OSError, ValueError, NotImplementedError)
+_MOST_LINKS = 8
 _ENCRYPTED = 0x1
 _UTF8_NAMES = 0x800
 _COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -114,20 +118,52 @@ def unzip(path: Path, request: Request) -> list[File]:
 
 def untar(path: Path, request: Request) -> list[File]:
     """A packed tar can be read only in its own order, so its members are copied to a nameless file."""
-    copy, files = request.open_files.enter_context(tempfile.TemporaryFile()), {}  # noqa: SIM115
+    with writing(room := Path("a temporary copy in TMPDIR")):
+        copy = request.open_files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    contents, links = dict[str, Callable[[int], bytes]](), {}
 
     def fetch(start: int, size: int, count: int) -> bytes:
+        limit_bytes(size)
         copy.seek(start)
         return copy.read(size if count < 0 else min(size, count))
 
-    with reading(path, KeyError), tarfile.open(path) as archive:
+    with reading(path), tarfile.open(path) as archive:
         for member in archive:
             limit_expansion(path, max(member.offset_data, copy.tell()) + member.size, path.stat().st_size)
-            name = _member_name(_decoded(os.fsencode(member.name), "cp1252"))
-            if name and (member.isfile() or member.islnk()) and (content := archive.extractfile(member)):
-                limit_bytes(member.size)
-                files[name] = File(name, partial(fetch, copy.tell(), copy.write(content.read())))
-    return _ordered(files.values())
+            if member.issym() or member.islnk():
+                start = posixpath.dirname(member.name) if member.issym() else ""
+                links[posixpath.normpath(member.name)] = posixpath.normpath(
+                    posixpath.join(start, member.linkname)
+                )
+            elif member.isfile() and (stream := archive.extractfile(member)):
+                contents[posixpath.normpath(member.name)] = partial(fetch, copy.tell(), member.size)
+                content = stream.read() if member.size <= faults.MAX_FILE_BYTES else b""
+                with writing(room):
+                    copy.write(content)
+                    copy.flush()
+        # Python takes a damaged header for the archive's end, which is blocks of zeros.
+        if set(archive.fileobj.read(2**22) if archive.fileobj else b"") != {0}:
+            raise faults.damaged(path)
+    hidden = {
+        str(one)
+        for name in contents
+        if links and not _member_name(name)
+        for one in PurePosixPath(name).parents
+    }
+    for name, target in links.items():
+        for _ in range(_MOST_LINKS):
+            target = links.get(target, target)
+        if target in hidden and _member_name(name) and not _member_name(target):
+            raise FedgenError(
+                f"{name} in {path} is a link to a hidden folder; unpack it and give the folder."
+            )
+        contents[name] = contents.get(target, _dead_link)
+    named = ((_member_name(_decoded(os.fsencode(name), "cp1252")), one) for name, one in contents.items())
+    return _ordered(File(name, one) for name, one in named if name)
+
+
+def _dead_link(count: int) -> bytes:
+    raise Unreadable("is a link to nothing in the archive", "pack it with 'tar --dereference'")
 
 
 def _ordered(files: Iterable[File]) -> list[File]:

@@ -9,6 +9,7 @@ from fedgen.data.listing import Request, Source, Split
 from fedgen.data.names import identity
 from fedgen.data.pixels.filetypes import unsupported
 from fedgen.data.readers import ambiguity
+from fedgen.data.readers.class_names import name_numbers
 from fedgen.data.readers.files import File
 from fedgen.data.readers.label_source import LabelSource
 from fedgen.data.readers.layout import Layout, find_layout, folders_of, split_named
@@ -51,6 +52,7 @@ def read_images(path: Path, files: Sequence[File], request: Request) -> Source:
         _people_by_level(records, level)
     apply_pattern(records, request)
     naming = add_people(records, others, path, files, request)
+    naming += name_numbers(records, [one.file for one in others if one.file], path, request)
     others = [one for one in others if one.name not in naming]
     # For scoring, `test/images/` and the `7` of `test/7.png` are no classes.
     trained = {identity(one.label) for one in records if one.label and one.split in (None, "train")}

@@ -1,4 +1,4 @@
-"""Which of the tables in a folder give its labels, and whether they or the class folders do."""
+"""Which of the tables in a folder give its labels, and whether the class folders agree."""
 
 import re
 from collections.abc import Sequence
@@ -14,9 +14,7 @@ from fedgen.data.readers.ambiguity import are_parts
 from fedgen.data.readers.files import File
 from fedgen.data.readers.layout import Layout, Place, folders_of, split_within
 from fedgen.data.readers.records import Record
-from fedgen.data.readers.tables import columns
 from fedgen.data.readers.tables.cells import DELIMITED, TYPED
-from fedgen.data.readers.tables.lookup import Lookup
 from fedgen.data.readers.tables.rows import LabelTable
 from fedgen.errors import FedgenError
 
@@ -37,7 +35,6 @@ class LabelSource:
         self.classes = layout.classes if len(layout.classes) > 1 or layout.classes & stated else set()
         self.stated = set() < self.classes <= stated
         self.plausible = self.stated or not are_parts(self.classes)
-        self.warnings: list[str] = []
 
     def from_tables(self, others: Sequence[Record]) -> tuple[list[Record], list[str]]:
         """The rows and names of the first kind of table that has labels; none if the folders have them."""
@@ -58,11 +55,8 @@ class LabelSource:
                     is_needed = kind is not _OTHERS and (not rivalled or bool(split and not self.plausible))
                     if is_needed or self._looks_like_labels(file):
                         doubts.append(error)
-                    if kind is DELIMITED and _LABEL_LIKE.search(file.name) and not self.stated:
-                        self.warnings.append(f"Warning: the folders are taken as the classes, since {error}")
                 else:
-                    if not rivalled or self._beats_folders(table):
-                        tables.append(table)
+                    tables += [table] if not rivalled or self._replaces_folders(table) else []
             unmarked = [one for one in tables if one.possible or kind is not _OTHERS]
             if tables := [one for one in tables if one.marked] or unmarked:
                 if splits := {split_within(one.name) for one in tables} - {None}:
@@ -73,8 +67,6 @@ class LabelSource:
                 return self._read(tables), [one.name for one in tables]
         if doubts:
             raise self._refusal(doubts[0])
-        for text in self.warnings:
-            self.request.note(text)
         return [], []
 
     def _may_be_table(self, file: File) -> bool:
@@ -84,8 +76,7 @@ class LabelSource:
         return not (in_a_class or is_excluded or re.search("submission|predict|readme|licen[cs]e", file.base))
 
     def _open(self, file: File) -> LabelTable:
-        lookup = Lookup(self.path, file.name[: file.name.rfind("/") + 1], lambda: self.files)
-        table = LabelTable(file, f"{self.path}/{file.name}", lookup, self.request)
+        table = LabelTable.within(self.path, self.files, file, self.request)
         # In a list of the classes, `0 tench` does not mean the image `0.jpg`.
         spare = len(table.found) + len(table.others) - len(self.classes)
         is_sure = not (self.classes and self.plausible) or any(map(is_image_name, table.table.lines[0].cells))
@@ -94,50 +85,43 @@ class LabelSource:
         return table
 
     def _looks_like_labels(self, file: File) -> bool:
-        """By its name, and because it speaks of the images and not of the folders."""
+        """By its name, and because it speaks of the images. Another format may just repeat the folders."""
         if not self.stated and _LABEL_LIKE.search(file.name):
             with suppress(Unreadable):
                 said = set(re.findall(r"[\w-]+(?![\w/\\-])", file.fetch(2**22).decode("latin-1").lower()))
                 stems = {stem(one.base) for one in self.files if is_image_name(one.base)}
                 least = len(stems) / 2 if all(map(str.isdigit, said & stems)) else 1
-                return not self.plausible or (len(said & stems) > least and not self.classes <= said)
+                repeats = self.classes <= said and not file.base.endswith(DELIMITED)
+                return not self.plausible or (len(said & stems) > least and not repeats)
         return False
 
-    def _beats_folders(self, opened: LabelTable) -> bool:
-        """Where either could be right, the folders win with a warning, except over a plain text table."""
+    def _replaces_folders(self, opened: LabelTable) -> bool:
+        """The folders are classes too if a column has their names or divides them. Then both must agree."""
         table = opened.table
-        free = opened.table.besides(opened.file)
         places = (self.layout.places.get(folders_of(one[0].name), Place(None)) for one in opened.found)
         folders = [identity(place.label or "") for place in places]
-        cells = [list(map(identity, table.values(column))) for column in opened.marked or free]
-        own = [values for values in cells if set() < set(values) - {""} <= self.classes]
+        free = opened.marked or table.besides(opened.file)
+        columns = {at: list(map(identity, table.values(at))) for at in free}
+        own = [at for at in free if set() < set(columns[at]) - {""} <= self.classes]
         if folders and self.classes.isdisjoint(folders):  # a split for scoring, without class folders
-            return bool(own) and split_within(opened.name) in ("val", "test") and self._is_readable(opened)
-        if (not folders and own) or folders in own or not opened.possible:
+            return bool(own) and split_within(opened.name) in ("val", "test")
+        if (own and not folders) or folders in columns.values() or not opened.possible:
             return False
-        if not (own or opened.marked or self.plausible):
-            choice = option("label_column", *table.names(opened.possible))
-            choice += f" to use them, or {self.layout.setting()}"
-            raise FedgenError(f"{opened.origin} may hold labels; set {choice} not to.")
-        labels = list(zip(*cells, strict=True))
-        nested = len(set(folders)) > 1 and len(set(labels)) == len(set(zip(labels, folders, strict=True)))
-        plain = opened.name.lower().endswith(DELIMITED) and self.path.is_dir()
-        plain &= not self.layout.has_splits or columns.split_column(table, free) is not None
-        undecided = nested and self.plausible and not (plain and self._is_readable(opened))
-        undecided |= len(set(labels)) == 1 and not opened.others
-        undecided = undecided and not (self.request.at_site and self._is_readable(opened))
-        if opened.marked and not (own or self.stated or undecided):
+        labels = list(zip(*columns.values(), strict=True))
+        values = set().union(*labels)
+        kinds, pairs = len(set(labels)), len(set(zip(labels, folders, strict=False)))
+        # At a site, a table is not refused for a pattern that one record could make or break.
+        divides = self.plausible and not self.request.at_site and kinds == pairs >= len(set(folders))
+        is_numbering = divides and kinds == len(set(folders)) > 1 and all(map(str.isdecimal, values))
+        if not own and (is_numbering if opened.marked else self.plausible):
+            return False
+        if opened.marked and not (divides or self.stated or values & self.classes):
             return True
-        text = f"folders {brief(in_order(self.classes))} in {self.path} are taken as the classes, but"
-        remedy = f"set {option('source', opened.origin)}" if self.path.is_dir() else "unpack the archive"
-        start, fault = ("Warning: the", "gives other labels") if opened.marked else ("The", "may hold labels")
-        self.warnings.append(f"{start} {text} {opened.name!r} {fault}; {remedy} to use it.")
-        return False
-
-    def _is_readable(self, table: LabelTable) -> bool:
-        with suppress(FedgenError):
-            return bool(table.records(replace(self.request, skipped=[]), self.classes))
-        return False
+        names = ["one-hot"] if len(opened.marked) > 2 else table.names(own or opened.possible)
+        differing = f" for {sum(map(str.__ne__, columns[own[0]], folders)):,} of its images" if own else ""
+        cause = f"may hold other labels than the folders {brief(in_order(self.classes))}{differing}"
+        choice = f"{option('label_column', *names)} to use it, or {self.layout.setting()} for the folders"
+        raise FedgenError(f"{opened.origin} {cause}; set {choice}.")
 
     def _read(self, tables: list[LabelTable]) -> list[Record]:
         """One table, or one for each split."""
@@ -146,9 +130,10 @@ class LabelSource:
         splits = [split_within(one.name) for one in tables]
         images = [name for table in tables for name in {one[0].name for one in table.found}]
         if len(tables) > 1 and (len(set(splits) - {None}) < len(splits) or len(set(images)) < len(images)):
-            choice = f"set {option('source', *(one.origin for one in tables))}"
-            choice = choice if self.path.is_dir() else "unpack it"
-            raise self._refusal(f"{self.path} holds several tables ({brief(names)}); {choice} to choose one.")
+            choice = option("pattern", *(f"!{name}" for name in reversed(names)))
+            raise self._refusal(
+                f"{self.path} holds several tables ({brief(names)}); set {choice} to drop one."
+            )
         if self.request.need_people and (level := self.request.settings.folder_level):
             cause = f"data.group={level} is a folder level, but the labels come from {tables[0].origin}"
             raise FedgenError(f"{cause}; name a column of that table, or put {{group}} in data.pattern.")

@@ -9,8 +9,8 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from fedgen.data.faults import option
-from fedgen.data.listing import SPLITS, Split
+from fedgen.data.faults import brief, option
+from fedgen.data.listing import SPLITS, Request, Split
 from fedgen.data.names import identity, loose
 
 Folders = tuple[str, ...]
@@ -76,7 +76,7 @@ def splits_of_paths(names: Sequence[str]) -> list[Split | None]:
     """Each file's split, if the folders in which the paths differ have a training split and another."""
     paths = list(map(folders_of, names))
     shared = len(os.path.commonprefix(folders := list(set(paths))))  # noqa: RUF071
-    splits = _splits_among(name for path in folders for name in path[shared:])
+    splits = splits_among(name for path in folders for name in path[shared:])
     found = {path: next(filter(None, map(splits.get, path[shared:])), None) for path in folders}
     return [found[path] for path in paths] if {"train"} < set(splits.values()) else [None] * len(paths)
 
@@ -96,7 +96,7 @@ def find_layout(
     while (top := _wrapper(inside.values(), known)) and max(map(len, inside.values())) != least:
         wrapper = (*wrapper, top)
         inside = {path: rest[1:] for path, rest in inside.items()}
-    splits = _splits_among(tops := {rest[0] for rest in inside.values() if rest})
+    splits = splits_among(tops := {rest[0] for rest in inside.values() if rest})
     # At a site, a class called `valid` or a person called `test` must not cost the other images their place.
     is_class = at_site and level != 1 and "train" not in splits.values() and tops > splits.keys()
     if is_class or not _has_splits(inside.values(), known):
@@ -137,7 +137,7 @@ def as_stated(name: str, known: set[str]) -> str:
     return unquote(name) if identity(name) not in known and identity(unquote(name)) in known else name
 
 
-def _splits_among(siblings: Iterable[str]) -> dict[str, Split]:
+def splits_among(siblings: Iterable[str]) -> dict[str, Split]:
     """`seg_train` beside `seg_test` is a split; `freight_train` beside `blood_test` is not."""
     found = {name: match for name in set(siblings) if (match := _SPLIT.fullmatch(identity(name)))}
     by_prefix: dict[str | None, dict[str, Split]] = defaultdict(dict)
@@ -154,6 +154,17 @@ def _splits_among(siblings: Iterable[str]) -> dict[str, Split]:
     return splits | dict.fromkeys(spare if Counter(splits.values())["test"] > len(spare) else (), "val")
 
 
+def one_for_each(names: Collection[str], origin: str, request: Request) -> dict[Split, str]:
+    """The name that is most plainly each split's. The others are left out, with a warning."""
+    found = splits_among(names)
+    plainest_last = sorted(found, key=lambda name: (split_named(name) == found[name], -len(name), name))
+    chosen = {found[name]: name for name in plainest_last}
+    if request.need_labels and (others := [name for name in names if name not in chosen.values()]):
+        remedy = "give one as the test data to score on it"
+        request.note(f"Warning: leaving out the further splits {brief(others)} of {origin}; {remedy}.")
+    return chosen
+
+
 def _wrapper(paths: Collection[Folders], known: set[str]) -> str | None:
     """The one top folder, unless it looks like a lone class or a lone split."""
     tops = {path[0] if path else None for path in paths}
@@ -163,9 +174,9 @@ def _wrapper(paths: Collection[Folders], known: set[str]) -> str | None:
     if not children or (len(children) == 1 and (top,) in paths):
         return None
     if identity(top) in known:
-        others = children - _splits_among(children).keys()
+        others = children - splits_among(children).keys()
         return top if all(identity(child) in known for child in others) else None
-    if _splits_among([top]):
+    if splits_among([top]):
         return top if _has_splits([path[1:] for path in paths], known) else None
     return top
 
@@ -173,7 +184,7 @@ def _wrapper(paths: Collection[Folders], known: set[str]) -> str | None:
 def _has_splits(paths: Collection[Folders], known: set[str]) -> bool:
     """`valid` and `invalid` full of images are classes; `valid` full of folders is a split."""
     below = [path for path in paths if path]
-    splits = _splits_among(path[0] for path in below)
+    splits = splits_among(path[0] for path in below)
     in_splits = [path for path in below if path[0] in splits and identity(path[0]) not in known]
     if any(len(path) > 1 for path in in_splits):
         return True

@@ -2,9 +2,10 @@
 
 import os
 from bisect import bisect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,38 +14,45 @@ from PIL import Image
 
 from fedgen.data.classes import Labels, match, union
 from fedgen.data.listing import Listing, Request, Source, Split, Stored
+from fedgen.data.names import tidy
 from fedgen.data.pixels import decoding, filetypes
-from fedgen.data.readers import arrays, files, records
-from fedgen.data.readers.layout import split_named
+from fedgen.data.readers import arrays, files, npz, records
+from fedgen.data.readers.layout import one_for_each, split_named, split_within
 from fedgen.data.readers.parquet import read_rows
 from fedgen.data.readers.tables.table import cell_text, typed_table
 from fedgen.errors import FedgenError
 
 
-def has_splits(given: Any) -> bool:
-    """Whether a mapping is by split, as a Hugging Face `DatasetDict` is, and not by site."""
-    by_split = isinstance(given, Mapping) and "train" in given
-    return by_split and (hasattr(given, "num_rows") or all(split_named(str(key)) for key in given))
-
-
-def are_images(given: Any) -> bool:
-    """Whether it is an array or a list of images, without labels."""
-    is_list = isinstance(given, list | tuple) and not any(isinstance(one, Mapping | tuple) for one in given)
-    return hasattr(given, "dtype") or (is_list and bool(given) and all(map(_is_image, given)))
+def is_one_source(given: Mapping[Any, Any]) -> bool:
+    """Whether a mapping is by split, as a `DatasetDict` is, or holds arrays, and so is not by site."""
+    splits = [split_within(str(key)) for key in given]
+    is_split = "train" in map(split_named, map(str, given)) and (all(splits) or len(set(splits) - {None}) > 1)
+    return is_split or hasattr(given, "num_rows") or any(hasattr(one, "dtype") for one in given.values())
 
 
 def read(given: Any, origin: str, request: Request, split: Split | None = None) -> Source:
     given = given.to_dict("records") if hasattr(given, "iterrows") else given
-    if has_splits(given):
-        parts = (read(given[key], origin, request, name) for key in given if (name := split_named(str(key))))
+    if hasattr(given, "batch_sampler"):  # a DataLoader, whose order and batches are of no concern
+        if isinstance(given.sampler, Sized) and len(given.sampler) != len(given.dataset):
+            raise _not_data(origin, "is a DataLoader that samples only a part of its data set")
+        given = given.dataset
+    if isinstance(given, Mapping) and any(hasattr(one, "dtype") for one in given.values()):
+        named = {npz.renamed(str(key)): partial(lambda key, *_: _array(given[key]), key) for key in given}
+        return npz.of_arrays(named, Path(origin), request)
+    if isinstance(given, Mapping) and is_one_source(given):
+        chosen = one_for_each(list(map(str, given)), origin, request)
+        parts = [read(given[key], origin, request, name) for name, key in chosen.items()]
         return {name: listing for part in parts for name, listing in part.items()}
-    if isinstance(given, tuple | list) and len(given) == 2 and not all(map(_is_record, given)):
+    is_list = isinstance(given, tuple | list)
+    are_bare = is_list and all(not isinstance(one, Mapping | tuple) and _is_image(one) for one in given)
+    if not request.need_labels and (are_bare or hasattr(given, "dtype")):
+        if getattr(given, "ndim", 0) == 3 and given.shape[-1] in (1, 3):
+            raise FedgenError("The array looks like one image; give a list or an array of images.")
+        return {split or "train": _of_images(given, None, origin)}
+    if is_list and len(given) == 2 and not all(map(_is_record, given)):
         if not all(map(_is_collection, given)):
             raise _not_data(origin, "is not a pair of collections")
-        labels = _labels(given[1], None, origin)
-        if hasattr(given[0], "dtype") and (array := _array(given[0])).dtype.kind not in "OU":
-            return {split or "train": arrays.from_arrays(array, labels, origin)}
-        return {split or "train": Listing(origin, [_stored(image, origin) for image in given[0]], labels)}
+        return {split or "train": _of_images(given[0], _labels(given[1], None, origin), origin)}
     if isinstance(given, Mapping) or hasattr(given, "dtype") or not _is_collection(given):
         raise _not_data(origin, f"is of type {type(given).__name__}")
     # A stream may come in another order the second time, which would part images from their labels.
@@ -53,16 +61,25 @@ def read(given: Any, origin: str, request: Request, split: Split | None = None) 
     items = given if indexed else list(given)
     if len(items) and isinstance(items[0], Mapping):
         return _read_dicts(items, given, origin, split, request)
-    # An indexed data set is read twice, so that its originals need not all be in memory at once.
-    forms = []
-    found = {}
-    for at in range(len(items)):
-        if not (isinstance(item := items[at], tuple | list) and len(item) == 2):
+
+    def fields(at: int) -> Any:
+        item = item if isinstance(item := items[at], tuple | list) else (item,)
+        if len(item) < 1 + request.need_labels:
             raise _not_data(origin, "has an item that is not an (image, label) pair or a dict")
-        forms.append(decoding.form_of(_stored(item[0], origin)))
-        found[at] = item[1]
-    images = [partial(lambda at: _stored(items[at][0], origin), at) for at in found]
-    return {split or "train": Listing(origin, images, _by_part(found, given, origin, request), forms=forms)}
+        return _stored(item[0], origin), item[1] if request.need_labels else None
+
+    # An indexed data set is read twice, so that its originals need not all be in memory at once.
+    found = [(decoding.form_of(image), label) for image, label in map(fields, range(len(items)))]
+    given_labels = {at: label for at, (_, label) in enumerate(found)}
+    labels = _by_part(given_labels, given, origin, request) if request.need_labels else None
+    images = [partial(lambda at: fields(at)[0], at) for at in range(len(items))]
+    return {split or "train": Listing(origin, images, labels, forms=[form for form, _ in found])}
+
+
+def _of_images(images: Any, labels: Labels | None, origin: str) -> Listing:
+    if hasattr(images, "dtype") and (array := _array(images)).dtype.kind not in "OU":
+        return arrays.from_arrays(array, labels, origin)
+    return Listing(origin, [_stored(image, origin) for image in images], labels)
 
 
 def _read_dicts(items: Any, dataset: Any, origin: str, split: Split | None, request: Request) -> Source:
@@ -90,12 +107,22 @@ def _read_dicts(items: Any, dataset: Any, origin: str, split: Split | None, requ
 def _by_part(labels: Mapping[int, Any], dataset: Any, origin: str, request: Request) -> Labels:
     """The `labels` of these items. Each part of a `ConcatDataset` numbers its own classes."""
     parts = _parts(dataset, labels)
-    found = [_labels([labels[at] for at in own], getattr(one, "classes", None), origin) for one, own in parts]
+    found = [_in_own_words([labels[at] for at in own], one, origin) for one, own in parts]
     if len(found) < 2:
         return found[0] if found else _labels([], None, origin)
     classes = request.settings.classes or union(found, origin)
     matched = np.concatenate([match(one, classes, origin) for one in found])
     return Labels(matched[np.argsort(np.concatenate([own for _, own in parts]))], classes, "listed")
+
+
+def _in_own_words(labels: list[Any], dataset: Any, origin: str) -> Labels:
+    """`class_to_idx` is what numbers a data set's items, whatever the order of its `classes`."""
+    if not isinstance(numbers := getattr(dataset, "class_to_idx", None), Mapping):
+        return _labels(labels, getattr(dataset, "classes", None), origin)
+    names = {str(int(at)): tidy(str(name)) for name, at in sorted(numbers.items(), key=lambda pair: pair[1])}
+    found = _labels(labels, None, origin)
+    named = Labels(found.indices, tuple(names.get(one, one) for one in found.classes), "named")
+    return Labels(match(named, classes := tuple(names.values()), origin), classes, "listed")
 
 
 def _parts(dataset: Any, indices: Iterable[int]) -> list[tuple[Any, list[int]]]:
@@ -107,8 +134,8 @@ def _parts(dataset: Any, indices: Iterable[int]) -> list[tuple[Any, list[int]]]:
 
 def _part(dataset: Any, index: int) -> Any:
     """A `Subset` or a `ConcatDataset` has no classes of its own, but the data set inside it may."""
-    classes, features = (getattr(dataset, key, None) for key in ("classes", "features"))
-    if dataset is None or _is_collection(classes) or isinstance(features, Mapping):
+    classes, *others = (getattr(dataset, key, None) for key in ("classes", "features", "class_to_idx"))
+    if dataset is None or _is_collection(classes) or any(isinstance(one, Mapping) for one in others):
         return dataset
     if ends := getattr(dataset, "cumulative_sizes", None):
         return _part(dataset.datasets[part := bisect(ends, index)], index - [0, *ends][part])
@@ -164,8 +191,10 @@ def _is_picture(cell: Any) -> bool:
 
 def _is_record(item: Any) -> bool:
     """Tells two records from a pair of images and labels."""
-    first = item[0] if isinstance(item, tuple | list) and len(item) == 2 else None
-    return isinstance(item, Mapping) or _is_picture(first)
+    is_pair = (
+        isinstance(item, tuple | list) and len(item) in (1, 2, 3) and not any(map(_is_picture, item[1:]))
+    )
+    return isinstance(item, Mapping) or (is_pair and _is_picture(item[0]))
 
 
 def _not_data(origin: str, cause: str) -> FedgenError:

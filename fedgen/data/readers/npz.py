@@ -11,25 +11,25 @@ from tokenize import TokenError
 from typing import IO, Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.lib import format as npy
 
 from fedgen.data import spool
 from fedgen.data.faults import brief, damaged, option, reading
 from fedgen.data.images import ImageSet
-from fedgen.data.listing import SPLITS, Request, Source, Split
+from fedgen.data.listing import SPLITS, Listing, Request, Source, Split
 from fedgen.data.names import NAMELESS, PERSON, heading
 from fedgen.data.pixels.tones import channels_last
 from fedgen.data.readers.arrays import from_arrays, read_labels, texts
 from fedgen.data.readers.files import File, open_zip
+from fedgen.data.readers.layout import one_for_each, split_within
 from fedgen.data.readers.tables.words import value
 from fedgen.data.spool import Array, SpooledArray
 from fedgen.errors import FedgenError
 from fedgen.files import atomic
 
 FORMAT = 1
-_KERAS = re.compile(
-    r"([xy])_(train|val|test)(?:id|idation)?|(train|val|test)(?:id|idation)?_([xy]|images|labels)"
-)
+_KERAS = re.compile(r"([xy]|images|labels)_(\w+)|(\w+)_([xy]|images|labels)")
+_NAMES = re.compile(r"classes|(class|label|target)_?names|categories")
 
 Kind = Literal["real", "synthetic"]
 Arrays = Mapping[str, Callable[..., Any]]
@@ -60,7 +60,7 @@ def _save(file: IO[bytes], array: Any) -> None:
         np.save(file, array, allow_pickle=False)
         return
     header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
-    np.lib.format.write_array_header_1_0(file, header)
+    npy.write_array_header_1_0(file, header)
     for part in spool.parts(array):
         file.write(array[part].tobytes())
 
@@ -86,55 +86,57 @@ def read_npz(path: Path) -> ImageSet:
 
 def read_source(path: Path, request: Request) -> Source:
     with open_zip(path) as archive:
-        return _source(_arrays(archive, path), path, request)
+        return of_arrays(_arrays(archive, path), path, request)
 
 
 def read_loose(path: Path, files: Sequence[File], request: Request) -> Source:
     """A folder of .npy files that are named as the arrays of an archive would be."""
     loose = [one for one in files if one.name.endswith(".npy") and "/" not in one.name]
-    arrays = {_renamed(one.name[:-4]): partial(_load, one.stream, one.name, path) for one in loose}
-    return _source(arrays, path, request) if arrays.keys() & {"images", "train_images"} else {}
+    arrays = {renamed(one.name[:-4]): partial(_load, one.stream, one.name, path) for one in loose}
+    return of_arrays(arrays, path, request) if arrays.keys() & {"images", "train_images"} else {}
 
 
-def _source(arrays: Arrays, path: Path, request: Request) -> Source:
-    source = Source()
-    labelled = request.need_labels
-    plain = not arrays.keys() & {"train_images", "train_labels"}
-    for split in SPLITS:
-        prefix = "" if split == "train" and plain else f"{split}_"
-        images = f"{prefix}images"
-        labels = f"{prefix}labels"
-        if images not in arrays and labels not in arrays:
-            continue
-        if images not in arrays or (labelled and labels not in arrays):
-            raise _lacks(arrays, path, f"both {images} and {labels}")
-        named = read_labels(arrays[labels](), _classes(arrays, path), str(path)) if labelled else None
-        listing = from_arrays(arrays[images](_spooled), named, str(path), prefix.replace("_", "/"))
-        source[split] = listing
-        if request.finds_people and (group := _people_array(arrays, split, prefix, path, request)):
-            if (people := arrays[group]()).size != len(listing.images) or people.dtype.kind not in "USiuf":
-                cause = f"does not list the people of {len(listing.images):,} images"
-                remedy = "store a name or number for each, or set data.group=none"
-                raise FedgenError(f"The array {group!r} in {path} {cause}; {remedy}.")
-            identifiers = [value(one.strip()) or None for one in texts(people.ravel())]
-            namespace = ""
-            if "format" in arrays and group == "people":  # an export, with the numbers of its own `ImageSet`
-                namespace = str(path.resolve())
-                identifiers = [one and one.replace("-", NAMELESS) for one in identifiers]
-            source[split] = replace(listing, people=identifiers, namespace=namespace)
-    if not source:
-        raise _lacks(arrays, path, "images and labels, train_images and train_labels, or x_train and y_train")
-    return source
+def of_arrays(arrays: Arrays, path: Path, request: Request) -> Source:
+    """Bare `images` are for training, unless others are. Without labels, any split will do for an array."""
+    words = [name.removesuffix("images").rstrip("_") for name in arrays if re.search("(^|_)images$", name)]
+    words = [word for word in words if not word or split_within(word) or f"{word}_labels" in arrays]
+    is_bare = "" in words and "train" not in words
+    chosen = one_for_each([word or ("train" if is_bare else "images") for word in words], str(path), request)
+    chosen |= {"train": ""} if is_bare else {}
+    others = [] if request.need_labels else [word for word in words if word not in chosen.values()]
+    chosen |= zip([split for split in SPLITS[::-1] if split not in chosen], others, strict=False)
+    if not chosen or set(others) - set(chosen.values()):
+        raise _lacks(arrays, path, "images and labels, or x_train and y_train, with at most three splits")
+    return {split: _listing(arrays, word, split, path, request) for split, word in chosen.items()}
 
 
-def _people_array(arrays: Arrays, split: Split, prefix: str, path: Path, request: Request) -> str | None:
+def _listing(arrays: Arrays, word: str, split: Split, path: Path, request: Request) -> Listing:
+    images, labels = (f"{word}_{kind}".lstrip("_") for kind in ("images", "labels"))
+    if request.need_labels and labels not in arrays:
+        raise _lacks(arrays, path, f"both {images} and {labels}")
+    named = read_labels(arrays[labels](), _classes(arrays, path), str(path)) if request.need_labels else None
+    listing = from_arrays(arrays[images](_spooled), named, str(path), word and f"{word}/")
+    if not (request.finds_people and (group := _people_array(arrays, split, word, path, request))):
+        return listing
+    if (people := arrays[group]()).size != len(listing.images) or people.dtype.kind not in "USiuf":
+        cause = f"The array {group!r} in {path} does not list the people of {len(listing.images):,} images"
+        raise FedgenError(f"{cause}; store a name or number for each, or set data.group=none.")
+    identifiers = [value(one.strip()) or None for one in texts(people.ravel())]
+    if "format" in arrays and group == "people":  # an export, with the numbers of its own `ImageSet`
+        identifiers = [one and one.replace("-", NAMELESS) for one in identifiers]
+        listing = replace(listing, namespace=str(path.resolve()))
+    return replace(listing, people=identifiers)
+
+
+def _people_array(arrays: Arrays, split: Split, word: str, path: Path, request: Request) -> str | None:
     """The name of the split's array of people, such as `train_patient` or `patient_train`."""
     settings = request.settings
-    own = {name: re.sub(f"^{split}(id|idation)?_|_{split}(id|idation)?$", "", name) for name in arrays}
+    mark = f"{re.escape(word or split)}(id|idation)?"
+    own = {name: re.sub(f"^{mark}_|_{mark}$", "", name) for name in arrays}
     own = {name: bare for name, bare in own.items() if bare != name or split == "train"}
     if settings.has_people:
         stated = (name for name, bare in own.items() if bare == settings.group)
-        return max(stated, key=lambda name: name.startswith(prefix), default=None)
+        return max(stated, key=lambda name: name.startswith(word), default=None)
     found = [name for name, bare in own.items() if settings.finds_people and PERSON.fullmatch(heading(bare))]
     if len(found) > 1:
         choice = option("group", *(own[name] for name in found))
@@ -144,31 +146,27 @@ def _people_array(arrays: Arrays, split: Split, prefix: str, path: Path, request
 
 def _arrays(archive: zipfile.ZipFile, path: Path) -> Arrays:
     members = {name[:-4]: partial(archive.open, name) for name in archive.namelist() if name.endswith(".npy")}
-    arrays: Arrays = {_renamed(name): partial(_load, opened, name, path) for name, opened in members.items()}
+    arrays: Arrays = {renamed(name): partial(_load, opened, name, path) for name, opened in members.items()}
     if "format" in arrays and arrays["format"]().tolist() != FORMAT:
         raise FedgenError(f"{path} is not in format {FORMAT}; upgrade fedgen to read it.")
     return arrays
 
 
-def _renamed(name: str) -> str:
-    """`x_train` is `train_images`."""
-    found = _KERAS.fullmatch(name.lower())
-    kind = "images" if found and (found[1] or found[4]) in ("x", "images") else "labels"
-    return f"{found[2] or found[3]}_{kind}" if found else name
-
-
-def _whole(file: IO[bytes]) -> NDArray[Any]:
-    return np.lib.format.read_array(file, allow_pickle=False)
+def renamed(name: str) -> str:
+    """`x_train` is `train_images`, `y` is `labels`, and `class_names` are `classes`."""
+    kinds = {"x": "images", "y": "labels", "images": "images", "labels": "labels"}
+    if found := _KERAS.fullmatch(name.lower()):
+        return f"{re.sub('^valid(ation)?$', 'val', found[2] or found[3])}_{kinds[found[1] or found[4]]}"
+    return "classes" if _NAMES.fullmatch(name.lower()) else kinds.get(name.lower(), name)
 
 
 def _spooled(file: IO[bytes]) -> Array:
     """In Fortran's order, an image's values do not lie together, so such an array is read whole."""
-    npy = np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, is_fortran, dtype = read_header(file)
     if is_fortran or not shape or 0 in shape:
         file.seek(0)
-        return _whole(file)
+        return npy.read_array(file)
     array = SpooledArray.empty(shape, dtype)
     for part in spool.parts(array):
         block = (part.stop - part.start, *shape[1:])
@@ -176,9 +174,7 @@ def _spooled(file: IO[bytes]) -> Array:
     return array
 
 
-def _load(
-    opened: Callable[[], IO[bytes]], name: str, path: Path, read: Callable[[IO[bytes]], Array] = _whole
-) -> Array:
+def _load(opened: Callable[[], IO[bytes]], name: str, path: Path, read: Any = npy.read_array) -> Array:
     with reading(path, ValueError, TypeError, SyntaxError, TokenError, RuntimeError), opened() as file:
         if b"'|O'" in file.read(128):
             remedy = "save it as a plain array of numbers or strings"

@@ -1,4 +1,4 @@
-"""Tables with the images inside them, as Hugging Face publishes them: parquet files, and rows in Python."""
+"""Tables with the images inside them, as Hugging Face publishes them: parquet, Arrow, and rows in Python."""
 
 import json
 import re
@@ -34,8 +34,7 @@ def read_parquet(origin: str, files: Sequence[File], request: Request) -> Source
     splits = _by_split(files, origin)
     for file, split in splits.items():
         name = origin if origin.endswith(file.name) else f"{origin}/{file.name}"
-        with cells.open_parquet(file, name) as opened:
-            schema = opened.schema_arrow
+        with cells.open_columns(file, name) as (schema, _):
             classes = {}
         if not (images := [one.name for one in schema if _BINARY.match(str(one.type))]):
             return {}
@@ -48,7 +47,9 @@ def read_parquet(origin: str, files: Sequence[File], request: Request) -> Source
         free = [column for column in table.besides() if table.headings[column] not in images]
         need_labels = request.need_labels and bool(not scoring or columns.possible_labels(table, free))
         own = replace(request, for_training=request.for_training and not scoring, need_labels=need_labels)
-        records += read_rows(table, images, _Images(file, name).fetch, f"{Path(name).name}#", own, split)
+        records += read_rows(
+            table, images, _Images(file, name, len(table.lines)).fetch, f"{Path(name).name}#", own, split
+        )
         declared |= {tuple(table.declared)} if table.declared else set()
     if len(declared) > 1:
         raise FedgenError(f"The files of {origin} list different classes; give each data set its own folder.")
@@ -99,9 +100,8 @@ def _by_split(files: Sequence[File], origin: str) -> dict[File, Split | None]:
 class _Images:
     """Fetches rows in rising order, with one batch in memory at a time."""
 
-    def __init__(self, file: File, origin: str) -> None:
-        self._file = file
-        self._origin = origin
+    def __init__(self, file: File, origin: str, count: int) -> None:
+        self._file, self._origin, self._count = file, origin, count
         self._next = 2**63
         self._cells: Iterator[Any] = iter(())
 
@@ -118,7 +118,5 @@ class _Images:
         return content
 
     def _read(self, column: str) -> Iterator[Any]:
-        with cells.open_parquet(self._file, self._origin) as opened:
-            self._count = opened.metadata.num_rows
-            for batch in opened.iter_batches(64, columns=[column], use_threads=False):
-                yield from batch.column(0).to_pylist()
+        with cells.open_columns(self._file, self._origin) as (_, batches):
+            yield from (cell for batch in batches([column]) for cell in batch.column(column).to_pylist())

@@ -9,7 +9,6 @@ from fedgen.data.readers.files import File
 from fedgen.data.readers.records import Record
 from fedgen.data.readers.tables import columns
 from fedgen.data.readers.tables.cells import DELIMITED, TYPED
-from fedgen.data.readers.tables.lookup import Lookup
 from fedgen.data.readers.tables.rows import LabelTable
 from fedgen.errors import FedgenError
 
@@ -21,19 +20,13 @@ def add_people(
 ) -> list[str]:
     """Give a person to the `records` that have none, and return the names of the `others` that said so."""
     settings = request.settings
-    if (
-        not request.finds_people
-        or settings.has_no_people
-        or settings.folder_level
-        or settings.has_field("group")
-    ):
+    is_settled = settings.has_no_people or settings.folder_level or settings.has_field("group")
+    if is_settled or not request.finds_people:
         return []
     candidates = [one.file for one in others if one.file and one.file.base.endswith((*DELIMITED, *TYPED))]
     people: dict[str, str] = {}
-    used = []
-    for file in candidates[:_MOST_TABLES]:
-        if not settings.excludes(file.name) and _read(file, path, files, people, request):
-            used.append(file.name)
+    wanted = (one for one in candidates[:_MOST_TABLES] if not settings.excludes(one.name))
+    used = [one.name for one in wanted if _read(one, path, files, people, request)]
     for one in records:
         if one.file and one.person is None:
             one.person = people.get(one.file.name)
@@ -42,19 +35,12 @@ def add_people(
 
 def _read(file: File, path: Path, files: Sequence[File], people: dict[str, str], request: Request) -> bool:
     """Add to `people`, by file name. False for a table that is not about both images and people."""
-    lookup = Lookup(path, file.name[: file.name.rfind("/") + 1], lambda: files)
     try:
-        opened = LabelTable(file, f"{path}/{file.name}", lookup, request)
+        opened = LabelTable.within(path, files, file, request)
     except FedgenError:
         return False
     table = opened.table
-    if not opened.found:
-        return False
-    if request.settings.finds_people:
-        column = columns.headed_people(table, table.besides(opened.file))
-    else:
-        column = columns.person_column(table, request.settings, opened.file, needed=False)
-    if column is None:
+    if not opened.found or (column := columns.people_of(table, request.settings, opened.file, False)) is None:
         return False
     for line, images, identifier in zip(table.lines, opened.found, table.values(column), strict=True):
         if len(images) > 1:

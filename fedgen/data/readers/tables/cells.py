@@ -3,28 +3,30 @@
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, NamedTuple
 from zipfile import ZipFile
 
 from fedgen.config.text import decode_text
-from fedgen.data.faults import AS_ARRAYS, brief, limit_bytes, reading
+from fedgen.data.faults import AS_ARRAYS, Unreadable, brief, limit_bytes, reading
 from fedgen.data.pixels.filetypes import SUFFIX, is_image_name
 from fedgen.data.readers.files import File
 from fedgen.data.readers.tables.lookup import Lookup
 from fedgen.errors import FedgenError
 
 DELIMITED = (".csv", ".tsv", ".tab", ".psv")
-PARQUET = (".parquet", ".parq", ".pq")
+PARQUET = (".parquet", ".parq", ".pq", ".arrow")
 JSON_LINES = (".jsonl", ".ndjson")
 TYPED = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", *JSON_LINES, *PARQUET)
-SUFFIXES = (*DELIMITED, *TYPED, ".txt", ".lst")
+SUFFIXES = (*DELIMITED, *TYPED, ".txt", ".lst", ".json")
 SAMPLE = 200
 MAX_CELLS = 10**8
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\u202a-\u202e]")
 _WRAPPED = re.compile(r'(?=.*[,;\t])"(?:[^"]|"")*"')
 _QUOTED = re.compile(r"""=?"([^"]*)"|'(.*)'|\u201c(.*)\u201d|'(\d+)""")
+_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 _PIXELS = re.compile(r"(?:[,;\t ][\d.]{1,20}){60}")
 
 
@@ -43,9 +45,9 @@ def read_lines(content: bytes, origin: str, lookup: Lookup) -> list[Line]:
     import pandas
 
     with reading(origin, Exception):
-        members = ZipFile(io.BytesIO(content)).infolist() if content.startswith(b"PK") else []
-        limit_bytes(sum(member.file_size for member in members))
         file = io.BytesIO(content)
+        if content.startswith(b"PK"):
+            _limit_sheets(ZipFile(file))
         book = pandas.read_excel(file, None, engine="calamine", header=None, dtype=str, na_filter=False)
     sheets = {name: _lines(frame.to_numpy().tolist()) for name, frame in book.items()}
     named = {name: _naming(lines[:SAMPLE], lookup)[0] for name, lines in sheets.items()}
@@ -54,34 +56,66 @@ def read_lines(content: bytes, origin: str, lookup: Lookup) -> list[Line]:
     return sheets[(chosen or list(sheets))[0]]
 
 
+def _limit_sheets(book: ZipFile) -> None:
+    """The reader fills the whole rectangle around a sheet's cells."""
+    limit_bytes(sum(member.file_size for member in book.infolist()))
+    for cells in (_CELL.findall(book.read(name)) for name in book.namelist() if "worksheets/" in name):
+        letters = {name: reduce(lambda n, letter: 26 * n + letter - 64, name, 0) for name, _ in cells}
+        area = max(letters.values(), default=0) * max((int(row) for _, row in cells), default=0)
+        if area > max(2**20, 20 * len(cells)):
+            stray = b"".join(max(cells, key=lambda cell: letters[cell[0]] * int(cell[1]))).decode()
+            raise Unreadable(f"has a cell far from the others, at {stray}", "clear that cell")
+
+
 def read_rows(file: File, origin: str) -> tuple[list[dict[str, Any]], list[str]]:
-    """The rows and headings of JSON Lines or parquet. Of embedded images, only the paths are read."""
+    """The rows and headings of JSON, parquet or Arrow. Of embedded images, only the paths are read."""
     if file.base.endswith(PARQUET):
-        with open_parquet(file, origin) as opened:
-            kinds = {one.name: str(one.type) for one in opened.schema_arrow}
-            paths = {name: f"{name}.path" for name, kind in kinds.items() if re.match("struct.*path: ", kind)}
-            plain = [name for name, kind in kinds.items() if not re.search("binary|struct|list<.*list", kind)]
-            return opened.read([*plain, *paths.values()]).to_pylist(), list(kinds)
+        with open_columns(file, origin) as (schema, batches):
+            kinds = {one.name: str(one.type) for one in schema}
+            paths = {f"{name}.path": name for name, kind in kinds.items() if re.match("struct.*path:", kind)}
+            names = [name for name, kind in kinds.items() if not re.search("binary|struct|list<.*list", kind)]
+            parts = (one.flatten().select([*names, *paths]) for one in batches([*names, *paths]))
+            named = (part.rename_columns([*names, *paths.values()]) for part in parts)
+            return [row for part in named for row in part.to_pylist()], list(kinds)
     with reading(origin), file.stream() as stream:
-        texts = decode_text(stream.read(), origin).split("\n")
-    try:
-        # pandas would round long identifiers to floats, and so make one person of several.
-        rows = [{**json.loads(text)} for text in texts if text.strip()]
-    except (ValueError, TypeError, RecursionError) as error:
-        raise FedgenError(f"{origin} is not JSON Lines; write one object in each line.") from error
+        text = decode_text(stream.read(), origin)
+    rows = list[dict[str, Any]]()
+    for number, line in enumerate([text] if text.lstrip().startswith("[") else text.split("\n"), 1):
+        try:
+            # pandas would round long identifiers to floats, and so make one person of several.
+            found = json.loads(line.strip() or "{}")
+            rows += map(_flat, found if isinstance(found, list) else [found])
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            where = f"{origin}, line {number + getattr(error, 'lineno', 1) - 1},"
+            raise FedgenError(f"{where} is not a row in JSON; write one object for each image.") from error
     return rows, list(dict.fromkeys(key for row in rows for key in row))
 
 
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    """A task in Label Studio's full export has its image under `data`, and its class in `annotations`."""
+    if not {"data", "annotations"} <= {**row}.keys():
+        return row
+    values = (result["value"] for annotation in row["annotations"] for result in annotation["result"])
+    return {**row["data"], "choice": sorted({name for one in values for name in one.get("choices", ())})}
+
+
 @contextmanager
-def open_parquet(file: File, origin: str) -> Iterator[Any]:
+def open_columns(file: File, origin: str) -> Iterator[tuple[Any, Callable[[list[str]], Iterator[Any]]]]:
+    """The schema of a parquet or Arrow file, and a function for small tables with the named columns."""
     try:
-        from pyarrow import ArrowException, parquet
+        from pyarrow import ArrowException, ipc, parquet, table
     except ImportError as error:
         raise FedgenError(f"Reading {origin} needs pyarrow; run 'pip install pyarrow'.") from error
     with reading(origin), file.stream() as stream, reading(origin, ArrowException, OSError, ValueError):
         if stream.read(16) == b"version https://":
             raise FedgenError(f"{origin} is only a Git LFS pointer; fetch the data with 'git lfs pull'.")
-        yield parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+        stream.seek(0)
+        if file.base.endswith(".arrow"):
+            reader = ipc.open_stream(stream)
+            yield reader.schema, lambda _: map(table, reader)
+        else:
+            opened = parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+            yield opened.schema_arrow, lambda names: map(table, opened.iter_batches(64, None, names, False))
 
 
 def _delimited(texts: list[str], origin: str, lookup: Lookup) -> list[Line]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from fedgen.config.data import DataSettings
 from fedgen.data.faults import option
+from fedgen.data.listing import SPLITS, Split
 from fedgen.data.names import PERSON, heading, identity
 from fedgen.data.pixels.filetypes import is_image_name
 from fedgen.data.readers.layout import split_named
@@ -36,10 +37,23 @@ def stated(table: Table, settings: DataSettings, key: str, needed: bool = True) 
     return None
 
 
-def person_column(table: Table, settings: DataSettings, file: int, needed: bool) -> int | None:
-    """A number that points at the files or the labels was meant as a folder level."""
+def people_of(
+    table: Table, settings: DataSettings, file: int, needed: bool, *taken: int | None
+) -> int | None:
+    """The stated column, or else the one so headed. No cell has a say, so no record changes another.
+
+    A number that points at the files or the labels was meant as a folder level.
+    """
     if not settings.has_people:
-        return None
+        if (
+            len(found := table.headed(PERSON, table.besides(file, *taken) if settings.finds_people else ()))
+            > 1
+        ):
+            cause = f"could name people in the columns {table.describe(found)}"
+            raise FedgenError(
+                f"{table.origin} {cause}; set {option('group', *table.names(found))} to choose."
+            )
+        return next(iter(found), None)
     column = stated(table, settings, "group", needed and not settings.by_patient_id)
     if column is None or settings.by_patient_id:
         return column
@@ -49,14 +63,6 @@ def person_column(table: Table, settings: DataSettings, file: int, needed: bool)
     if needed:
         raise FedgenError(f"data.group is the column of files or labels in {table.origin}; name another.")
     return None
-
-
-def headed_people(table: Table, free: Sequence[int]) -> int | None:
-    """The column whose heading says that it names people. No cell has a say, so no record changes another."""
-    if len(found := table.headed(PERSON, free)) > 1:
-        cause = f"could name people in the columns {table.describe(found)}"
-        raise FedgenError(f"{table.origin} {cause}; set {option('group', *table.names(found))} to choose.")
-    return next(iter(found), None)
 
 
 def file_column(table: Table, lookup: Lookup, free: Sequence[int]) -> int:
@@ -98,6 +104,14 @@ def split_column(table: Table, free: Sequence[int]) -> int | None:
     if len(found) > 1:
         raise FedgenError(f"{table.origin} has splits in {table.describe(found)}; call one column 'split'.")
     return found[0] if found else None
+
+
+def split_flags(table: Table, free: Sequence[int]) -> dict[int, Split]:
+    """Columns of true and false, such as `is_valid`. One called just `train` may be a class's."""
+    start = "(?:is|in|for)" + ("?" if table.headed(words.LABEL, free) else "")
+    pattern = re.compile(rf"{start}(train|val|test)(ing|id(ation)?)?(set|image|data)?")
+    found = [at for at in table.headed(pattern, free) if any(map(words.answer, table.column(at)))]
+    return {at: split for at in found for split in SPLITS if split in heading(table.headings[at])}
 
 
 def headed_labels(table: Table, free: Sequence[int]) -> list[int]:

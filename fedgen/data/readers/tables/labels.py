@@ -4,11 +4,12 @@ from collections.abc import Collection, Sequence
 from itertools import compress
 
 from fedgen.data.faults import Unreadable
-from fedgen.data.listing import Request
+from fedgen.data.listing import Request, Split
 from fedgen.data.names import identity, loose, person
-from fedgen.data.readers.layout import split_named
+from fedgen.data.readers.layout import split_named, splits_among
 from fedgen.data.readers.records import Record
 from fedgen.data.readers.tables import columns, words
+from fedgen.data.readers.tables.cells import Line
 from fedgen.data.readers.tables.table import Table
 
 
@@ -17,27 +18,27 @@ def labelled(
 ) -> list[Record]:
     """The `records`, one for each line, with what the columns besides `file` say."""
     settings = request.settings
-    faults = dict[int, str]()
+    faults, facts = dict[int, str](), dict[str, int | None]()
     if request.need_labels and records:
         label, site = (columns.stated(table, settings, key) for key in ("label_column", "site_column"))
-        who = columns.person_column(table, settings, file, request.need_people)
+        who = columns.people_of(table, settings, file, request.need_people) if settings.has_people else None
         split = columns.split_column(table, table.besides(file, label, site, who))
+        flags = columns.split_flags(table, table.besides(file, label, site, who)) if split is None else {}
         known = known or ([] if request.for_training else list(map(identity, settings.classes or ())))
-        free = table.besides(file, split, site, who)
+        free = table.besides(file, split, site, who, *flags)
         is_one_hot = settings.label_column == columns.ONE_HOT
         chosen = columns.label_columns(table, free, known, is_one_hot) if label is None else [label]
-        if settings.finds_people:
-            who = columns.headed_people(table, table.besides(file, split, site, *chosen))
-        for key, column in {"split": split, "site": site, "person": who}.items():
-            for at, value in enumerate([] if column is None else _facts(table, column, key)):
-                setattr(records[at], key, value)
+        facts = {"split": split, "site": site}
+        facts["person"] = columns.people_of(table, settings, file, request.need_people, split, site, *chosen)
+        for record, line in zip(records, table.lines if flags else (), strict=False):
+            record.split = _flagged(table, line, flags)
         table.declared = table.classes.get(table.headings[chosen[0]])
         faults = _label(table, chosen, records, settings.classes or table.declared, request.at_site)
     elif request.finds_people and records:
-        who = columns.person_column(table, settings, file, settings.has_people)
-        who = columns.headed_people(table, table.besides(file)) if settings.finds_people else who
-        for record, value in zip(records, [] if who is None else _facts(table, who, "person"), strict=False):
-            record.person = value
+        facts = {"person": columns.people_of(table, settings, file, settings.has_people)}
+    for key, column in facts.items():
+        for at, value in enumerate([] if column is None else _facts(table, column, key)):
+            setattr(records[at], key, value)
     # An image that is read twice would have half the stated privacy.
     first: dict[object, int] = {}
     for at, one in enumerate(records):
@@ -90,12 +91,20 @@ def _label(
     return faults
 
 
+def _flagged(table: Table, line: Line, flags: dict[int, Split]) -> Split:
+    answers = [words.answer(line.cell(column)) for column in flags]
+    if None in answers or answers.count(True) > 1:
+        raise table.error(line, f"has no one split in {table.describe(flags)}; write true or false")
+    return next(compress(flags.values(), answers), "test" if "train" in flags.values() else "train")
+
+
 def _facts(table: Table, column: int, key: str) -> Sequence[str | None]:
     """Each line's split, site or person. A site keeps its first spelling."""
     values = table.values(column)
     spellings = dict[str, str]()
     meanings = {one: spellings.setdefault(loose(one), one) for one in dict.fromkeys(values)}
-    found = [split_named(one) if key == "split" else meanings[one] for one in values]
+    splits = splits_among(meanings) if key == "split" else {}
+    found = [splits.get(one, split_named(one)) if key == "split" else meanings[one] for one in values]
     for line in (line for line, one in zip(table.lines, found, strict=True) if not one and key != "person"):
         cause = f"the split {line.cell(column)!r}; write train, val or test" if key == "split" else ""
         where = f"in the column {table.describe([column])}"

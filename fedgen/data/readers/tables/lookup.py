@@ -1,17 +1,20 @@
 """Finding the image that a table's cell names, at a cost per name that does not grow with the folder."""
 
+import math
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import compress
 from pathlib import Path
+from urllib.parse import unquote
 
 from fedgen.data.names import identity, whole
 from fedgen.data.pixels.filetypes import stem
 from fedgen.data.readers.files import File, on_disk
+from fedgen.data.readers.layout import split_within
 
 Index = dict[str, list[File]]
 
@@ -27,27 +30,39 @@ class Lookup:
         self._anywhere = cache(lambda: _index(listed()))
 
     def find(self, name: str) -> list[File]:
-        return self.at(name) or self.anywhere(name)
+        return self.at(name) or self._elsewhere(name)[1]
 
     def find_all(self, names: Sequence[str]) -> list[list[File]]:
-        """Where a name's neighbours lie at their stated path, a namesake elsewhere is another image."""
+        """Where a name's neighbours fit their stated folder better, a namesake elsewhere is another image."""
         folders = [name.replace("\\", "/").rpartition("/")[0] for name in names]
-        placed = set(compress(folders, found := list(map(self.at, names))))
-        return [found[at] if folders[at] in placed else self.anywhere(name) for at, name in enumerate(names)]
+        fits = [(math.inf, files) if (files := self.at(name)) else self._elsewhere(name) for name in names]
+        best = dict(sorted(zip(folders, (fit for fit, _ in fits), strict=True)))
+        return [files * (fit == best[folder]) for folder, (fit, files) in zip(folders, fits, strict=True)]
 
     def at(self, name: str) -> list[File]:
         """The files at this path from the table's folder, whatever their case, Unicode form or suffix."""
         prefix, slash, base = name.replace("\\", "/").rpartition("/")
         return _closest(_named(self._at(prefix + slash), base), base)
 
-    def anywhere(self, name: str) -> list[File]:
-        """The files whose path ends in this name; those below the table's folder, if there are any."""
-        prefix, slash, base = name.replace("\\", "/").removeprefix("./").rpartition("/")
-        ending = identity(f"/{prefix}{slash}")
-        found = _named(self._anywhere(), base)
-        folders = (identity(f"/{self._root.name}/{one.name[: one.name.rfind('/') + 1]}") for one in found)
-        found = list(compress(found, (folder.endswith(ending) for folder in folders)))
-        return _closest([file for file in found if file.name.startswith(self._folder)] or found, base)
+    def _elsewhere(self, name: str) -> tuple[float, list[File]]:
+        """The files whose paths end most like this one, and in how many folders they do.
+
+        Of a relative path and a file's, one must hold the other. Another machine's may differ in any folder.
+        """
+        if is_foreign := re.match(r"/|~|\w+:/", name := name.replace("\\", "/")):
+            name = unquote(name.replace("?d=", "/").partition("?")[0])  # as Label Studio's addresses are
+        prefix, _, base = name.rpartition("/")
+        stated = [identity(part) for part in prefix.split("/")[::-1] if part.strip(".")]
+        splits = (None, split_within("/".join(stated[1::-1])))
+        found = defaultdict(list)
+        for file in _named(self._anywhere(), base):
+            own = identity(f"{self._root.name}/{file.name}").split("/")[-2::-1]
+            fit = len(os.path.commonprefix([stated, own]))  # noqa: RUF071
+            is_moved = is_foreign and (not splits[1] or split_within(file.name) in splits)
+            if is_moved or fit >= min(len(stated), max(1, len(own) - 1)):
+                found[fit].append(file)
+        files = found[fit := max(found, default=0)]
+        return fit, _closest([file for file in files if file.name.startswith(self._folder)] or files, base)
 
     def _index_folder(self, prefix: str) -> Index:
         folder = posixpath.normpath(posixpath.join(self._folder, os.path.expanduser(prefix)))  # noqa: PTH111

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress, count
 from typing import Any
 
@@ -62,8 +62,11 @@ class Table:
 
 def open_table(file: File, origin: str, lookup: Lookup, stated: Sequence[str]) -> Table:
     """`stated` holds the headings that the settings name."""
-    if file.base.endswith((*PARQUET, *JSON_LINES)):
-        return typed_table(origin, *read_rows(file, origin), {})
+    if file.base.endswith((*PARQUET, *JSON_LINES, ".json")):
+        table = typed_table(origin, *read_rows(file, origin), {})
+        if not (body := [line for line in table.lines if any(line.cells)]):
+            raise FedgenError(f"{origin} lists no images; give it one row per image.")
+        return replace(table, lines=body, unit="line" if file.base.endswith(JSON_LINES) else "row")
     with reading(origin), file.stream() as stream:
         lines = read_lines(stream.read(), origin, lookup)
     first = _first_row(lines[:SAMPLE], lookup)

@@ -13,13 +13,14 @@ FILE = re.compile(
 IDENTIFIER = re.compile(r"id|name|id(code|image)|(sample|case|item)(id|name)?")
 LABEL = re.compile(r"(label|class|classlabel)(s|es|name|id|idx|index|text)?\d*")
 LIKELY_LABEL = re.compile(
-    r"((category|target|diagnosis|finding|species|tag)(s|name|id|labels?)?|y|dx|groundtruth"
+    r"((category|target|diagnosis|finding|species|tag)(s|name|id|labels?)?|y|dx|groundtruth|choice"
     r"|klasse|kategorie|diagnose|classe|categorie|etiquette|diagnostic|clase|categoria|etiqueta)\d*"
 )
 SPLIT = re.compile(r"(data)?(split|set)|subset|partition|phase|usage")
 NOT_LABEL = re.compile(
     r"(patient|subject|person|study|site|client|hospital|cent(er|re))?(id|no|nr|number)?|index|row|unnamed\d+"
     r"|notes?|comments?|remarks?|description|caption|date|time|width|height|size|age|url|mask(path|file)?"
+    r"|annotat(or|ionid)|(created|updated)at|leadtime"
     rf"|indexlevel\d+|[xy](min|max)|{PERSON.pattern}"
 )
 KNOWN = re.compile("|".join(kind.pattern for kind in (FILE, IDENTIFIER, SPLIT, LABEL, LIKELY_LABEL)))
@@ -29,12 +30,17 @@ REMARK = re.compile(
 )
 GARBLED = re.compile("[ÂÃ][^ -~À-ÿ]|â€")  # UTF-8, read as Windows-1252
 FLAGS = {"0": False, "false": False, "1": True, "true": True}
+_ANSWERS = FLAGS | {"": False, "no": False, "n": False, "f": False, "yes": True, "y": True, "t": True}
 _NO_VALUE = re.compile(r"|NA|N/A|n/a|NaN|nan|<NA>|NULL|null|\\N|[-–—?]|#N/A|#NV|#[A-Z/0]+[!?]")
 
 
 def value(cell: str) -> str:
     """A label, a site or a person; empty for what programs write in an empty cell."""
     return "" if _NO_VALUE.fullmatch(cell) else whole(" ".join(cell.split()))
+
+
+def answer(cell: str) -> bool | None:
+    return _ANSWERS.get(value(cell).lower())
 
 
 def is_several(label: str, known: Collection[str]) -> bool:
