@@ -62,6 +62,8 @@ def labels(found):
         ("data/a/1.png data/b/2.png figures/3.png", "refused", {"train": "a b"}),
         ("pets/a/1.png pets/b/2.png plots/3.png", "refused", {"train": "a b"}),
         ("data/train/a/1.png data/test/a/2.png img/x/3.png", "refused", {"train": "a", "test": "a"}),
+        ("a/1.png a/2.png b/3.png t.csv=file,a,b;1,1,0;2,0,1;3,0,1", "refused", {"train": "a b b"}),
+        ("data/raw/a/1.png data/raw/b/2.png misc/3.png", "refused", {"train": "a b"}),
         ("a/1.png b/2.png docs/logo.png", "refused", {"train": "a b"}),
         ("x.png y.png t.csv=file,label;x,1;y,2 classes.txt=a;b", "refused", {"train": "1 2"}),
         ("a/1.png b/2.png all/a/1.png all/b/2.png", "refused", {"train": "a b"}),
@@ -99,6 +101,14 @@ def test_the_setting_that_a_message_names_resolves_it(tmp_path, files, how, expe
         ),
         ("p1/a/x.png p2/b/x.png p2/b/y.png t.csv=file,label;x,b;x,a;y,a", {"train": "b a a"}),
         ("a/1.png b/2.png contact-sheet.png", {"train": "a b"}),
+        ("0/x.png 1/y.png classes.csv=class_name;#note;b;a class_weights.json=[1.5,2]", {"train": "b a"}),
+        ("0/x.png 1/y.png 1/labels.txt=left;blurred", {"train": "0 1"}),
+        ('0/x.png 1/y.png labels.json={"id2label":{"1":"a","0":"b"}}', {"train": "b a"}),
+        ("0/x.png 1/y.png 1/z.png t.csv=file,label;x,b;y,a;z,a", {"train": "b a a"}),
+        ("a/x.png a/y.png b/z.png t.csv=file,label,is_valid;x,a,0;y,a,1;z,b,0", {"train": "a b", "val": "a"}),
+        ("train/x.png test/y.png t.csv=file,label,is_valid;x,a,0;y,a,0", {"train": "a", "test": "a"}),
+        ("x.png y.png t.csv=file,label,valid;x,a,1;y,a,0", {"train": "a a"}),
+        ("a/1.png b/p/2.png b/q/3.png", {"train": "a b b"}),
         ("mask/1.png no_mask/1.png", {"train": "mask no_mask"}),
         ("test1/p/1.png test2/q/2.png", {"train": "test1 test2"}),
         ("train2019/a/1.png val2019/a/2.png", {"train": "a", "val": "a"}),
@@ -148,6 +158,11 @@ def test_folders_are_no_fallback_for_a_table_that_is_not_understood(tmp_path, ta
     with refused(rf"{message}.*data.pattern='{{class}}/\*\*'"):
         loaded(source(tmp_path, f"north/one.png south/two.png {table}"))
     assert loaded(tmp_path, pattern="{class}/**").train.classes == ("north", "south")
+
+
+def test_each_sites_folder_has_its_own_class_list(tmp_path):
+    source(tmp_path, "n/0/1.png n/1/2.png n/classes.txt=a;b s/0/3.png s/classes.txt=b;a")
+    assert labels(inspected(tmp_path, pattern="{site}/{class}/*")) == {"train": "a b b"}
 
 
 def test_the_table_of_a_split_names_that_splits_images(tmp_path):

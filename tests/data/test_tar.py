@@ -56,7 +56,7 @@ def test_links_lead_to_their_images(tmp_path):
     [
         ("a/9.png", "/etc/hostname", "to nothing"),
         ("a/9.png", "9.png", "to nothing"),
-        ("c", ".store", "hidden"),
+        ("c", ".store", "to a folder"),
     ],
 )
 def test_a_link_that_cannot_be_followed_is_refused(tmp_path, name, target, cause):

@@ -27,6 +27,8 @@ def read(folder, classes="cat,dog", **settings):
         ("cat/1.png dog/2.png", "test/cat/3.png", None, "cat dog"),
         ("train/cat/1.png test/dog/2.png", "train/rare/3.png", None, "cat"),
         ("north/cat/1.png south/dog/2.png", "north/rare/3.png", None, "cat dog"),
+        ("0/1.png 1/2.png classes.txt=cat;dog", "7/3.png", None, "cat dog"),
+        ("data/cat/1.png data/dog/2.png", "figures/3.png", None, "cat dog"),
         ("p/cat/1.png q/dog/2.png", "test/cat/3.png", "1", "cat dog"),
         ("p/cat/1.png q/dog/2.png", "train/rare/3.png", "1", "cat dog"),
         ("p/cat/1.png q/dog/2.png", "cat/rare/3.png", "1", "cat dog"),

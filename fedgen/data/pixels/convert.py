@@ -45,12 +45,14 @@ def convert(
     for listing in listings:
         start = end
         end += len(stored := listing.images)
-        shape = (1, 1) if isinstance(stored, Sequence) else channels_last(stored[:1]).shape[1:]
-        tall, wide = shape[0] / shape[1], form.size[1] / form.size[0]
+        sizes = {one.size for one in listing.forms or () if one}
+        height, width = sizes.pop() if len(sizes) == 1 else (1, 1)
+        tall, wide = height / width, form.size[1] / form.size[0]
         if math.isclose(tall, wide, rel_tol=0.02) and not math.isclose(tall, 1, rel_tol=0.05):
-            cause = f"are {shape[0]}×{shape[1]}, as if their axes were in another order"
+            cause = f"are {height}×{width}, as if their axes were in another order"
             raise FedgenError(f"The images of {listing.origin} {cause}; store them as N×H×W, like data.size.")
-        if shape == images.shape[1:] and not request.at_site:
+        fits = not isinstance(stored, Sequence) and channels_last(stored[:1]).shape[1:] == images.shape[1:]
+        if fits and not request.at_site:
             decoder.site = listing.site_of(0)
             with suppress(Unreadable):
                 for part in spool.parts(array := cast(Array, stored)):

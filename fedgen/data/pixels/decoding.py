@@ -98,7 +98,7 @@ class Decoder:
         (low, site), *_ = peaks = sorted((peak, name) for name, peak in self.peaks.items()) or [(2**16, "")]
         cause = f"The 16-bit {what} of {site} reach only {low:,}"
         white = f"data.range=0,{4 ** max(4, (low.bit_length() + 1) // 2) - 1}"
-        if peaks[-1][0] > 4 * low:
+        if peaks[-1][0] > max(4 * low, 2**15 if self.settings.range else 0):
             remedy = f"convert them with 'fedgen data SOURCE {white} --export FILE.npz', and give that file"
             raise FedgenError(f"{cause}, and those of {peaks[-1][1]} {peaks[-1][0]:,}; {remedy}.")
         if low < 2**12 and not self.settings.range:

@@ -16,7 +16,7 @@ from fedgen.errors import FedgenError
 _IMAGES = "images?|imgs?|pictures|photos|scans|frames|data|files|jpe?g|png|dicom|dcm"
 _PART = f"({_IMAGES}|train|test|unknown|unlabell?ed|part|batch|chunk|fold(er)?|patient|subject|case)[-_ ]?"
 _MASKS = "masks?|segs?|segmentations?|gt|ground[-_ ]?truth|labels?|annotations?|superpixels"
-_PROJECT = {"docs", "figures", "figs", "assets", "notebooks", "static", "results", "outputs"}
+_PROJECT = re.compile("docs?|fig(ure)?s|assets|notebooks|reports|plots|results|outputs|screenshots|img")
 _MASK_FILE = re.compile(rf"(?<![^/])({_MASKS})[-_]|[-_ .]({_MASKS})(?=[-_]?\d*$)", re.IGNORECASE)
 
 
@@ -42,8 +42,10 @@ def check_class_folders(path: Path, records: Sequence[Record], layout: Layout, r
     if layout.wrapper and not layout.has_splits and not settings.classes:
         request.note(f"The classes of {path} are the folders in {'/'.join(layout.wrapper)!r}.")
     if not stated:
-        for check in (_check_project, _check_subfolders):
-            check(f"the folders {brief(in_order(classes))} in {path}", layout, request)
+        folders = f"the folders {brief(in_order(classes))} in {path}"
+        if not request.at_site:  # where the job's list finds the classes
+            _check_project(folders, layout)
+        _check_subfolders(folders, layout, request)
 
 
 def _check_subfolders(folders: str, layout: Layout, request: Request) -> None:
@@ -75,19 +77,14 @@ def _check_subfolders(folders: str, layout: Layout, request: Request) -> None:
         raise FedgenError(f"The same subfolders ({brief(shared)}) are in {folders}; {choice}.")
 
 
-def _check_project(folders: str, layout: Layout, request: Request) -> None:
+def _check_project(folders: str, layout: Layout) -> None:
     """A project's root has its data in one folder, and other pictures in others."""
-    places = {(one.label, one.below[:1]) for one in layout.places.values() if one.split == "train"}
-    flat = {label for label, below in places if not below}
-    nested = [name for name, count in Counter(label for label, _ in places).items() if name and count > 1]
-    holders = [name for name in nested if re.fullmatch(rf"{_IMAGES}|\w*data_?(sets?)?|raw", name.lower())]
-    is_alone = len(nested) == 1 and flat and flat.isdisjoint(nested) and not request.settings.folder_level
-    choice = [layout.setting(f"{literal(name)}/**") for name in holders]
-    if not request.at_site:
-        choice += [layout.setting(f"{literal(name)}/**") for name in nested if is_alone]
-        choice += [option("pattern", f"!**/{name}/**") for name in in_order(layout.classes & _PROJECT)]
-    if choice and len(layout.classes) > 1:
-        remedy = f"set {choice[0]} to read only the data, or {layout.setting()} if they are all classes"
+    nested = in_order({one.label for one in layout.places.values() if one.label and one.below})
+    holders = [name for name in nested if re.fullmatch(rf"{_IMAGES}|\w*data_?(sets?)?", name.lower())]
+    others = ",".join(f"!**/{name}/**" for name in in_order(layout.classes) if _PROJECT.fullmatch(name))
+    if (holders or others) and len(layout.classes) > 1:
+        choice = layout.setting(f"{literal(holders[0])}/**") if holders else option("pattern", others)
+        remedy = f"set {choice} to read only the data, or {layout.setting()} if they are all classes"
         raise FedgenError(f"Some of {folders} seem to hold a project's other pictures; {remedy}.")
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 
 from fedgen.data import faults
@@ -144,19 +144,11 @@ def untar(path: Path, request: Request) -> list[File]:
         # Python takes a damaged header for the archive's end, which is blocks of zeros.
         if set(archive.fileobj.read(2**22) if archive.fileobj else b"") != {0}:
             raise faults.damaged(path)
-    hidden = {
-        str(one)
-        for name in contents
-        if links and not _member_name(name)
-        for one in PurePosixPath(name).parents
-    }
     for name, target in links.items():
         for _ in range(_MOST_LINKS):
             target = links.get(target, target)
-        if target in hidden and _member_name(name) and not _member_name(target):
-            raise FedgenError(
-                f"{name} in {path} is a link to a hidden folder; unpack it and give the folder."
-            )
+        if target not in contents and _member_name(name) and not filetypes.has_suffix(name):
+            raise FedgenError(f"{name} in {path} is a link to a folder; unpack it and give the folder.")
         contents[name] = contents.get(target, _dead_link)
     named = ((_member_name(_decoded(os.fsencode(name), "cp1252")), one) for name, one in contents.items())
     return _ordered(File(name, one) for name, one in named if name)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 from fedgen.data.faults import Unreadable, brief, option
@@ -15,7 +16,9 @@ from fedgen.data.readers.files import File
 from fedgen.data.readers.layout import Layout, Place, folders_of, split_within
 from fedgen.data.readers.records import Record
 from fedgen.data.readers.tables.cells import DELIMITED, TYPED
+from fedgen.data.readers.tables.columns import split_column, split_flags
 from fedgen.data.readers.tables.rows import LabelTable
+from fedgen.data.readers.tables.words import answer
 from fedgen.errors import FedgenError
 
 _OTHERS = (".txt", ".lst", ".json", ".xml", ".mat")  # and files without a suffix
@@ -102,22 +105,30 @@ class LabelSource:
         folders = [identity(place.label or "") for place in places]
         free = opened.marked or table.besides(opened.file)
         columns = {at: list(map(identity, table.values(at))) for at in free}
-        own = [at for at in free if set() < set(columns[at]) - {""} <= self.classes]
+        names = list(map(identity, table.names(free)))
+        if is_one_hot := len(opened.marked) > 1 and not self.classes.isdisjoint(names):
+            rows = (map(answer, row) for row in zip(*columns.values(), strict=True))
+            columns = {free[0]: ["|".join(compress(names, row)) for row in rows]}
+        own = [at for at, row in columns.items() if 2 * sum(one in self.classes for one in row) > len(row)]
         if folders and self.classes.isdisjoint(folders):  # a split for scoring, without class folders
             return bool(own) and split_within(opened.name) in ("val", "test")
+        others = table.besides(opened.file)
+        adds_splits = split_flags(table, others) or split_column(table, others) is not None
         if (own and not folders) or folders in columns.values() or not opened.possible:
-            return False
+            return bool(folders and opened.marked and adds_splits and not self.layout.has_splits)
         labels = list(zip(*columns.values(), strict=True))
         values = set().union(*labels)
         kinds, pairs = len(set(labels)), len(set(zip(labels, folders, strict=False)))
         # At a site, a table is not refused for a pattern that one record could make or break.
         divides = self.plausible and not self.request.at_site and kinds == pairs >= len(set(folders))
-        is_numbering = divides and kinds == len(set(folders)) > 1 and all(map(str.isdecimal, values))
-        if not own and (is_numbering if opened.marked else self.plausible):
+        is_numbering = opened.marked and divides and kinds == len(set(folders)) > 1 and not own
+        if is_numbering and any(all(map(str.isdecimal, side)) for side in (values, folders)):
+            return bool(adds_splits) or not all(map(str.isdecimal, values))
+        if self.plausible and not (own or opened.marked):
             return False
         if opened.marked and not (divides or self.stated or values & self.classes):
             return True
-        names = ["one-hot"] if len(opened.marked) > 2 else table.names(own or opened.possible)
+        names = ["one-hot"] if is_one_hot or opened.marked[2:] else table.names(own or opened.possible)
         differing = f" for {sum(map(str.__ne__, columns[own[0]], folders)):,} of its images" if own else ""
         cause = f"may hold other labels than the folders {brief(in_order(self.classes))}{differing}"
         choice = f"{option('label_column', *names)} to use it, or {self.layout.setting()} for the folders"

@@ -33,20 +33,23 @@ def is_one_source(given: Mapping[Any, Any]) -> bool:
 def read(given: Any, origin: str, request: Request, split: Split | None = None) -> Source:
     given = given.to_dict("records") if hasattr(given, "iterrows") else given
     if hasattr(given, "batch_sampler"):  # a DataLoader, whose order and batches are of no concern
-        if isinstance(given.sampler, Sized) and len(given.sampler) != len(given.dataset):
+        sampler = getattr(given.batch_sampler, "sampler", given.sampler)
+        if isinstance(sampler, Sized) and len(sampler) != len(given.dataset):
             raise _not_data(origin, "is a DataLoader that samples only a part of its data set")
         given = given.dataset
     if isinstance(given, Mapping) and any(hasattr(one, "dtype") for one in given.values()):
-        named = {npz.renamed(str(key)): partial(lambda key, *_: _array(given[key]), key) for key in given}
-        return npz.of_arrays(named, Path(origin), request)
+        named = {str(key): partial(lambda key, *_: _array(given[key]), key) for key in given}
+        return npz.of_arrays(npz.renamed(named), Path(origin), request)
     if isinstance(given, Mapping) and is_one_source(given):
         chosen = one_for_each(list(map(str, given)), origin, request)
         parts = [read(given[key], origin, request, name) for name, key in chosen.items()]
         return {name: listing for part in parts for name, listing in part.items()}
     is_list = isinstance(given, tuple | list)
     are_bare = is_list and all(not isinstance(one, Mapping | tuple) and _is_image(one) for one in given)
-    if not request.need_labels and (are_bare or hasattr(given, "dtype")):
-        if getattr(given, "ndim", 0) == 3 and given.shape[-1] in (1, 3):
+    is_pair = are_bare and len(given) == 2 and getattr(given[0], "ndim", 0) > getattr(given[1], "ndim", 9)
+    if not request.need_labels and ((are_bare and not is_pair) or hasattr(given, "dtype")):
+        is_colour_tensor = hasattr(given, "detach") and len(given) == 3
+        if getattr(given, "ndim", 0) == 3 and (given.shape[-1] in (1, 3) or is_colour_tensor):
             raise FedgenError("The array looks like one image; give a list or an array of images.")
         return {split or "train": _of_images(given, None, origin)}
     if is_list and len(given) == 2 and not all(map(_is_record, given)):
@@ -72,6 +75,10 @@ def read(given: Any, origin: str, request: Request, split: Split | None = None) 
     found = [(decoding.form_of(image), label) for image, label in map(fields, range(len(items)))]
     given_labels = {at: label for at, (_, label) in enumerate(found)}
     labels = _by_part(given_labels, given, origin, request) if request.need_labels else None
+    if labels and len(items) and len(items[0]) > 2:
+        if len(set(labels.indices)) == len(items):
+            raise _not_data(origin, "has items whose second field is not a label")
+        request.note(f"Only the first two fields of {origin} are read; give dicts to name people too.")
     images = [partial(lambda at: fields(at)[0], at) for at in range(len(items))]
     return {split or "train": Listing(origin, images, labels, forms=[form for form, _ in found])}
 
@@ -115,11 +122,18 @@ def _by_part(labels: Mapping[int, Any], dataset: Any, origin: str, request: Requ
     return Labels(matched[np.argsort(np.concatenate([own for _, own in parts]))], classes, "listed")
 
 
-def _in_own_words(labels: list[Any], dataset: Any, origin: str) -> Labels:
+def _class_names(dataset: Any) -> Any:
     """`class_to_idx` is what numbers a data set's items, whatever the order of its `classes`."""
-    if not isinstance(numbers := getattr(dataset, "class_to_idx", None), Mapping):
-        return _labels(labels, getattr(dataset, "classes", None), origin)
-    names = {str(int(at)): tidy(str(name)) for name, at in sorted(numbers.items(), key=lambda pair: pair[1])}
+    if isinstance(numbers := getattr(dataset, "class_to_idx", None), Mapping):
+        return {at: name for name, at in numbers.items()}
+    found = (getattr(dataset, key, None) for key in ("idx_to_class", "classes", "class_names"))
+    return next(filter(_is_collection, found), None)
+
+
+def _in_own_words(labels: list[Any], dataset: Any, origin: str) -> Labels:
+    if not isinstance(listed := _class_names(dataset), Mapping):
+        return _labels(labels, listed, origin)
+    names = {str(int(at)): tidy(str(listed[at])) for at in sorted(listed)}
     found = _labels(labels, None, origin)
     named = Labels(found.indices, tuple(names.get(one, one) for one in found.classes), "named")
     return Labels(match(named, classes := tuple(names.values()), origin), classes, "listed")
@@ -134,8 +148,8 @@ def _parts(dataset: Any, indices: Iterable[int]) -> list[tuple[Any, list[int]]]:
 
 def _part(dataset: Any, index: int) -> Any:
     """A `Subset` or a `ConcatDataset` has no classes of its own, but the data set inside it may."""
-    classes, *others = (getattr(dataset, key, None) for key in ("classes", "features", "class_to_idx"))
-    if dataset is None or _is_collection(classes) or any(isinstance(one, Mapping) for one in others):
+    has_features = isinstance(getattr(dataset, "features", None), Mapping)
+    if dataset is None or has_features or _class_names(dataset) is not None:
         return dataset
     if ends := getattr(dataset, "cumulative_sizes", None):
         return _part(dataset.datasets[part := bisect(ends, index)], index - [0, *ends][part])

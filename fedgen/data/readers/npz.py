@@ -29,7 +29,7 @@ from fedgen.files import atomic
 
 FORMAT = 1
 _KERAS = re.compile(r"([xy]|images|labels)_(\w+)|(\w+)_([xy]|images|labels)")
-_NAMES = re.compile(r"classes|(class|label|target)_?names|categories")
+_NAMES = re.compile(r"(class|label|target)_?names|class_labels|label_map|list_classes")
 
 Kind = Literal["real", "synthetic"]
 Arrays = Mapping[str, Callable[..., Any]]
@@ -92,14 +92,14 @@ def read_source(path: Path, request: Request) -> Source:
 def read_loose(path: Path, files: Sequence[File], request: Request) -> Source:
     """A folder of .npy files that are named as the arrays of an archive would be."""
     loose = [one for one in files if one.name.endswith(".npy") and "/" not in one.name]
-    arrays = {renamed(one.name[:-4]): partial(_load, one.stream, one.name, path) for one in loose}
+    arrays = renamed({one.name[:-4]: partial(_load, one.stream, one.name, path) for one in loose})
     return of_arrays(arrays, path, request) if arrays.keys() & {"images", "train_images"} else {}
 
 
 def of_arrays(arrays: Arrays, path: Path, request: Request) -> Source:
     """Bare `images` are for training, unless others are. Without labels, any split will do for an array."""
     words = [name.removesuffix("images").rstrip("_") for name in arrays if re.search("(^|_)images$", name)]
-    words = [word for word in words if not word or split_within(word) or f"{word}_labels" in arrays]
+    words = [word for word in words if not word or split_within(word) or arrays[f"{word}_images"]().ndim > 2]
     is_bare = "" in words and "train" not in words
     chosen = one_for_each([word or ("train" if is_bare else "images") for word in words], str(path), request)
     chosen |= {"train": ""} if is_bare else {}
@@ -146,18 +146,22 @@ def _people_array(arrays: Arrays, split: Split, word: str, path: Path, request: 
 
 def _arrays(archive: zipfile.ZipFile, path: Path) -> Arrays:
     members = {name[:-4]: partial(archive.open, name) for name in archive.namelist() if name.endswith(".npy")}
-    arrays: Arrays = {renamed(name): partial(_load, opened, name, path) for name, opened in members.items()}
+    arrays = renamed({name: partial(_load, opened, name, path) for name, opened in members.items()})
     if "format" in arrays and arrays["format"]().tolist() != FORMAT:
         raise FedgenError(f"{path} is not in format {FORMAT}; upgrade fedgen to read it.")
     return arrays
 
 
-def renamed(name: str) -> str:
-    """`x_train` is `train_images`, `y` is `labels`, and `class_names` are `classes`."""
+def renamed(arrays: Arrays) -> Arrays:
+    """`x_train` is `train_images`, and `y` is `labels` unless another array has that name."""
+    return {name if _usual(name) in arrays else _usual(name): one for name, one in arrays.items()}
+
+
+def _usual(name: str) -> str:
     kinds = {"x": "images", "y": "labels", "images": "images", "labels": "labels"}
     if found := _KERAS.fullmatch(name.lower()):
         return f"{re.sub('^valid(ation)?$', 'val', found[2] or found[3])}_{kinds[found[1] or found[4]]}"
-    return "classes" if _NAMES.fullmatch(name.lower()) else kinds.get(name.lower(), name)
+    return "class_names" if _NAMES.fullmatch(name.lower()) else kinds.get(name.lower(), name)
 
 
 def _spooled(file: IO[bytes]) -> Array:
@@ -187,6 +191,9 @@ def _load(opened: Callable[[], IO[bytes]], name: str, path: Path, read: Any = np
 
 
 def _classes(arrays: Arrays, path: Path) -> list[str] | None:
+    if "classes" not in arrays and "class_names" in arrays:
+        names = texts(arrays["class_names"]().ravel())
+        return names if len(set(names)) == len(names) else None  # or else there is one for each image
     if "classes" in arrays and ((array := arrays["classes"]()).ndim != 1 or array.dtype.kind not in "USiu"):
         raise FedgenError(f"The classes in {path} are not a list of names; store one per class.")
     return texts(array) if "classes" in arrays else None

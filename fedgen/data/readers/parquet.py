@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from fedgen.data.faults import Unreadable, option
+from fedgen.data.faults import Unreadable, brief, option
 from fedgen.data.listing import SPLITS, Request, Source, Split, Stored
 from fedgen.data.readers.files import File
 from fedgen.data.readers.layout import split_within
@@ -32,6 +32,8 @@ def read_parquet(origin: str, files: Sequence[File], request: Request) -> Source
     records = list[Record]()
     declared = set()
     splits = _by_split(files, origin)
+    if unsplit := [one.name for one in files if one not in splits]:
+        request.note(f"Warning: leaving out {brief(unsplit)} in {origin}, whose split is not known.")
     for file, split in splits.items():
         name = origin if origin.endswith(file.name) else f"{origin}/{file.name}"
         with cells.open_columns(file, name) as (schema, _):

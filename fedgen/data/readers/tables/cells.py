@@ -23,6 +23,7 @@ TYPED = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", *JSON_LINES, *PARQUET)
 SUFFIXES = (*DELIMITED, *TYPED, ".txt", ".lst", ".json")
 SAMPLE = 200
 MAX_CELLS = 10**8
+_MOST_EMPTY_ROWS = 1000
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\u202a-\u202e]")
 _WRAPPED = re.compile(r'(?=.*[,;\t])"(?:[^"]|"")*"')
 _QUOTED = re.compile(r"""=?"([^"]*)"|'(.*)'|\u201c(.*)\u201d|'(\d+)""")
@@ -65,6 +66,10 @@ def _limit_sheets(book: ZipFile) -> None:
         if area > max(2**20, 20 * len(cells)):
             stray = b"".join(max(cells, key=lambda cell: letters[cell[0]] * int(cell[1]))).decode()
             raise Unreadable(f"has a cell far from the others, at {stray}", "clear that cell")
+    for sheet in book.read("content.xml").split(b"<table:table ") if "content.xml" in book.namelist() else ():
+        filled = sheet.rpartition(b"office:value-type")[0]
+        if sum(map(int, re.findall(rb'rows-repeated="(\d+)"', filled))) > _MOST_EMPTY_ROWS:
+            raise Unreadable("has a cell far below the others", "clear that cell")
 
 
 def read_rows(file: File, origin: str) -> tuple[list[dict[str, Any]], list[str]]:
@@ -85,7 +90,7 @@ def read_rows(file: File, origin: str) -> tuple[list[dict[str, Any]], list[str]]
             # pandas would round long identifiers to floats, and so make one person of several.
             found = json.loads(line.strip() or "{}")
             rows += map(_flat, found if isinstance(found, list) else [found])
-        except (ValueError, TypeError, KeyError, RecursionError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             where = f"{origin}, line {number + getattr(error, 'lineno', 1) - 1},"
             raise FedgenError(f"{where} is not a row in JSON; write one object for each image.") from error
     return rows, list(dict.fromkeys(key for row in rows for key in row))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from fedgen.config.data import DataSettings
 from fedgen.data.faults import option
-from fedgen.data.listing import SPLITS, Split
+from fedgen.data.listing import Split
 from fedgen.data.names import PERSON, heading, identity
 from fedgen.data.pixels.filetypes import is_image_name
 from fedgen.data.readers.layout import split_named
@@ -107,11 +107,10 @@ def split_column(table: Table, free: Sequence[int]) -> int | None:
 
 
 def split_flags(table: Table, free: Sequence[int]) -> dict[int, Split]:
-    """Columns of true and false, such as `is_valid`. One called just `train` may be a class's."""
-    start = "(?:is|in|for)" + ("?" if table.headed(words.LABEL, free) else "")
-    pattern = re.compile(rf"{start}(train|val|test)(ing|id(ation)?)?(set|image|data)?")
-    found = [at for at in table.headed(pattern, free) if any(map(words.answer, table.column(at)))]
-    return {at: split for at in found for split in SPLITS if split in heading(table.headings[at])}
+    """Columns of true and false, by their headings. Without one of labels, a bare `train` may be a class."""
+    start = "(?:is|in|for" + ("|(?!valid$))" if table.headed(words.LABEL, free) else ")")
+    found = {at: re.fullmatch(rf"{start}(.+?)(set|image|flag)?", heading(table.headings[at])) for at in free}
+    return {at: split for at, name in found.items() if name and (split := split_named(name[1]))}
 
 
 def headed_labels(table: Table, free: Sequence[int]) -> list[int]:

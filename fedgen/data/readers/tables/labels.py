@@ -31,7 +31,7 @@ def labelled(
         facts = {"split": split, "site": site}
         facts["person"] = columns.people_of(table, settings, file, request.need_people, split, site, *chosen)
         for record, line in zip(records, table.lines if flags else (), strict=False):
-            record.split = _flagged(table, line, flags)
+            record.split = _flagged(table, line, flags, record.split)
         table.declared = table.classes.get(table.headings[chosen[0]])
         faults = _label(table, chosen, records, settings.classes or table.declared, request.at_site)
     elif request.finds_people and records:
@@ -91,11 +91,11 @@ def _label(
     return faults
 
 
-def _flagged(table: Table, line: Line, flags: dict[int, Split]) -> Split:
+def _flagged(table: Table, line: Line, flags: dict[int, Split], by_path: Split | None) -> Split | None:
     answers = [words.answer(line.cell(column)) for column in flags]
     if None in answers or answers.count(True) > 1:
         raise table.error(line, f"has no one split in {table.describe(flags)}; write true or false")
-    return next(compress(flags.values(), answers), "test" if "train" in flags.values() else "train")
+    return next(compress(flags.values(), answers), "test" if "train" in flags.values() else by_path)
 
 
 def _facts(table: Table, column: int, key: str) -> Sequence[str | None]:

@@ -37,6 +37,8 @@ class Lookup:
         folders = [name.replace("\\", "/").rpartition("/")[0] for name in names]
         fits = [(math.inf, files) if (files := self.at(name)) else self._elsewhere(name) for name in names]
         best = dict(sorted(zip(folders, (fit for fit, _ in fits), strict=True)))
+        if any(best.values()):
+            best |= {folder: 1 for folder, fit in best.items() if folder.strip("./") and not fit}
         return [files * (fit == best[folder]) for folder, (fit, files) in zip(folders, fits, strict=True)]
 
     def at(self, name: str) -> list[File]:

@@ -30,7 +30,8 @@ REMARK = re.compile(
 )
 GARBLED = re.compile("[ÂÃ][^ -~À-ÿ]|â€")  # UTF-8, read as Windows-1252
 FLAGS = {"0": False, "false": False, "1": True, "true": True}
-_ANSWERS = FLAGS | {"": False, "no": False, "n": False, "f": False, "yes": True, "y": True, "t": True}
+_ANSWERS = FLAGS | dict.fromkeys(["", "no", "n", "f", "falsch", "faux", "falso"], False)
+_ANSWERS |= dict.fromkeys(["x", "yes", "y", "t", "wahr", "vrai", "verdadero"], True)
 _NO_VALUE = re.compile(r"|NA|N/A|n/a|NaN|nan|<NA>|NULL|null|\\N|[-–—?]|#N/A|#NV|#[A-Z/0]+[!?]")
 
 
