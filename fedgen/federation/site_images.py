@@ -161,15 +161,15 @@ def _weakness(
 ) -> str | None:
     """By fixed thresholds, on the images at their own size. `units` has each distinct image's person."""
     source = settings.source
+    if (blank := sum(contrast <= _BLANK_LEVELS for contrast in contrasts)) > len(contrasts) / 2:
+        remedy = "give 12-bit values data.range=0,4095, or check data.window and data.background"
+        return f"{blank:,} of the {len(contrasts):,} images in {source} come out nearly blank; {remedy}"
     noise = "and their release would be all noise"
     if (count := len(np.unique(units))) < FEWEST_UNITS:
         if whole.people is None:
             return f"{source} has only {counted(count, 'training image')}, {noise}"
         whose = f"{counted(len(units), 'training image')} of only {counted(count, 'person', 'people')}"
         return f"{source} has {whose}, {noise}; if the identifiers are wrong, set data.group, perhaps to none"
-    if (blank := sum(contrast <= _BLANK_LEVELS for contrast in contrasts)) > len(contrasts) / 2:
-        remedy = "check data.range, data.window and data.background with `fedgen data`"
-        return f"{blank:,} of the {len(contrasts):,} images in {source} come out nearly blank; {remedy}"
     return None
 
 

@@ -16,8 +16,8 @@ from fedgen.data.readers.tables.words import KNOWN
 from fedgen.errors import FedgenError
 
 _FILE = re.compile(  # outside the numbered folders
-    r"(?i)(?!(.*/)?\d+/)(.*/)?(.*\.names|(synsets?|([^/]*[-_])?classes|categories|labels|names|cat_to_name"
-    r"|idx?(2|_to_)(class|label)|(class|label|synset)[-_]?(names?|list|map(ping)?|index|words|(2|to_)idx?))"
+    r"(?i)(?!(.*/)?\d+/)(.*/)?(.*\.names|(synsets?|([^/]*[-_])?classes|categories|labels|names|\w+_to_name"
+    r"|idx?(2|_to_)(class|label)|(class|label|synset)[-_]?(names?|list|\w*map(ping)?|index|words|(2|to_)idx?))"
     r"\.(txt|csv|tsv|json))"
 )
 _NUMBERED = re.compile(r"(\d+)[-=.,;:\s]+([^,;\t]+).*|([^,;\t]+?)[=,;:\s]+(\d+)")

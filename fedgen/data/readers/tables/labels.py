@@ -94,7 +94,9 @@ def _label(
 def _flagged(table: Table, line: Line, flags: dict[int, Split], by_path: Split | None) -> Split | None:
     answers = [words.answer(line.cell(column)) for column in flags]
     if None in answers or answers.count(True) > 1:
-        raise table.error(line, f"has no one split in {table.describe(flags)}; write true or false")
+        raise table.error(
+            line, f"has no one split in {table.describe(flags)}; write true or false, or rename it"
+        )
     return next(compress(flags.values(), answers), "test" if "train" in flags.values() else by_path)
 
 
