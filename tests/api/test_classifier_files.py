@@ -19,14 +19,14 @@ from tests.encoders.helpers import change_json, on_encoder, write_encoder
 from tests.helpers import CLASSES, NO_DENOISER, QUICK, SMALL_PRIOR, USUAL_PRIOR, stripes
 
 SMALL = QUICK | SMALL_PRIOR | {**NO_DENOISER, "partition.clients": 2, "sampling.count": 200}
-TWELVE_BITS = {"range": [0, 4095], "window": None, "background": "white"}
+THIRTEEN_BITS = {"range": [0, 8191], "window": None, "background": "white"}
 DEFAULTS = {"range": None, "window": None, "background": "black"}
 
 
 def deep(counts, seed=0):
-    """12-bit images, which are nearly black unless `data.range` says so."""
+    """13-bit images, which are nearly black unless `data.range` says so."""
     data = stripes(counts, seed=seed)
-    return data.images.astype(np.uint16) * 16, data.labels
+    return data.images.astype(np.uint16) * 32, data.labels
 
 
 TEST = deep((10, 10, 0), seed=9)
@@ -36,7 +36,7 @@ TEST = deep((10, 10, 0), seed=9)
 def run(tmp_path_factory):
     """No site has the last class."""
     folder = tmp_path_factory.mktemp("files")
-    config = SMALL | {"data.range": "0,4095", "data.background": "white", "data.classes": CLASSES}
+    config = SMALL | {"data.range": "0,8191", "data.background": "white", "data.classes": CLASSES}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEDGEN_STATE", str(folder / "state"))
         config |= {"privacy.reproducible": True}
@@ -74,7 +74,7 @@ def rewrite_card(path, change):
 def test_a_lone_classifier_reads_pixels_as_its_run_did_unless_told_otherwise(run, lone):
     assert fedgen.evaluate(lone, TEST).accuracy > 0.9
     assert np.array_equal(probabilities(lone), probabilities(run))
-    assert in_onnx(lone, "reading") == TWELVE_BITS
+    assert in_onnx(lone, "reading") == THIRTEEN_BITS
     for stated in ({"data.range": None}, {"data.window": "40,400"}):
         assert not np.allclose(probabilities(lone, settings=stated), probabilities(run), atol=0.05)
 
@@ -116,7 +116,7 @@ def test_a_file_in_the_place_of_onnx_data_is_not_overwritten(lone, tmp_path):
 
 def test_an_adapted_classifier_keeps_the_reading_that_it_was_adapted_with(lone, tmp_path):
     inherited = fedgen.adapt(lone, deep((20, 20, 0)), tmp_path / "own.safetensors").file
-    assert in_onnx(inherited, "reading") == TWELVE_BITS
+    assert in_onnx(inherited, "reading") == THIRTEEN_BITS
     images, labels = deep((20, 20, 0))
     stated = fedgen.adapt(lone, (images // 4, labels), inherited, settings={"data.range": "0,1023"}).file
     assert in_onnx(stated, "reading")["range"] == [0, 1023]
@@ -131,7 +131,7 @@ def test_an_earlier_classifier_takes_what_it_lacks_from_its_run(run, tmp_path):
         assert "no example of 'bottom'" in notices(probabilities, given)
     lone = shutil.copy(named, tmp_path)
     assert "does not say how it reads pixels" in notices(probabilities, lone)
-    assert not notices(probabilities, lone, settings={"data.range": "0,4095"})
+    assert not notices(probabilities, lone, settings={"data.range": "0,8191"})
 
 
 def test_a_card_with_an_impossible_reading_is_refused(lone):

@@ -27,7 +27,7 @@ def test_people_are_the_unit_and_warnings_reach_the_caller(tmp_path):
     assert any("3 exact copies" in text for text in result.notices)
     assert any("held out for scoring" in text for text in result.notices)
     assert "notices" not in (tmp_path / "run/result.json").read_text()
-    with pytest.warns(fedgen.FedgenWarning, match="training images"):
+    with pytest.warns(fedgen.FedgenWarning, match="as the run was trained on them"):
         fedgen.evaluate(result, tmp_path / "scans.npz")
 
 

@@ -145,7 +145,9 @@ def test_the_stored_model_is_a_head_on_the_stored_latents(tmp_path):
     assert torch.allclose(model[1].centre, latents.mean(0), atol=1e-4)
     assert (model[1:](latents).argmax(1).numpy() == stored["labels"]).mean() > 0.95
     again, own = model[0].encode(stored["images"]), torch.tensor(stored["labels"] == 0)
-    assert (again - latents)[own].norm() < 0.9 * (again[own] - latents[own].flip(0)).norm()
+    again, latents = (rows[own] - rows[own].mean(0) for rows in (again, latents))
+    assert torch.cosine_similarity(again, latents).mean() > 0.2
+    assert torch.cosine_similarity(again, latents.flip(0)).mean() < 0.1
 
 
 @pytest.mark.parametrize("kind", ["envelopes", "linear"])
