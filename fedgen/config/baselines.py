@@ -48,7 +48,7 @@ def caveat(strategies: Iterable[str]) -> str:
 
 
 class LocalSettings(Section):
-    """A baseline's classifier at a site. docs/benchmarks.md gives the defaults."""
+    """A baseline's classifier at a site. Each strategy has its own defaults; see docs/benchmarks.md."""
 
     epochs: float | None = Field(default=None, gt=0, le=10_000)
     """Expected passes over the site's images, in the whole job."""
