@@ -14,22 +14,33 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from diffusers import UNet2DModel
 from opacus.grad_sample import GradSampleModule, GradSampleModuleFastGradientClipping
 from opacus.optimizers import DPOptimizer, DPOptimizerFastGradientClipping
 from opacus.utils.fast_gradient_clipping_utils import DPTensorFastGradientClipping
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fedgen.classifier.networks import make_network
+from fedgen.config.codec import CodecMethod
+from fedgen.config.loading import load_settings
+from fedgen.config.settings import Job
+from fedgen.data.images import ImageSet
 from fedgen.devices import choose_device, keep_freed_memory
 from fedgen.diffusion.denoisers import MixtureDenoiser
-from fedgen.diffusion.networks import ConvNet, Mlp
+from fedgen.diffusion.networks import ConvNet, Mlp, through_unet
 from fedgen.diffusion.prior.mixture import Mixture
 from fedgen.privacy import sgd
 from fedgen.privacy.budget import Budget
+from fedgen.privacy.clipping.gradients import trainable
 from fedgen.privacy.plan import Plan, Training
 from fedgen.privacy.randomness import SecretStream
+from fedgen.public.blueprint import make_blueprint
+from fedgen.public.conditions import COMPONENTS
+from fedgen.public.networks import Decodes
+from fedgen.public.tuning import tunable
 
 
 class UNet(nn.Module):
@@ -75,6 +86,24 @@ class DefaultDenoiser(nn.Module):
         return self.denoiser[0].denoise(inputs, 0.3 + level, labels % 2)
 
 
+class Decoder(nn.Module):
+    """The default decoder of colour pictures, with what `public.tune` lets a site train."""
+
+    def __init__(self, tune: str) -> None:
+        super().__init__()
+        settings = load_settings({"codec.kind": "encoder", "public": {"bundle": "unread", "tune": tune}})
+        images = ImageSet(np.zeros((1, 32, 32, 3), np.uint8), np.zeros(1, np.int64), tuple("0123456789"))
+        decodes = Decodes(codec=CodecMethod(kind="encoder"), read_at=(32, 32), encoder="", source="")
+        public = make_blueprint(images, settings, None, None, decodes)[1].denoiser
+        public.unet.conv_out.reset_parameters()
+        job = Job.model_construct(public=settings.public, classes=images.classes, seed=0)
+        self.unet = tunable(public, job).unet.train()
+
+    def forward(self, inputs: Tensor, level: Tensor, labels: Tensor) -> Tensor:
+        condition = torch.cat([level[:, None].expand(-1, COMPONENTS), functional.one_hot(labels, 10)], 1)
+        return through_unet(self.unet, 2, inputs, 1000 * level, condition)
+
+
 @dataclass(frozen=True)
 class Case:
     build: Callable[[], nn.Module]
@@ -85,7 +114,8 @@ class Case:
 
 CASES = {
     "default-denoiser": Case(DefaultDenoiser, (48,), 600),
-    "its-network-alone": Case(lambda: Mlp(48, (64,), 10), (48,), 600),
+    "decoder-adapters": Case(lambda: Decoder("adapters"), (12, 16, 16), 60),
+    "decoder-all": Case(lambda: Decoder("all"), (12, 16, 16), 60),
     "latent-unet": Case(lambda: UNet(4, (32, 64)), (4, 8, 8), 128),
     "latent-unet-8-views": Case(lambda: UNet(4, (32, 64)), (4, 8, 8), 128, 8),
     "pixel-unet": Case(lambda: UNet(1, (32, 64, 64)), (1, 28, 28), 64),
@@ -151,7 +181,7 @@ def opacus_ghost(model: nn.Module, losses: Losses, case: Case) -> Iterator[None]
 
 def _adam(model: nn.Module) -> torch.optim.Adam:
     """At so low a rate that the weights, and with them the work, stay alike in all ways."""
-    return torch.optim.Adam(model.parameters(), lr=1e-7)
+    return torch.optim.Adam(trainable(model), lr=1e-7)
 
 
 def _noise(case: Case) -> dict[str, object]:
@@ -200,7 +230,7 @@ def main() -> None:
     print("model,weights,plain_ms,opacus_hooks_ms,opacus_ghost_ms,fedgen_ms,faster_than_opacus,times_plain")
     for name in given.models or CASES:
         found = measure(CASES[name], given.seconds, choose_device(given.device))
-        weights = sum(parameter.numel() for parameter in CASES[name].build().parameters())
+        weights = sum(parameter.numel() for parameter in trainable(CASES[name].build()))
         ways = ("plain", "hooks", "ghost", "fedgen")
         cells = [f"{1000 * found[way]:.1f}" if way in found else "" for way in ways]
         best = min(found["hooks"], found.get("ghost", found["hooks"]))

@@ -19,9 +19,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from loading import write_folder
-
 from fedgen import files
+from fedgen.config.data import DataSettings
+from fedgen.data import sources
+from fedgen.data.images import to_picture
 from fedgen.formatting import counted
 
 SCALES = (1, 10)
@@ -153,7 +154,10 @@ def make_inputs(home: Path, scale: int) -> None:
     """The suite is written last, and so shows that all is there."""
     if not (home / "suite.yaml").exists():
         shutil.rmtree(home / "images", ignore_errors=True)
-        write_folder(home / "images", AMOUNTS["images"] * scale, ".png")
+        demo = sources.load(DataSettings(), 0).train
+        for index in range(AMOUNTS["images"] * scale):
+            (folder := home / "images" / str(demo.labels[index])).mkdir(parents=True, exist_ok=True)
+            to_picture(demo.images[index]).save(folder / f"{index}.png")
         files.write_json(home / "suite.yaml", SUITE)
 
 

@@ -1,12 +1,12 @@
-# The filter's controls share FedDiff's releases, so they too have paid its 1% of the budget.
-title: Ablations of FedDiff
-base: {data.source: fashion-mnist}
+# The case without the filter shares FedDiff's releases, so it too has paid the filter's 1% of the budget.
+title: Ablations of FedDiff, on Fashion-MNIST
+base: {data.source: fashion-mnist, sampling.pictures: 100}
 cases:
   FedDiff: {}
   No filter: {fmf.drop: 0}
-  The paper's filter: {fmf.score: magnitudes}
-  Random dropping: {fmf.score: random}
   Prior alone: {denoiser.kind: none}
-  FedDiff, for a CNN: {classifier.kind: cnn}
+  Even sites: {partition.scheme: even}
+  100 sites: {partition.clients: 100}
+  Statistics: {strategy: statistics}
+  Central: {strategy: central}
 seeds: [0, 1, 2]
-quality: {encoder: facebook/dinov2-small, size: 56}

@@ -1,14 +1,9 @@
-#   python experiments/hospital_tasks.py runs/data
-title: Fashion-MNIST in random groups of five of one class, ε=10
-base: {data: {source: runs/data/fashion-groups.npz, group: person}}
-grid: {privacy.unit: [record, group]}
+#   python experiments/people.py runs/data
+title: People as the unit against records, for 6,000 people at ten sites
+base: {data.group: person, sampling.pictures: 100}
 cases:
-  FedDiff: {}
-  Statistics: {strategy: statistics}
-  Central: {strategy: central}
-  One even tenth without privacy:
-    data.source: runs/data/fashion-groups-one-site.npz
-    strategy: central
-    privacy: {epsilon: inf, unit: record}
-    local.epochs: 30
+  1 image: {data.source: runs/data/people-1.npz}
+  5 images: {data.source: runs/data/people-5.npz}
+  20 images: {data.source: runs/data/people-20.npz}
+grid: {privacy.epsilon: [10, 1], privacy.unit: [group, record]}
 seeds: [0, 1, 2]

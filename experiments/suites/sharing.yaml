@@ -4,7 +4,6 @@ base: {codec.kind: encoder, report.site_scores: false}
 cases:
   Blood cells, 10 even: {data.source: runs/data/blood-cells.zip, partition.scheme: even}
   Blood cells, 100 even: {data.source: runs/data/blood-cells.zip, partition.scheme: even, partition.clients: 100}
-  Blood cells, 10 at α=0.01: {data.source: runs/data/blood-cells.zip}
   Brain MRI, 3 even: {data.source: runs/data/brain-mri.zip, partition.scheme: even, partition.clients: 3}
   Styled sites:
     data.sites: [runs/data/photo.npz, runs/data/edges.npz, runs/data/negative.npz, runs/data/poster.npz]

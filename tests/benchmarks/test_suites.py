@@ -20,62 +20,35 @@ RESULTS = sorted(path.name.removesuffix("-results.csv") for path in EXPERIMENTS.
 
 EPSILON, DATA = "privacy.epsilon", "data.source"
 BASELINES = {"strategy", "fedavg.rounds", "classifier.kind"}
-PUBLIC = {"denoiser.kind", EPSILON, "public.bundle", "public.retrieval", "prior.enabled"}
-PUBLIC |= {"public.tune", "fmf.drop", "sampling.count"}
 PARTITION = {"partition.scheme", "partition.clients", "partition.alpha"}
-ALONE = {DATA, "strategy", EPSILON, "local.epochs"}
+SITES = {DATA, "data.sites"}
+SPLITS = {"partition.scheme", "partition.clients"}
+LOCAL = {"codec.kind", "local.epochs", "local.learning_rate", "local.sample_rate"}
 
 # For each suite: its rows, its seeds, how often the sites train for one seed, and the settings that vary.
 DESIGNS = {
-    "ablations": (6, 3, 2, {"fmf.drop", "fmf.score", "denoiser.kind", "classifier.kind"}),
-    "bundles": (6, 3, 6, {DATA, EPSILON, "public.bundle"}),
+    "ablations": (7, 3, 6, {"strategy", "fmf.drop", "denoiser.kind"} | SPLITS),
+    "amplification": (5, 3, 5, {"privacy.sampling", "privacy.submodels", "privacy.dropout"}),
+    "baselines-tuning": (44, 1, 44, SITES | BASELINES | LOCAL | {EPSILON}),
     "clients": (36, 2, 30, BASELINES | {DATA, "partition.clients"}),
-    "effort": (3, 1, 3, {"effort"}),
-    "encoder": (14, 3, 14, {DATA, "data.sites", EPSILON, "partition.scheme", "partition.clients"}),
-    "encoder-central": (6, 1, 6, {DATA, "data.sites"}),
-    "fedcvae": (2, 3, 1, {"classifier.kind"}),
+    "encoder": (14, 3, 14, SITES | SPLITS | {EPSILON}),
+    "encoder-central": (6, 1, 6, SITES),
     "headline": (6, 3, 6, {DATA, EPSILON}),
     "heterogeneity": (36, 2, 30, BASELINES | {DATA, "partition.alpha"}),
-    "hospitals": (8, 3, 8, ALONE),
-    "joining": (
-        10,
-        3,
-        10,
-        {DATA, "data.sites", EPSILON, "codec.kind"} | PARTITION,
+    "joining": (10, 3, 10, SITES | PARTITION | {EPSILON, "codec.kind"}),
+    "mixup": (
+        *(5, 3, 5),
+        {f"local.{key}" for key in ("views", "augment", "mixups", "pool_mixups", "pool_epochs")} | {"public.pool"},
     ),
-    "network": (6, 3, 6, {EPSILON, "denoiser.kind"}),
     "paper": (4, 2, 1, {"fmf.drop", "fmf.score"}),
-    "people": (7, 3, 7, ALONE | {"privacy.unit"}),
-    "pictures": (
-        7,
-        3,
-        7,
-        {DATA, EPSILON, "public.bundle", "public.tune", "partition.scheme", "partition.clients"},
-    ),
+    "people": (12, 3, 12, {DATA, EPSILON, "privacy.unit"}),
+    "pictures": (7, 3, 7, SPLITS | {DATA, EPSILON, "public.bundle", "public.tune"}),
     "privacy": (36, 2, 30, BASELINES | {DATA, EPSILON}),
-    "public-different": (9, 1, 9, PUBLIC),
-    "public-similar": (11, 1, 10, PUBLIC | {"public.steer", "sampling.neighbours"}),
     "quick": (8, 1, 8, BASELINES),
-    "sharing": (
-        24,
-        3,
-        24,
-        {DATA, "data.sites", EPSILON, "privacy.noise", "partition.scheme", "partition.clients"},
-    ),
+    "rapid": (4, 2, 4, {"public.bundle", "public.tune", "public.retrieval", "prior.enabled"}),
+    "sharing": (20, 3, 20, SITES | SPLITS | {EPSILON, "privacy.noise"}),
     "sharing-central": (4, 3, 4, {DATA}),
     "soundness": (5, 1, 4, {"strategy", "fedavg.rounds", "partition.alpha"}),
-    "splits": (2, 3, 2, {"partition.alpha", "partition.clients"}),
-    "strategies": (8, 3, 8, {"strategy", "fedavg.rounds"}),
-    "training": (
-        *(19, 3, 19),
-        {"strategy", "partition.clients", "sampling.count", "classifier.kind", "public.pool"}
-        | {f"privacy.{key}" for key in ("sampling", "accountant", "submodels", "dropout")}
-        | {
-            f"local.{key}"
-            for key in ("views", "augment", "mixups", "pool_mixups", "pool_epochs", "pool_share")
-        }
-        | {"denoiser.views", "denoiser.augment"},
-    ),
 }
 
 
@@ -94,8 +67,8 @@ def varying(cells):
     return {key for one in values for key in one if any(one[key] != other.get(key) for other in values)}
 
 
-def test_every_suite_has_a_design_and_every_result_a_suite():
-    assert set(RESULTS) <= set(SUITES) == set(DESIGNS)
+def test_every_suite_has_a_design_and_results():
+    assert set(RESULTS) == set(SUITES) == set(DESIGNS)
 
 
 @pytest.mark.parametrize("name", SUITES)
@@ -123,9 +96,8 @@ def test_each_row_has_the_values_that_the_file_states(name):
     assert [(row.case, row.cells[0].settings) for row in written(name).rows] == stated
 
 
-@pytest.mark.parametrize("name", ["quick", "strategies"])
-def test_a_suite_of_every_strategy_leaves_none_out(name):
-    assert {cell.settings.strategy for cell in written(name).cells()} == set(BUILT_IN)
+def test_the_suite_of_every_strategy_leaves_none_out():
+    assert {cell.settings.strategy for cell in written("quick").cells()} == set(BUILT_IN)
 
 
 @pytest.mark.parametrize("name", RESULTS)
@@ -140,8 +112,7 @@ def test_stored_results_have_the_rows_of_their_suite(name):
             expected = f"{values[key]:.10g}" if is_number else setting(values[key])
             # A bench writes a source's name without its folder.
             assert Path(line[key]).name == Path(expected).name, key
-        assert line["status"] in ("done", "pending")
-        if line["status"] == "done":
-            assert 0 < float(line["accuracy"]) <= 1
-            assert line["private"] == setting(math.isfinite(values[EPSILON]))
-            assert float(line["epsilon_spent"] or "inf") <= values[EPSILON]
+        assert line["status"] == "done"
+        assert 0 < float(line["accuracy"]) <= 1
+        assert line["private"] == setting(math.isfinite(values[EPSILON]))
+        assert float(line["epsilon_spent"] or "inf") <= values[EPSILON]
