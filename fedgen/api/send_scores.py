@@ -160,8 +160,8 @@ def _require_a_taker(to: Path | Connection, digest: str, stored: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         if not to.fetch(SCORES, wanted := Path(folder, SCORES), len(digest)):
             raise FedgenError(
-                "The server takes scores only when it has finished, and runs with --stay; ask the "
-                "coordinator, or give --release-to FILE. Nothing was spent."
+                "The server takes scores only when it has finished and runs with --stay, and none from a "
+                "site that it left out as an outlier; ask the coordinator. Nothing was spent."
             )
         if wanted.read_bytes() != digest.encode():
             raise FedgenError("The server has another classifier by now; fetch it again. Nothing was spent.")

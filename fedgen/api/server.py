@@ -156,7 +156,7 @@ def _stay(hub: Hub, run: RunFolder, progress: Progress) -> None:
     digest = weights_digest(run.classifier)
     files.write_bytes(wanted := run.path / "uploads" / SCORES, digest.encode())
     hub.tasks.accept(digest)
-    hub.downloads.offer(SCORES, wanted)
+    hub.downloads.offer(SCORES, wanted, hidden_from=run.state.outliers)
     try:
         progress(
             Notice(

@@ -155,7 +155,7 @@ def _found(
     say(f"  data.channels  {job.channels}")
     if job.codec.weights:
         say(f"  codec.weights  {job.codec.weights}")
-    say(f"\nKeep {folder / 'authority'} to yourself; it is needed only to add sites.")
+    say(f"\nKeep {folder / 'authority'} to yourself; it is needed to add sites and to renew certificates.")
     say(f"Put {kit.folder} on the server, and run there:")
     own = {"strategy": job.strategy, "denoiser.kind": job.denoiser.kind}
     named = [f"{key}={value}" for key, value in own.items() if ":" in value]

@@ -38,7 +38,8 @@ DESIGNS = {
     "joining": (10, 3, 10, SITES | PARTITION | {EPSILON, "codec.kind"}),
     "mixup": (
         *(5, 3, 5),
-        {f"local.{key}" for key in ("views", "augment", "mixups", "pool_mixups", "pool_epochs")} | {"public.pool"},
+        {f"local.{key}" for key in ("views", "augment", "mixups", "pool_mixups", "pool_epochs")}
+        | {"public.pool"},
     ),
     "paper": (4, 2, 1, {"fmf.drop", "fmf.score"}),
     "people": (12, 3, 12, {DATA, EPSILON, "privacy.unit"}),

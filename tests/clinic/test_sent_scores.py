@@ -60,6 +60,20 @@ def test_three_processes_give_a_pooled_score_near_the_true_one(sites, tmp_path):
     assert "has stored" in sites.client("a", cap=11) and len(sites.ledger("a").charges()) == 2
 
 
+def test_an_outlier_does_not_pay_for_scores_that_the_server_would_not_use(sites, tmp_path):
+    arrays = dict(np.load(tmp_path / "c.npz"))
+    np.savez(tmp_path / "c.npz", **arrays | {"train_labels": 1 - arrays["train_labels"]})
+    server = sites.start("server", sites.kits / "server", "--out", tmp_path / "run", "--stay")
+    for name in "abc":
+        sites.client(name)
+    wait_until(lambda: "The run is finished" in server.log())
+    classifier = tmp_path / "run/classifier.safetensors"
+    with pytest.raises(FedgenError, match="outlier"):
+        invoke(*scoring(sites, "c", classifier))
+    invoke(*scoring(sites, "a", classifier))
+    assert [len(sites.ledger(name).charges()) for name in "ac"] == [2, 1]
+
+
 def test_scores_go_by_file_within_the_budget_and_only_for_the_runs_classifier(sites, tmp_path):
     sites.client("a", "--release-to", tmp_path / "release")
     for name, epochs in (("run", 1), ("other", 2)):

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +26,7 @@ class _Offer:
     path: Path
     size: int
     sha256: bytes
+    hidden_from: Collection[str]
 
 
 class Downloads:
@@ -37,9 +38,9 @@ class Downloads:
         self._last_asked: dict[str, str] = {}
         self.last_served = -math.inf
 
-    def offer(self, name: str, path: Path) -> None:
-        """Let sites fetch this file. Offer it again if it changes."""
-        self._offers[name] = _Offer(path, *measure(path))
+    def offer(self, name: str, path: Path, hidden_from: Collection[str] = ()) -> None:
+        """Tell sites that they can fetch this file. Offer it again if it changes."""
+        self._offers[name] = _Offer(path, *measure(path), hidden_from)
 
     def wanted(self) -> set[str]:
         """The files that sites have last asked for, and do not have yet."""
@@ -48,7 +49,9 @@ class Downloads:
     def describe(self, call: Call, request: pb.FileRequest) -> pb.FileFacts:
         self._last_asked[call.site] = request.name
         offer = self._offers.get(request.name)
-        return pb.FileFacts(offered=True, size=offer.size, sha256=offer.sha256) if offer else pb.FileFacts()
+        if not offer or call.site in offer.hidden_from:
+            return pb.FileFacts()
+        return pb.FileFacts(offered=True, size=offer.size, sha256=offer.sha256)
 
     def fetch(self, call: Call, request: pb.FileRequest) -> Iterator[pb.Chunk]:
         """Ends early if the file has changed or gone, which the site learns from the checksum."""
