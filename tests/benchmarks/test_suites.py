@@ -29,7 +29,8 @@ LOCAL = {"codec.kind", "local.epochs", "local.learning_rate", "local.sample_rate
 DESIGNS = {
     "ablations": (7, 3, 6, {"strategy", "fmf.drop", "denoiser.kind"} | SPLITS),
     "amplification": (5, 3, 5, {"privacy.sampling", "privacy.submodels", "privacy.dropout"}),
-    "baselines-tuning": (44, 1, 44, SITES | BASELINES | LOCAL | {EPSILON}),
+    "baselines": (16, 3, 16, SITES | BASELINES | LOCAL | {EPSILON}),
+    "baselines-tuning": (58, 1, 58, SITES | BASELINES | LOCAL | {EPSILON}),
     "clients": (36, 2, 30, BASELINES | {DATA, "partition.clients"}),
     "encoder": (14, 3, 14, SITES | SPLITS | {EPSILON}),
     "encoder-central": (6, 1, 6, SITES),
