@@ -45,14 +45,11 @@ def people_of(
     A number that points at the files or the labels was meant as a folder level.
     """
     if not settings.has_people:
-        if (
-            len(found := table.headed(PERSON, table.besides(file, *taken) if settings.finds_people else ()))
-            > 1
-        ):
+        found = table.headed(PERSON, table.besides(file, *taken)) if settings.finds_people else []
+        if len(found) > 1:
             cause = f"could name people in the columns {table.describe(found)}"
-            raise FedgenError(
-                f"{table.origin} {cause}; set {option('group', *table.names(found))} to choose."
-            )
+            choice = option("group", *table.names(found))
+            raise FedgenError(f"{table.origin} {cause}; set {choice} to choose.")
         return next(iter(found), None)
     column = stated(table, settings, "group", needed and not settings.by_patient_id)
     if column is None or settings.by_patient_id:
