@@ -78,15 +78,17 @@ class Envelopes(nn.Module):
 
     def _through(self, name: str, planes: Tensor) -> Tensor:
         """Map both axes of C×H×W×N, which may stop short. With the batch last, the products are fast."""
-        channels, height, width, _ = planes.shape
+        # As plain numbers, the sizes are constants to the ONNX exporter, and its graph is far smaller.
+        channels, height, width = map(int, planes.shape[:3])
         rows = self.get_buffer(f"{name}_rows")[:, :height]
         columns = self.get_buffer(f"{name}_columns")[:, :width]
 
         def down(some: Tensor) -> Tensor:
-            return (rows @ some.flatten(2)).view(channels, rows.shape[0], *some.shape[2:])
+            across = int(some.shape[2])
+            return (rows @ some.reshape(channels, height, -1)).view(channels, len(rows), across, -1)
 
         # The narrow products go where the planes are small.
-        return columns @ down(planes) if rows.shape[0] < height else down(columns @ planes)
+        return columns @ down(planes) if len(rows) < height else down(columns @ planes)
 
     def _split(self, planes: Tensor) -> Tensor:
         """C×H×W×N to bands×H×W×N, as if the image were mirrored at its borders."""
