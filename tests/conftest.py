@@ -2,6 +2,7 @@ import gc
 import os
 import socket
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import settings
 
 # Importing fedgen also switches off outside calls, before any test imports Flower or Ray.
 from fedgen.garbage import collect_old_objects_rarely
+from tests.forks.server import ANSWERS, remember_accounting
 
 collect_old_objects_rarely()
 settings.register_profile("fedgen", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -44,6 +46,14 @@ LONGEST = (
     "public/test_deployed.py",
     "deployment/test_files.py",
 )
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # the workers inherit the folder
+        folder = tempfile.TemporaryDirectory(prefix="fedgen-accounting-")
+        config.add_cleanup(folder.cleanup)
+        os.environ[ANSWERS] = folder.name
+    remember_accounting()
 
 
 def pytest_collection_modifyitems(items):

@@ -13,8 +13,10 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from threading import Thread
+from threading import Thread, get_ident
 
+# The variable that names a folder, which is new for each run of the tests.
+ANSWERS = "TESTS_ACCOUNTING"
 PRELOADED = (
     *(
         "fedgen.cli",
@@ -85,16 +87,17 @@ def become(streams, words, environment, folder):
     sys.modules["numpy"].random.seed()
 
 
-def remember_accounting(folder):
-    """A calibration takes a second or two, and most forks repeat one that another has made."""
+def remember_accounting():
+    """A calibration takes a second or two, and most tests repeat one that another process has made."""
+    folder = Path(os.environ[ANSWERS])
     composition = import_module("fedgen.privacy.accounting.composition")
     compose = composition._composed
 
     def remembered(*question):
         path = folder / hashlib.sha256(repr(question).encode()).hexdigest()
         if not path.exists():
-            own = path.with_suffix(f".{os.getpid()}")
-            own.write_text(repr(compose(*question)))
+            own = path.with_suffix(f".{os.getpid()}-{get_ident()}")
+            own.write_text(repr(float(compose(*question))))
             own.replace(path)
         return float(path.read_text())
 
@@ -106,7 +109,7 @@ def main():
     for name in PRELOADED:
         import_module(name)
     assert "ray" not in sys.modules, "Ray reads the variables that keep it on loopback while it is imported"
-    remember_accounting(Path.cwd())
+    remember_accounting()
     import_module("fedgen.api.server")._LINGER_SECONDS = 5  # as in conftest.py
     logging.root.handlers.clear()  # Opacus adds one, and most commands never import it.
     gc.freeze()
